@@ -51,6 +51,10 @@ class Interpreter:
         shape = [int(word) for word in words[: int(rank)]]
         return np.array(words[int(rank) :], np.float64).reshape(shape)
 
+    def shape(self, name):
+        self.ask("shape", name)
+        return tuple(map(int, self.answer()[1:]))
+
     def update(self, arrays):
         for name, array in arrays.items():
             if name in self.roles:

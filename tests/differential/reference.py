@@ -41,6 +41,10 @@ class Reference:
         self.open = functools.partial(Interpreter, path, ["f64"] * model.double)
         with self.open() as interpreter:
             self.weights = random_weights(interpreter, model.seed)
+            # A merge may tie the free sizes of two inputs otherwise than the data does.
+            interpreter.update(data := model.data())
+            if any(interpreter.shape(name) != array.shape for name, array in data.items()):
+                raise Unsuitable
         if model.uses_of_a_weight() * sum(map(np.size, self.weights.values())) > MOST_PRODUCTS:
             raise Unsuitable
         self.results = functools.cache(self.interpret)

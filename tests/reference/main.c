@@ -1,4 +1,4 @@
-// The float64 interpreter as a program, for tests/reference.py to talk to.
+// The float64 interpreter as a program, for tests/interpreter.py to talk to.
 //
 //     reference MODEL [--optimize] [--f64] [NAME=VALUE…]
 //
@@ -6,6 +6,7 @@
 //     set NAME RANK EXTENT… NUMBER…    an input's extents fix the run-time sizes
 //     bits COUNT                       rounds every later result to that many
 //     call FUNCTION
+//     shape NAME                       prints RANK EXTENT…
 //     get NAME                         prints RANK EXTENT… NUMBER…
 #include "frontend/frontend.h"
 #include "frontend/onnx/onnx.h"
@@ -110,7 +111,7 @@ static void call_function(Machine *machine)
     fail("no such function");
 }
 
-static void get_variable(Machine *machine)
+static void print_variable(Machine *machine, bool with_elements)
 {
     const Variable *variable = next_variable(machine->module);
     printf("%d", variable->shape.rank);
@@ -118,7 +119,7 @@ static void get_variable(Machine *machine)
         printf(" %" PRId64, machine_size(machine, variable->shape.extents[d]));
     const Number *elements = machine_variable(machine, variable);
     int64_t count = machine_size(machine, shape_count(machine->module->sizes, &variable->shape));
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; with_elements && i < count; i++)
         printf(" %.17g", element_is_float(variable->element) ? elements[i].real
                                                              : (double)elements[i].integer);
     putchar('\n');
@@ -147,7 +148,7 @@ int main(int argc, char **argv)
         else if (strcmp(command, "call") == 0)
             call_function(&machine);
         else
-            get_variable(&machine);
+            print_variable(&machine, strcmp(command, "get") == 0);
     }
     free(line);
     arena_destroy(arena);
