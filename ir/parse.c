@@ -3,6 +3,7 @@
 #include "ir/reader.h"
 #include "ir/spelling.h"
 #include "ir/text.h"
+#include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -203,7 +204,8 @@ static void read_node(Body *body)
     Reader *reader = body->reader;
     const char *start = reader->cursor, *fill = NULL, *layer;
     Node model = {0};
-    const char *name = read_value_name(reader, &model.origin.layer);
+    const char *name = read_value_name(reader, &layer);
+    model.origin.layer = text_made_safe(reader->arena, layer, ""); // plans and profiles print it
     reader_expect(reader, "=");
     model.opcode = read_opcode(reader);
 

@@ -100,6 +100,17 @@ def test_names_survive_the_irs_text(nnc):
     assert {LINES + name for name in "xiwy"} <= {tensor["name"] for tensor in facts["tensors"]}
 
 
+def test_the_name_of_a_value_cannot_drive_the_terminal(nnc):
+    source = """module m f32
+        input @x: f32[4]
+        output @y: f32[4]
+        function run {
+            %"a\\033[2Jb" = exp @x : f32[4]
+            @y = %"a\\033[2Jb"
+        }"""
+    assert "a?[2Jb" in nnc("plan", nnc.write("m.ir", source)).stdout
+
+
 def test_any_word_of_the_librarys_own_code_can_name_a_tensor(nnc):
     source = "model m\ninput x: rnn(1)\noutput y = x -> dense(1)\ntrain mean(y) with sgd(lr = 1)"
     nnc(nnc.write("m.nn", source), "--emit", "c", "-o", "sources", "--target", "cpu", "-O0")
