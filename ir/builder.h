@@ -103,3 +103,5 @@ Node *build_log_softmax(Builder *builder, Node *operand, unsigned axes);
 
 // Reports, from the device, the first sample (axis 0) with a true element; see Variable.fault.
 void build_fault(Builder *builder, Node *is_bad, const char *message);
+// The condition, but false while a fault that training looks for is waiting to be reported.
+Node *build_unless_faulty(Builder *builder, Node *condition);

@@ -166,6 +166,19 @@ void build_fault(Builder *builder, Node *is_bad, const char *message)
                  build_binary(builder, OP_MINIMUM, build_load(builder, variable), first));
 }
 
+Node *build_unless_faulty(Builder *builder, Node *condition)
+{
+    FOR_EACH (check, builder->module->functions[FUNCTION_GRADIENT]->assignments) {
+        if (!check.variable->fault)
+            continue;
+        Node *first = function_assigned(builder->function, check.variable);
+        first = first ? first : build_load(builder, check.variable);
+        condition = build_binary(builder, OP_MINIMUM, condition,
+                                 build_with_constant(builder, OP_EQUAL, first, INT32_MAX));
+    }
+    return condition;
+}
+
 // The totals lie side by side, since in a chain each would wait for the one before, a launch
 // apiece.
 Node *build_grand_total(Builder *builder, Combiner combiner, NodeList tensors)

@@ -1,7 +1,7 @@
 // The optimizers, which follow PyTorch's.
 //
 // Assumes gradients. Guarantees an update function over the parameters that the loss reaches, and
-// that no weight, statistic or moment changes any more once a loss was not finite.
+// that no weight, statistic or moment changes after a loss that was not finite, or after bad data.
 #include "passes/loss_scale.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -11,7 +11,7 @@
 typedef struct {
     Builder builder;
     const Optimizer *optimizer;
-    Node *healthy; // no loss so far was infinite or NaN, and this step did not overflow
+    Node *healthy; // losses finite and data good so far, and no overflow in this step
     Node *rate;
     Node *beta1, *beta2, *epsilon;     // of the optimizers that have them
     Node *clip;                        // the factor on every gradient, or NULL
@@ -63,6 +63,12 @@ static Node *if_taking_part(Builder *builder, Node *condition)
                         build_binary(builder, OP_LESS, none, build_load(builder, samples)));
 }
 
+static Node *may_learn(Builder *builder, Node *diverged)
+{
+    Node *finite = build_with_constant(builder, OP_EQUAL, diverged, 0);
+    return if_taking_part(builder, build_unless_faulty(builder, finite));
+}
+
 static void watch_loss(Module *module, Function *gradient, Node *loss)
 {
     Builder builder = {module, gradient, {.layer = "training"}};
@@ -74,7 +80,7 @@ static void watch_loss(Module *module, Function *gradient, Node *loss)
     Node *now = build_select(&builder, finite, build_constant(&builder, ELEMENT_I32, 0), step);
     Node *first =
         build_select(&builder, build_with_constant(&builder, OP_EQUAL, diverged, 0), now, diverged);
-    Node *healthy = if_taking_part(&builder, build_with_constant(&builder, OP_EQUAL, first, 0));
+    Node *healthy = may_learn(&builder, first);
     for (size_t i = 0; i < gradient->assignments.count; i++) {
         Assignment *assignment = &gradient->assignments.items[i];
         if (assignment->variable->role == ROLE_STATISTIC)
@@ -264,8 +270,7 @@ void add_update(Module *module)
     Variable *rate = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
     rate->initial.first = optimizer->learning_rate;
     update.rate = build_load(builder, rate);
-    update.healthy = if_taking_part(
-        builder, build_with_constant(builder, OP_EQUAL, load_counter(builder, STATE_DIVERGED), 0));
+    update.healthy = may_learn(builder, load_counter(builder, STATE_DIVERGED));
     Node *updates = count_step(&update, gradients);
     if (optimizer->clip_norm != 0)
         update.clip =

@@ -134,7 +134,7 @@ static nnc_status compute(nnc_instance *instance, nnc_entry_kind kind)
     NNC_TRY(take_gradient(instance, sizing));
     if (kind == NNC_ENTRY_GRADIENT)
         return NNC_OK;
-    // On the CPU looking costs nothing, and keeps bad data out of the weights.
+    // On the CPU looking costs nothing, and a refused step then does not count as training.
     if (instance->model->fault_count > 0)
         NNC_TRY(nnc_collect_results(instance, NULL));
     note_update(instance);

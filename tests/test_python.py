@@ -301,6 +301,23 @@ def test_bad_sequences_are_named_from_host_and_gpu_memory(driver):
                 call(tokens, np.int32([[steps], [length], [steps]]))
 
 
+@pytest.mark.parametrize("optimizer", ["adam()", "scg()"])
+def test_a_member_learns_nothing_from_bad_labels_on_the_gpu(driver, optimizer):
+    text = f"""
+        ensemble 2
+        input x: ff(4, shared = true)
+        target label: ff(1, dtype = i32)
+        output scores = x -> dense(3)
+        train cross_entropy(scores, label, logits = true) with {optimizer}
+    """
+    model = nnc.compile_text(text, device="cuda")
+    split = [np.zeros((2, 5), np.int32)] * (optimizer == "scg()")
+    before = model.get("scores.weight")
+    with pytest.raises(nnc.DataError, match="sample 1 of member 1"):
+        model.train_steps(4, X, upload(model, np.int32([LABELS, 2 * LABELS])), *split)
+    assert (model.get("scores.weight") != before).any(axis=(1, 2)).tolist() == [True, False]
+
+
 def test_the_producers_stream_comes_first(on_gpu, driver):
     x, source = upload(on_gpu, np.zeros_like(X)), upload(on_gpu, X)
     to, start = (ctypes.c_void_p(a.__cuda_array_interface__["data"][0]) for a in (x, source))

@@ -251,8 +251,9 @@ static void build_step(Search *search)
     Node *unsound = build_cast(builder, build_not(builder, sound), ELEMENT_I32);
     build_assign(builder, diverged->variable,
                  build_select(builder, search->first, unsound, diverged));
+    Node *going = build_binary(builder, OP_EQUAL, stopped, zero);
     search->running =
-        build_select(builder, search->first, sound, build_binary(builder, OP_EQUAL, stopped, zero));
+        build_unless_faulty(builder, build_select(builder, search->first, sound, going));
 
     Proposal proposal =
         module->optimizer.kind == OPTIMIZER_SCG ? propose_by_scg(search) : propose_by_lm(search);

@@ -143,9 +143,11 @@ void form_kernels(Planner *planner, bool grouping)
     Arena *arena = planner->module->arena;
     Launcher launcher = {planner, arena, {.arena = arena}, {.arena = arena}};
     LIST(Kernel *) checks = {0};
+    // A gradient's checks stay early, since the update waits for them.
+    bool defers_checks = grouping && planner->plan->function != FUNCTION_GRADIENT;
     FOR_EACH (part, planner->parts) {
         Kernel *own = kernel_for(arena, part);
-        if (grouping && only_checks(planner, own)) {
+        if (defers_checks && only_checks(planner, own)) {
             LIST_PUSH(arena, checks, own);
             continue;
         }

@@ -139,6 +139,37 @@ START_TEST(a_bad_label_is_named_wherever_it_lies)
 }
 END_TEST
 
+START_TEST(nothing_is_learnt_from_a_bad_label)
+{
+    net_model *net = make_net(0);
+    nnc_instance *instance = (nnc_instance *)net;
+    float *signal = make_data(BATCH * TIME * FEATURES, 0);
+    float before[BATCH * CLASSES], after[BATCH * CLASSES];
+    const int32_t labels[BATCH] = {0, 1, 2, 2, 3, 0};
+    void *on_device;
+    ASSERT_OK(net, net_descriptor()->allocate(instance, sizeof labels, &on_device));
+    ASSERT_OK(net, net_descriptor()->copy(instance, on_device, labels, sizeof labels));
+    run_net(net, before);
+
+    nnc_status status = net_train_step(net, BATCH, TIME, signal, on_device, NULL);
+    if (on_cuda()) {
+        ck_assert_int_eq(status, NNC_OK);
+        ASSERT_OK(net, net_train_step(net, 4, TIME, signal, on_device, NULL));
+        status = net_wait(net);
+    }
+    ASSERT_FAILS(net, status, NNC_ERROR_DATA, "sample 4");
+    run_net(net, after);
+    ck_assert_mem_eq(after, before, sizeof before);
+
+    step_net(net, 0);
+    run_net(net, after);
+    ck_assert_mem_ne(after, before, sizeof before);
+    net_descriptor()->release(instance, on_device);
+    free(signal);
+    net_destroy(net);
+}
+END_TEST
+
 static scaled_model *make_scaled(void)
 {
     scaled_model *scaled;
@@ -195,5 +226,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, no_samples_give_no_gradient_and_no_step);
     tcase_add_test(tests, divergence_is_reported_with_its_step_and_keeps_the_weights);
     tcase_add_test(tests, a_bad_label_is_named_wherever_it_lies);
+    tcase_add_test(tests, nothing_is_learnt_from_a_bad_label);
     tcase_add_test(tests, standardize_is_fitted_once_and_saved);
 }
