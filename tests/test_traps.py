@@ -68,6 +68,26 @@ def test_folding_spares_padding_shared_weights_and_second_readers(compile_model,
     np.testing.assert_allclose(model.run(data, "--weights", trained), expected, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("source", ["upsample(2)", "upsample(3)", "cnn_to_rnn -> rnn_to_cnn"])
+def test_a_transposed_convolution_keeps_every_tap_of_a_resized_image(
+    source, stride, compile_model, nnc
+):
+    path = nnc.write(
+        "resized.nn",
+        f"""
+        input x: cnn(2, 5, 3)
+        output y = x -> {source} -> conv2d_transpose(3, 3, stride = {stride}, name = "up")""",
+    )
+    data = {"x": noise(2, 2, 5, 3)}
+    with Interpreter(path) as interpreter:
+        weights = {name: noise(*interpreter[name].shape) for name in ("up.weight", "up.bias")}
+        interpreter.update(weights)
+        expected = interpreter.run(data)["y"]
+    model = compile_model(path, "--weights", weights_file(nnc, **weights))
+    np.testing.assert_allclose(model.run(data), expected, 1e-5, 1e-5)
+
+
 def test_nan_passes_through_every_lane(compile_model):
     count = 37
     model = compile_model(f"""

@@ -11,6 +11,23 @@ typedef struct {
     int64_t divisor;
 } Split;
 
+// Not so where a window reads through a reshape: there (p - k) / s rounds down, and all terms
+// count.
+static bool sums_only_whole(const Stage *stage, const Atom *quotient)
+{
+    const Size *whole = size_times(size_modulo(quotient->left, quotient->right), -1);
+    FOR_EACH (accumulator, stage->accumulators) {
+        const Scalar *term = accumulator.term;
+        bool absent = stage->anchor == ANCHOR_CONTRACT
+                          ? scalar_is_zero_unless(term->operands[0], whole) ||
+                                scalar_is_zero_unless(term->operands[1], whole)
+                          : scalar_is_zero_unless(term, whole);
+        if (!absent || accumulator.combiner != COMBINE_SUM)
+            return false;
+    }
+    return true;
+}
+
 static bool split_for_quotient(const Stage *stage, const Atom *quotient, Split *split)
 {
     if (!size_is_constant(quotient->right))
@@ -32,7 +49,7 @@ static bool split_for_quotient(const Stage *stage, const Atom *quotient, Split *
             return false;
         split->shift = size_substitute(split->shift, symbol, size_constant(coefficient->pool, 0));
     }
-    if (!split->point)
+    if (!split->point || (split->tap && !sums_only_whole(stage, quotient)))
         return false;
     split->shift = size_modulo(split->shift, quotient->right);
     if (!split->tap && !size_is_constant(split->shift)) // a ring: few of its slots are visited

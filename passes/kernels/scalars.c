@@ -29,6 +29,17 @@ static bool is_zero(const Scalar *scalar)
     return scalar->kind == SCALAR_CONSTANT && scalar->number.integer == 0;
 }
 
+bool scalar_is_zero_unless(const Scalar *scalar, const Size *guard)
+{
+    if (scalar->kind == SCALAR_LOAD || scalar->kind == SCALAR_INSIDE)
+        return guards_contain(scalar->guards, guard);
+    if (scalar->kind != SCALAR_POINTWISE || scalar->opcode != OP_SELECT)
+        return is_zero(scalar);
+    const Scalar *const *operands = scalar->operands;
+    return scalar_is_zero_unless(operands[2], guard) &&
+           (scalar_is_zero_unless(operands[0], guard) || scalar_is_zero_unless(operands[1], guard));
+}
+
 // A select that needs no instruction: its condition is known, or its load gives the zeros itself.
 static const Scalar *fold_select(const Scalar *select)
 {

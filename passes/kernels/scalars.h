@@ -19,6 +19,8 @@ const Scalar *scalar_binary(ScalarPool *pool, Opcode opcode, const Scalar *left,
 // own.
 const Scalar *scalar_guarded(ScalarPool *pool, SizeList guards, const Scalar *inner,
                              const Scalar *outer);
+// Whether it is evidently zero wherever the guard fails.
+bool scalar_is_zero_unless(const Scalar *scalar, const Size *guard);
 
 // A new list with the guard added, unless it always holds or is there.
 SizeList guards_with(Arena *arena, SizeList guards, const Size *guard);
