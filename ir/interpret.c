@@ -235,7 +235,24 @@ static Number compute_element(const Step *step, Point point, int64_t position)
     abort();
 }
 
-static void accumulate_operand(const Step *step, const Box *box, Number *result)
+// A sum of floats keeps what its additions round away, or a long one would drift further than the
+// blocked sums of the back ends, which it is there to judge.
+typedef struct {
+    Number *values;
+    double *lost;
+} Totals;
+
+static void accumulate(Totals totals, int64_t position, Opcode opcode, Element element, Number term)
+{
+    Number before = totals.values[position];
+    Number after = totals.values[position] = combine(opcode, element, before, term);
+    if (opcode != OP_ADD || !element_is_float(element))
+        return;
+    double added = after.real - before.real;
+    totals.lost[position] += (before.real - (after.real - added)) + (term.real - added);
+}
+
+static void accumulate_operand(const Step *step, const Box *box, Totals totals)
 {
     const Node *node = step->node;
     const Tensor *terms = operand(step, 0);
@@ -244,12 +261,11 @@ static void accumulate_operand(const Step *step, const Box *box, Number *result)
         Point point = point_at(step->machine, &terms->box, i);
         if (node->opcode == OP_SCATTER_ADD)
             point = table_point(step, &point, box);
-        Number *total = &result[position_of(box, &point)];
-        *total = combine(opcode, node->element, *total, terms->elements[i]);
+        accumulate(totals, position_of(box, &point), opcode, node->element, terms->elements[i]);
     }
 }
 
-static void accumulate_products(const Step *step, const Box *box, Number *result)
+static void accumulate_products(const Step *step, const Box *box, Totals totals)
 {
     const Node *node = step->node;
     const Tensor *left = operand(step, 0), *right = operand(step, 1);
@@ -261,9 +277,20 @@ static void accumulate_products(const Step *step, const Box *box, Number *result
             continue;
         Number product = combine(OP_MULTIPLY, node->element, element_at(left, &in_left),
                                  element_at(right, &in_right));
-        Number *total = &result[position_of(box, &point)];
-        *total = combine(OP_ADD, node->element, *total, product);
+        accumulate(totals, position_of(box, &point), OP_ADD, node->element, product);
     }
+}
+
+static void accumulate_terms(Arena *scratch, const Step *step, const Box *box, Number *result)
+{
+    Totals totals = {result, NEW_ARRAY(scratch, double, box->count)};
+    if (step->node->opcode == OP_CONTRACT)
+        accumulate_products(step, box, totals);
+    else
+        accumulate_operand(step, box, totals);
+    for (int64_t i = 0; i < box->count; i++)
+        if (isnormal(totals.lost[i]))
+            result[i].real += totals.lost[i];
 }
 
 static double round_to_bits(double value, int bits)
@@ -281,10 +308,9 @@ static bool compute(const Step *step, Tensor *tensor)
     Number *result = NEW_ARRAY(scratch, Number, box->count);
     for (int64_t i = 0; i < box->count; i++)
         result[i] = compute_element(step, point_at(step->machine, box, i), i);
-    if (step->node->opcode == OP_REDUCE || step->node->opcode == OP_SCATTER_ADD)
-        accumulate_operand(step, box, result);
-    if (step->node->opcode == OP_CONTRACT)
-        accumulate_products(step, box, result);
+    Opcode opcode = step->node->opcode;
+    if (opcode == OP_REDUCE || opcode == OP_SCATTER_ADD || opcode == OP_CONTRACT)
+        accumulate_terms(scratch, step, box, result);
     if (step->machine->bits && element_is_float(step->node->element))
         for (int64_t i = 0; i < box->count; i++)
             result[i].real = round_to_bits(result[i].real, step->machine->bits);
