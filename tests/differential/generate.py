@@ -50,6 +50,9 @@ TEMPLATES = [
     "X * cross_entropy(softmax(X), softmax(X * X))",
     "X * binary_cross_entropy(sigmoid(X), sigmoid(X * X))",
 ]
+# Fusion composes the indices of these, and among all the templates few pairs of them would meet.
+MOVING = re.compile(r"conv|pool|upsample|flatten|reshape|reverse|slice|concat|_to_|_step|over =")
+FIRST_MOVING_SEED = 100_000
 CELL = """def leaky_cell(x, units) {
     state h: ff(units) = 0.5
     h' = 0.7 * h + (concat(x, h) -> dense(units) -> tanh)
@@ -141,7 +144,7 @@ def operands(line):
     return re.findall(r"\b[xv]\d+\b", line)
 
 
-def draw_line(chooser, names, widths):
+def draw_line(chooser, templates, names, widths):
     picks = {"X": chooser.choice(names[-2:] * 3 + names), "Y": chooser.choice(names)}
     choices = {
         "N": widths,
@@ -154,7 +157,7 @@ def draw_line(chooser, names, widths):
     return re.sub(
         r"\b[A-Z]\b",
         lambda found: picks.get(found[0]) or str(chooser.choice(choices[found[0]])),
-        chooser.choice(TEMPLATES),
+        chooser.choice(templates),
     )
 
 
@@ -187,10 +190,11 @@ def generate(seed, accepts):
     model = Model(seed, chooser.choice(batches), inputs, lines, ("v0",))
     # The interpreter's time for a recurrence grows with the square of its length.
     widths = WIDTHS[:10] if 70 in inputs["x0"].lengths else WIDTHS
+    templates = [line for line in TEMPLATES if seed < FIRST_MOVING_SEED or MOVING.search(line)]
     wanted = len(lines) + chooser.randint(2, 8)
     for _ in range(60):
         name = f"v{len(model.lines)}"
-        lines = model.lines | {name: draw_line(chooser, list(model.lines), widths)}
+        lines = model.lines | {name: draw_line(chooser, templates, list(model.lines), widths)}
         longer = replace(model, lines=lines, outputs=(name,))
         model = longer if len(lines) <= wanted and accepts(longer) else model
     members = [2, 3] + [5, 17] * (model.batch * points < 50)

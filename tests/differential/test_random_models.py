@@ -1,12 +1,14 @@
 """A quick seeded batch of random models. compare.py runs as many as one likes."""
 
+import numpy as np
 import pytest
 from differential.compare import failure_of, shrink
-from differential.generate import Input, Model
+from differential.generate import FIRST_MOVING_SEED, Input, Model
 from differential.reference import Unsuitable
+from interpreter import Interpreter
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), *range(FIRST_MOVING_SEED, FIRST_MOVING_SEED + 4)])
 def test_a_random_model_agrees_with_the_interpreter(seed, nnc, device, monkeypatch):
     monkeypatch.setenv("NNC_POISON", "1")
     build = f"{device}-O0" if seed % 4 == 3 else device
@@ -27,3 +29,9 @@ def test_a_failure_shrinks_to_the_line_that_causes_it(nnc, monkeypatch):
     small, _, _ = shrink(nnc, model, "cpu", "wrong")
     assert "elu" in small.text()
     assert not any(word in small.text() for word in ("dense", "v2 + v1", "ensemble", "v1_out"))
+
+
+def test_a_long_sum_does_not_drift_in_the_interpreter(nnc):
+    path = nnc.write("sum.nn", "input x: ff(40000)\noutput y = sum(x, over = features)")
+    with Interpreter(path, ["f64"]) as interpreter:
+        assert interpreter.run({"x": np.full((1, 40000), 0.1)})["y"].item() == 4000
