@@ -8,7 +8,7 @@ enum {
     MAX_FETCHES = 16,      // of one operand by one thread in one turn; each holds registers
     MIN_TENSOR_EXTENT = 8, // below this, tensor cores would mostly multiply padding
     MAX_RESIDENT_BREADTH = 6,
-
+    MAX_RESIDENT_STEPS = 1 << 14, // their inputs alone would overfill shared memory
 };
 
 static void consider(Mappings *mappings, Mapping mapping)
@@ -96,13 +96,16 @@ static void consider_resident(Mappings *mappings, const Work *work, ResidentShap
     bool tensor = shape.format != FORMAT_FULL;
     int depth_per_step = resident_slices(shape) * (tensor ? 2 : 1) * VECTOR_BYTES /
                          operand_bytes(shape.format, work->element_bytes);
-    shape.breadth = (int)ceil(largest->columns / shape.across);
-    shape.steps = (int)ceil(largest->depth / depth_per_step);
+    double breadth = ceil(largest->columns / shape.across);
+    double steps = ceil(largest->depth / depth_per_step);
+    if (breadth > (tensor ? 2 : 1) * MAX_RESIDENT_BREADTH || steps > MAX_RESIDENT_STEPS)
+        return;
+    shape.breadth = (int)breadth;
+    shape.steps = (int)steps;
     room.shared_bytes -= (resident_storage_bytes(shape) + THREADS - 1) / THREADS;
     if (tensor && shape.breadth > 4) // each has four sums, and the room allows for sixteen
         room.register_bytes -= (int64_t)(shape.breadth - 4) * VECTOR_BYTES;
-    if (shape.breadth > (tensor ? 2 : 1) * MAX_RESIDENT_BREADTH || room.shared_bytes < 0 ||
-        room.register_bytes < 0 ||
+    if (room.shared_bytes < 0 || room.register_bytes < 0 ||
         resident_scratch_bytes(shape, work->element_bytes) > LOOP_SCRATCH_BYTES)
         return;
     double step_bytes = (double)shape.breadth * VECTOR_BYTES;
