@@ -1,5 +1,6 @@
 // The IR's typing rules. They run on each node as it is built, and on the module after each pass.
 #include "ir/builder.h"
+#include "ir/recurrence.h"
 #include "ir/text.h"
 
 static bool element_fits(const Node *node, Typing typing)
@@ -301,6 +302,23 @@ static const char *assignment_problem(const Function *function, Assignment assig
     return NULL;
 }
 
+static const char *problem_at(Arena *arena, const Function *function, size_t number,
+                              const char *problem)
+{
+    return arena_format(arena, "%s, node %zu (%s): %s", function_name(function->kind), number,
+                        primitives[function->nodes.items[number]->opcode].spelling, problem);
+}
+
+static const char *recurrence_problem(const Module *module, const Function *function)
+{
+    Arena *scratch = arena_create();
+    const Node *mixing = find_recurrences(scratch, module, function).mixing;
+    arena_destroy(scratch);
+    return mixing ? problem_at(module->arena, function, (size_t)mixing->id,
+                               "it mixes the steps of a recurrence")
+                  : NULL;
+}
+
 static const char *function_problem(const Module *module, const Function *function)
 {
     Arena *arena = module->arena;
@@ -309,8 +327,7 @@ static const char *function_problem(const Module *module, const Function *functi
                                   ? placement_problem(module, function, node)
                                   : "it is misnumbered";
         if (problem || (problem = node_problem(arena, node)))
-            return arena_format(arena, "%s, node %zu (%s): %s", function_name(function->kind),
-                                node_index, primitives[node->opcode].spelling, problem);
+            return problem_at(arena, function, node_index, problem);
     }
     Table assigned = {.arena = arena};
     FOR_EACH (assignment, function->assignments) {
@@ -319,7 +336,7 @@ static const char *function_problem(const Module *module, const Function *functi
             return arena_format(arena, "%s, assignment to %s: %s", function_name(function->kind),
                                 assignment.variable->name, problem);
     }
-    return NULL;
+    return recurrence_problem(module, function);
 }
 
 const char *module_problem(const Module *module)

@@ -41,3 +41,28 @@ def test_faulty_ir_is_refused(line, message, nnc):
     declarations = "module m f32\ninput @x: f32[4]\noutput @y: f32[4]\n"
     path = nnc.write("bad.ir", f"{declarations}function run {{\n    {line}\n    @y = %y\n}}\n")
     assert message in nnc.error(path, "--emit", "ir")
+
+
+@pytest.mark.parametrize(
+    "next_value",
+    [
+        "view %state[i0, 2] : f32[4, 4]",
+        "view %state[i1, i0] : f32[4, 4]",
+        "contract %state[i0, i2], %state[i2, i1] over [4] : f32[4, 4]",
+    ],
+    ids=["one step", "steps on another axis", "one operand sums the steps"],
+)
+def test_a_cycle_that_mixes_its_steps_is_refused(next_value, nnc):
+    path = nnc.write(
+        "mixed.ir",
+        f"""
+        module m f32
+        input @x: f32[4, 4]
+        output @y: f32[4, 4]
+        function run {{
+            %state = scan f32(1), %next axis 1 : f32[4, 4]
+            %next = {next_value}
+            @y = %next
+        }}""",
+    )
+    assert "mixes the steps of a recurrence" in nnc.error(path, "--emit", "c")

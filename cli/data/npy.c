@@ -96,11 +96,14 @@ static bool read_header(const DataFile *file, Header *header, Bytes *body)
 static bool check_size(const DataFile *file, const Header *header, size_t available)
 {
     const char *shape = extents_text(file->arena, header->rank, header->shape);
+    // Leave room to widen the elements, even beside an extent of 0.
+    const int64_t most_bytes = INT64_MAX / (int64_t)sizeof(long double);
     int64_t bytes = header->item_bytes;
     bool empty = false;
     for (int d = 0; d < header->rank; d++) {
         empty |= header->shape[d] == 0;
-        if (header->shape[d] && __builtin_mul_overflow(bytes, header->shape[d], &bytes))
+        if (header->shape[d] &&
+            (__builtin_mul_overflow(bytes, header->shape[d], &bytes) || bytes > most_bytes))
             return data_error(file, 0, "the shape %s is impossibly large", shape);
     }
     size_t needed = empty ? 0 : (size_t)bytes;

@@ -239,7 +239,7 @@ void form_stages(Planner *planner, const Function *function, bool fusing)
         .sizes = planner->module->sizes,
         .fusing = fusing,
         .values = NEW_ARRAY(arena, Value, function->nodes.count),
-        .recurrences = find_recurrences(planner->module, function),
+        .recurrences = find_recurrences(planner->module->arena, planner->module, function),
         .epoch = 1,
         .variable_buffers.arena = arena,
         .staged_buffers.arena = arena,

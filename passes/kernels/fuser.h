@@ -6,8 +6,8 @@
 //   assign.c   gives results their variables' memory.
 #pragma once
 
+#include "ir/recurrence.h"
 #include "passes/kernels/kernels.h"
-#include "passes/kernels/recurrence.h"
 
 typedef struct {
     const Size *at[MAX_RANK];

@@ -191,6 +191,7 @@ def test_npz_gives_the_named_or_picked_array(read, save):
         (saved(np.save, TABLE.astype(object)), "pickled Python objects"),
         (saved(np.save, np.zeros(3, "f4,f4")), "named fields"),
         (saved(np.save, TABLE).replace(b"shape", b"shapf"), "header is damaged"),
+        (saved(np.save, np.zeros((0, 2**62), bool)), "impossibly large"),
         (CLEAN, "not an .npy file"),
     ],
     ids=lambda value: value if type(value) is str and "\n" not in value else "",

@@ -12,6 +12,7 @@ typedef struct {
     NodeList order;             // operands first, and each recurrence's nodes together
     Recurrence **recurrence_of; // by node id; NULL off the cycles
     int *step_axis;             // by node id, on the cycles
+    const Node *mixing; // one that fails to keep the steps apart, which the verifier refuses
 } Recurrences;
 
-Recurrences find_recurrences(const Module *module, const Function *function);
+Recurrences find_recurrences(Arena *arena, const Module *module, const Function *function);

@@ -1,10 +1,9 @@
 // Tarjan's strongly connected components, which come out with their operands first.
-#include "passes/kernels/recurrence.h"
+#include "ir/recurrence.h"
 
 #include "ir/views.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -13,14 +12,14 @@ typedef struct {
 } Frame;
 
 typedef struct {
+    Arena *arena;
     const Module *module;
     Recurrences found;
     int *number, *lowest; // by node id; numbers start at 1
     bool *placed;
     int counter;
     NodeList open;
-    Node **
-        fellow; // by node id: the next in a ring of those with the same `loop`, which makes a cycle
+    Node **fellow; // by node id: the next in a ring of those with one `loop`, which makes a cycle
 } Search;
 
 static int step_axis_after(SizePool *pool, const Node *node, int which, int operand_axis)
@@ -40,28 +39,46 @@ static int step_axis_after(SizePool *pool, const Node *node, int which, int oper
     }
     bool mixes_steps = node->opcode == OP_SCATTER_ADD ||
                        (node->opcode == OP_REDUCE && node->axes >> operand_axis & 1) ||
+                       (node->opcode == OP_ATTEND && operand_axis >= node->shape.rank - 2) ||
                        (node->opcode == OP_CONCAT && node->axis == operand_axis);
     return mixes_steps ? -1 : operand_axis;
 }
 
-static void find_step_axes(Search *search, const Recurrence *recurrence)
+// The axis along which the node's operands on the cycle have their steps, or -1 unless they agree.
+static int inherited_step_axis(const Search *search, const Node *node)
 {
-    Recurrences *found = &search->found;
+    const Recurrences *found = &search->found;
+    int axis = -1;
+    for (int i = 0; i < node->operand_count; i++) {
+        int id = node->operands[i]->id;
+        if (found->recurrence_of[id] != found->recurrence_of[node->id])
+            continue;
+        int its = step_axis_after(search->module->sizes, node, i, found->step_axis[id]);
+        if (its < 0 || (axis >= 0 && its != axis))
+            return -1;
+        axis = its;
+    }
+    return axis;
+}
+
+// Returns a node that mixes the steps, or NULL.
+static const Node *find_step_axes(Search *search, const Recurrence *recurrence)
+{
     const Node *scan = recurrence->scan;
     FOR_EACH (node, recurrence->nodes) {
-        int axis = node->opcode == OP_SCAN && node->reverse == scan->reverse ? node->axis : -1;
-        axis = node->loop ? node->step_axis : axis;
-        for (int i = 0; i < node->operand_count && node->opcode != OP_SCAN && !node->loop; i++)
-            if (found->recurrence_of[node->operands[i]->id] == recurrence)
-                axis = step_axis_after(search->module->sizes, node, i,
-                                       found->step_axis[node->operands[i]->id]);
-        if (axis < 0 || node->shape.extents[axis] != scan->shape.extents[scan->axis]) {
-            fprintf(stderr, "nnc: internal error: %s mixes the steps of a recurrence\n",
-                    primitives[node->opcode].spelling);
-            abort();
-        }
-        found->step_axis[node->id] = axis;
+        int axis = node->loop                       ? node->step_axis
+                   : node->opcode != OP_SCAN        ? inherited_step_axis(search, node)
+                   : node->reverse == scan->reverse ? node->axis
+                                                    : -1;
+        if (axis < 0 || node->shape.extents[axis] != scan->shape.extents[scan->axis])
+            return node;
+        search->found.step_axis[node->id] = axis;
     }
+    FOR_EACH (node, recurrence->nodes)
+        if (node->opcode == OP_SCAN && !node->loop &&
+            inherited_step_axis(search, node) != node->axis)
+            return node;
+    return NULL;
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -71,7 +88,7 @@ static int compare_ids(const void *left, const void *right)
 
 static void close_component(Search *search, const Node *root)
 {
-    Arena *arena = search->module->arena;
+    Arena *arena = search->arena;
     size_t first = search->open.count;
     assert(first && search->open.items);
     while (search->open.items[--first] != root)
@@ -94,13 +111,14 @@ static void close_component(Search *search, const Node *root)
         FOR_EACH_REVERSED (node, recurrence->nodes)
             if (node->opcode == OP_SCAN)
                 recurrence->scan = node;
-        find_step_axes(search, recurrence);
+        if (!search->found.mixing)
+            search->found.mixing = find_step_axes(search, recurrence);
     }
 }
 
 static void search_from(Search *search, Node *start)
 {
-    Arena *arena = search->module->arena;
+    Arena *arena = search->arena;
     LIST(Frame) frames = {0};
     LIST_PUSH(arena, frames, (Frame){start, 0});
     while (frames.count) {
@@ -144,11 +162,11 @@ static Node **link_fellows(Arena *arena, const Function *function)
     return fellow;
 }
 
-Recurrences find_recurrences(const Module *module, const Function *function)
+Recurrences find_recurrences(Arena *arena, const Module *module, const Function *function)
 {
-    Arena *arena = module->arena;
     size_t count = function->nodes.count;
     Search search = {
+        .arena = arena,
         .module = module,
         .found = {.recurrence_of = NEW_ARRAY(arena, Recurrence *, count),
                   .step_axis = NEW_ARRAY(arena, int, count)},
