@@ -160,7 +160,7 @@ static Node *read_operand(Body *body)
 static void read_node_attributes(Reader *reader, Node *node, const char **fill)
 {
     if (node->opcode == OP_INDEX)
-        node->index = read_size(reader);
+        node->index = read_index(reader);
     if (node->opcode == OP_VIEW && reader_accept(reader, "fill")) {
         *fill = reader->cursor; // read once the element type is known
         read_number(reader, ELEMENT_F64);

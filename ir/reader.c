@@ -161,8 +161,11 @@ static const Size *read_symbol(Reader *reader)
             return symbol->value;
     for (int position = 0; position < 2 * MAX_RANK; position++) {
         const Size *axis = size_axis(reader->module->sizes, position);
-        if (strcmp(size_as_symbol(axis)->name, name) == 0)
-            return axis;
+        if (strcmp(size_as_symbol(axis)->name, name) != 0)
+            continue;
+        if (!reader->in_index)
+            reader_fail(reader, "the axis %s can only be part of an index", name);
+        return axis;
     }
     reader_fail(reader, "unknown size '%s'", name);
 }
@@ -260,6 +263,14 @@ Shape read_shape(Reader *reader)
     return shape;
 }
 
+const Size *read_index(Reader *reader)
+{
+    reader->in_index = true;
+    const Size *index = read_size(reader);
+    reader->in_index = false;
+    return index;
+}
+
 IndexMap read_map(Reader *reader)
 {
     IndexMap map = {0};
@@ -267,7 +278,7 @@ IndexMap read_map(Reader *reader)
         bool exact = reader_accept(reader, "exact");
         if (exact)
             reader_expect(reader, "(");
-        map.index[map.rank] = read_size(reader);
+        map.index[map.rank] = read_index(reader);
         check_magnitude(reader, map.index[map.rank]);
         if (exact) {
             reader_expect(reader, ",");

@@ -11,6 +11,7 @@ typedef struct {
     const char *cursor;
     Module *module;
     int depth;
+    bool in_index;
     const char *error;
     jmp_buf failure;
 } Reader;
@@ -35,6 +36,8 @@ int64_t read_integer(Reader *reader, int64_t least, int64_t most);
 Number read_number(Reader *reader, Element element);
 Element read_element(Reader *reader);
 const Size *read_size(Reader *reader);
+// As read_size, and it may use the axes i0, i1 and so on.
+const Size *read_index(Reader *reader);
 Shape read_sizes(Reader *reader);
 // As read_sizes, within the limits of a tensor.
 Shape read_shape(Reader *reader);

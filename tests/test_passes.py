@@ -32,6 +32,7 @@ def test_pass(path, nnc, filecheck):
         ("%y = add @x, i32(1) : f32[4]", "element types differ"),
         ("%y = view @x[i1] : f32[4]", "an axis that the node lacks"),
         ("%y = view @x[i0 * i0] : f32[4]", "not affine"),
+        ("%y = contract @x[i0], @x[i1] over [i0] : f32[4]", "can only be part of an index"),
         ("%y = reshape @x : f32[5]", "differ in size"),
         ("%y = exp @x : f32[4 / 0]", "a divisor must be positive"),
         ("%y = cast @x : f64[4]", "the value has another type"),
