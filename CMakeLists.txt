@@ -37,6 +37,8 @@ add_subdirectory(frontend)
 add_subdirectory(passes)
 add_subdirectory(runtime)
 add_subdirectory(codegen)
+add_subdirectory(driver)
+add_subdirectory(train)
 add_subdirectory(cli)
 
 add_executable(nnc::nnc ALIAS nnc)

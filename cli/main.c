@@ -1,6 +1,6 @@
 // The nnc command: picks a subcommand, runs it, and turns the outcome into an exit status.
 #include "cli/commands/commands.h"
-#include "codegen/backend.h"
+#include "codegen/common/backend.h"
 #include "support/file.h"
 
 #include <errno.h>
@@ -19,11 +19,11 @@ static bool find_command(Context *context, char ***words, CommandKind *command)
     const char *word = **words;
     StringList names = {0};
     for (*command = 0; (int)*command < COMMAND_COUNT; ++*command) {
-        if (is_word(word, commands[*command].name)) {
+        if (is_word(word, command_names[*command])) {
             ++*words;
             return true;
         }
-        LIST_PUSH(context->arena, names, commands[*command].name);
+        LIST_PUSH(context->arena, names, command_names[*command]);
     }
     *command = COMMAND_COMPILE;
     if (*word == '-' || strpbrk(word, "./") || file_exists(word))

@@ -1,8 +1,8 @@
 // Writes the file that --graph names.
 #include "cli/picture.h"
 
-#include "codegen/backend.h"
-#include "ir/text.h"
+#include "codegen/common/backend.h"
+#include "ir/text/text.h"
 #include "passes/pipeline.h"
 #include "support/file.h"
 #include "support/process.h"

@@ -1,7 +1,7 @@
 // nnc check --graph: a model's picture, by way of graphviz.
 #pragma once
 
-#include "cli/context.h"
+#include "driver/context.h"
 #include "frontend/frontend.h"
 
 // Its layers, grouped as inference on --device fuses them.

@@ -1,8 +1,9 @@
-# nnc_component(NAME [SOURCES extra…] [LINKS library…])
-# Makes the static library nnc_NAME from the C files in the calling folder.
+# nnc_component(NAME [FOLDERS folder…] [SOURCES extra…] [LINKS library…])
+# Makes the static library nnc_NAME from the C files in the calling folder and in FOLDERS.
 function(nnc_component name)
-    cmake_parse_arguments(COMPONENT "" "" "SOURCES;LINKS" ${ARGN})
-    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    cmake_parse_arguments(COMPONENT "" "" "FOLDERS;SOURCES;LINKS" ${ARGN})
+    list(TRANSFORM COMPONENT_FOLDERS APPEND /*.c)
+    file(GLOB sources CONFIGURE_DEPENDS *.c ${COMPONENT_FOLDERS})
     add_library(nnc_${name} STATIC ${sources} ${COMPONENT_SOURCES})
     target_link_libraries(nnc_${name} PUBLIC ${COMPONENT_LINKS})
 endfunction()

@@ -1,4 +1,4 @@
-nnc_component(codegen LINKS nnc_ir)
+nnc_component(codegen FOLDERS common LINKS nnc_ir)
 add_subdirectory(library)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -4,12 +4,13 @@ find_package(BISON 3.6 REQUIRED)
 find_package(FLEX 2.6 REQUIRED)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
-bison_target(parser parser.y ${generated}/parser.c
+bison_target(parser syntax/parser.y ${generated}/parser.c
              DEFINES_FILE ${generated}/parser.h COMPILE_FLAGS -Wall)
-flex_target(scanner scanner.l ${generated}/scanner.c)
+flex_target(scanner syntax/scanner.l ${generated}/scanner.c)
 add_flex_bison_dependency(scanner parser)
 
-nnc_embed(prelude prelude_files layers/prelude.nn)
-file(GLOB layers CONFIGURE_DEPENDS layers/*.c)
-nnc_component(frontend SOURCES ${layers} ${prelude} ${BISON_parser_OUTPUTS} ${FLEX_scanner_OUTPUTS}
+nnc_embed(prelude prelude_files prelude/activations.nn prelude/normalization.nn prelude/losses.nn
+          prelude/recurrent.nn)
+nnc_component(frontend FOLDERS builtins check graph syntax
+              SOURCES ${prelude} ${BISON_parser_OUTPUTS} ${FLEX_scanner_OUTPUTS}
               LINKS nnc_onnx nnc_ir nnc_support)

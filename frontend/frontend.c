@@ -1,5 +1,5 @@
 // Runs the front end on one model, and checks what concerns the model as a whole.
-#include "frontend/expander.h"
+#include "frontend/check/expander.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // From a model's source to its checked layer graph, and from there to the tensor IR.
 #pragma once
 
-#include "ir/module.h"
+#include "ir/tensor/module.h"
 #include "support/diagnostics.h"
 
 typedef struct {

@@ -1,1 +1,1 @@
-nnc_component(ir LINKS nnc_support)
+nnc_component(ir FOLDERS interpret kernel size tensor text LINKS nnc_support)

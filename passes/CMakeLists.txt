@@ -1,2 +1,2 @@
-file(GLOB nested_sources CONFIGURE_DEPENDS full_batch/*.c kernels/*.c)
-nnc_component(passes SOURCES ${nested_sources} LINKS nnc_ir)
+nnc_component(passes FOLDERS attention autodiff fuse group layout optimize precision stream train
+              LINKS nnc_ir)

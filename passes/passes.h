@@ -1,7 +1,7 @@
 // The passes on the tensor IR, in the order that pipeline.c runs them. Each has a file of its own.
 #pragma once
 
-#include "ir/target.h"
+#include "ir/kernel/target.h"
 
 void choose_samples(Module *module);
 void scale_loss(Module *module);

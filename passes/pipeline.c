@@ -1,9 +1,9 @@
 // Runs the passes in order, verifying and dumping after each.
 #include "passes/pipeline.h"
 
-#include "ir/text.h"
-#include "passes/kernels/kernels.h"
+#include "ir/text/text.h"
 #include "passes/passes.h"
+#include "passes/planner.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // The way from a front end's module to a target's kernels.
 #pragma once
 
-#include "ir/target.h"
+#include "ir/kernel/target.h"
 #include "support/writer.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // Rebuilding a function node by node, and the analyses that several passes need for it.
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/tensor/builder.h"
 
 // Returns what replaces `node`, whose operands have become `operands`, or NULL to keep it. The
 // builder carries the node's origin. A scan's second operand is still NULL, and is filled in later.

@@ -1,1 +1,2 @@
 nnc_component(support LINKS m Threads::Threads)
+add_subdirectory(data)

@@ -140,7 +140,7 @@ def test_gradients_match_central_differences(which, tmp_path):
 
 
 def test_the_samples_cover_every_primitive():
-    spellings = set(re.findall(r'X\(\w+, "(\w+)"', (ROOT / "ir/primitives.h").read_text()))
+    spellings = set(re.findall(r'X\(\w+, "(\w+)"', (ROOT / "ir/tensor/primitives.h").read_text()))
     used = set(re.findall(r"= (\w+)", " ".join(lines for _, _, lines in SAMPLES.values())))
     assert spellings - used == {"load", "constant", "stop_gradient"}  # operands, and the next test
 

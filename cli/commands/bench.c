@@ -1,8 +1,8 @@
 // nnc bench: times calls on made-up data that is already on the device.
 #include "cli/commands/commands.h"
-#include "cli/profile.h"
-#include "cli/sizes.h"
-#include "cli/workload.h"
+#include "driver/profile.h"
+#include "driver/sizes.h"
+#include "driver/workload.h"
 
 #include <math.h>
 #include <stdlib.h>

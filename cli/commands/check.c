@@ -1,8 +1,8 @@
 // nnc check: the layer table.
 #include "cli/commands/commands.h"
-#include "cli/driver.h"
-#include "cli/onnx.h"
 #include "cli/picture.h"
+#include "driver/driver.h"
+#include "driver/onnx.h"
 
 // Only the passes can tell, since any def may look ahead.
 static void describe_streaming(Context *context, Writer *writer, const Graph *graph)

@@ -1,10 +1,9 @@
 // The commands of nnc. Each has a file in this folder.
 #pragma once
 
-#include "cli/context.h"
+#include "driver/context.h"
 
 typedef struct {
-    const char *name;
     const char *usage; // after "nnc"
     const char *summary;
     const char *examples;

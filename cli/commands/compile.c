@@ -1,9 +1,9 @@
 // nnc MODEL.nn: a library and its header, or the form that --emit names.
 #include "cli/commands/commands.h"
-#include "cli/depfile.h"
-#include "cli/driver.h"
-#include "cli/tune.h"
-#include "ir/text.h"
+#include "driver/depfile.h"
+#include "driver/driver.h"
+#include "driver/tune.h"
+#include "ir/text/text.h"
 #include "support/file.h"
 
 #include <string.h>

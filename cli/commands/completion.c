@@ -28,7 +28,7 @@ static void print_commands(void)
 {
     printf("_nnc_commands() {\n    echo");
     for (int command = 0; command < COMMAND_COUNT; command++)
-        printf(" %s", commands[command].name);
+        printf(" %s", command_names[command]);
     puts("\n}\n");
 }
 
@@ -36,7 +36,7 @@ static void print_options(void)
 {
     puts("_nnc_options() {\n    case $1 in");
     for (int command = 0; command < COMMAND_COUNT; command++) {
-        printf("    %s) echo", commands[command].name);
+        printf("    %s) echo", command_names[command]);
         for (const Option *option = option_table; option->name; option++)
             if (option_applies(option, command))
                 printf(" %s", option->name);
@@ -53,7 +53,7 @@ static void print_values(Arena *arena)
         for (int command = 0; command < COMMAND_COUNT; command++)
             if (option_applies(option, command))
                 LIST_PUSH(arena, patterns,
-                          arena_format(arena, "'%s %s'", commands[command].name, option->name));
+                          arena_format(arena, "'%s %s'", command_names[command], option->name));
         if (values.count > 0)
             printf("    %s) echo %s ;;\n", join_words(arena, patterns, " | "),
                    join_words(arena, values, " "));

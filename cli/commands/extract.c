@@ -1,7 +1,7 @@
 // nnc extract: one member of an ensemble, as the weights of an ordinary model.
 #include "cli/commands/commands.h"
-#include "cli/members/summary.h"
 #include "support/file.h"
+#include "train/members/summary.h"
 
 #include <string.h>
 

@@ -4,48 +4,46 @@
 #include <string.h>
 
 const Command commands[COMMAND_COUNT] = {
-    [COMMAND_COMPILE] = {"compile", "[compile] MODEL.nn -o MODEL.so",
+    [COMMAND_COMPILE] = {"[compile] MODEL.nn -o MODEL.so",
                          "Compile a model to a library and its header",
                          "  nnc stem.nn -o stem.so --weights trained.safetensors\n"
                          "  nnc stem.nn -o stem.a --target cpu --cpu x86-64-v3 -D classes=4\n"
                          "  nnc stem.nn -o stem.so --tune --batch 64\n"
                          "  nnc stem.nn --emit cuda\n",
                          command_compile},
-    [COMMAND_CHECK] = {"check", "check MODEL.nn",
+    [COMMAND_CHECK] = {"check MODEL.nn",
                        "Show kinds, shapes, inserted preprocessors, parameters and FLOPs",
                        "  nnc check stem.nn --graph stem.svg\n"
                        "  nnc check stem.nn --strict -D classes=4\n",
                        command_check},
-    [COMMAND_PLAN] = {"plan", "plan MODEL.nn", "Show what is fused into each launch, and why",
+    [COMMAND_PLAN] = {"plan MODEL.nn", "Show what is fused into each launch, and why",
                       "  nnc plan stem.nn --device cuda --batch 64\n"
                       "  nnc plan unet.nn --train --size height=128,width=128 --json\n",
                       command_plan},
-    [COMMAND_RUN] = {"run", "run MODEL --input NAME=FILE...",
-                     "Run a library, or a .nn file, on data",
+    [COMMAND_RUN] = {"run MODEL --input NAME=FILE...", "Run a library, or a .nn file, on data",
                      "  nnc run stem.so --input signal=x.npy --output probs=p.npy\n"
                      "  nnc run fit.nn --weights fit.safetensors --input cars.csv:1..7\n",
                      command_run},
-    [COMMAND_TRAIN] = {"train", "train MODEL --data NAME=FILE... -o FILE",
+    [COMMAND_TRAIN] = {"train MODEL --data NAME=FILE... -o FILE",
                        "Train a library, or a .nn file, and save its weights",
                        "  nnc train stem.so --data signal=x.npy label=y.npy -o stem.safetensors\n"
                        "  nnc train iris.nn --data x=iris.csv:1..4 y=iris.csv:species \\\n"
                        "      --split 70/15/15 --epochs 200 --log iris.jsonl -o iris.safetensors\n",
                        command_train},
-    [COMMAND_BENCH] = {"bench", "bench MODEL", "Time one call of a library, or of a .nn file",
+    [COMMAND_BENCH] = {"bench MODEL", "Time one call of a library, or of a .nn file",
                        "  nnc bench stem.so --batch 64 --time 128 --threads 1\n"
                        "  nnc bench stem.nn --train --batch 64 --json\n"
                        "  nnc bench stem.nn --batch 64 --threads 1 --profile\n",
                        command_bench},
-    [COMMAND_INFO] = {"info", "info MODEL.so",
-                      "Show a library's tensors, weights, calls and devices",
+    [COMMAND_INFO] = {"info MODEL.so", "Show a library's tensors, weights, calls and devices",
                       "  nnc info stem.so\n"
                       "  nnc info stem.so --json\n",
                       command_info},
-    [COMMAND_EXTRACT] = {"extract", "extract WEIGHTS --member K -o FILE",
+    [COMMAND_EXTRACT] = {"extract WEIGHTS --member K -o FILE",
                          "Save one member of an ensemble as ordinary weights",
                          "  nnc extract fit.safetensors --member 17 -o best.safetensors\n",
                          command_extract},
-    [COMMAND_REPORT] = {"report", "report LOG.jsonl -o PAGE.html",
+    [COMMAND_REPORT] = {"report LOG.jsonl -o PAGE.html",
                         "Draw the curves of a training log in one page",
                         "  nnc report stats.jsonl -o report.html\n", command_report},
 };

@@ -1,7 +1,7 @@
 // nnc info: what a compiled library takes, gives and needs.
 #include "cli/commands/commands.h"
-#include "cli/driver.h"
-#include "cli/model.h"
+#include "driver/driver.h"
+#include "driver/model.h"
 #include "support/file.h"
 #include "support/text.h"
 

@@ -1,7 +1,7 @@
 // nnc plan: the launches of one call at given sizes, with what each holds and why it ends.
 #include "cli/commands/commands.h"
-#include "cli/driver.h"
-#include "cli/sizes.h"
+#include "driver/driver.h"
+#include "driver/sizes.h"
 
 #include <string.h>
 

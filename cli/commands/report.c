@@ -1,7 +1,7 @@
 // nnc report: from a training log to a page.
 #include "cli/commands/commands.h"
-#include "cli/report/page.h"
 #include "support/file.h"
+#include "train/report/page.h"
 
 #include <string.h>
 

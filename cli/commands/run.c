@@ -1,8 +1,8 @@
 // nnc run: inference from data files to data files.
 #include "cli/commands/commands.h"
-#include "cli/inference.h"
-#include "cli/members/summary.h"
 #include "support/text.h"
+#include "train/inference.h"
+#include "train/members/summary.h"
 
 static void print_output(Arena *arena, const Binding *output)
 {

@@ -1,8 +1,8 @@
 // nnc train: checks everything that can be checked, and only then trains.
 #include "cli/commands/commands.h"
-#include "cli/members/cohort.h"
-#include "cli/train/sampling.h"
-#include "cli/train/trainer.h"
+#include "train/members/cohort.h"
+#include "train/single/sampling.h"
+#include "train/single/trainer.h"
 
 #include <string.h>
 

@@ -1,2 +1,2 @@
 nnc_embed(prelude cpu_prelude prelude/task.h prelude/vector.h prelude/maths.h)
-nnc_component(cpu SOURCES ${prelude} LINKS nnc_codegen nnc_ir)
+nnc_component(cpu FOLDERS emit schedule SOURCES ${prelude} LINKS nnc_codegen nnc_ir)

@@ -1,7 +1,7 @@
 // The instruction sets that the CPU back end writes for.
 #pragma once
 
-#include "ir/type.h"
+#include "ir/tensor/type.h"
 
 typedef struct {
     const char *name;  // as --cpu takes it

@@ -2,7 +2,7 @@
 // a measurement of the processor's peak. Its timers are shared, so it serves one instance.
 #pragma once
 
-#include "codegen/cpu/routines.h"
+#include "codegen/cpu/emit/routines.h"
 
 // double[profile_timer_count]: each call adds to the timers of the kernels that it runs.
 #define PROFILE_SECONDS_SYMBOL "nnc_profile_seconds"

@@ -2,7 +2,8 @@ find_package(Threads REQUIRED)
 
 nnc_embed(device_library cuda_device_files device/prelude.cuh device/gemm.cuh device/formats.cuh
           device/mma.cuh device/resident.cuh device/mma_rows.cuh device/pick.cuh)
-nnc_component(cuda SOURCES ${device_library} LINKS nnc_codegen Threads::Threads ${CMAKE_DL_LIBS})
+nnc_component(cuda FOLDERS cost families SOURCES ${device_library}
+              LINKS nnc_codegen Threads::Threads ${CMAKE_DL_LIBS})
 if(NNC_HAVE_CUDA)
     target_compile_definitions(nnc_cuda PRIVATE NNC_NVRTC_PATH="${NNC_NVRTC_LIBRARY}")
 endif()

@@ -1,7 +1,7 @@
 // From device source to a cubin for each architecture.
 #pragma once
 
-#include "codegen/backend.h"
+#include "codegen/common/backend.h"
 #include "codegen/cuda/toolkit.h"
 
 // Appends the images to `code`, and the assembler's report on each to `logs`. With `one_ptx`, all

@@ -1,5 +1,5 @@
 // Prints a launch as a `__global__` function: its parameters, its parts, their tiles and loops.
-#include "codegen/backend.h"
+#include "codegen/common/backend.h"
 #include "codegen/cuda/emit.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 // Prints those files of device/ that some launches need, since NVRTC takes time over each.
 #include "codegen/cuda/emit.h"
 
-#include "runtime/random.h"
+#include "runtime/core/random.h"
 #include "support/embedded.h"
 
 extern const EmbeddedFile cuda_device_files[];

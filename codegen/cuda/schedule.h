@@ -1,7 +1,7 @@
 // Schedules: how each stage of a kernel is dealt to blocks and threads. The emitters print them.
 #pragma once
 
-#include "codegen/cuda/cost.h"
+#include "codegen/cuda/cost/cost.h"
 
 typedef enum {
     SCHEDULE_GENERIC,       // a thread for each point, which runs any reduced loop alone

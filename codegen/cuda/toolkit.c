@@ -2,7 +2,7 @@
 // pointers and integers that they are, since nnc builds without their headers.
 #include "codegen/cuda/toolkit.h"
 
-#include "codegen/backend.h"
+#include "codegen/common/backend.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

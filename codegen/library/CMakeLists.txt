@@ -1,7 +1,7 @@
 # nnc carries the runtime twice: as sources, and as an object that saves compiling them for each
 # model. The object ignores this build's flags, since sanitizers must not reach users' libraries.
-file(GLOB runtime_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.c)
-file(GLOB runtime_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.h)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.c)
+file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.h)
 set(runtime_object ${CMAKE_CURRENT_BINARY_DIR}/runtime.o)
 set(common_flags -std=gnu11 -fPIC -fvisibility=hidden)
 set(runtime_flags -O2 -D_GNU_SOURCE)

@@ -1,8 +1,8 @@
 // Gives a module's weights the values in a safetensors file, by the runtime's own rules.
 #include "codegen/library/interface.h"
-#include "runtime/error.h"
-#include "runtime/metadata.h"
-#include "runtime/weights.h"
+#include "runtime/core/error.h"
+#include "runtime/weights/metadata.h"
+#include "runtime/weights/weights.h"
 
 static const nnc_variable *describe(Arena *arena, const Variable *variable)
 {

@@ -1,7 +1,7 @@
-// Turns sizes into one straight-line C function that computes them all (runtime/model.h).
+// Turns sizes into one straight-line C function that computes them all (runtime/core/model.h).
 #pragma once
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "support/writer.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 // Each function returns what went wrong, or NULL.
 #pragma once
 
-#include "codegen/backend.h"
+#include "codegen/common/backend.h"
 
 // Zeroed if the target is left out. `code` is as `emit` returned it: it is assembled here, while
 // the C compiler runs.

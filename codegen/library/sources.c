@@ -92,7 +92,7 @@ const char *add_image_files(const Interface *interface, SourceFileList *files)
     Writer writer = {.arena = arena}, rows = {.arena = arena};
     StringList names = {0};
     writer_line(&writer, "// The kernels for each architecture: a cubin, and the PTX after it.");
-    writer_line(&writer, "#include \"runtime/model.h\"\n");
+    writer_line(&writer, "#include \"runtime/core/model.h\"\n");
     FOR_EACH (image, cuda->code->images) {
         const char *symbol = arena_format(arena, "nnc_sm_%d", image.arch);
         const char *file = arena_format(arena, "sm_%d.bin", image.arch);
@@ -107,13 +107,21 @@ const char *add_image_files(const Interface *interface, SourceFileList *files)
     return NULL;
 }
 
+// jsmn.h comes from outside the tree, and goes beside the reader that includes it.
+static const char *runtime_path(Arena *arena, const EmbeddedFile *file)
+{
+    return strncmp(file->path, "runtime/", strlen("runtime/")) == 0
+               ? file->path
+               : arena_format(arena, "runtime/weights/%s", path_name(file->path));
+}
+
 void add_runtime_files(Arena *arena, bool prebuilt, SourceFileList *files)
 {
     for (const EmbeddedFile *file = runtime_sources; file->path; file++) {
         bool compiled = path_has_extension(file->path, ".c");
         if (!compiled || !prebuilt)
-            add_bytes(arena, files, arena_format(arena, "runtime/%s", path_name(file->path)),
-                      (Bytes){file->text, file->size}, compiled ? RUNTIME_FLAGS : NULL);
+            add_bytes(arena, files, runtime_path(arena, file), (Bytes){file->text, file->size},
+                      compiled ? RUNTIME_FLAGS : NULL);
     }
     if (prebuilt)
         add_bytes(arena, files, "runtime/runtime.o",

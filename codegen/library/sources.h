@@ -10,7 +10,7 @@
 #define LINK_FLAGS "-Wl,-Bsymbolic -Wl,--as-needed -lm -ldl -lpthread"
 
 typedef struct {
-    const char *name; // within the folder: "runtime/pool.c"
+    const char *name; // within the folder: "runtime/cpu/pool.c"
     LIST(Bytes) parts;
     const char *flags; // NULL unless the file is compiled
 } SourceFile;

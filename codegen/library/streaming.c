@@ -2,7 +2,7 @@
 // are worked out for every chunk.
 #include "codegen/library/formulas.h"
 #include "codegen/library/interface.h"
-#include "runtime/model.h"
+#include "runtime/core/model.h"
 
 #include <inttypes.h>
 

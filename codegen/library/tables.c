@@ -381,7 +381,7 @@ static void write_opening(Writer *writer, const Module *module)
 {
     writer_line(writer, "// Describes the model %s to the runtime, and defines its calls.",
                 module->name);
-    writer_line(writer, "#include \"runtime/model.h\"\n\n#include <math.h>\n");
+    writer_line(writer, "#include \"runtime/core/model.h\"\n\n#include <math.h>\n");
     writer_line(writer, "#pragma GCC visibility push(default)\n#include \"%s.h\"", module->name);
     writer_line(writer, "#pragma GCC visibility pop\n\nextern const char nnc_data[];");
 }

@@ -2,7 +2,7 @@
 // ONNX says so: the first axis may be time, and a model for a batch of 1 may reduce over
 // everything.
 #include "frontend/onnx/importer.h"
-#include "ir/views.h"
+#include "ir/tensor/views.h"
 
 // The one axis that is a multiple of the batch; -1 if none depends on it, and -2 if that is not so.
 static int batch_axis(const Shape *shape, const Symbol *batch)

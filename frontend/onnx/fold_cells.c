@@ -3,7 +3,7 @@
 // Exporters scale a length as floor(float(length) × 0.5), so a float is held as a fraction. That is
 // exact while the factors are short binary fractions and lengths stay below 2^24.
 #include "frontend/onnx/importer.h"
-#include "ir/interpret.h"
+#include "ir/interpret/interpret.h"
 
 #include <math.h>
 #include <string.h>

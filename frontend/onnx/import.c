@@ -1,6 +1,6 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
 #include "frontend/onnx/importer.h"
-#include "ir/spelling.h"
+#include "ir/text/spelling.h"
 #include "support/file.h"
 #include "support/text.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "frontend/onnx/onnx.h"
-#include "ir/builder.h"
+#include "ir/tensor/builder.h"
 
 #include <onnx.pb-c.h>
 #include <setjmp.h>

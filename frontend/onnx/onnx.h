@@ -1,7 +1,7 @@
 // From an ONNX file to the tensor IR (docs/onnx.md).
 #pragma once
 
-#include "ir/module.h"
+#include "ir/tensor/module.h"
 #include "support/diagnostics.h"
 
 // Fixed contents for an input.

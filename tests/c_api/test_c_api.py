@@ -314,7 +314,9 @@ def test_each_driver_call_may_fail(one_life, built, tmp_path):
     live(0, report=report)
     opening = json.loads(report.read_text())["calls"] // 2  # which has been tried above
     failed |= fail_each_call(functools.partial(live, 256), report, "2048", opening)
-    declared = re.findall(r"X\((cu\w+),", "".join(p.read_text() for p in ROOT.glob("runtime/*.?")))
+    declared = re.findall(
+        r"X\((cu\w+),", "".join(p.read_text() for p in ROOT.glob("runtime/cuda/*"))
+    )
     unused = {"cuGetErrorName", "cuFuncSetAttribute", "cublasGemmStridedBatchedEx"}
     assert set(declared) - failed <= unused and "cublasGemmEx" in failed
 

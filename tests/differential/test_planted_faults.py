@@ -16,17 +16,17 @@ pytestmark = pytest.mark.skipif(not (BUILD / "build.ninja").exists(), reason="th
 
 FAULTS = {
     "fusion stores a concat's operands on top of each other": (
-        "passes/kernels/store.c",
+        "passes/fuse/store.c",
         "for (int i = 0; i < which; i++) {",
         "for (int i = 1; i < which; i++) {",
     ),
     "memory planning reuses a buffer in its last launch": (
-        "passes/kernels/memory.c",
+        "passes/group/memory.c",
         "slot->busy_until < now",
         "slot->busy_until <= now",
     ),
     "the gradient of a negation keeps its sign": (
-        "passes/gradient_rules.c",
+        "passes/autodiff/rules.c",
         "return build_unary(builder, OP_NEGATE, g);",
         "return g;",
     ),

@@ -1,6 +1,6 @@
 // What a reader accepts, the rest of the compiler must take without aborting.
-#include "codegen/backend.h"
-#include "ir/text.h"
+#include "codegen/common/backend.h"
+#include "ir/text/text.h"
 #include "passes/pipeline.h"
 #include "tests/fuzz/harness.h"
 

@@ -2,8 +2,8 @@
 // must be fit for the steps that follow.
 #pragma once
 
-#include "cli/data/data.h"
-#include "ir/module.h"
+#include "ir/tensor/module.h"
+#include "support/data/data.h"
 
 #include <assert.h>
 

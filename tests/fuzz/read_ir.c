@@ -1,5 +1,5 @@
 // The IR's text.
-#include "ir/text.h"
+#include "ir/text/text.h"
 #include "tests/fuzz/harness.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

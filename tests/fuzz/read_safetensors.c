@@ -1,6 +1,6 @@
 // A weights file, with each of its tensors matched to a variable and converted to every type.
-#include "runtime/error.h"
-#include "runtime/weights.h"
+#include "runtime/core/error.h"
+#include "runtime/weights/weights.h"
 #include "tests/fuzz/harness.h"
 
 static void check_status(nnc_status status)

@@ -10,8 +10,8 @@
 //     get NAME                         prints RANK EXTENT… NUMBER…
 #include "frontend/frontend.h"
 #include "frontend/onnx/onnx.h"
-#include "ir/interpret.h"
-#include "ir/text.h"
+#include "ir/interpret/interpret.h"
+#include "ir/text/text.h"
 #include "passes/pipeline.h"
 #include "support/file.h"
 

@@ -1,6 +1,6 @@
 // Diagnostics, and the promise that whatever passes the checker lowers to valid IR.
 #include "frontend/frontend.h"
-#include "ir/text.h"
+#include "ir/text/text.h"
 #include "tests/unit/suite.h"
 
 #include <string.h>

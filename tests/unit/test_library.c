@@ -8,7 +8,7 @@
 #include <string.h>
 
 // y = 2 w x, where `prepare` doubles w.
-static const char unit_text[] = "#include \"runtime/call.h\"\n"
+static const char unit_text[] = "#include \"runtime/core/call.h\"\n"
                                 "void toy_cpu_prepare(nnc_call *call) {\n"
                                 "    *(float *)call->arenas[NNC_ARENA_DERIVED] +=\n"
                                 "        2 * *(float *)call->arenas[NNC_ARENA_PARAMETER];\n"

@@ -1,5 +1,5 @@
 // The thread pool does every item once, whatever the threads are up to.
-#include "runtime/pool.h"
+#include "runtime/cpu/pool.h"
 #include "tests/unit/suite.h"
 
 #include <fenv.h>

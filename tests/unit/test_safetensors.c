@@ -1,7 +1,7 @@
 // The safetensors reader, and how its tensors become a model's weights.
-#include "runtime/error.h"
-#include "runtime/metadata.h"
-#include "runtime/weights.h"
+#include "runtime/core/error.h"
+#include "runtime/weights/metadata.h"
+#include "runtime/weights/weights.h"
 #include "support/arena.h"
 #include "tests/unit/suite.h"
 

@@ -1,4 +1,4 @@
-#include "ir/size.h"
+#include "ir/size/size.h"
 #include "tests/unit/suite.h"
 
 static SizePool *pool;

@@ -1,4 +1,4 @@
-// How generated functions call one another. Follows runtime/call.h.
+// How generated functions call one another. Follows runtime/core/call.h.
 #include <stddef.h>
 #include <stdint.h>
 

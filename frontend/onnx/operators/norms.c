@@ -1,6 +1,6 @@
 // Normalisations.
 #include "frontend/onnx/operator.h"
-#include "ir/layers.h"
+#include "ir/tensor/layers.h"
 
 enum { CHANNELS = 1, SPATIAL = 2 }; // positions of axes
 

@@ -1,7 +1,7 @@
 // RNN, GRU and LSTM. Values keep the order of X's axes: [time, batch, features] or, with layout 1,
 // [batch, time, features].
 #include "frontend/onnx/operator.h"
-#include "ir/layers.h"
+#include "ir/tensor/layers.h"
 
 enum { X, W, R, B, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES }; // the operands
 enum { FEATURES = 2, MOST_ACTIVATIONS = 3, MOST_STATES = 2 };

@@ -1,6 +1,6 @@
 // Convolutions and pooling.
 #include "frontend/onnx/operator.h"
-#include "ir/layers.h"
+#include "ir/tensor/layers.h"
 
 #include <math.h>
 

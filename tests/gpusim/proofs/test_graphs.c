@@ -1,5 +1,5 @@
 // Graphs and stream capture.
-#include "runtime/driver.h"
+#include "runtime/cuda/driver.h"
 #include "tests/gpusim/proofs/harness.h"
 
 #include <string.h>

@@ -1,0 +1,96 @@
+// What the two back ends have in common: each turns a program into C that the library links.
+#pragma once
+
+#include "codegen/common/tuning.h"
+#include "ir/kernel/target.h"
+#include "support/writer.h"
+
+// What the operands of single-precision contractions may be rounded to, for tensor cores.
+typedef enum { FORMAT_FULL, FORMAT_TF32, FORMAT_BF16, FORMAT_F16 } OperandFormat;
+
+typedef struct {
+    bool optimize;        // false under -O0: only the generic schedule
+    bool profile;         // on the CPU, times each kernel; see cpu/profile.h
+    const char *cpu;      // "native", "x86-64-v3", …; NULL for native
+    StringList archs;     // "sm_80", …; empty for the default ones
+    OperandFormat format; // the CPU ignores it
+    bool blas;            // whether CUDA code may use cuBLAS
+    Tuning *tuning;       // may be NULL; the CPU ignores it
+} BackendOptions;
+
+// One C file. It includes only system headers, and "runtime/core/call.h" and
+// "runtime/core/random.h".
+typedef struct {
+    const char *name; // "cpu_run.c"
+    const char *text;
+    StringList flags; // for the C compiler: "-O2", "-march=x86-64-v3"
+} Unit;
+
+// Device code for one architecture. A cubin is followed by the NUL-terminated PTX that it was
+// assembled from, at the next multiple of 8 bytes, and `size` covers both.
+typedef struct {
+    int arch; // 80 for sm_80
+    const void *data;
+    size_t size, ptx_offset;
+} Image;
+
+// The units define, with hidden visibility, `void MODEL_TARGET_FUNCTION(nnc_call *call)` for each
+// plan (entry_name). There are several so that they compile side by side.
+typedef struct {
+    LIST(Unit) units;
+
+    // CPU
+    int64_t scratch_bytes; // for each worker
+    StringList features;   // that the processor needs, as __builtin_cpu_supports names them
+
+    // CUDA
+    const char *device_source;
+    StringList kernel_names; // in a model that trains, the last is pick_rows
+    LIST(Image) images;      // from `assemble`, oldest architecture first
+} Code;
+
+// One launch for `nnc plan`, at given sizes. Fields that do not apply are 0.
+typedef struct {
+    const char *schedule; // "implicit GEMM 64×32×16"
+    int64_t grid, threads, shared_bytes;
+    int64_t registers, spill_bytes; // the most over the architectures, once assembled
+    double modelled_microseconds;   // by the cost model, with the launch itself
+    int64_t further_launches;       // where the back end makes several of the kernel
+} LaunchReport;
+
+typedef struct Backend Backend;
+struct Backend {
+    Target target;
+    const char *architectures; // on CUDA: "sm_80 sm_90"
+    Code *(*emit)(Backend *backend, const Program *program);
+    // Fills in the images; NULL on the CPU. Returns what went wrong, or NULL.
+    const char *(*assemble)(Backend *backend, Code *code);
+    // After emit and assemble. `sizes` are in the order of the module's symbols.
+    LaunchReport (*report)(Backend *backend, const Program *program, const Kernel *kernel,
+                           const int64_t *sizes);
+};
+
+// Return NULL, with the cause in `error`, for an unknown processor or architecture.
+Backend *cpu_backend(Arena *arena, const BackendOptions *options, const char **error);
+Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **error);
+// Why this nnc cannot assemble CUDA, or NULL if it can.
+const char *cuda_unavailable(void);
+
+// ---- Shared by the back ends (host.c) ----
+
+// "stem_cpu_run"
+const char *entry_name(const Module *module, const char *target, FunctionKind function);
+
+// Writes the plan's entry: it names the sizes and the buffers (as typed pointers, by their
+// identifiers), and calls `write_launch` for each kernel, inside any loop from the host.
+typedef void LaunchWriter(Writer *writer, const Kernel *kernel, void *context);
+void write_entry(Writer *writer, const Program *program, const char *target, const Plan *plan,
+                 LaunchWriter *write_launch, void *context);
+// The same without its signature and braces.
+void write_entry_body(Writer *writer, const Program *program, const Plan *plan,
+                      LaunchWriter *write_launch, void *context);
+
+// A size at the given run-time sizes; axes count as 0.
+int64_t size_at(const Module *module, const Size *size, const int64_t *sizes);
+// The kernel's layers on one line that is safe inside a // comment.
+const char *layers_comment(Arena *arena, StringList layers);

@@ -1,0 +1,108 @@
+// What the emitters share while they print one stage. Every symbol is a C variable of its name.
+#pragma once
+
+#include "codegen/cpu/schedule/schedule.h"
+#include "support/writer.h"
+
+// A set of the stage's axes, and whether the accumulators are finished.
+typedef uint64_t Scope;
+#define SCOPE_FINISHED ((Scope)1 << 63)
+
+typedef struct {
+    const char *name;
+    Scope needs;
+    bool is_defined, is_vector;
+} Value;
+
+typedef struct {
+    const Nest *nest;
+    Arena *arena;
+    Writer *writer;
+    int lanes;
+    const Symbol *vector_axis; // or NULL
+    const Symbol *lane;
+    bool partial;              // whether `count` may be less than all the lanes
+    const char **accumulators; // C for the finished ones
+    Table values;              // by scalar
+    LIST(Value *) defined;     // innermost block last
+} Emitter;
+
+// ---- Blocks and loops (emitter.c) ----
+
+Emitter emitter_create(const Schedule *schedule, Writer *writer);
+Value *emitter_value(const Emitter *emitter, const Scalar *scalar);
+Scope axis_scope(const Emitter *emitter, const Symbol *axis);
+// Forgets the values defined since `defined.count` was `mark`, because their block has ended.
+void emitter_forget(Emitter *emitter, size_t mark);
+
+const char *buffer_name(Arena *arena, const Buffer *buffer);
+// "a >= 0 && b >= 0"; NULL if there is nothing to test.
+const char *guards_test(Arena *arena, SizeList guards);
+// Defines the axes as the digits of `index`, a C operand.
+void emit_digits(Writer *writer, SymbolList axes, const char *index);
+
+typedef struct {
+    const char *begin, *end;
+} Range;
+
+// Defines what piece number `index` fixes: the axes before the split, and the range of that one.
+void emit_piece(Emitter *emitter, const Split *split, const char *index);
+// The range within a piece of an axis that it does not fix.
+Range piece_range(Emitter *emitter, const Split *split, const Symbol *axis);
+void open_loop(Emitter *emitter, const char *variable, Range range, int64_t step);
+// Sets `partial`, and defines `count` if so, for a vector that starts at the vector axis.
+void emit_lane_count(Emitter *emitter);
+
+// ---- Values (emit_value.c, operations.c) ----
+
+const char *scalar_type(Element element);
+const char *vector_type(const Emitter *emitter, Element element);
+// Defines those of the scalars, given operands first, that need nothing outside `scope`.
+void emit_available(Emitter *emitter, ScalarList scalars, Scope scope);
+// These define the scalar if need be, and return a C operand.
+const char *natural_code(Emitter *emitter, const Scalar *scalar);
+const char *vector_code(Emitter *emitter, const Scalar *scalar);
+// Fills an array with the load's vectors at `count` points of a LoopSchedule's `turn_axis`.
+void emit_turned_load(Emitter *emitter, const Scalar *load, const char *array, const char *count);
+// Computes every store's value, then stores them (or adds them, in a scatter).
+void emit_stores(Emitter *emitter);
+
+// One element-wise operation. `from` is the element type of the last operand.
+typedef struct {
+    Opcode opcode;
+    Element to, from;
+    const char *operands[3];
+} Operation;
+
+const char *scalar_operation(const Emitter *emitter, const Operation *operation);
+// NULL if it has to go lane by lane.
+const char *vector_operation(const Emitter *emitter, const Operation *operation);
+
+// ---- Whole stages (emit_loops.c, emit_filter.c, emit_product.c): the body of a task ----
+
+void emit_loops(Emitter *emitter, const LoopSchedule *schedule);
+void emit_filter(Emitter *emitter, const FilterSchedule *schedule);
+
+// Sums a block of products over a list of segments (emit_microkernel.c).
+typedef struct {
+    int rows, vectors;
+    bool partial;     // the columns are counted at run time, and only those are read
+    bool has_spacing; // the rows lie at equal distances
+    // In elements. MICROKERNEL_VARIABLE makes a step a parameter.
+    int64_t row_step, left_step, right_step;
+    bool even_depth; // every segment has a multiple of 4 steps
+    Pairing pairing;
+    bool resumes;                         // if `adds` is set, it adds to the sums already there
+    bool has_bias, has_addend, rectifies; // see Finish
+    int lines_ahead; // of the right operand, that each step prefetches `ahead` elements on
+    int left_ahead;  // see Walk
+} Microkernel;
+#define MICROKERNEL_VARIABLE INT64_MIN
+
+void emit_microkernel(Writer *writer, const Microkernel *kernel, int lanes);
+const char *microkernel_parameters(Arena *arena, const Microkernel *kernel);
+
+// Returns the name of a function that does what `kernel` says.
+typedef const char *MicrokernelSource(const Microkernel *kernel, void *context);
+void emit_product(Emitter *emitter, const ProductSchedule *schedule, MicrokernelSource *source,
+                  void *context);

@@ -1,0 +1,247 @@
+// Prints a microkernel: a block of sums held in registers, to which each step adds the outer
+// product of a column of the left operand, broadcast, and a row of the right, loaded as vectors.
+#include "codegen/cpu/emit/emitter.h"
+
+#include <inttypes.h>
+
+// Two multipliers with a latency of 4 cycles need this many sums that do not wait for one another.
+enum { INDEPENDENT_SUMS = 8 };
+
+typedef struct {
+    Writer *writer;
+    const Microkernel *kernel;
+    int lanes;
+    int sets; // of sums, which take the steps in turn
+} Printer;
+
+const char *microkernel_parameters(Arena *arena, const Microkernel *kernel)
+{
+    return arena_format(
+        arena,
+        "nnc_real *sums, int64_t sums_step,\n"
+        "    const nnc_segment *segments, int64_t count, int64_t row, "
+        "int64_t shift%s%s%s%s%s%s%s%s",
+        kernel->resumes ? ", int adds" : "", kernel->has_bias ? ", const nnc_real *bias" : "",
+        kernel->has_addend ? ", const nnc_real *addend, int64_t addend_step" : "",
+        kernel->lines_ahead ? ", int64_t ahead" : "", kernel->partial ? ", int64_t columns" : "",
+        kernel->row_step == MICROKERNEL_VARIABLE ? ", int64_t row_step" : "",
+        kernel->left_step == MICROKERNEL_VARIABLE ? ", int64_t left_step" : "",
+        kernel->right_step == MICROKERNEL_VARIABLE ? ", int64_t right_step" : "");
+}
+
+static const char *step_code(const Printer *printer, int64_t step, const char *parameter)
+{
+    return step == MICROKERNEL_VARIABLE ? parameter
+                                        : arena_format(printer->writer->arena, "%" PRId64, step);
+}
+
+static const char *right_code(const Printer *printer, int vector, int ahead)
+{
+    Arena *arena = printer->writer->arena;
+    const char *address = arena_format(
+        arena, "right + %d * %s + %d", ahead,
+        step_code(printer, printer->kernel->right_step, "right_step"), vector * printer->lanes);
+    return printer->kernel->partial
+               ? arena_format(arena, "nnc_load_lanes(%s, 0, count%d)", address, vector)
+               : arena_format(arena, "nnc_load(%s)", address);
+}
+
+static const char *left_code(const Printer *printer, int row, int ahead)
+{
+    const Microkernel *kernel = printer->kernel;
+    const char *left_step = step_code(printer, kernel->left_step, "left_step");
+    if (!kernel->has_spacing)
+        return arena_format(printer->writer->arena, "left%d[at + %d * %s]", row, ahead, left_step);
+    return arena_format(printer->writer->arena, "left[%d * %s + %d * %s]", row,
+                        step_code(printer, kernel->row_step, "row_step"), ahead, left_step);
+}
+
+// Adds `a` times b0, b1, … to as many sums from `first` on.
+static void emit_products(const Printer *printer, int first, int count)
+{
+    for (int b = 0; b < count; b++)
+        writer_print(printer->writer, " s%d = nnc_fma(a, b%d, s%d);", first + b, b, first + b);
+    writer_append(printer->writer, "\n");
+}
+
+static void emit_step(const Printer *printer, int set)
+{
+    const Microkernel *kernel = printer->kernel;
+    for (int v = 0; v < kernel->vectors; v++)
+        writer_line(printer->writer, "b%d = %s;", v, right_code(printer, v, set));
+    for (int r = 0; r < kernel->rows; r++) {
+        writer_print(printer->writer, "a = nnc_splat(%s);", left_code(printer, r, set));
+        emit_products(printer, (set * kernel->rows + r) * kernel->vectors, kernel->vectors);
+    }
+}
+
+// Each pair of lanes sums one column: its even steps and its odd ones.
+static void emit_paired_steps(const Printer *printer)
+{
+    Writer *writer = printer->writer;
+    writer_line(writer, "b0 = %s;", right_code(printer, 0, 0));
+    writer_line(writer, "b1 = %s;", right_code(printer, 0, 1));
+    writer_line(writer, "nnc_interleave(&b0, &b1);");
+    for (int r = 0; r < printer->kernel->rows; r++) {
+        writer_print(writer, "a = nnc_splat_pair(&%s);", left_code(printer, r, 0));
+        emit_products(printer, 2 * r, 2);
+    }
+}
+
+// Each pair of lanes sums one column for two rows: the even columns, then the odd ones.
+static void emit_paired_rows(const Printer *printer)
+{
+    const Microkernel *kernel = printer->kernel;
+    for (int v = 0; v < kernel->vectors; v++) {
+        int offset = v * printer->lanes;
+        writer_line(printer->writer, "b%d = nnc_load_even_lanes(right + %d);", v, offset);
+        writer_line(printer->writer, "b%d = nnc_load_odd_lanes(right + %d);", kernel->vectors + v,
+                    offset);
+    }
+    for (int r = 0; r < kernel->rows; r += 2) {
+        writer_print(printer->writer, "a = nnc_splat_pair(&%s);", left_code(printer, r, 0));
+        emit_products(printer, r * kernel->vectors, 2 * kernel->vectors);
+    }
+}
+
+static void emit_steps(const Printer *printer, int steps)
+{
+    const Microkernel *kernel = printer->kernel;
+    writer_open_block(printer->writer, "for (; depth >= %d; depth -= %d)", steps, steps);
+    for (int line = 0; line < kernel->lines_ahead; line++)
+        writer_line(printer->writer,
+                    "__builtin_prefetch((const char *)(right + ahead) + %d, 0, 2);",
+                    line * CACHE_LINE);
+    if (kernel->left_ahead)
+        writer_line(printer->writer, "__builtin_prefetch(left + %d);", kernel->left_ahead);
+    switch (kernel->pairing) {
+    case PAIR_NONE:
+        for (int set = 0; set < steps; set++)
+            emit_step(printer, set);
+        break;
+    case PAIR_STEPS:
+        emit_paired_steps(printer);
+        break;
+    case PAIR_ROWS:
+        emit_paired_rows(printer);
+        break;
+    }
+    writer_line(printer->writer, "%s += %d * %s;", kernel->has_spacing ? "left" : "at", steps,
+                step_code(printer, kernel->left_step, "left_step"));
+    writer_line(printer->writer, "right += %d * %s;", steps,
+                step_code(printer, kernel->right_step, "right_step"));
+    writer_close_block(printer->writer);
+}
+
+static void emit_segment(const Printer *printer)
+{
+    Writer *writer = printer->writer;
+    const Microkernel *kernel = printer->kernel;
+    writer_line(writer, "const nnc_real *right = (const nnc_real *)segment->right + shift;");
+    if (kernel->has_spacing) {
+        writer_line(writer, "const nnc_real *left = (const nnc_real *)segment->left[0] + row * %s;",
+                    step_code(printer, kernel->row_step, "row_step"));
+    } else {
+        for (int r = 0; r < kernel->rows; r++)
+            writer_line(writer, "const nnc_real *left%d = segment->left[row + %d];", r, r);
+        writer_line(writer, "int64_t at = 0;");
+    }
+    writer_line(writer, "int64_t depth = segment->depth;");
+    if (printer->sets > 1)
+        emit_steps(printer, printer->sets);
+
+    if (printer->sets == 1 || (!kernel->even_depth && kernel->pairing == PAIR_NONE))
+        emit_steps(printer, 1);
+}
+
+// Leaves the results, row by row, in the first sums.
+static void emit_gathering(const Printer *printer)
+{
+    Writer *writer = printer->writer;
+    int vectors = printer->kernel->vectors;
+    int block = printer->kernel->rows * vectors;
+    switch (printer->kernel->pairing) {
+    case PAIR_NONE:
+        for (int sum = block * printer->sets; sum-- > block;)
+            writer_line(writer, "s%d += s%d;", sum - block, sum);
+        break;
+    case PAIR_STEPS:
+        for (int sum = 0; sum < block; sum++)
+            writer_line(writer, "s%d = nnc_add_pairs(s%d, s%d);", sum, 2 * sum, 2 * sum + 1);
+        break;
+    case PAIR_ROWS:
+        for (int sum = 0; sum < block; sum++)
+            if (sum / vectors % 2 == 0)
+                writer_line(writer, "nnc_transpose_pairs(&s%d, &s%d);", sum, sum + vectors);
+        break;
+    }
+}
+
+static void emit_results(const Printer *printer)
+{
+    Writer *writer = printer->writer;
+    const Microkernel *kernel = printer->kernel;
+    int block = kernel->rows * kernel->vectors;
+    emit_gathering(printer);
+    if (kernel->resumes) {
+        writer_open_block(writer, "if (adds)");
+        for (int sum = 0; sum < block; sum++)
+            writer_line(writer, "s%d += nnc_load(sums + %d * sums_step + %d);", sum,
+                        sum / kernel->vectors, sum % kernel->vectors * printer->lanes);
+        writer_close_block(writer);
+    }
+    for (int v = 0; kernel->has_bias && v < kernel->vectors; v++)
+        writer_line(writer, "b%d = nnc_load(bias + %d);", v, v * printer->lanes);
+    for (int sum = 0; sum < block; sum++) {
+        int v = sum % kernel->vectors;
+        const char *value = arena_format(writer->arena, "s%d", sum);
+        if (kernel->has_bias)
+            value = arena_format(writer->arena, "%s + b%d", value, v);
+        if (kernel->has_addend)
+            value =
+                arena_format(writer->arena, "%s + nnc_load(addend + (row + %d) * addend_step + %d)",
+                             value, sum / kernel->vectors, v * printer->lanes);
+        if (kernel->rectifies)
+            value = arena_format(writer->arena, "nnc_relu(%s)", value);
+        writer_line(writer, "nnc_store(sums + %d * sums_step + %d, %s);", sum / kernel->vectors,
+                    v * printer->lanes, value);
+    }
+}
+
+// The addend often comes from afar, and has the whole sum to arrive in.
+static void emit_addend_prefetch(const Printer *printer)
+{
+    Writer *writer = printer->writer;
+    writer_open_block(writer, "for (int64_t r = row; r < row + %d; r++)", printer->kernel->rows);
+    for (int v = 0; v < printer->kernel->vectors; v++)
+        writer_line(writer, "__builtin_prefetch(addend + r * addend_step + %d, 0, 2);",
+                    v * printer->lanes);
+    writer_close_block(writer);
+}
+
+void emit_microkernel(Writer *writer, const Microkernel *kernel, int lanes)
+{
+    int block = kernel->rows * kernel->vectors;
+    Printer printer = {writer, kernel, lanes, .sets = kernel->pairing == PAIR_STEPS ? 2 : 1};
+    while (kernel->pairing == PAIR_NONE && printer.sets < 4 &&
+           2 * printer.sets * block <= INDEPENDENT_SUMS)
+        printer.sets *= 2;
+
+    writer_append(writer, "nnc_vector a");
+    for (int v = 0; v < kernel->vectors * (kernel->pairing == PAIR_NONE ? 1 : 2); v++)
+        writer_print(writer, ", b%d", v);
+    writer_append(writer, ";\n");
+    for (int sum = 0; sum < block * printer.sets; sum++)
+        writer_print(writer, "%ss%d = {0}%s", sum % kernel->vectors ? ", " : "nnc_vector ", sum,
+                     (sum + 1) % kernel->vectors ? "" : ";\n");
+    for (int v = 0; kernel->partial && v < kernel->vectors; v++)
+        writer_line(writer, "const int count%d = nnc_clamp_lane(columns - %d);", v, v * lanes);
+    if (kernel->has_addend)
+        emit_addend_prefetch(&printer);
+    writer_open_block(writer,
+                      "for (const nnc_segment *segment = segments; segment < segments + count; "
+                      "segment++)");
+    emit_segment(&printer);
+    writer_close_block(writer);
+    emit_results(&printer);
+}

@@ -1,0 +1,74 @@
+// Schedules a contraction in which each channel slides a filter of its own along a line.
+#include "codegen/cpu/schedule/schedule.h"
+
+enum {
+    MOST_RESULTS = 8, // keep two multipliers of latency 4 busy
+    MOST_TAPS = 15,
+    MOST_POINTS = 256, // of a filter, which is summed in one piece
+    ITEM_PRODUCTS = 1 << 16,
+};
+
+// Whether one step along the line moves the size as far as `stride` taps do.
+static bool slides(const Nest *nest, const FilterSchedule *schedule, const Size *size)
+{
+    const Size *along_line = nest_stride(nest, size, schedule->line);
+    const Size *along_taps = nest_stride(nest, size, schedule->tap);
+    return along_line && along_taps && along_line == size_times(along_taps, schedule->stride);
+}
+
+static bool find_stride(const Nest *nest, FilterSchedule *schedule)
+{
+    // The gradient of a convolution goes through its taps backwards.
+    for (int stride = -1; stride < schedule->tap->extent->constant; stride += stride < 0 ? 2 : 1) {
+        schedule->stride = stride;
+        bool fits = slides(nest, schedule, schedule->image->access.offset);
+        FOR_EACH (guard, schedule->image->guards)
+            fits &= slides(nest, schedule, guard);
+        if (fits)
+            return true;
+    }
+    return false;
+}
+
+static bool has_adjacent_channels(const Nest *nest, const Scalar *operand, int lanes)
+{
+    return operand->kind == SCALAR_LOAD && operand->element == nest->real &&
+           !operand->access.displacement &&
+           lane_pattern(nest, &operand->access, operand->guards, LIST_LAST(nest->stage.axes),
+                        lanes) == LANES_CONTIGUOUS;
+}
+
+// As few blocks as will do, of equal length where the line's is known.
+static int choose_results(const Size *length)
+{
+    int64_t longest = size_upper_bound(length);
+    if (longest > INT32_MAX)
+        return MOST_RESULTS;
+    int64_t blocks = (longest + MOST_RESULTS - 1) / MOST_RESULTS;
+    return (int)((longest + blocks - 1) / blocks);
+}
+
+bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule)
+{
+    const Stage *stage = &nest->stage;
+    if (stage->anchor != ANCHOR_CONTRACT || stage->guards.count || stage->axes.count < 2 ||
+        !stage->reduced.count || most_points(stage->reduced) > MOST_POINTS)
+        return false;
+    SymbolList outer = {stage->axes.items, stage->axes.count - 1, 0};
+    const Symbol *line = LIST_LAST(outer), *tap = LIST_LAST(stage->reduced);
+    const Scalar *const *operands = stage->accumulators.items[0].term->operands;
+    int side = scalar_depends_on(nest->arena, operands[1], line);
+    *schedule = (FilterSchedule){operands[side], operands[!side], line, .tap = tap};
+    if (!size_is_constant(tap->extent) || tap->extent->constant > MOST_TAPS ||
+        likely_extent(line->extent) < 2 ||
+        2 * likely_extent(LIST_LAST(stage->axes)->extent) < lanes ||
+        scalar_depends_on(nest->arena, schedule->filter, line) ||
+        !has_adjacent_channels(nest, operands[0], lanes) ||
+        !has_adjacent_channels(nest, operands[1], lanes) || !find_stride(nest, schedule))
+        return false;
+    schedule->results = choose_results(line->extent);
+    int64_t products = schedule->results * likely_count(stage->reduced) *
+                       likely_extent(LIST_LAST(stage->axes)->extent);
+    schedule->items = split_axes(outer, ITEM_PRODUCTS / products + 1, line, schedule->results);
+    return true;
+}

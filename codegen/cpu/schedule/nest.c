@@ -1,0 +1,286 @@
+// Rewrites a stage over new symbols, which both renames and merges its axes.
+#include "codegen/cpu/schedule/nest.h"
+
+// Stands for run-time extents: long enough to fill vectors, too short to be worth splitting.
+enum { TYPICAL_EXTENT = 64 };
+
+bool has_symbol(SymbolList symbols, const Symbol *symbol)
+{
+    FOR_EACH (candidate, symbols)
+        if (candidate == symbol)
+            return true;
+    return false;
+}
+
+bool size_depends_on_any(const Size *size, SymbolList symbols)
+{
+    FOR_EACH (symbol, symbols)
+        if (size_depends_on(size, symbol))
+            return true;
+    return false;
+}
+
+bool sizes_depend_on(SizeList sizes, const Symbol *symbol)
+{
+    FOR_EACH (size, sizes)
+        if (size_depends_on(size, symbol))
+            return true;
+    return false;
+}
+
+int64_t likely_extent(const Size *extent)
+{
+    int64_t bound = size_upper_bound(extent);
+    if (bound <= INT32_MAX)
+        return bound < 1 ? 1 : bound;
+    int64_t least = size_lower_bound(extent);
+    return TYPICAL_EXTENT * (least < 1 || least > INT32_MAX ? 1 : least);
+}
+
+static int64_t saturating_product(int64_t left, int64_t right)
+{
+    int64_t product;
+    return __builtin_mul_overflow(left, right, &product) ? INT64_MAX : product;
+}
+
+int64_t likely_count(SymbolList axes)
+{
+    int64_t count = 1;
+    FOR_EACH (axis, axes)
+        count = saturating_product(count, likely_extent(axis->extent));
+    return count < INT32_MAX ? count : INT32_MAX;
+}
+
+int64_t most_points(SymbolList axes)
+{
+    int64_t count = 1;
+    FOR_EACH (axis, axes)
+        count = saturating_product(count, size_upper_bound(axis->extent));
+    return count;
+}
+
+static const Size *stage_stride(const Stage *stage, const Size *size, const Symbol *symbol)
+{
+    if (!size_depends_on(size, symbol))
+        return size_constant(size->pool, 0);
+    const Size *stride = size_coefficient(size, symbol);
+    if (!stride || size_depends_on_any(stride, stage->axes) ||
+        size_depends_on_any(stride, stage->reduced))
+        return NULL;
+    return stride;
+}
+
+const Size *nest_stride(const Nest *nest, const Size *size, const Symbol *symbol)
+{
+    return stage_stride(&nest->stage, size, symbol);
+}
+
+bool offset_is_contiguous(const Size *offset, const Symbol *axis, int64_t lanes)
+{
+    const Size *stride = size_coefficient(offset, axis);
+    if (stride)
+        return size_is(stride, 1);
+    // In panels the offset has quotients, which drop out once the axis is written in runs.
+    SizePool *pool = offset->pool;
+    const Symbol *lane = symbol_create(pool, "lane", size_constant(pool, lanes));
+    const Symbol *run = symbol_create(pool, "run", size_over_up(axis->extent, lanes));
+    const Size *point = size_add(size_times(run->value, lanes), lane->value);
+    stride = size_coefficient(size_substitute(offset, axis, point), lane);
+    return stride && size_is(stride, 1);
+}
+
+AccessList stage_accesses(Arena *arena, const Stage *stage)
+{
+    AccessList accesses = {0};
+    for (size_t i = 0; i < stage->stores.count; i++)
+        LIST_PUSH(arena, accesses, &stage->stores.items[i].access);
+    ScalarList scalars = stage_scalars(arena, stage);
+    FOR_EACH (scalar, scalars)
+        if (scalar->kind == SCALAR_LOAD)
+            LIST_PUSH(arena, accesses, &scalar->access);
+    return accesses;
+}
+
+bool nest_writes(const Nest *nest, const Buffer *buffer)
+{
+    FOR_EACH (store, nest->stage.stores)
+        if (store.access.buffer == buffer)
+            return true;
+    return false;
+}
+
+// ---- Rewriting ----
+
+typedef struct {
+    Nest *nest;
+    const Stage *original;
+    SizeList sizes; // every offset, index and guard of the original
+    Table symbols;  // to sizes
+    Table scalars;
+} Rewriter;
+
+static const Size *rewrite_size(Rewriter *rewriter, const Size *size);
+
+// A symbol that is not an axis becomes a parameter. The suffix keeps a model's names apart from
+// those in generated code.
+static const Size *rewrite_symbol(const Symbol *symbol, void *context)
+{
+    Rewriter *rewriter = context;
+    Nest *nest = rewriter->nest;
+    const Size *known = table_get_pointer(&rewriter->symbols, symbol);
+    if (known)
+        return known;
+    const Size *extent = symbol->extent ? rewrite_size(rewriter, symbol->extent) : NULL;
+    const char *name = arena_format(nest->arena, "%s_%s", symbol->name, extent ? "index" : "size");
+    const Symbol *parameter = symbol_create(nest->pool, name, extent);
+    LIST_PUSH(nest->arena, nest->parameters, parameter);
+    LIST_PUSH(nest->arena, nest->arguments, symbol);
+    table_put_pointer(&rewriter->symbols, symbol, parameter->value);
+    return parameter->value;
+}
+
+static const Size *rewrite_size(Rewriter *rewriter, const Size *size)
+{
+    return size_map(size, rewrite_symbol, rewriter);
+}
+
+static SizeList rewrite_guards(Rewriter *rewriter, SizeList guards)
+{
+    SizeList result = {0};
+    FOR_EACH (guard, guards)
+        LIST_PUSH(rewriter->nest->arena, result, rewrite_size(rewriter, guard));
+    return result;
+}
+
+static const Scalar *rewrite_scalar(Rewriter *rewriter, const Scalar *scalar);
+
+static Access rewrite_access(Rewriter *rewriter, const Access *access)
+{
+    Nest *nest = rewriter->nest;
+    bool listed = false;
+    FOR_EACH (buffer, nest->buffers)
+        listed |= buffer == access->buffer;
+    if (!listed)
+        LIST_PUSH(nest->arena, nest->buffers, access->buffer);
+    Access result = {.buffer = access->buffer, .offset = rewrite_size(rewriter, access->offset)};
+    result.displacement = rewrite_scalar(rewriter, access->displacement);
+    return result;
+}
+
+static const Scalar *rewrite_scalar(Rewriter *rewriter, const Scalar *scalar)
+{
+    if (!scalar)
+        return NULL;
+    Scalar *result = table_get_pointer(&rewriter->scalars, scalar);
+    if (result)
+        return result;
+    result = arena_copy(rewriter->nest->arena, scalar, sizeof *scalar);
+    result->guards = rewrite_guards(rewriter, scalar->guards);
+    if (scalar->kind == SCALAR_INDEX)
+        result->index = rewrite_size(rewriter, scalar->index);
+    if (scalar->kind == SCALAR_LOAD)
+        result->access = rewrite_access(rewriter, &scalar->access);
+    if (scalar->kind == SCALAR_POINTWISE)
+        for (int i = 0; i < primitives[scalar->opcode].arity; i++)
+            result->operands[i] = rewrite_scalar(rewriter, scalar->operands[i]);
+    table_put_pointer(&rewriter->scalars, scalar, result);
+    return result;
+}
+
+static SizeList stage_sizes(Arena *arena, const Stage *stage)
+{
+    SizeList sizes = {0};
+    ScalarList scalars = stage_scalars(arena, stage);
+    FOR_EACH (scalar, scalars) {
+        FOR_EACH (guard, scalar->guards)
+            LIST_PUSH(arena, sizes, guard);
+        if (scalar->kind == SCALAR_INDEX)
+            LIST_PUSH(arena, sizes, scalar->index);
+        if (scalar->kind == SCALAR_LOAD)
+            LIST_PUSH(arena, sizes, scalar->access.offset);
+    }
+    FOR_EACH (guard, stage->guards)
+        LIST_PUSH(arena, sizes, guard);
+    FOR_EACH (store, stage->stores)
+        LIST_PUSH(arena, sizes, store.access.offset);
+    return sizes;
+}
+
+// Whether one step of `outer` is everywhere the same as a whole pass of `inner`.
+static bool continues(const Rewriter *rewriter, const Symbol *outer, const Symbol *inner)
+{
+    FOR_EACH (size, rewriter->sizes) {
+        const Size *outer_stride = stage_stride(rewriter->original, size, outer);
+        const Size *inner_stride = stage_stride(rewriter->original, size, inner);
+        if (!outer_stride || !inner_stride ||
+            outer_stride != size_multiply(inner_stride, inner->extent))
+            return false;
+    }
+    return true;
+}
+
+// The last axis of each run stands for the whole run, and the others become 0.
+static SymbolList merge_axes(Rewriter *rewriter, SymbolList axes, char letter)
+{
+    Nest *nest = rewriter->nest;
+    SymbolList kept = {0};
+    FOR_EACH (axis, axes) {
+        table_put_pointer(&rewriter->symbols, axis, size_constant(nest->pool, 0));
+        if (!size_is(axis->extent, 1))
+            LIST_PUSH(nest->arena, kept, axis);
+    }
+    SymbolList merged = {0};
+    const Size *extent = size_constant(nest->pool, 1);
+    for (size_t i = 0; i < kept.count; i++) {
+        const Symbol *axis = kept.items[i];
+        extent = size_multiply(extent, rewrite_size(rewriter, axis->extent));
+        if (i + 1 < kept.count && continues(rewriter, axis, kept.items[i + 1]))
+            continue;
+        const char *name = arena_format(nest->arena, "%c%zu", letter, merged.count);
+        LIST_PUSH(nest->arena, merged, symbol_create(nest->pool, name, extent));
+        table_put_pointer(&rewriter->symbols, axis, LIST_LAST(merged)->value);
+        extent = size_constant(nest->pool, 1);
+    }
+    return merged;
+}
+
+Nest *nest_create(const Module *module, const Stage *stage)
+{
+    Arena *arena = module->arena;
+    Nest *nest = NEW(arena, Nest);
+    *nest = (Nest){.arena = arena, .pool = module->sizes, .real = module->real};
+    Rewriter rewriter = {
+        nest, stage, stage_sizes(arena, stage), {.arena = arena}, {.arena = arena}};
+
+    Stage *result = &nest->stage;
+    result->anchor = stage->anchor;
+    result->layers = stage->layers;
+    result->axes = merge_axes(&rewriter, stage->axes, 'i');
+    result->reduced = merge_axes(&rewriter, stage->reduced, 'k');
+    result->guards = rewrite_guards(&rewriter, stage->guards);
+    FOR_EACH (accumulator, stage->accumulators)
+        LIST_PUSH(arena, result->accumulators,
+                  (Accumulator){accumulator.combiner, rewrite_scalar(&rewriter, accumulator.term)});
+    FOR_EACH (store, stage->stores) {
+        const Scalar *value = rewrite_scalar(&rewriter, store.value);
+        LIST_PUSH(arena, result->stores, (Store){rewrite_access(&rewriter, &store.access), value});
+    }
+    if (stage->loop && stage->anchor == ANCHOR_CONTRACT)
+        result->loop = size_as_symbol(rewrite_size(&rewriter, stage->loop->value));
+    nest->scalars = stage_scalars(arena, result);
+    return nest;
+}
+
+static const Size *export_symbol(const Symbol *symbol, void *context)
+{
+    const Nest *nest = context;
+    for (size_t i = 0; i < nest->parameters.count; i++)
+        if (nest->parameters.items[i] == symbol)
+            return nest->arguments.items[i]->value;
+    return NULL;
+}
+
+const Size *nest_export(const Nest *nest, const Size *size)
+{
+    return size_map(size, export_symbol, (void *)nest);
+}

@@ -1,0 +1,41 @@
+// A stage in the form that schedules are chosen for: fewer and longer loops, and names of our own.
+#pragma once
+
+#include "ir/kernel/kernel.h"
+
+typedef struct {
+    Arena *arena;
+    SizePool *pool;
+    Element real;
+    Stage stage;
+    ScalarList scalars; // operands first
+    BufferList buffers; // in order of first use
+    // The run-time sizes, tiles and step that the stage uses, and what the caller calls them.
+    SymbolList parameters, arguments;
+} Nest;
+
+// Merges neighbouring axes that every address and guard treats as one, and drops those of extent 1.
+Nest *nest_create(const Module *module, const Stage *stage);
+// A size in the nest's parameters, as the caller sees it.
+const Size *nest_export(const Nest *nest, const Size *size);
+bool nest_writes(const Nest *nest, const Buffer *buffer);
+
+// How far a size moves when the symbol grows by 1, or NULL if that depends on the stage's axes.
+const Size *nest_stride(const Nest *nest, const Size *size, const Symbol *symbol);
+// Whether the offset counts up by 1 within each run of `lanes` points that starts at a multiple.
+bool offset_is_contiguous(const Size *offset, const Symbol *axis, int64_t lanes);
+
+typedef LIST(const Access *) AccessList;
+
+// The stores, then the loads.
+AccessList stage_accesses(Arena *arena, const Stage *stage);
+
+bool has_symbol(SymbolList symbols, const Symbol *symbol);
+bool size_depends_on_any(const Size *size, SymbolList symbols);
+bool sizes_depend_on(SizeList sizes, const Symbol *symbol);
+
+// A guess at an extent, for choosing between schedules: its bound, if it has one.
+int64_t likely_extent(const Size *extent);
+int64_t likely_count(SymbolList axes);
+// The most points that the axes can have, or INT64_MAX.
+int64_t most_points(SymbolList axes);

@@ -1,0 +1,42 @@
+// The modelled time of a chain's stages: tiled in one launch, or each in its own.
+#pragma once
+
+#include "codegen/cuda/cost/cost.h"
+#include "ir/kernel/target.h"
+
+// For the launch that adds up partial results, which mostly has other work too.
+enum { SHARED_LAUNCH_CYCLES = LAUNCH_CYCLES / 2 };
+
+typedef struct {
+    double cycles[SCENARIO_COUNT];
+} Time;
+
+// Stages [begin, end) of the chain.
+typedef struct {
+    size_t begin, end;
+} Range;
+
+typedef struct {
+    const Gpu *gpu;
+    Table *mappings; // by Work: its best, since a growing chain asks for the same again and again
+    const Chain *chain;
+    Scenarios scenarios;
+    struct Member *members;
+} Model;
+
+Model describe_chain(Arena *arena, const Gpu *gpu, OperandFormat format, Table *mappings,
+                     const Chain *chain);
+
+Time add_times(Time left, Time right);
+Time plus_cycles(Time time, double cycles);
+bool has_partials(const Chain *chain, Range range);
+double tile_count(const Chain *chain, Tiling tiling, Scenario sizes);
+bool locals_fit(const Model *model, Tiling tiling);
+bool wastes_sectors(const Model *model, Range range, Tiling tiling);
+// Whether it is one reduction, whose tiles each get as many blocks as they can use.
+bool is_split(const Model *model, Range range);
+
+// With the later stages that add up any partial results.
+Time tiled_time(const Model *model, Range range, Tiling tiling);
+// One stage with the whole GPU, and a launch for each step of its loop.
+Time untiled_time(const Model *model, size_t index);

@@ -1,0 +1,124 @@
+// Messages and output, as every command gives them.
+#include "driver/context.h"
+
+#include "support/data/data.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+bool fail(Context *context, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    report(&context->diagnostics, SEVERITY_ERROR, (Span){0},
+           arena_vformat(context->arena, format, arguments));
+    va_end(arguments);
+    return false;
+}
+
+bool misuse(Context *context, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fail(context, "%s", arena_vformat(context->arena, format, arguments));
+    va_end(arguments);
+    context->failure_status = STATUS_MISUSED;
+    return false;
+}
+
+bool succeeded(Context *context, const char *error)
+{
+    return !error || fail(context, "%s", error);
+}
+
+bool suggest(Context *context, const char *word, StringList candidates)
+{
+    if (!report_suggestion(&context->diagnostics, word, candidates) && candidates.count > 0)
+        report_help(&context->diagnostics, "choose from %s",
+                    join_words(context->arena, candidates, ", "));
+    return false;
+}
+
+void notify(Context *context, const char *format, ...)
+{
+    diagnostics_flush(&context->diagnostics, stderr);
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "nnc: %s\n", arena_vformat(context->arena, format, arguments));
+    va_end(arguments);
+}
+
+static bool names_file(Context *context, StringList arguments, const char *path)
+{
+    FOR_EACH (argument, arguments) {
+        const char *equals = strchr(argument, '=');
+        const char *named = equals && !file_exists(argument) ? equals + 1 : argument;
+        if (file_is_same(context->arena, path, data_path(context->arena, named)))
+            return true;
+    }
+    return false;
+}
+
+static bool reads_file(Context *context, const char *path)
+{
+    const Options *options = &context->options;
+    return names_file(context, options->data, path) ||
+           names_file(context, options->bindings, path) ||
+           file_is_same(context->arena, path, options->path);
+}
+
+bool check_output(Context *context, const char *path)
+{
+    if (reads_file(context, path))
+        return misuse(context, "writing '%s' would destroy a file that this command reads", path);
+    return succeeded(context, file_check_writable(context->arena, path));
+}
+
+bool write_result(Context *context, const char *text)
+{
+    const char *path = context->options.output;
+    if (path)
+        return succeeded(context, file_write(context->arena, path, text, strlen(text)));
+    fputs(text, stdout);
+    return true;
+}
+
+bool refuse_stream(Context *context, const char *refusal)
+{
+    return fail(context, "'%s' cannot stream: %s", context->options.path,
+                refusal ? refusal : "it takes no sequence of free length, or has --no-stream");
+}
+
+const char *join_words(Arena *arena, StringList words, const char *separator)
+{
+    Writer writer = {.arena = arena};
+    FOR_EACH (word, words)
+        writer_print(&writer, "%s%s", word_index ? separator : "", word);
+    return writer_text(&writer);
+}
+
+const char *quantity_text(Arena *arena, double amount, const char *unit)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
+    size_t power = 0;
+    for (; amount >= 999.5 && power + 1 < COUNT_OF(prefixes); power++)
+        amount /= 1000;
+    return arena_format(arena, "%.3g %s%s", amount, prefixes[power], unit);
+}
+
+const char *json_text(Arena *arena, json_t *value)
+{
+    char *dumped = json_dumps(value, JSON_REAL_PRECISION(9));
+    const char *text = arena_string(arena, dumped ? dumped : "null");
+    free(dumped);
+    json_decref(value);
+    return text;
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

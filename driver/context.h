@@ -1,0 +1,44 @@
+// What one run of the command shares. Functions that take it report their own errors.
+#pragma once
+
+#include "driver/options.h"
+#include "driver/ranks.h"
+#include "support/diagnostics.h"
+
+#include <jansson.h>
+
+enum { STATUS_OK = 0, STATUS_FAILED = 1, STATUS_MISUSED = 2, STATUS_SIGNALLED = 128 };
+
+typedef struct Context {
+    Arena *arena;
+    Diagnostics diagnostics;
+    Options options;
+    Ranks ranks;
+    int failure_status; // if not STATUS_FAILED
+} Context;
+
+// These report an error and return false: for a bad model or bad data, and for bad usage.
+bool fail(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
+bool misuse(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
+// Fails with `error` unless that is NULL.
+bool succeeded(Context *context, const char *error);
+// After an error about `word`: offers the closest of the candidates, or else lists them.
+bool suggest(Context *context, const char *word, StringList candidates);
+
+// A line on standard error, after any pending warnings.
+void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Whether `path` can be written, without destroying a file that the command line names to read.
+bool check_output(Context *context, const char *path);
+// To the -o file if there is one, and otherwise to standard output.
+bool write_result(Context *context, const char *text);
+
+// Fails, for a model that --stream was asked of. `refusal` is the compiler's, or NULL.
+bool refuse_stream(Context *context, const char *refusal);
+
+const char *join_words(Arena *arena, StringList words, const char *separator);
+// 1234567 as "1.23 M" before the unit.
+const char *quantity_text(Arena *arena, double amount, const char *unit);
+// On one line. Takes the reference to `value`.
+const char *json_text(Arena *arena, json_t *value);
+double seconds_now(void);

@@ -1,0 +1,196 @@
+// The way from a model's file to its library.
+#include "driver/driver.h"
+
+#include "driver/onnx.h"
+#include "ir/text/text.h"
+#include "support/file.h"
+
+#include <string.h>
+
+static const size_t largest_model = 16 << 20, largest_ir = 1 << 30;
+
+static bool starts_with(const char *path, const char *magic)
+{
+    char start[8] = {0};
+    FILE *file = file_is_regular(path) ? fopen(path, "rb") : NULL;
+    if (!file)
+        return false;
+    size_t length = fread(start, 1, sizeof start, file);
+    fclose(file);
+    return length >= strlen(magic) && memcmp(start, magic, strlen(magic)) == 0;
+}
+
+bool is_model_source(const char *path)
+{
+    return !path_has_extension(path, ".so") && !path_has_extension(path, ".a") &&
+           !starts_with(path, "\177ELF");
+}
+
+static Source *read_source(Context *context, size_t limit)
+{
+    const char *path = context->options.path;
+    if (!is_model_source(path)) {
+        fail(context, "'%s' is a compiled library; this needs the model's .nn file", path);
+        return NULL;
+    }
+    if (context->options.bindings.count > 0) {
+        misuse(context, "--bind applies only to an .onnx model");
+        return NULL;
+    }
+    Source *source = NEW(context->arena, Source);
+    return succeeded(context, file_read_source(context->arena, path, limit, source)) ? source
+                                                                                     : NULL;
+}
+
+Graph *driver_check(Context *context, bool training)
+{
+    const Options *options = &context->options;
+    bool double_precision = strcmp(options->precision, "f64") == 0;
+    FOR_EACH (definition, options->definitions) {
+        if (!strchr(definition, '=')) {
+            misuse(context, "-D takes NAME=VALUE, not '%s'", definition);
+            return NULL;
+        }
+    }
+    const Source *source = read_source(context, largest_model);
+    if (!source)
+        return NULL;
+    FrontendOptions *frontend = NEW(context->arena, FrontendOptions);
+    *frontend = (FrontendOptions){.definitions = options->definitions,
+                                  .strict = options->strict,
+                                  .double_precision = double_precision,
+                                  .inference_only = !training};
+    Graph *graph = frontend_check(context->arena, source, frontend, &context->diagnostics);
+    diagnostics_flush(&context->diagnostics, stderr);
+    return graph;
+}
+
+static Module *read_ir(Context *context)
+{
+    if (context->options.definitions.count > 0 || options_given(&context->options, "--precision")) {
+        misuse(context, "-D and --precision apply to a .nn file; in IR both are already settled");
+        return NULL;
+    }
+    const Source *source = read_source(context, largest_ir);
+    const char *error = NULL;
+    Module *module = source ? module_parse(context->arena, source, &error) : NULL;
+    const char *problem = module ? module_problem(module) : NULL;
+    if (problem)
+        error = arena_format(context->arena, "%s: %s", source->path, problem);
+    return succeeded(context, error) ? module : NULL;
+}
+
+static Module *read_module(Context *context, bool training)
+{
+    if (is_onnx_model(context->options.path))
+        return read_onnx(context);
+    if (path_has_extension(context->options.path, ".ir"))
+        return read_ir(context);
+    const Graph *graph = driver_check(context, training);
+    return graph ? graph_lower(graph) : NULL;
+}
+
+static bool check_pass_name(Context *context, const char *name)
+{
+    StringList names = pass_names(context->arena);
+    FOR_EACH (known, names)
+        if (strcmp(known, name) == 0)
+            return true;
+    misuse(context, "no pass is called '%s'", name);
+    return suggest(context, name, names);
+}
+
+static bool choose_passes(Context *context, PassOptions *passes)
+{
+    const Options *options = &context->options;
+    *passes = (PassOptions){.optimize = !options->unoptimized,
+                            .skipped = options->skipped_passes,
+                            .scales_loss = strcmp(options->precision, "f16") == 0,
+                            .dump = options->dump,
+                            .dump_writer = NEW(context->arena, Writer)};
+    passes->dump_writer->arena = context->arena;
+    if (options->command == COMMAND_COMPILE ? !options->no_stream : options->stream > 0)
+        passes->stream_capacity = options->stream_capacity;
+    FOR_EACH (name, passes->skipped)
+        if (!check_pass_name(context, name))
+            return false;
+    return !passes->dump || strcmp(passes->dump, "all") == 0 ||
+           check_pass_name(context, passes->dump);
+}
+
+static void flush_dump(Driver *driver)
+{
+    fputs(writer_text(driver->passes.dump_writer), stdout);
+    *driver->passes.dump_writer = (Writer){.arena = driver->context->arena};
+}
+
+bool driver_start_share(Driver *driver, Context *context, bool training, int64_t members)
+{
+    *driver = (Driver){.context = context, .library.seed = (uint64_t)context->options.seed};
+    if (!choose_passes(context, &driver->passes))
+        return false;
+    driver->module = read_module(context, training);
+    if (!driver->module)
+        return false;
+    Ensemble *ensemble = &driver->module->ensemble;
+    if (members)
+        *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
+    run_graph_passes(driver->module, &driver->passes);
+    flush_dump(driver);
+    return true;
+}
+
+bool driver_start(Driver *driver, Context *context, bool training, const char *weights)
+{
+    return driver_start_share(driver, context, training, 0) &&
+           (!weights ||
+            succeeded(context, embed_weights(driver->module, weights, &driver->library.metadata)));
+}
+
+static OperandFormat operand_format(const char *precision)
+{
+    return strcmp(precision, "tf32") == 0   ? FORMAT_TF32
+           : strcmp(precision, "bf16") == 0 ? FORMAT_BF16
+           : strcmp(precision, "f16") == 0  ? FORMAT_F16
+                                            : FORMAT_FULL;
+}
+
+Build driver_build(const Driver *driver)
+{
+    return (Build){driver->module->name, driver->context->options.precision,
+                   driver->library.cuda.backend->architectures};
+}
+
+LibraryTarget *driver_add_target(Driver *driver, Device device)
+{
+    Context *context = driver->context;
+    BackendOptions *options = NEW(context->arena, BackendOptions);
+    *options =
+        (BackendOptions){.optimize = driver->passes.optimize,
+                         .profile = context->options.profile,
+                         .cpu = context->options.cpu,
+                         .archs = context->options.archs,
+                         .format = operand_format(context->options.precision),
+                         .blas = strcmp(context->options.blas, "auto") == 0,
+                         .tuning = driver->trial ? driver->trial : tuning_create(context->arena)};
+    const char *error = NULL;
+    Backend *backend = device == DEVICE_CPU ? cpu_backend(context->arena, options, &error)
+                                            : cuda_backend(context->arena, options, &error);
+    if (!backend) {
+        misuse(context, "%s", error);
+        return NULL;
+    }
+    LibraryTarget *target = device == DEVICE_CPU ? &driver->library.cpu : &driver->library.cuda;
+    target->backend = backend;
+    bool reads_tuning = device == DEVICE_CUDA && options->optimize && !driver->trial;
+    json_t *records =
+        reads_tuning ? tuning_load(context, driver_build(driver), options->tuning) : NULL;
+    if (reads_tuning && !records)
+        return NULL;
+    target->program = run_target_passes(driver->module, &backend->target, &driver->passes);
+    flush_dump(driver);
+    target->code = backend->emit(backend, target->program);
+    if (records)
+        tuning_report(context, records, driver_build(driver), options->tuning, driver->module);
+    return target;
+}

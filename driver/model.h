@@ -1,0 +1,44 @@
+// A library that is loaded, with an instance on the chosen device.
+#pragma once
+
+#include "codegen/library/library.h"
+#include "driver/context.h"
+#include "runtime/descriptor.h"
+#include "support/data/array.h"
+
+typedef struct {
+    Context *context;
+    void *handle;
+    const nnc_descriptor *library;
+    nnc_instance *instance;
+    const Program *cpu_program; // if it was compiled for the CPU in this run
+    int64_t members; // if not 0, it is compiled with this many, as one rank's share of an ensemble
+} Model;
+
+// Opens the command's library, compiling it first if it is a model's source, loads --weights, and
+// passes it to `use`. With `training`, the model must have a training step.
+bool with_model(Context *context, bool training, bool (*use)(Model *model));
+// Its two halves. Close the model whatever the result.
+bool model_open(Model *model, bool training);
+void model_close(Model *model);
+
+// Builds the library in a temporary folder and loads it, without an instance.
+bool model_load(Model *model, const Library *library);
+bool has_cuda_driver(void);
+
+// As with_model, for a compiled library, without an instance. One that `use` creates is destroyed.
+bool with_library(Context *context, bool (*use)(Model *model));
+
+// Reports the library's error unless the status is NNC_OK.
+bool model_ok(const Model *model, nnc_status status);
+// The variable of that name, or NULL.
+const nnc_variable *model_variable(const Model *model, const char *name);
+Array model_variable_over(const nnc_variable *variable, const void *data);
+StringList model_size_names(const Model *model);
+// A tensor's type and shape at these sizes, without data.
+Array model_tensor_layout(const Model *model, int tensor, const int64_t *sizes);
+
+Storage storage_of(nnc_element element);
+size_t array_bytes(const Array *array);
+// Aligned for vector loads.
+void *allocate_tensor(Arena *arena, size_t bytes);

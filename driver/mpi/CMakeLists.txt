@@ -1,0 +1,11 @@
+# Without MPI, nnc builds all the same, and says so if mpirun starts it.
+option(NNC_MPI "Build the library that nnc train opens under mpirun, if MPI is found" ON)
+if(NNC_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  add_library(nnc_mpi MODULE collectives.c)
+  target_include_directories(nnc_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(nnc_mpi PRIVATE MPI::MPI_C)
+  set_target_properties(nnc_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

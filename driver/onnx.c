@@ -1,0 +1,70 @@
+// ONNX models on the command line.
+#include "driver/onnx.h"
+
+#include "frontend/onnx/onnx.h"
+#include "support/data/data.h"
+
+#include <string.h>
+
+bool is_onnx_model(const char *path)
+{
+    return path_has_extension(path, ".onnx");
+}
+
+// Integers go by way of i64, since f64 would round the large ones that mean "to the end".
+static bool read_binding(Context *context, const char *argument, OnnxBinding *binding)
+{
+    Arena *arena = context->arena;
+    const char *equals = strchr(argument, '=');
+    if (!equals)
+        return misuse(context, "--bind takes NAME=FILE, not '%s'", argument);
+    const char *name = arena_substring(arena, argument, (size_t)(equals - argument));
+    DataReader reader = {.arena = arena, .diagnostics = &context->diagnostics};
+    Array array;
+    bool read = data_read(&reader, equals + 1, &(DataUse){.tensor = name}, &array);
+    if (read) {
+        bool whole = storage_kind(array.storage) == 'i';
+        void *data = NEW_ARRAY(arena, int64_t, (size_t)array_count(&array));
+        array_copy(&array, whole ? STORAGE_I64 : STORAGE_F64, data);
+        *binding = (OnnxBinding){name, whole ? ELEMENT_I64 : ELEMENT_F64, array.rank,
+                                 arena_copy(arena, array.shape, sizeof array.shape), data};
+    }
+    data_release(&reader);
+    return read;
+}
+
+Module *read_onnx(Context *context)
+{
+    const Options *given = &context->options;
+    OnnxOptions options = {.definitions = given->definitions,
+                           .double_precision = strcmp(given->precision, "f64") == 0};
+    FOR_EACH (argument, given->bindings) {
+        OnnxBinding binding = {0};
+        if (!read_binding(context, argument, &binding))
+            return NULL;
+        LIST_PUSH(context->arena, options.bindings, binding);
+    }
+    Module *module = onnx_import(context->arena, given->path, &options, &context->diagnostics);
+    diagnostics_flush(&context->diagnostics, stderr);
+    return module;
+}
+
+void describe_onnx(Writer *writer, const Module *module)
+{
+    long long counts[ROLE_COUNT] = {0};
+    FOR_EACH (variable, module->variables) {
+        if (!role_is_callers(variable->role)) {
+            counts[variable->role] += shape_count(module->sizes, &variable->shape)->constant;
+            continue;
+        }
+        writer_print(writer, "%-7s", role_name(variable->role));
+        writer_quoted(writer, variable->name);
+        writer_line(writer, " %s %s", element_name(variable->element),
+                    shape_text(module->arena, &variable->shape));
+    }
+    FOR_EACH (requirement, module->requirements)
+        writer_line(writer, "needs  %s %s %s", size_text(requirement.left),
+                    requirement.exact ? "==" : ">=", size_text(requirement.right));
+    writer_line(writer, "%lld parameters and %lld statistics", counts[ROLE_PARAMETER],
+                counts[ROLE_STATISTIC]);
+}

@@ -1,0 +1,207 @@
+// Parses the command line by the table of options.
+#include "driver/context.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+StringList split_at(Arena *arena, const char *text, char separator)
+{
+    StringList words = {0};
+    for (;;) {
+        const char *end = strchrnul(text, separator);
+        LIST_PUSH(arena, words, arena_substring(arena, text, (size_t)(end - text)));
+        if (!*end)
+            return words;
+        text = end + 1;
+    }
+}
+
+const char *options_given(const Options *options, const char *name)
+{
+    return table_get_string(&options->given, name);
+}
+
+static const Option *find_option(const char *name, CommandKind command)
+{
+    for (const Option *option = option_table; option->name; option++)
+        if (option_applies(option, command) && strcmp(option->name, name) == 0)
+            return option;
+    return NULL;
+}
+
+const char *options_text(const Options *options, const char *name)
+{
+    const char *given = options_given(options, name);
+    const Option *option = find_option(name, options->command);
+    return given || !option ? given : option->preset;
+}
+
+static bool report_unknown(Context *context, const char *name)
+{
+    StringList names = {0}, owners = {0};
+    for (const Option *option = option_table; option->name; option++)
+        if (option_applies(option, context->options.command))
+            LIST_PUSH(context->arena, names, option->name);
+    for (int command = 0; command < COMMAND_COUNT; command++)
+        if (find_option(name, command))
+            LIST_PUSH(context->arena, owners, command_names[command]);
+
+    const char *command = command_names[context->options.command];
+    misuse(context, "nnc %s has no option '%s'", command, name);
+    if (owners.count > 0)
+        report_note(&context->diagnostics, (Span){0}, "it is an option of %s",
+                    join_words(context->arena, owners, ", "));
+    if (owners.count > 0 || !report_suggestion(&context->diagnostics, name, names))
+        report_help(&context->diagnostics, "see nnc %s --help", command);
+    return false;
+}
+
+static bool parse_choice(Context *context, const Option *option, const char *text)
+{
+    StringList choices = split_at(context->arena, option->value, '|');
+    FOR_EACH (choice, choices)
+        if (strcmp(choice, text) == 0)
+            return true;
+    misuse(context, "%s does not take '%s'", option->name, text);
+    return suggest(context, text, choices);
+}
+
+static bool parse_whole(Context *context, const Option *option, const char *text, int64_t *value)
+{
+    int least = option->kind == OPTION_COUNT;
+    // Counts get multiplied together; a seed does not.
+    long long most = option->offset == offsetof(Options, seed) ? INT64_MAX : INT32_MAX;
+    char *end;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    if (isdigit((unsigned char)*text) && !*end && errno == 0 && *value >= least && *value <= most)
+        return true;
+    return misuse(context, "%s takes a whole number from %d to %lld, not '%s'", option->name, least,
+                  most, text);
+}
+
+static bool parse_real(Context *context, const Option *option, const char *text, double *value)
+{
+    char *end;
+    *value = strtod(text, &end);
+    return (!*end && *value > 0 && isfinite(*value)) ||
+           misuse(context, "%s takes a number above 0, not '%s'", option->name, text);
+}
+
+static bool store(Context *context, const Option *option, const char *text)
+{
+    void *field = (char *)&context->options + option->offset;
+    switch (option->kind) {
+    case OPTION_FLAG:
+        *(bool *)field = true;
+        break;
+    case OPTION_TEXT:
+    case OPTION_OPTIONAL_TEXT:
+    case OPTION_CHOICE:
+        *(const char **)field = text;
+        return option->kind != OPTION_CHOICE || parse_choice(context, option, text);
+    case OPTION_LIST:
+        LIST_PUSH(context->arena, *(StringList *)field, text);
+        break;
+    case OPTION_WORDS: {
+        StringList words = split_at(context->arena, text, ',');
+        FOR_EACH (word, words)
+            LIST_PUSH(context->arena, *(StringList *)field, word);
+        break;
+    }
+    case OPTION_COUNT:
+    case OPTION_NUMBER:
+        return parse_whole(context, option, text, field);
+    case OPTION_REAL:
+        return parse_real(context, option, text, field);
+    }
+    return true;
+}
+
+static bool give(Context *context, const Option *option, const char *text)
+{
+    table_put_string(&context->options.given, option->name, text);
+    return store(context, option, text);
+}
+
+bool options_set(Context *context, const char *name, const char *text)
+{
+    const Option *option = find_option(name, context->options.command);
+    return option ? give(context, option, text) : report_unknown(context, name);
+}
+
+static bool looks_like_option(const char *word)
+{
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+}
+
+// Takes "--name", "--name=value", "--name value", "-o value" and "-ovalue", and leaves `*words` at
+// the last one used. Returns the option, or NULL after an error.
+static const Option *parse_option(Context *context, char ***words)
+{
+    const char *word = strcmp(**words, "-h") == 0 ? "--help" : **words;
+    size_t length = word[1] == '-' ? strcspn(word, "=") : strchr("oD", word[1]) ? 2 : strlen(word);
+    const char *name = arena_substring(context->arena, word, length);
+    const char *text = word[length] ? word + length + (word[1] == '-') : NULL;
+    const Option *option = find_option(name, context->options.command);
+    if (!option) {
+        report_unknown(context, name);
+        return NULL;
+    }
+    if (option->kind == OPTION_FLAG && text) {
+        misuse(context, "%s takes no value", name);
+        return NULL;
+    }
+    if (option->kind == OPTION_FLAG)
+        return give(context, option, "") ? option : NULL;
+    if (!text && option->kind == OPTION_OPTIONAL_TEXT)
+        text = "all";
+    if (!text && (*words)[1] && !looks_like_option((*words)[1]))
+        text = *++*words;
+    if (!text || !*text) {
+        misuse(context, "%s needs a value: %s %s", name, name, option->value);
+        return NULL;
+    }
+    return give(context, option, text) ? option : NULL;
+}
+
+static bool parse_argument(Context *context, const Option *latest, const char *word)
+{
+    Options *options = &context->options;
+    if (latest && latest->kind == OPTION_LIST && (options->path || strchr(word, '=')))
+        return give(context, latest, word);
+    if (options->path) {
+        misuse(context, "'%s' is one argument too many, after '%s'", word, options->path);
+        if (latest && latest->kind == OPTION_OPTIONAL_TEXT)
+            report_help(&context->diagnostics, "write %s=%s", latest->name, word);
+        return false;
+    }
+    options->path = word;
+    return true;
+}
+
+bool options_parse(Context *context, CommandKind command, char **words)
+{
+    context->options = (Options){.command = command, .given.arena = context->arena};
+    for (const Option *option = option_table; option->name; option++)
+        if (option_applies(option, command) && option->preset)
+            store(context, option, option->preset);
+
+    const Option *latest = NULL;
+    for (bool ended = false; *words; words++) {
+        if (!ended && strcmp(*words, "--") == 0) {
+            ended = true;
+            latest = NULL;
+        } else if (!ended && looks_like_option(*words)) {
+            latest = parse_option(context, &words);
+            if (!latest)
+                return false;
+        } else if (!parse_argument(context, latest, *words)) {
+            return false;
+        }
+    }
+    return true;
+}

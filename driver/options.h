@@ -1,0 +1,100 @@
+// The command line: one table of options, which parsing and help both read.
+#pragma once
+
+#include "support/list.h"
+#include "support/table.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    COMMAND_COMPILE,
+    COMMAND_CHECK,
+    COMMAND_PLAN,
+    COMMAND_RUN,
+    COMMAND_TRAIN,
+    COMMAND_BENCH,
+    COMMAND_INFO,
+    COMMAND_EXTRACT,
+    COMMAND_REPORT,
+} CommandKind;
+enum { COMMAND_COUNT = COMMAND_REPORT + 1 };
+
+extern const char *const command_names[COMMAND_COUNT];
+
+// What is not given is zero, unless its option has a default.
+typedef struct {
+    const char *path; // the one argument that is not an option
+    Table given;      // the text that each option on the command line was given, by its name
+    CommandKind command;
+    bool help;
+
+    // Compiling
+    const char *output, *weights, *precision, *blas, *cpu, *dump, *emit, *depfile, *graph, *tuning;
+    StringList definitions, bindings, targets, archs, skipped_passes;
+    int64_t seed, stream_capacity, trials;
+    bool unoptimized, strict, no_train, no_stream, tune;
+
+    // Running
+    const char *device;
+    StringList data, outputs, sizes;
+    int64_t threads, batch, time, stream;
+    double seconds;
+    bool train, profile, json;
+
+    // Training
+    const char *split, *log, *resume, *schedule;
+    int64_t epochs, patience, warmup, decay_every;
+    double learning_rate, decay;
+    bool no_shuffle;
+
+    // Ensembles
+    const char *samples, *members;
+    StringList sweeps;
+    int64_t member;
+    bool summary;
+} Options;
+
+typedef enum {
+    OPTION_FLAG,
+    OPTION_TEXT,
+    OPTION_OPTIONAL_TEXT, // only as --name=TEXT; alone it means "all"
+    OPTION_CHOICE,        // one of the words in `value`, between bars
+    OPTION_LIST,          // may be repeated, or followed by several values
+    OPTION_WORDS,         // may be repeated, or hold several between commas
+    OPTION_COUNT,         // from 1
+    OPTION_NUMBER,        // from 0
+    OPTION_REAL,          // above 0
+} OptionKind;
+
+typedef struct {
+    const char *name;
+    const char *value; // as help shows it
+    size_t offset;     // in Options
+    OptionKind kind;
+    unsigned commands; // bit c is set if command c takes it
+    const char *help;
+    const char *preset; // the default, as it would be typed
+    bool compiles;      // so it means nothing for a library that is already compiled
+} Option;
+
+// Ends with a null name.
+extern const Option option_table[];
+
+static inline bool option_applies(const Option *option, CommandKind command)
+{
+    return option->commands >> command & 1;
+}
+
+typedef struct Context Context;
+
+// Fills in the context's options from the words after the command's name.
+bool options_parse(Context *context, CommandKind command, char **words);
+// Sets an option of the current command as if it had been given.
+bool options_set(Context *context, const char *name, const char *text);
+// The text that the option was given ("" for a flag), or NULL.
+const char *options_given(const Options *options, const char *name);
+// The same, or else its default.
+const char *options_text(const Options *options, const char *name);
+// For "a,b": a and b.
+StringList split_at(Arena *arena, const char *text, char separator);

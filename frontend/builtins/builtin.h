@@ -1,0 +1,178 @@
+// What a built-in is written with. Each checks its arguments, adds layers to the graph, and gives
+// them a function that lowers them.
+//
+// After an error a call is `failed`, its later errors are dropped, and the functions here return
+// NULL or a harmless number. So a built-in takes all its arguments and then tests that once.
+#pragma once
+
+#include "frontend/check/value.h"
+#include "frontend/graph/lowering.h"
+
+#include <math.h>
+
+typedef struct Expander Expander;
+typedef struct Call Call;
+
+// A table of these ends with a null name. Names that start with '_' are the prelude's alone.
+typedef struct {
+    const char *name;
+    const char *parameters; // "x, units, bias"; "..." takes any number of values
+    Value (*expand)(Call *call);
+    int variant; // tells apart built-ins that share `expand`
+} Builtin;
+
+extern const Builtin arithmetic_builtins[], attention_builtins[], linear_builtins[],
+    loss_builtins[], normalization_builtins[], onnx_builtins[], preprocessor_builtins[],
+    reduction_builtins[], sequence_builtins[], setting_builtins[], shape_builtins[],
+    stage_builtins[], window_builtins[];
+
+struct Call {
+    Expander *expander;
+    Arena *arena;
+    Graph *graph;
+    Diagnostics *diagnostics;
+    const char *function; // the one that the user called, which may be in the prelude
+    Site *site;
+    Label *label;
+    int variant;
+    StringList parameters;
+    ValueList arguments; // one for each parameter, or all of them if it takes any number
+    bool failed;
+};
+
+// ---- Messages (messages.c) ----
+
+void call_error(Call *call, Span span, const char *format, ...) PRINTF_LIKE(3, 4);
+void call_warning(Call *call, const char *format, ...) PRINTF_LIKE(2, 3);
+// Adds the operand's kind, shape and origin to the latest message.
+void note_operand(Call *call, const Layer *operand);
+// An error at the call, with that note and the fix, which may be NULL. Returns NULL.
+Layer *reject_operand(Call *call, const Layer *operand, const char *fix, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+// "dense needs `expected` for 'units', but gets …".
+void reject_value(Call *call, Value value, const char *expected);
+
+// ---- Arguments (arguments.c) ----
+
+enum { REQUIRED = -1 }; // in place of a default
+
+typedef enum { RANGE_ANY, RANGE_POSITIVE, RANGE_NONNEGATIVE, RANGE_UNIT, RANGE_BELOW_ONE } Range;
+
+// Option words, each list ending with NULL.
+extern const char *const padding_words[],
+    *const axis_words[], *const dtype_words[], *const layout_words[], *const initializer_words[];
+bool is_option_word(const char *word);
+
+bool is_given(const Call *call, const char *parameter);
+// Reports it if it was left out.
+Value take(Call *call, const char *parameter);
+
+// Which of the words the value is, or -1. `numbers_fit` says that the argument takes numbers too,
+// so that a constant with a word's name is ambiguous.
+int match_word(Call *call, Value value, const char *const *words, bool numbers_fit);
+// Also reports any other value. `others` describes what else the argument takes, or is NULL.
+int as_word(Call *call, Value value, const char *const *words, const char *others);
+int64_t as_whole(Call *call, Value value, int64_t minimum);
+double as_real(Call *call, Value value, Range range);
+bool as_flag(Call *call, Value value);
+// One number for all `count` axes, or a list.
+void as_sizes(Call *call, Value value, int64_t minimum, int count, int64_t *sizes);
+const Initializer *as_initializer(Call *call, Value value);
+// Numbers become scalars, and lists of numbers vectors.
+Layer *as_tensor(Call *call, Value value);
+// The position of an axis in x, or -1.
+int as_axis(Call *call, Value value, const Layer *x);
+
+int64_t take_count(Call *call, const char *parameter, int64_t fallback);
+double take_real(Call *call, const char *parameter, double fallback, Range range);
+bool take_flag(Call *call, const char *parameter, bool fallback);
+// Something with a batch and features.
+Layer *take_data(Call *call, const char *parameter);
+// The same, and not indices.
+Layer *take_features(Call *call, const char *parameter);
+
+// ---- Layers (layer.c) ----
+
+// Leaves out null operands.
+Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operands, size_t count);
+#define ADD_LAYER(call, lower, type, ...)                       \
+    add_layer_over(call, lower, type, (Layer *[]){__VA_ARGS__}, \
+                   COUNT_OF(((Layer *[]){__VA_ARGS__})))
+// A copy that lasts, for Layer.settings.
+#define KEEP(call, variable) arena_copy((call)->arena, &(variable), sizeof(variable))
+
+Layer *add_constant(Call *call, double number);
+// Counts this much arithmetic for each element of `elements`.
+void count_flops(Call *call, Layer *layer, const Layer *elements, int64_t each);
+
+const Size *constant_size(const Call *call, int64_t value);
+// As far as it is known by now.
+const Size *extent_of(const Call *call, const Layer *x, int axis);
+int64_t features_of(const Layer *x);
+Type with_features(const Call *call, Type type, int64_t features);
+// An ff type with x's batch and elements.
+Type flat_type(const Call *call, const Layer *x, int64_t features);
+
+// `message` follows the layer's name: "needs at least {right} steps, but gets {left}".
+void require_at_least(Call *call, Layer *layer, const Size *left, const Size *right,
+                      const char *message);
+// Declares that x holds indices in [low, end), if it is an input or target.
+void declare_range(Layer *x, const Size *low, const Size *end, const char *meaning);
+// Whether x may be combined across samples, which inside a cell means across steps too.
+bool check_not_recurrent(Call *call, const Layer *x);
+// Whether x has no mask. `what` is what the call would do: "flatten a masked sequence".
+bool check_not_masked(Call *call, const Layer *x, const char *what);
+
+// ---- Parameters (parameters.c) ----
+
+// `init =` on the call overrides `initializer`.
+Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
+// Saved with the weights, but not trained.
+Layer *add_statistic(Call *call, const char *name, Shape shape, double initial);
+// The mean or deviation of a port's features.
+Layer *add_fitted(Call *call, const Port *port, InitialKind kind);
+Layer *add_vector(Call *call, const double *values, size_t count);
+Initializer constant_initializer(double value);
+// Uniform within 1 / √fan_in: PyTorch's default for weights and biases.
+Initializer default_initializer(double fan_in);
+bool call_is_frozen(const Call *call);
+
+// ---- Kinds (layers/preprocessors.c). Each passes NULL on. ----
+
+Layer *to_real(Call *call, Layer *x);
+Layer *to_sequence(Call *call, Layer *x);
+Layer *to_image(Call *call, Layer *x);
+// An rnn value as ff, step by step, and back. Unless `inserted`, they are part of the call.
+Layer *to_steps(Call *call, Layer *x, bool inserted);
+Layer *from_steps(Call *call, Layer *x, bool inserted);
+Layer *to_flat(Call *call, Layer *image);
+// An ff value or a vector as the kind of `like`, which is no lower.
+Layer *to_kind_of(Call *call, Layer *x, Layer *like);
+// A vector as an ff value with a batch of 1.
+Layer *vector_to_ff(Call *call, Layer *vector);
+// Whether x is an ff value repeated along axes whose size is left open.
+bool is_open_repeat(const Layer *x);
+
+// ---- Merges (merge.c) ----
+
+typedef enum {
+    MERGE_ELEMENTWISE, // sizes of 1 broadcast
+    MERGE_CONCAT,      // features may differ
+    MERGE_LOSS,        // nothing is converted; features may differ, and the loss checks them
+} MergeRule;
+
+// Converts the operands to one kind and mask, and adds a layer over them with their common shape.
+Layer *add_merge(Call *call, Lower *lower, MergeRule rule, Layer *const *operands, size_t count);
+
+// ---- What one family of layers offers the others ----
+
+Layer *add_concat(Call *call, Layer *const *operands, size_t count);
+// The same elements, in the row-major order of the default layouts.
+Layer *add_reshape(Call *call, Layer *x, Type type);
+// x, with the steps that are absent in `like` absent too.
+Layer *add_mask_like(Call *call, Layer *x, Layer *like);
+const Mask *derive_mask(Call *call, const Mask *mask, int64_t offset, int64_t stride,
+                        int64_t factor);
+// The scores that x is the softmax of, over features, or the sigmoid of; or NULL.
+Layer *softmax_scores(const Layer *x);
+Layer *sigmoid_scores(const Layer *x);

@@ -1,0 +1,284 @@
+// Conversions between kinds, whether the checker inserts them or the user writes them.
+#include "frontend/builtins/builtin.h"
+
+// `like` is what a repeat takes its sizes from, or NULL.
+typedef Layer *Preprocessor(Call *call, Layer *x, Layer *like);
+
+// ---- The preprocessors ----
+
+static Node *lower_reshape(Lowering *at)
+{
+    return build_reshape(at->builder, at->operands.items[0], at->shape);
+}
+
+static Node *lower_repeat(Lowering *at)
+{
+    Node *x = lower_to_rank(at, at->operands.items[0], at->shape.rank);
+    return shape_equal(&x->shape, &at->shape) ? x : build_broadcast(at->builder, x, at->shape);
+}
+
+static Node *lower_rnn_to_cnn(Lowering *at)
+{
+    IndexMap map = INDEX_MAP(axis_index(at, AXIS_BATCH), axis_index(at, AXIS_HEIGHT),
+                             axis_index(at, AXIS_WIDTH));
+    return build_view(at->builder, at->operands.items[0], at->shape, map, 0);
+}
+
+static Layer *relabel(Call *call, Layer *x, Kind kind)
+{
+    Type type = x->type;
+    type.kind = kind;
+    Layer *layer = ADD_LAYER(call, lower_unchanged, type, x);
+    layer->is_bidirectional = x->is_bidirectional;
+    return layer;
+}
+
+static Layer *repeat_along(Call *call, Layer *x, Layer *like, Kind kind, int rank)
+{
+    Type type = {kind, x->type.shape, x->type.indices, like ? like->type.mask : NULL};
+    for (int d = AXIS_TIME; d < rank; d++)
+        shape_append(&type.shape, like ? like->type.shape.extents[d] : constant_size(call, 1));
+    if (like && type.mask)
+        type.shape.extents[AXIS_BATCH] = like->type.shape.extents[AXIS_BATCH];
+    return ADD_LAYER(call, lower_repeat, type, x, like);
+}
+
+static Layer *repeat_over_time(Call *call, Layer *x, Layer *like)
+{
+    return repeat_along(call, x, like, KIND_RNN, AXIS_TIME + 1);
+}
+
+static Layer *repeat_over_pixels(Call *call, Layer *x, Layer *like)
+{
+    return repeat_along(call, x, like, KIND_CNN, AXIS_WIDTH + 1);
+}
+
+static Layer *rnn_to_ff(Call *call, Layer *x, Layer *like)
+{
+    (void)like;
+    return relabel(call, x, KIND_STEP);
+}
+
+static Layer *ff_to_rnn(Call *call, Layer *x, Layer *like)
+{
+    if (x->type.kind == KIND_STEP)
+        return check_not_recurrent(call, x) ? relabel(call, x, KIND_RNN) : NULL;
+    return repeat_over_time(call, x, like);
+}
+
+// The number of features that the channels and the axes up to `last` make together, or NULL.
+static const Size *merged_features(Call *call, const Layer *x, int last)
+{
+    const Size *features = constant_size(call, 1);
+    for (int d = AXIS_FEATURES; d <= last; d++)
+        features = size_multiply(features, extent_of(call, x, d));
+    if (size_is_constant(features))
+        return features;
+    reject_operand(call, x, "declare the sizes, as in 'cnn(3, 32, 32)', or use 'global_avgpool'",
+                   "'%s' needs an image of fixed %s", call->function,
+                   last == AXIS_WIDTH ? "height and width" : "height");
+    return NULL;
+}
+
+static Layer *cnn_to_ff(Call *call, Layer *x, Layer *like)
+{
+    (void)like;
+    const Size *features = merged_features(call, x, AXIS_WIDTH);
+    return features ? ADD_LAYER(call, lower_reshape, flat_type(call, x, features->constant), x)
+                    : NULL;
+}
+
+static Layer *cnn_to_rnn(Call *call, Layer *x, Layer *like)
+{
+    (void)like;
+    const Size *features = merged_features(call, x, AXIS_HEIGHT);
+    if (!features)
+        return NULL;
+    const Size *const *extents = x->type.shape.extents;
+    Type type = {KIND_RNN, SHAPE(extents[AXIS_BATCH], features, extents[AXIS_WIDTH]),
+                 x->type.indices, NULL};
+    return ADD_LAYER(call, lower_reshape, type, x);
+}
+
+static Layer *rnn_to_cnn(Call *call, Layer *x, Layer *like)
+{
+    (void)like;
+    if (!check_not_masked(call, x, "turn a masked sequence into an image"))
+        return NULL;
+    const Size *const *extents = x->type.shape.extents;
+    Shape shape = SHAPE(extents[AXIS_BATCH], constant_size(call, 1), extents[AXIS_FEATURES],
+                        extents[AXIS_TIME]);
+    return ADD_LAYER(call, lower_rnn_to_cnn, ((Type){KIND_CNN, shape, x->type.indices, NULL}), x);
+}
+
+typedef enum {
+    RNN_TO_FF,
+    FF_TO_RNN,
+    CNN_TO_FF,
+    CNN_TO_RNN,
+    RNN_TO_CNN,
+    OVER_TIME,
+    OVER_PIXELS
+} Conversion;
+
+static const struct {
+    Preprocessor *apply;
+    Kind from, to;
+} conversions[] = {
+    [RNN_TO_FF] = {rnn_to_ff, KIND_RNN, KIND_FF},
+    [FF_TO_RNN] = {ff_to_rnn, KIND_FF, KIND_RNN},
+    [CNN_TO_FF] = {cnn_to_ff, KIND_CNN, KIND_FF},
+    [CNN_TO_RNN] = {cnn_to_rnn, KIND_CNN, KIND_RNN},
+    [RNN_TO_CNN] = {rnn_to_cnn, KIND_RNN, KIND_CNN},
+    [OVER_TIME] = {repeat_over_time, KIND_FF, KIND_RNN},
+    [OVER_PIXELS] = {repeat_over_pixels, KIND_FF, KIND_CNN},
+};
+
+// ---- Written by hand ----
+
+static Value expand_preprocessor(Call *call)
+{
+    Kind from = conversions[call->variant].from;
+    Kind to = conversions[call->variant].to;
+    Layer *x = take_data(call, "x");
+    Layer *like = is_given(call, "like") ? take_data(call, "like") : NULL;
+    if (x && x->type.kind != from && !(call->variant == FF_TO_RNN && x->type.kind == KIND_STEP))
+        reject_operand(call, x, NULL, "'%s' needs an operand of kind %s", call->function,
+                       kind_name(from));
+    if (like && like->type.kind != to)
+        reject_operand(call, like, NULL, "'%s' needs kind %s for 'like'", call->function,
+                       kind_name(to));
+    return tensor_value(!x || call->failed ? NULL
+                                           : conversions[call->variant].apply(call, x, like));
+}
+
+// In the order of Conversion.
+const Builtin preprocessor_builtins[] = {
+    {"rnn_to_ff", "x", expand_preprocessor, RNN_TO_FF},
+    {"ff_to_rnn", "x", expand_preprocessor, FF_TO_RNN},
+    {"cnn_to_ff", "x", expand_preprocessor, CNN_TO_FF},
+    {"cnn_to_rnn", "x", expand_preprocessor, CNN_TO_RNN},
+    {"rnn_to_cnn", "x", expand_preprocessor, RNN_TO_CNN},
+    {"repeat_over_time", "x, like", expand_preprocessor, OVER_TIME},
+    {"repeat_over_pixels", "x, like", expand_preprocessor, OVER_PIXELS},
+    {0},
+};
+
+// ---- Inserted ----
+
+static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
+{
+    const char *name = preprocessor_builtins[conversion].name;
+    if (call->graph->options.strict)
+        return reject_operand(call, x, arena_format(call->arena, "write '%s' yourself", name),
+                              "'%s' needs %s here, and --strict inserts no preprocessors",
+                              call->function, name);
+    Site *own = call->site;
+    call->site = NEW(call->arena, Site);
+    *call->site = (Site){name, name, own->span, own->label, .inserted = true};
+    Layer *converted = conversions[conversion].apply(call, x, like);
+    call->site = own;
+    return converted;
+}
+
+Layer *to_sequence(Call *call, Layer *x)
+{
+    if (!x || x->type.kind == KIND_RNN)
+        return x;
+    if (x->type.kind == KIND_CNN)
+        return insert(call, CNN_TO_RNN, x, NULL);
+    if (x->type.kind == KIND_STEP)
+        return reject_operand(call, x,
+                              "apply it outside 'each_step' or 'scan', or after 'ff_to_rnn'",
+                              "'%s' needs a whole sequence, but gets one step", call->function);
+    Layer *sequence = insert(call, FF_TO_RNN, x, NULL);
+    call_warning(call, "'%s' gets ff, which ff_to_rnn makes a sequence of one step",
+                 call->function);
+    note_operand(call, x);
+    report_help(call->diagnostics, "if the features hold several steps, use 'reshape(rnn(n))'");
+    return sequence;
+}
+
+Layer *to_image(Call *call, Layer *x)
+{
+    if (!x || x->type.kind == KIND_CNN)
+        return x;
+    if (x->type.kind == KIND_RNN)
+        return insert(call, RNN_TO_CNN, x, NULL);
+    return reject_operand(call, x, "give it a shape with 'reshape(cnn(channels, height, width))'",
+                          "'%s' needs cnn, but gets ff", call->function);
+}
+
+Layer *to_steps(Call *call, Layer *x, bool inserted)
+{
+    if (!x)
+        return NULL;
+    return inserted ? insert(call, RNN_TO_FF, x, NULL) : relabel(call, x, KIND_STEP);
+}
+
+Layer *from_steps(Call *call, Layer *x, bool inserted)
+{
+    if (!x)
+        return NULL;
+    Layer *sequence = inserted ? insert(call, FF_TO_RNN, x, NULL) : relabel(call, x, KIND_RNN);
+    if (sequence)
+        sequence->is_recurrent = false;
+    return sequence;
+}
+
+Layer *to_flat(Call *call, Layer *image)
+{
+    return image ? insert(call, CNN_TO_FF, image, NULL) : NULL;
+}
+
+// ---- Conversions that need no preprocessor ----
+
+static Node *lower_align(Lowering *at)
+{
+    return build_align(at->builder, at->operands.items[0], at->shape.rank, AXIS_FEATURES);
+}
+
+static Layer *align(Call *call, Layer *vector, Kind kind, int rank)
+{
+    Type type = {.kind = kind};
+    for (int d = 0; d < rank; d++)
+        shape_append(&type.shape,
+                     d == AXIS_FEATURES ? vector->type.shape.extents[0] : constant_size(call, 1));
+    return ADD_LAYER(call, lower_align, type, vector);
+}
+
+Layer *vector_to_ff(Call *call, Layer *vector)
+{
+    return align(call, vector, KIND_FF, AXIS_FEATURES + 1);
+}
+
+Layer *to_kind_of(Call *call, Layer *x, Layer *like)
+{
+    Kind kind = like->type.kind;
+    if (x->type.kind == KIND_WEIGHT)
+        return align(call, x, kind, like->type.shape.rank);
+    if (kind == KIND_STEP)
+        return repeat_along(call, x, NULL, KIND_STEP, AXIS_TIME + 1);
+    return insert(call, kind == KIND_RNN ? OVER_TIME : OVER_PIXELS, x, NULL);
+}
+
+bool is_open_repeat(const Layer *x)
+{
+    return x->lower == lower_align || (x->lower == lower_repeat && x->operands.count == 1);
+}
+
+static Node *lower_cast(Lowering *at)
+{
+    return build_cast(at->builder, at->operands.items[0], at->real);
+}
+
+Layer *to_real(Call *call, Layer *x)
+{
+    if (!x || !x->type.indices)
+        return x;
+    Type type = x->type;
+    type.indices = false;
+    Layer *real = ADD_LAYER(call, lower_cast, type, x);
+    real->name = x->name;
+    return real;
+}

@@ -1,0 +1,166 @@
+// The compile-time interpreter that turns statements into the layer graph.
+#pragma once
+
+#include "frontend/builtins/builtin.h"
+
+enum {
+    MAX_LAYERS = 50000,
+    MAX_STEPS = 500000, // expressions evaluated and calls made
+    MAX_DEPTH = 2500,   // of expressions and calls together, through every def
+    MAX_CALL_DEPTH = 100,
+    MAX_NAME_LENGTH = 200, // of one level
+};
+
+// A built-in or a def.
+typedef struct {
+    const char *name;
+    StringList parameters;
+    bool *takes_stage; // by parameter
+    bool is_variadic;
+    const Builtin *builtin;
+    const Statement *definition;
+    bool in_prelude;
+    bool is_broken; // its definition had errors
+    int order;      // of its statement; it sees only what came before
+} Callee;
+
+typedef struct {
+    Name name; // if given by name
+    Value value;
+} Passed;
+
+typedef LIST(Passed) PassedList;
+
+// A call without its first argument.
+typedef struct {
+    const Callee *callee;
+    PassedList arguments;
+    Span span;
+} Link;
+
+struct Stage {
+    LIST(Link) links;
+};
+
+typedef struct {
+    Value value;
+    Span span;
+    int order;
+} Binding;
+
+// The top level, or one call of a def.
+typedef struct Frame {
+    struct Frame *caller;
+    const Callee *callee;
+    Span span;    // of the call
+    Site *site;   // in the prelude: the user's call
+    Label *label; // what `name =` is relative to
+    Table bindings;
+    StringList names;
+    LayerList states;
+    int depth;
+} Frame;
+
+// The scan whose cell is being expanded.
+typedef struct {
+    Layer *steps;
+    bool reverse;
+    int state_count;
+} Cell;
+
+// What a call hands down to all the layers within it.
+typedef struct {
+    Label *statement; // where calls are counted
+    const Initializer *initializer;
+    bool initializes_scales; // `init =` was given to a built-in layer itself
+    bool frozen;
+    const char *suffix; // of parameter names
+    Cell *cell;
+} Context;
+
+struct Expander {
+    Arena *arena;
+    Graph *graph;
+    Diagnostics *diagnostics;
+    StatementList statements;
+
+    Table builtins, definitions; // Callees by name; the prelude counts as built in
+    StringList function_names;
+    Table overrides; // expressions from -D, by name
+    Table parameters_by_name;
+
+    Frame top;
+    Frame *frame;
+    Context context;
+    int order; // of the top-level statement at hand
+    const Statement *model, *train, *ensemble;
+    bool in_train;
+
+    int steps, depth;
+    bool halted; // a limit was passed
+};
+
+// ---- messages.c ----
+
+// Errors in the prelude are shown at the user's call.
+Span user_span(const Expander *expander, Span span);
+// Adds a note for each def that is being expanded.
+void expander_error(Expander *expander, Span span, const char *format, ...) PRINTF_LIKE(3, 4);
+// "it has more than `limit` `what`".
+void expander_halt(Expander *expander, Span span, int limit, const char *what);
+void report_unknown_name(Expander *expander, Name name);
+void report_unknown_function(Expander *expander, Name name);
+const char *describe_value(const Expander *expander, Value value);
+
+// ---- evaluate.c ----
+
+const Binding *find_binding(const Expander *expander, const char *name);
+void bind_name(Expander *expander, Name name, Value value);
+// Counts one step of work, and says whether the limits allow it.
+bool take_step(Expander *expander, Span span);
+Value evaluate(Expander *expander, const Expression *expression);
+// Also allows option words.
+Value evaluate_argument(Expander *expander, const Expression *expression);
+// For that parameter of the callee, which may take a stage; -1 for none in particular.
+Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
+                   const Expression *expression);
+Value evaluate_call(Expander *expander, const Callee *callee, const Expression *call);
+Value apply_stage(Expander *expander, const Stage *stage, Value x);
+
+// ---- calls.c ----
+
+Value invoke(Expander *expander, const Callee *callee, PassedList arguments, Span span);
+// For a statement that adds layers by itself.
+Call begin_call(Expander *expander, const char *function, Span span, Label *label);
+
+// ---- functions.c ----
+
+void register_builtins(Expander *expander);
+void define_function(Expander *expander, const Statement *statement, bool in_prelude);
+const Callee *find_function(const Expander *expander, const char *name);
+// The position of the parameter that an argument is for, or -1. `position` counts from 0.
+int callee_parameter(const Callee *callee, const char *name, size_t position);
+
+// ---- parameters.c ----
+
+Label *add_label(Expander *expander, Label *parent, const char *part);
+// Calls until end_counting are counted together, under `part` if it is not NULL. Returns the
+// statement label to restore.
+Label *begin_counting(Expander *expander, Label *parent, const char *part);
+void end_counting(Expander *expander, Label *outer);
+// A `param` statement's.
+Layer *add_declared_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
+// Names the parameters from `first` on, when their statement has ended, and shares those that
+// agree.
+void name_parameters(Expander *expander, size_t first);
+
+// ---- statements.c ----
+
+void expand_statement(Expander *expander, const Statement *statement);
+// In the def's own frame.
+Value expand_body(Expander *expander, const Statement *definition);
+
+// ---- layers/stages.c ----
+
+Layer *add_state(Call *call, const Declared *declared, Value initial);
+Layer *add_next_state(Call *call, Layer *state, Value next);

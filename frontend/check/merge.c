@@ -1,0 +1,238 @@
+// Brings the operands of a merge to one kind, shape and mask, or says why that cannot be done.
+#include "frontend/check/expander.h"
+
+enum { MAX_OPERAND_NOTES = 6 };
+
+typedef struct {
+    Call *call;
+    MergeRule rule;
+    Layer *const *written; // the operands as the user gave them
+    Layer **operands;
+    size_t count;
+    LIST(Requirement) requirements;
+} Merge;
+
+static bool reject_merge(Merge *merge, const char *problem, const char *fix)
+{
+    Call *call = merge->call;
+    call_error(call, call->site->span, "'%s' %s", call->function, problem);
+    for (size_t i = 0; i < merge->count && i < MAX_OPERAND_NOTES; i++)
+        if (merge->written[i]->type.kind != KIND_SCALAR || merge->rule == MERGE_LOSS)
+            note_operand(call, merge->written[i]);
+    report_help(call->diagnostics, "%s", fix);
+    return false;
+}
+
+// ---- Kinds ----
+
+static bool has_kind(const Merge *merge, Kind kind)
+{
+    for (size_t i = 0; i < merge->count; i++)
+        if (merge->operands[i]->type.kind == kind)
+            return true;
+    return false;
+}
+
+static Layer *highest_kind(const Merge *merge)
+{
+    Layer *highest = merge->operands[0];
+    for (size_t i = 1; i < merge->count; i++)
+        if (merge->operands[i]->type.kind > highest->type.kind)
+            highest = merge->operands[i];
+    return highest;
+}
+
+static bool check_loss_kinds(Merge *merge)
+{
+    const Type *prediction = &merge->operands[0]->type;
+    const Type *target = &merge->operands[1]->type;
+    if (prediction->kind == target->kind && prediction->shape.rank == target->shape.rank)
+        return true;
+    const char *fix = "a loss never broadcasts or converts; give both the same kind and shape";
+    if (prediction->kind == KIND_RNN && target->kind == KIND_FF)
+        fix = "reduce the sequence with 'last_step' or 'global_avgpool', or declare an rnn target";
+    else if (prediction->kind == KIND_CNN && target->kind == KIND_FF)
+        fix = "reduce the image with 'global_avgpool' or 'flatten', or declare a cnn target";
+    else if (prediction->kind == KIND_STEP)
+        fix = "turn the steps back into a sequence with 'ff_to_rnn'";
+    return reject_merge(merge,
+                        arena_format(merge->call->arena, "cannot compare %s with %s",
+                                     kind_name(prediction->kind), kind_name(target->kind)),
+                        fix);
+}
+
+static bool check_kinds(Merge *merge)
+{
+    const Type *highest = &highest_kind(merge)->type;
+    if (has_kind(merge, KIND_RNN) && has_kind(merge, KIND_CNN))
+        return reject_merge(merge, "cannot merge rnn and cnn",
+                            "convert one with 'cnn_to_rnn' or 'rnn_to_cnn', or pool both to ff");
+    if (has_kind(merge, KIND_STEP) && highest->kind != KIND_STEP)
+        return reject_merge(merge, "cannot merge one step with a whole sequence or image",
+                            "'concat' the sequences first, and 'slice' them apart in the stage");
+    int rank =
+        highest->kind == KIND_WEIGHT && merge->rule == MERGE_ELEMENTWISE ? highest->shape.rank : 1;
+    for (size_t i = 0; i < merge->count; i++) {
+        const Type *type = &merge->operands[i]->type;
+        if (type->kind == KIND_WEIGHT && type->shape.rank != rank)
+            return reject_merge(merge, "cannot line up the axes of this param",
+                                "only a rank-1 param lines up with the features; "
+                                "'linear(x, w)' multiplies by a matrix");
+    }
+    return true;
+}
+
+static bool convert_kinds(Merge *merge)
+{
+    Call *call = merge->call;
+    if (!check_kinds(merge))
+        return false;
+    bool joins = merge->rule == MERGE_CONCAT;
+    bool flattens = joins && has_kind(merge, KIND_FF);
+    bool joins_vectors = joins && !kind_is_data(highest_kind(merge)->type.kind);
+    for (size_t i = 0; i < merge->count && !call->failed; i++) {
+        Layer *x = merge->operands[i];
+        if (flattens && x->type.kind == KIND_CNN)
+            merge->operands[i] = to_flat(call, x);
+        else if (joins_vectors && x->type.kind == KIND_WEIGHT)
+            merge->operands[i] = vector_to_ff(call, x);
+    }
+    if (call->failed)
+        return false;
+
+    Layer *like = highest_kind(merge);
+    for (size_t i = 0; i < merge->count && !call->failed; i++) {
+        Layer *x = merge->operands[i];
+        if (x->type.kind != KIND_SCALAR && x->type.kind != like->type.kind)
+            merge->operands[i] = to_kind_of(call, x, like);
+    }
+    return !call->failed;
+}
+
+// ---- Sizes ----
+
+static bool may_broadcast(const Merge *merge, size_t operand, int axis)
+{
+    const Layer *x = merge->operands[operand];
+    if (merge->rule == MERGE_LOSS || !size_is(extent_of(merge->call, x, axis), 1))
+        return false;
+    return merge->rule == MERGE_ELEMENTWISE || axis == AXIS_BATCH || is_open_repeat(x);
+}
+
+static const char *fix_for_sizes(const Merge *merge, Kind kind, int axis)
+{
+    if (merge->rule == MERGE_LOSS)
+        return "a loss never broadcasts; give the target the shape of the prediction";
+    if (kind == KIND_WEIGHT)
+        return "give the params the same shape";
+    if (axis == AXIS_BATCH)
+        return "inside 'each_step', merge values before the 'reshape' or after the stage";
+    if (axis != AXIS_FEATURES)
+        return "give the branches the same strides, and 'padding = same' or 'padding = causal'";
+    return kind == KIND_CNN ? "match the channels with 'conv2d(n, 1)', or use 'concat'"
+                            : "match the features with 'dense(n)', or use 'concat'";
+}
+
+static bool is_for_training(const Merge *merge)
+{
+    for (size_t i = 0; i < merge->count; i++)
+        if (merge->operands[i]->target)
+            return true;
+    return merge->call->expander->in_train;
+}
+
+static bool equate(Merge *merge, Kind kind, int axis, const Size *left, const Size *right)
+{
+    Call *call = merge->call;
+    Agreement agreement = graph_equate(call->graph, left, right, is_for_training(merge));
+    if (agreement == SIZES_EQUAL)
+        return true;
+    const char *need = arena_format(call->arena, "needs operands of equal %s, but gets",
+                                    kind_axis_name(kind, axis));
+    if (agreement == SIZES_UNEQUAL || axis == AXIS_BATCH)
+        return reject_merge(
+            merge,
+            arena_format(call->arena, "%s %s and %s", need, size_text(left), size_text(right)),
+            fix_for_sizes(merge, kind, axis));
+    const char *message = arena_format(call->arena, "%s {left} and {right}", need);
+    LIST_PUSH(call->arena, merge->requirements,
+              (Requirement){.left = left, .right = right, .exact = true, .message = message});
+    return true;
+}
+
+// The extent that the operands have in common, or NULL.
+static const Size *agree_on_axis(Merge *merge, Kind kind, int axis)
+{
+    const Size *common = NULL;
+    for (size_t i = 0; i < merge->count; i++) {
+        if (merge->operands[i]->type.kind == KIND_SCALAR || may_broadcast(merge, i, axis))
+            continue;
+        const Size *extent = extent_of(merge->call, merge->operands[i], axis);
+        if (common && !equate(merge, kind, axis, common, extent))
+            return NULL;
+        common = graph_resolve(merge->call->graph, common ? common : extent);
+    }
+    return common ? common : constant_size(merge->call, 1);
+}
+
+// ---- Masks ----
+
+static bool spans_time(const Merge *merge, const Layer *x, const Type *type)
+{
+    return x->type.kind == type->kind && (!size_is(extent_of(merge->call, x, AXIS_TIME), 1) ||
+                                          size_is(type->shape.extents[AXIS_TIME], 1));
+}
+
+static bool agree_on_mask(Merge *merge, Type *type)
+{
+    Layer *masked = NULL;
+    for (size_t i = 0; i < merge->count; i++) {
+        Layer *x = merge->operands[i];
+        if (!x->type.mask || !spans_time(merge, x, type))
+            continue;
+        if (masked && (masked->type.mask->lengths != x->type.mask->lengths ||
+                       masked->type.mask->formula != x->type.mask->formula))
+            return reject_merge(merge, "cannot merge sequences with different masks",
+                                "mask both with the same lengths and give them the same strides, "
+                                "or pool each to ff first");
+        masked = x;
+    }
+    type->mask = masked ? masked->type.mask : NULL;
+    // What an unmasked sequence holds at the absent steps must not reach a gradient.
+    for (size_t i = 0; masked && i < merge->count; i++) {
+        Layer *x = merge->operands[i];
+        if (!x->type.mask && spans_time(merge, x, type))
+            merge->operands[i] = add_mask_like(merge->call, x, masked);
+    }
+    return true;
+}
+
+Layer *add_merge(Call *call, Lower *lower, MergeRule rule, Layer *const *operands, size_t count)
+{
+    if (call->failed)
+        return NULL;
+    Merge merge = {.call = call,
+                   .rule = rule,
+                   .written = operands,
+                   .operands = arena_copy(call->arena, operands, count * sizeof *operands),
+                   .count = count};
+    if (!(rule == MERGE_LOSS ? check_loss_kinds(&merge) : convert_kinds(&merge)))
+        return NULL;
+
+    const Type *highest = &highest_kind(&merge)->type;
+    Type type = {.kind = highest->kind, .shape = highest->shape};
+    for (int axis = 0; axis < type.shape.rank; axis++) {
+        if (axis == AXIS_FEATURES && rule != MERGE_ELEMENTWISE && kind_is_data(type.kind))
+            continue;
+        type.shape.extents[axis] = agree_on_axis(&merge, type.kind, axis);
+        if (!type.shape.extents[axis])
+            return NULL;
+    }
+    if (!agree_on_mask(&merge, &type))
+        return NULL;
+
+    Layer *layer = add_layer_over(call, lower, type, merge.operands, count);
+    FOR_EACH (requirement, merge.requirements)
+        LIST_PUSH(call->arena, layer->requirements, requirement);
+    return layer;
+}

@@ -1,0 +1,52 @@
+// What a layer's `lower` function works with.
+#pragma once
+
+#include "frontend/graph/graph.h"
+#include "ir/tensor/layers.h"
+
+struct Lowering {
+    // The layer at hand.
+    const Layer *layer;
+    Shape shape;
+    NodeList operands;
+
+    Builder *builder;
+    SizePool *sizes;
+    Element real;
+    bool training;
+    const char *(*name_site)(Arena *arena, const Site *site);
+    Node **nodes;  // by layer
+    Table lengths; // by mask
+    Table updates; // by statistic: its value after the layers so far
+};
+
+// The operand, or NULL if the layer has fewer.
+Node *optional_operand(const Lowering *at, size_t position);
+const Size *axis_index(const Lowering *at, int axis);
+const Size *fixed_index(const Lowering *at, int64_t value);
+// 0, 1, 2, … along one axis of a value whose other extents are 1.
+Node *lower_positions(Lowering *at, Element element, int rank, int axis, const Size *extent);
+
+// For layers that change only the type.
+Node *lower_unchanged(Lowering *at);
+Node *lower_port(Lowering *at);
+Node *lower_parameter(Lowering *at);
+
+// Moves the features behind the other axes, or back.
+Node *lower_channels_last(Lowering *at, Node *x);
+Node *lower_channels_first(Lowering *at, Node *x);
+// Adds axes of extent 1 at the end, or keeps only the first element along those past `rank`.
+Node *lower_to_rank(Lowering *at, Node *x, int rank);
+// An operand of a merge, with the extents of `shape` where only a requirement makes them equal.
+Node *lower_merged(Lowering *at, size_t position, const Shape *shape);
+
+// i32 [batch, 1, 1].
+Node *lower_lengths(Lowering *at, const Mask *mask);
+// bool [batch, 1, time], or NULL if the type has no mask.
+Node *lower_presence(Lowering *at, const Type *type);
+// Reports samples with an index outside [0, count). `meaning` is "token" or "label".
+void lower_index_check(Lowering *at, Node *indices, int64_t count, const char *meaning);
+
+// The statistic that an operand loads, as earlier layers that share it have left it.
+Node *lower_statistic(const Lowering *at, Node *load);
+void lower_update(Lowering *at, const Node *load, Node *value);

@@ -1,0 +1,134 @@
+// The layer table of `nnc check`.
+#include "frontend/graph/graph.h"
+
+#include <string.h>
+
+enum { SAMPLE_EXTENT = 100 }; // stands in for a run-time length when FLOPs are counted
+enum { NAME, LAYER, KIND, EXTENTS, PARAMETERS, FLOPS, COLUMN_COUNT };
+
+typedef struct {
+    const char *cells[COLUMN_COUNT];
+} Row;
+
+typedef LIST(Row) RowList;
+
+typedef struct {
+    int64_t trained, fixed;
+    double flops;
+} Cost;
+
+static int64_t sample_value(const Symbol *symbol, void *graph)
+{
+    return symbol == ((const Graph *)graph)->batch ? 1 : SAMPLE_EXTENT;
+}
+
+static void add_cost(Cost *cost, const Graph *graph, const Layer *layer)
+{
+    const Parameter *parameter = layer->parameter;
+    if (parameter && !parameter->is_shared && parameter->role != ROLE_CONSTANT)
+        *(parameter->role == ROLE_PARAMETER ? &cost->trained : &cost->fixed) +=
+            shape_count(graph->sizes, &parameter->shape)->constant;
+    int64_t flops = layer->flops ? size_evaluate(layer->flops, sample_value, (void *)graph) : 0;
+    cost->flops += flops > 0 ? (double)flops : 0;
+}
+
+// "46,400"
+static const char *grouped(Arena *arena, double number)
+{
+    const char *digits = arena_format(arena, "%.0f", number);
+    size_t length = strlen(digits);
+    Writer text = {.arena = arena};
+    for (size_t i = 0; i < length; i++)
+        writer_print(&text, "%s%c", i > 0 && (length - i) % 3 == 0 ? "," : "", digits[i]);
+    return writer_text(&text);
+}
+
+static Row make_row(const Graph *graph, const char *name, const char *function, const Type *type,
+                    Cost cost)
+{
+    Arena *arena = graph->arena;
+    return (Row){{
+        [NAME] = name,
+        [LAYER] = function,
+        [KIND] = arena_format(arena, "%s%s%s", kind_name(type->kind), type->indices ? " i32" : "",
+                              type->mask ? " masked" : ""),
+        [EXTENTS] = type_shape_text(graph, type),
+        [PARAMETERS] = cost.trained ? grouped(arena, (double)cost.trained) : "",
+        [FLOPS] = cost.flops > 0 ? grouped(arena, cost.flops) : "",
+    }};
+}
+
+static RowList collect_rows(const Graph *graph, Cost *total)
+{
+    Arena *arena = graph->arena;
+    RowList rows = {0};
+    LIST_PUSH(arena, rows, (Row){{"name", "layer", "kind", "shape", "parameters", "FLOPs"}});
+    Table costs = {.arena = arena};
+    FOR_EACH (layer, graph->layers) {
+        const Site *site = layer->site;
+        Cost *cost = table_get_pointer(&costs, site);
+        if (!cost) {
+            cost = NEW(arena, Cost);
+            table_put_pointer(&costs, site, cost);
+        }
+        add_cost(cost, graph, layer);
+        add_cost(total, graph, layer);
+        const char *function =
+            site->inserted ? arena_format(arena, "%s (inserted)", site->title) : site->title;
+        if (layer == site->last)
+            LIST_PUSH(arena, rows,
+                      make_row(graph, site_name(arena, site), function, &layer->type, *cost));
+    }
+    FOR_EACH (port, graph->ports)
+        if (port->role == ROLE_OUTPUT)
+            LIST_PUSH(arena, rows,
+                      make_row(graph, port->name, "output", &port->layer->type, (Cost){0}));
+    return rows;
+}
+
+static void print_rows(Writer *writer, RowList rows)
+{
+    int widths[COLUMN_COUNT] = {0};
+    FOR_EACH (row, rows)
+        for (int column = 0; column < COLUMN_COUNT; column++)
+            if ((int)strlen(row.cells[column]) > widths[column])
+                widths[column] = (int)strlen(row.cells[column]);
+
+    FOR_EACH (row, rows) {
+        int last = COLUMN_COUNT - 1;
+        while (last > EXTENTS && !*row.cells[last])
+            last--;
+        for (int column = 0; column <= last; column++) {
+            int left_aligned = column < last ? -widths[column] : 0;
+            writer_print(writer, "%s%*s", column ? "  " : "",
+                         column >= PARAMETERS ? widths[column] : left_aligned, row.cells[column]);
+        }
+        writer_append(writer, "\n");
+    }
+}
+
+void graph_print(Writer *writer, const Graph *graph)
+{
+    Arena *arena = graph->arena;
+    Cost total = {0};
+    writer_line(writer, "model %s", graph->name);
+    if (graph->members)
+        writer_line(writer, "an ensemble of %s; the shapes and counts are for one member",
+                    grouped(arena, (double)graph->members));
+    writer_blank_line(writer);
+    print_rows(writer, collect_rows(graph, &total));
+    writer_blank_line(writer);
+
+    writer_print(writer, "%s trainable parameters", grouped(arena, (double)total.trained));
+    if (total.fixed)
+        writer_print(writer, ", and %s statistics and frozen ones",
+                     grouped(arena, (double)total.fixed));
+    writer_print(writer, "\n%s FLOPs per sample", grouped(arena, total.flops));
+    const char *separator = " at ";
+    FOR_EACH (size, graph->free_sizes)
+        if (!size->value) {
+            writer_print(writer, "%s%s = %d", separator, size->symbol->name, SAMPLE_EXTENT);
+            separator = ", ";
+        }
+    writer_append(writer, "\n");
+}

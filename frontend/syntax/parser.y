@@ -1,0 +1,216 @@
+/* The grammar. Actions only build the tree, and an error costs one statement. */
+
+%require "3.6"
+%expect 0
+%locations
+%define api.pure full
+%define api.prefix {nn_}
+%define api.token.prefix {TOKEN_}
+%define api.location.type {Span}
+%define lr.default-reduction consistent
+%define parse.error custom
+%define parse.lac full
+%param {void *scanner}
+%parse-param {Parser *parser}
+
+%code requires {
+#include "frontend/syntax/parsing.h"
+}
+
+%code {
+#include <stdlib.h>
+#include <string.h>
+
+#define YYLLOC_DEFAULT(whole, parts, count)                                        \
+    ((whole) = (Span){parser->source,                                              \
+                      (count) ? YYRHSLOC(parts, 1).begin : YYRHSLOC(parts, 0).end, \
+                      YYRHSLOC(parts, count).end})
+
+#define YYMALLOC allocate_or_exit
+
+#define STATEMENT(kind, ...) syntax_statement(parser, (Statement){STATEMENT_##kind, __VA_ARGS__})
+#define NO_NAME ((Name){0})
+#define NO_ITEMS ((ItemList){0})
+
+int nn_lex(NN_STYPE *value, Span *span, void *scanner);
+static void nn_error(const Span *span, void *scanner, Parser *parser, const char *message);
+}
+
+%initial-action { @$ = (Span){parser->source, 0, 0}; }
+
+%union {
+    Name name;
+    Expression *expression;
+    ItemList items;
+    Item item;
+    Statement *statement;
+    StatementList statements;
+}
+
+%token END 0 "the end of the file"
+%token NEWLINE "the end of the line"
+%token <name> NAME "a name" NUMBER "a number" STRING "a string"
+%token <name> PLUS "'+'" MINUS "'-'" PRODUCT "'*' or '/'" POWER "'**'" COMPARISON "a comparison"
+%token <name> TRUE "'true'" FALSE "'false'"
+%token ARROW "'->'" WITH "'with'"
+%token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
+%token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
+%token ENSEMBLE "'ensemble'"
+
+%nterm <statements> lines block body
+%nterm <statement> line statement
+%nterm <expression> expression formula primary initial
+%nterm <items> parameters parameter_list arguments argument_list elements element_list
+%nterm <item> parameter argument
+
+%nonassoc COMPARISON
+%left PLUS MINUS
+%left PRODUCT
+%precedence NEGATION
+%right POWER
+
+%%
+
+file: lines { parser->statements = $1; };
+
+lines:
+  line                 { $$ = (StatementList){0}; if ($1) LIST_PUSH(parser->arena, $$, $1); }
+| lines separator line { $$ = $1; if ($3) LIST_PUSH(parser->arena, $$, $3); }
+;
+
+separator: NEWLINE { yyerrok; };
+
+line:
+  %empty      { $$ = NULL; }
+| statement
+| error       { $$ = NULL; }
+| error block { $$ = NULL; }
+;
+
+statement:
+  MODEL NAME                               { $$ = STATEMENT(MODEL, @$, .name = $2); }
+| CONST NAME '=' expression                { $$ = STATEMENT(CONST, @$, $2, .value = $4); }
+| INPUT NAME ':' expression                { $$ = STATEMENT(INPUT, @$, $2, .type = $4); }
+| TARGET NAME ':' expression               { $$ = STATEMENT(TARGET, @$, $2, .type = $4); }
+| NAME '=' expression                      { $$ = STATEMENT(VALUE, @$, $1, .value = $3); }
+| OUTPUT NAME '=' expression               { $$ = STATEMENT(OUTPUT, @$, $2, .value = $4); }
+| PARAM NAME ':' expression '=' expression { $$ = STATEMENT(PARAM, @$, $2, $4, .value = $6); }
+| STATE NAME ':' expression initial        { $$ = STATEMENT(STATE, @$, $2, $4, .value = $5); }
+| DEF NAME '(' parameters ')' body  { $$ = STATEMENT(DEF, @$, $2, .parameters = $4, .body = $6); }
+| RETURN expression                 { $$ = STATEMENT(RETURN, @$, .value = $2); }
+| TRAIN expression WITH expression  { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizer = $4); }
+| ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
+;
+
+initial: %empty { $$ = NULL; } | '=' expression { $$ = $2; };
+
+body:
+  block
+| '=' expression {
+      $$ = (StatementList){0};
+      LIST_PUSH(parser->arena, $$, STATEMENT(RETURN, @2, .value = $2));
+  }
+;
+
+block: '{' lines '}' { $$ = $2; };
+
+parameters: %empty { $$ = NO_ITEMS; } | parameter_list | parameter_list ',' { $$ = $1; };
+parameter_list:
+  parameter                    { $$ = syntax_append(parser, NO_ITEMS, $1.name, $1.value); }
+| parameter_list ',' parameter { $$ = syntax_append(parser, $1, $3.name, $3.value); }
+;
+parameter: NAME initial { $$ = (Item){$1, $2}; };
+
+/* A stage is parsed as any formula, so that `x -> f + y` can get advice instead of a refusal. */
+expression:
+  formula
+| expression ARROW formula { $$ = syntax_pipe(parser, @$, $1, $3); }
+;
+
+formula:
+  primary
+| formula COMPARISON formula   { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| formula PLUS formula         { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| formula MINUS formula        { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| formula PRODUCT formula      { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| formula POWER formula        { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| MINUS formula %prec NEGATION { $$ = syntax_operator(parser, @$, $1, NULL, $2); }
+;
+
+primary:
+  NUMBER                 { $$ = syntax_leaf(parser, EXPRESSION_NUMBER, $1, strtod($1.text, NULL)); }
+| TRUE                   { $$ = syntax_leaf(parser, EXPRESSION_FLAG, $1, 1); }
+| FALSE                  { $$ = syntax_leaf(parser, EXPRESSION_FLAG, $1, 0); }
+| STRING                 { $$ = syntax_leaf(parser, EXPRESSION_STRING, $1, 0); }
+| NAME                   { $$ = syntax_leaf(parser, EXPRESSION_NAME, $1, 0); }
+| NAME '(' arguments ')' { $$ = syntax_branch(parser, EXPRESSION_CALL, @$, $1, $3); }
+| '[' elements ']'       { $$ = syntax_branch(parser, EXPRESSION_LIST, @$, NO_NAME, $2); }
+| '(' expression ')'     { $$ = $2; $$->parenthesized = true; }
+;
+
+arguments: %empty { $$ = NO_ITEMS; } | argument_list | argument_list ',' { $$ = $1; };
+argument_list:
+  argument                   { $$ = syntax_append(parser, NO_ITEMS, $1.name, $1.value); }
+| argument_list ',' argument { $$ = syntax_append(parser, $1, $3.name, $3.value); }
+;
+argument: expression { $$ = (Item){NO_NAME, $1}; } | NAME '=' expression { $$ = (Item){$1, $3}; };
+
+elements: %empty { $$ = NO_ITEMS; } | element_list | element_list ',' { $$ = $1; };
+element_list:
+  expression                  { $$ = syntax_append(parser, NO_ITEMS, NO_NAME, $1); }
+| element_list ',' expression { $$ = syntax_append(parser, $1, NO_NAME, $3); }
+;
+
+%%
+
+/* Stands for a family of tokens by one word, and leaves out those that go without saying. */
+static const char *describe_expected(yysymbol_kind_t symbol, const bool *expected)
+{
+    if (expected[YYSYMBOL_DEF])
+        return symbol == YYSYMBOL_DEF ? "a statement" : NULL;
+    if (symbol == YYSYMBOL_NUMBER)
+        return "an expression";
+    if (symbol == YYSYMBOL_PLUS)
+        return "an operator";
+
+    const char *name = yysymbol_name(symbol);
+    if (symbol == YYSYMBOL_YYEOF || strcmp(name, "'}'") == 0)
+        return expected[YYSYMBOL_NEWLINE] ? NULL : name;
+    if (!expected[YYSYMBOL_NUMBER] && !expected[YYSYMBOL_PLUS])
+        return name;
+    bool closes = symbol == YYSYMBOL_NEWLINE || symbol == YYSYMBOL_WITH ||
+                  (name[0] == '\'' && strchr(",)]=", name[1]));
+    return closes ? name : NULL;
+}
+
+static int yyreport_syntax_error(const yypcontext_t *context, void *scanner, Parser *parser)
+{
+    (void)scanner;
+    yysymbol_kind_t symbols[YYNTOKENS];
+    int count = yypcontext_expected_tokens(context, symbols, YYNTOKENS);
+    bool is_expected[YYNTOKENS] = {0};
+    for (int i = 0; i < count; i++)
+        is_expected[symbols[i]] = true;
+
+    StringList expected = {0};
+    yysymbol_kind_t found = yypcontext_token(context);
+    if (found == YYSYMBOL_YYEOF && is_expected[YYSYMBOL_NEWLINE]) {
+        LIST_PUSH(parser->arena, expected, "'}'");
+        count = 0;
+    }
+    for (int i = 0; i < count; i++) {
+        const char *description = describe_expected(symbols[i], is_expected);
+        if (description)
+            LIST_PUSH(parser->arena, expected, description);
+    }
+    syntax_error(parser, *yypcontext_location(context), yysymbol_name(found), expected);
+    return 0;
+}
+
+/* With custom errors, only a full stack ends up here. */
+static void nn_error(const Span *span, void *scanner, Parser *parser, const char *message)
+{
+    (void)scanner;
+    (void)message;
+    report_error(parser->diagnostics, *span, "this is nested too deeply");
+}

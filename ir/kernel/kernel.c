@@ -1,0 +1,147 @@
+#include "ir/kernel/kernel.h"
+
+#include <string.h>
+
+static void collect_unseen(Arena *arena, const Scalar *root, ScalarList *scalars, Table *seen)
+{
+    if (!root || table_get_pointer(seen, root))
+        return;
+    table_put_pointer(seen, root, root);
+    collect_unseen(arena, root->access.displacement, scalars, seen);
+    for (size_t i = 0; i < COUNT_OF(root->operands); i++)
+        collect_unseen(arena, root->operands[i], scalars, seen);
+    LIST_PUSH(arena, *scalars, root);
+}
+
+void scalar_collect(Arena *arena, const Scalar *root, ScalarList *scalars)
+{
+    Table seen = {.arena = arena_create()};
+    FOR_EACH (scalar, *scalars)
+        table_put_pointer(&seen, scalar, scalar);
+    collect_unseen(arena, root, scalars, &seen);
+    arena_destroy(seen.arena);
+}
+
+ScalarList stage_scalars(Arena *arena, const Stage *stage)
+{
+    Table seen = {.arena = arena_create()};
+    ScalarList scalars = {0};
+    FOR_EACH (accumulator, stage->accumulators)
+        collect_unseen(arena, accumulator.term, &scalars, &seen);
+    FOR_EACH (store, stage->stores) {
+        collect_unseen(arena, store.access.displacement, &scalars, &seen);
+        collect_unseen(arena, store.value, &scalars, &seen);
+    }
+    arena_destroy(seen.arena);
+    return scalars;
+}
+
+static bool access_depends_on(const Access *access, const Symbol *symbol)
+{
+    if (access->offset)
+        return size_depends_on(access->offset, symbol);
+    for (int d = 0; d < access->buffer->shape.rank; d++)
+        if (size_depends_on(access->index[d], symbol))
+            return true;
+    return false;
+}
+
+bool scalar_depends_on(Arena *arena, const Scalar *scalar, const Symbol *symbol)
+{
+    ScalarList scalars = {0};
+    scalar_collect(arena, scalar, &scalars);
+    FOR_EACH (part, scalars) {
+        if (part->index && size_depends_on(part->index, symbol))
+            return true;
+        if (part->kind == SCALAR_LOAD && access_depends_on(&part->access, symbol))
+            return true;
+        FOR_EACH (guard, part->guards)
+            if (size_depends_on(guard, symbol))
+                return true;
+    }
+    return false;
+}
+
+bool begins_repeat(const Part *part, size_t stage)
+{
+    Stage *const *stages = part->stages.items;
+    return stages[stage]->repeated && (stage == 0 || !stages[stage - 1]->repeated);
+}
+
+bool ends_repeat(const Part *part, size_t stage)
+{
+    Stage *const *stages = part->stages.items;
+    return stages[stage]->repeated &&
+           (stage + 1 == part->stages.count || !stages[stage + 1]->repeated);
+}
+
+const Size *axes_count(SizePool *pool, SymbolList axes)
+{
+    const Size *count = size_constant(pool, 1);
+    FOR_EACH (axis, axes)
+        count = size_multiply(count, axis->extent);
+    return count;
+}
+
+static int64_t count_operations(ScalarList scalars, size_t first)
+{
+    int64_t count = 0;
+    for (size_t i = first; i < scalars.count; i++)
+        count += scalars.items[i]->kind == SCALAR_POINTWISE;
+    return count;
+}
+
+const Size *stage_flops(SizePool *pool, const Stage *stage)
+{
+    Arena *arena = size_pool_arena(pool);
+    ScalarList scalars = {0};
+    FOR_EACH (accumulator, stage->accumulators)
+        scalar_collect(arena, accumulator.term, &scalars);
+    size_t prologue = scalars.count;
+    int64_t per_term = count_operations(scalars, 0) + (int64_t)stage->accumulators.count;
+    if (stage->anchor == ANCHOR_CONTRACT) // its prologues run once for a tile, not for each term
+        per_term = 2;
+    else if (stage->anchor == ANCHOR_SCATTER)
+        per_term = 1;
+    FOR_EACH (store, stage->stores)
+        scalar_collect(arena, store.value, &scalars);
+    const Size *per_point = size_plus(size_times(axes_count(pool, stage->reduced), per_term),
+                                      count_operations(scalars, prologue));
+    const Size *per_step = size_multiply(axes_count(pool, stage->axes), per_point);
+    return stage->loop ? size_multiply(per_step, stage->loop->extent) : per_step;
+}
+
+const Size *kernel_flops(SizePool *pool, const Kernel *kernel)
+{
+    const Size *flops = size_constant(pool, 0);
+    FOR_EACH (part, kernel->parts)
+        flops = size_add(flops, part->flops);
+    return flops;
+}
+
+const Size *kernel_bytes(SizePool *pool, const Kernel *kernel)
+{
+    const Size *bytes = size_constant(pool, 0);
+    FOR_EACH (argument, kernel->arguments)
+        bytes = size_add(bytes, size_times(shape_count(pool, &argument.buffer->shape),
+                                           element_bytes(argument.buffer->element)));
+    return bytes;
+}
+
+void add_layer(Arena *arena, StringList *layers, const char *layer)
+{
+    FOR_EACH_REVERSED (known, *layers)
+        if (strcmp(known, layer) == 0)
+            return;
+    LIST_PUSH(arena, *layers, layer);
+}
+
+StringList kernel_layers(Arena *arena, const Kernel *kernel)
+{
+    StringList layers = {0};
+    FOR_EACH (part, kernel->parts)
+        FOR_EACH (stage, part->stages)
+            FOR_EACH (layer, stage->layers)
+                add_layer(arena, &layers, layer);
+    return layers;
+}

@@ -1,0 +1,172 @@
+// Kernels: what is left of a function after fusion, and all that the emitters see.
+//
+// A plan is a list of kernels, each one launch. A kernel runs independent parts side by side. A
+// part runs a chain of stages. A stage is one loop nest: loads with their fused prologue, at most
+// one kind of accumulation, and a fused epilogue that ends in stores.
+#pragma once
+
+#include "ir/tensor/module.h"
+
+typedef enum {
+    BUFFER_VARIABLE,
+    BUFFER_WORKSPACE, // lives for part of one call
+    BUFFER_LOCAL,     // lives within one tile of one part: shared memory, or a worker's scratch
+} BufferKind;
+
+// Every buffer starts at a multiple of 64 bytes (the caller's: 16 on CUDA, one element on the
+// CPU), and has fewer than 2^31 elements. Two buffers of one kernel never overlap.
+typedef struct {
+    BufferKind kind;
+    const char *identifier; // a C name after the model's own, unique in the plan
+    Element element;
+    Shape shape;
+    Layout layout;
+    const Variable *variable;
+    const Size *offset; // bytes into the workspace, or (a constant) into the part's local memory
+    // Local: the index of the tile's first element along each axis, or NULL for 0.
+    const Size *origin[MAX_RANK];
+} Buffer;
+
+typedef LIST(Buffer *) BufferList;
+typedef struct Scalar Scalar;
+
+typedef struct {
+    Buffer *buffer;
+    const Size *index[MAX_RANK]; // for the passes; emitters use `offset`
+    const Size *offset;          // in elements
+    const Scalar *displacement;  // if set, an i32 to add to the offset: gathers and scatters
+} Access;
+
+typedef enum {
+    SCALAR_CONSTANT,
+    SCALAR_INDEX,       // `index`, converted to the element type
+    SCALAR_INSIDE,      // bool: whether every guard is >= 0
+    SCALAR_LOAD,        // from `access` if every guard is >= 0; otherwise 0, and nothing is read
+    SCALAR_POINTWISE,   // never OP_STOP_GRADIENT
+    SCALAR_ACCUMULATOR, // the finished accumulator of that number; only in the epilogue
+} ScalarKind;
+
+// A value at one point of a stage's loop nest. Within a stage, equal scalars are one object.
+struct Scalar {
+    ScalarKind kind;
+    Element element;
+    Number number;
+    const Size *index;
+    SizeList guards;
+    Access access;
+    Opcode opcode;
+    const Scalar *operands[3];
+    int accumulator;
+};
+
+typedef LIST(const Scalar *) ScalarList;
+
+typedef struct {
+    Combiner combiner;
+    const Scalar *term; // in a contraction, OP_MULTIPLY of the left and the right operand
+} Accumulator;
+
+typedef struct {
+    Access access;
+    const Scalar *value;
+} Store;
+
+typedef enum {
+    ANCHOR_NONE,     // no reduced axes
+    ANCHOR_REDUCE,   // one or more accumulators over the reduced axes
+    ANCHOR_CONTRACT, // one accumulator, a sum of products
+    ANCHOR_SCATTER,  // no accumulator: at each reduced point in order, the one store adds its value
+} Anchor;
+
+// for each point of `axes` where every guard is >= 0:
+//     for each point of `reduced`: combine each accumulator with its term
+//     compute every store's value, then store them all
+//
+// Points of `axes` are independent. Either list may be empty, and both run from outermost to
+// innermost in memory: the first store's for `axes`, the first operand's for `reduced`. Extents
+// involve no axis of the stage itself; in a tiled part they involve its tiles, and have the
+// constant bound size_upper_bound if they are the tiled axis.
+typedef struct {
+    Anchor anchor;
+    SymbolList axes, reduced;
+    SizeList guards; // where these fail, even a load without guards may be out of bounds
+    LIST(Accumulator) accumulators;
+    LIST(Store) stores;
+    // A step of a recurrence. Neighbours with the same `loop` run together, once for each of its
+    // values in rising order: within their part, or from the host if it is the kernel's too.
+    const Symbol *loop;
+    bool repeated;     // see Part.steps
+    StringList layers; // the model's names for what it computes
+} Stage;
+
+typedef LIST(Stage *) StageList;
+
+// Without tiles: one stage, which the emitter spreads over the device as it likes. With tiles: for
+// each point of `tiles`, one thread block or worker runs all the stages in order, each seeing what
+// the earlier ones stored for that tile. Tiles are independent.
+typedef struct {
+    SymbolList tiles;
+    StageList stages;
+    BufferList locals;
+    int64_t local_bytes;
+    const Size *flops; // of all its tiles, in one step
+    // Plan.steps, or NULL. Each tile runs its `repeated` stages, which are neighbours, that often.
+    const Symbol *steps;
+    // Only a kernel's first part, without tiles: every block runs all its stages before its own
+    // part. It stores just to its locals, which the other parts read and count in `local_bytes`.
+    bool common;
+    bool has_halos; // its tiles overlap: where two store the same element, it has the same bits
+} Part;
+
+typedef struct {
+    Buffer *buffer;
+    bool written;
+} Argument;
+
+typedef struct {
+    const char *identifier; // a C name after its layers, unique in the plan
+    LIST(Part *) parts;
+    const Symbol *loop;       // see Stage.loop
+    LIST(Argument) arguments; // every buffer it uses but the locals
+    SymbolList sizes;         // the run-time sizes it uses, Part.steps, and `loop`
+    const char *end_reason;   // why the next stage is not part of it
+} Kernel;
+
+typedef struct {
+    FunctionKind function;
+    LIST(Kernel *) kernels;
+    BufferList buffers; // but the locals
+    const Size *workspace_bytes;
+    const Size *largest_buffer; // elements; the runtime refuses sizes at which this reaches 2^31
+    const Symbol *steps; // if one call can take many training steps, the count that it is given
+} Plan;
+
+// One target's version of a model. Its module adds the target's derived variables after the others.
+typedef struct {
+    Module *module;
+    Plan *plans[FUNCTION_KIND_COUNT]; // NULL where the module has no such function
+    int64_t
+        arena_bytes[ROLE_COUNT]; // for the instance's roles; only ROLE_DERIVED's varies by target
+    const Size *stream_bytes;
+} Program;
+
+// Appends `root` and the scalars it needs that `scalars` lacks, operands (and displacements) first.
+void scalar_collect(Arena *arena, const Scalar *root, ScalarList *scalars);
+// Every scalar of the stage, operands first.
+ScalarList stage_scalars(Arena *arena, const Stage *stage);
+bool scalar_depends_on(Arena *arena, const Scalar *scalar, const Symbol *symbol);
+
+// Whether the part's stage of that number is the first, or the last, of those that repeat.
+bool begins_repeat(const Part *part, size_t stage);
+bool ends_repeat(const Part *part, size_t stage);
+
+// The number of points of some axes.
+const Size *axes_count(SizePool *pool, SymbolList axes);
+// Arithmetic, and bytes moved with each buffer counted once, in the run-time sizes.
+const Size *stage_flops(SizePool *pool, const Stage *stage);
+const Size *kernel_flops(SizePool *pool, const Kernel *kernel);
+const Size *kernel_bytes(SizePool *pool, const Kernel *kernel);
+
+// Appends the name unless it is there.
+void add_layer(Arena *arena, StringList *layers, const char *layer);
+StringList kernel_layers(Arena *arena, const Kernel *kernel);

@@ -1,5 +1,0 @@
-#include "ir/primitives.h"
-
-#define AS_ROW(tag, ...) [OP_##tag] = {__VA_ARGS__},
-const Primitive primitives[OPCODE_COUNT] = {POINTWISE_PRIMITIVES(AS_ROW)
-                                                STRUCTURAL_PRIMITIVES(AS_ROW)};

@@ -1,0 +1,212 @@
+#include "ir/tensor/module.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    Opcode opcode;
+    double identity;
+} combiners[COMBINER_COUNT] = {
+    [COMBINE_SUM] = {"sum", OP_ADD, 0},
+    [COMBINE_PRODUCT] = {"product", OP_MULTIPLY, 1},
+    [COMBINE_MINIMUM] = {"minimum", OP_MINIMUM, INFINITY},
+    [COMBINE_MAXIMUM] = {"maximum", OP_MAXIMUM, -INFINITY},
+};
+
+const char *combiner_name(Combiner combiner)
+{
+    return combiners[combiner].name;
+}
+
+Opcode combiner_opcode(Combiner combiner)
+{
+    return combiners[combiner].opcode;
+}
+
+Number combiner_identity(Combiner combiner, Element element)
+{
+    double identity = combiners[combiner].identity;
+    return number_from(element, element == ELEMENT_BOOL ? identity > 0 : identity);
+}
+
+const char *role_name(Role role)
+{
+    static const char *const names[ROLE_COUNT] = {
+        [ROLE_INPUT] = "input",         [ROLE_TARGET] = "target",
+        [ROLE_OUTPUT] = "output",       [ROLE_PARAMETER] = "parameter",
+        [ROLE_STATISTIC] = "statistic", [ROLE_GRADIENT] = "gradient",
+        [ROLE_STATE] = "state",         [ROLE_RESULT] = "result",
+        [ROLE_DERIVED] = "derived",     [ROLE_STREAM] = "stream",
+        [ROLE_CONSTANT] = "constant",
+    };
+    return names[role];
+}
+
+bool role_is_callers(Role role)
+{
+    return role == ROLE_INPUT || role == ROLE_TARGET || role == ROLE_OUTPUT;
+}
+
+const char *function_name(FunctionKind kind)
+{
+    static const char *const names[FUNCTION_KIND_COUNT] = {
+        [FUNCTION_PREPARE] = "prepare",   [FUNCTION_RUN] = "run",
+        [FUNCTION_STREAM] = "stream",     [FUNCTION_EVALUATE] = "evaluate",
+        [FUNCTION_GRADIENT] = "gradient", [FUNCTION_UPDATE] = "update",
+        [FUNCTION_STEP] = "step",
+    };
+    return names[kind];
+}
+
+bool function_is_inference(FunctionKind kind)
+{
+    return kind == FUNCTION_RUN || kind == FUNCTION_STREAM || kind == FUNCTION_EVALUATE;
+}
+
+Module *module_create(Arena *arena, SizePool *sizes, const char *name, Element real)
+{
+    Module *module = NEW(arena, Module);
+    *module = (Module){.arena = arena, .sizes = sizes, .name = name, .real = real};
+    module->variables_by_name.arena = arena;
+    return module;
+}
+
+Variable *module_add_variable(Module *module, const char *name, Role role, Element element,
+                              Shape shape)
+{
+    assert(!module_find_variable(module, name));
+    Variable *variable = NEW(module->arena, Variable);
+    *variable = (Variable){
+        .name = name, .role = role, .element = element, .shape = shape, .feature_axis = -1};
+    LIST_PUSH(module->arena, module->variables, variable);
+    table_put_string(&module->variables_by_name, name, variable);
+    return variable;
+}
+
+Variable *module_find_variable(const Module *module, const char *name)
+{
+    return table_get_string(&module->variables_by_name, name);
+}
+
+const Symbol *module_batch(const Module *module)
+{
+    if (module->mixes_samples)
+        return NULL;
+    FOR_EACH (symbol, module->symbols)
+        if (strcmp(symbol->name, "batch") == 0)
+            return symbol;
+    FOR_EACH (variable, module->variables)
+        if (variable->role == ROLE_INPUT && variable->shape.rank > 0)
+            return size_as_symbol(variable->shape.extents[0]);
+    return NULL;
+}
+
+Function *module_add_function(Module *module, FunctionKind kind)
+{
+    Function *function = NEW(module->arena, Function);
+    function->kind = kind;
+    return module->functions[kind] = function;
+}
+
+void module_require(Module *module, Requirement requirement)
+{
+    const Size *excess = size_subtract(requirement.left, requirement.right);
+    if (requirement.exact ? size_is(excess, 0) : size_is_nonnegative(excess))
+        return;
+    FOR_EACH (known, module->requirements)
+        if (size_subtract(known.left, known.right) == excess && known.exact >= requirement.exact &&
+            known.training_only <= requirement.training_only &&
+            known.uses_targets <= requirement.uses_targets)
+            return;
+    LIST_PUSH(module->arena, module->requirements, requirement);
+}
+
+Node *function_append(Arena *arena, Function *function, const Node *model, Node *const *operands)
+{
+    Node *node = arena_copy(arena, model, sizeof *model);
+    node->operands = arena_copy(arena, operands, (size_t)node->operand_count * sizeof(Node *));
+    node->id = (int)function->nodes.count;
+    LIST_PUSH(arena, function->nodes, node);
+    return node;
+}
+
+void function_drop_dead_nodes(Arena *arena, Function *function)
+{
+    bool *live = NEW_ARRAY(arena, bool, function->nodes.count);
+    NodeList reached = {0};
+    FOR_EACH (assignment, function->assignments)
+        LIST_PUSH(arena, reached, assignment.value);
+    FOR_EACH (node, reached) {
+        for (int i = 0; i < node->operand_count && !live[node->id]; i++)
+            LIST_PUSH(arena, reached, node->operands[i]);
+        live[node->id] = true;
+    }
+    size_t kept = 0;
+    FOR_EACH (node, function->nodes)
+        if (live[node_index]) {
+            node->id = (int)kept;
+            function->nodes.items[kept++] = node;
+        }
+    function->nodes.count = kept;
+}
+
+static Variable *counterpart(const Module *module, const Variable *variable)
+{
+    return variable ? module_find_variable(module, variable->name) : NULL;
+}
+
+static void clone_function(Module *clone, const Function *original)
+{
+    Function *function = module_add_function(clone, original->kind);
+    FOR_EACH (node, original->nodes)
+        function_append(clone->arena, function, node, node->operands);
+    FOR_EACH (node, function->nodes) {
+        node->variable = counterpart(clone, node->variable);
+        for (int i = 0; i < node->operand_count; i++)
+            node->operands[i] = function->nodes.items[node->operands[i]->id];
+    }
+    FOR_EACH (assignment, original->assignments) {
+        assignment.variable = counterpart(clone, assignment.variable);
+        assignment.value = function->nodes.items[assignment.value->id];
+        LIST_PUSH(clone->arena, function->assignments, assignment);
+    }
+}
+
+Module *module_clone(const Module *module)
+{
+    Module *clone = arena_copy(module->arena, module, sizeof *module);
+    // With no room to spare, a list moves before it grows, and leaves the original's alone.
+    clone->symbols.capacity = clone->symbols.count;
+    clone->requirements.capacity = clone->requirements.count;
+    clone->variables = (VariableList){0};
+    clone->variables_by_name = (Table){.arena = module->arena};
+    FOR_EACH (original, module->variables)
+        *module_add_variable(clone, original->name, original->role, original->element,
+                             original->shape) = *original;
+    FOR_EACH (variable, clone->variables) {
+        variable->subject = counterpart(clone, variable->subject);
+        variable->whole = counterpart(clone, variable->whole);
+    }
+    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
+        if (module->functions[kind])
+            clone_function(clone, module->functions[kind]);
+    return clone;
+}
+
+Node *function_assigned(const Function *function, const Variable *variable)
+{
+    FOR_EACH (assignment, function->assignments)
+        if (assignment.variable == variable)
+            return assignment.value;
+    return NULL;
+}
+
+bool function_uses(const Function *function, const Variable *variable)
+{
+    FOR_EACH (node, function->nodes)
+        if (node->variable == variable)
+            return true;
+    return function_assigned(function, variable) != NULL;
+}

@@ -1,0 +1,359 @@
+// The IR's typing rules. They run on each node as it is built, and on the module after each pass.
+#include "ir/tensor/builder.h"
+#include "ir/tensor/recurrence.h"
+#include "ir/text/text.h"
+
+static bool element_fits(const Node *node, Typing typing)
+{
+    Element operand = node->operands[node->operand_count - 1]->element;
+    switch (typing) {
+    case TYPING_ANY:
+    case TYPING_OWN:
+        return node->element == operand;
+    case TYPING_NUMBER:
+        return node->element == operand && operand != ELEMENT_BOOL;
+    case TYPING_FLOAT:
+        return node->element == operand && element_is_float(operand);
+    case TYPING_I32:
+        return node->element == operand && operand == ELEMENT_I32;
+    case TYPING_COMPARISON:
+        return node->element == ELEMENT_BOOL;
+    case TYPING_SELECT:
+        return node->element == operand && node->operands[0]->element == ELEMENT_BOOL;
+    case TYPING_CAST:
+        return true;
+    }
+    return false;
+}
+
+static bool broadcasts_to(const Shape *from, const Shape *to)
+{
+    if (from->rank && from->rank != to->rank)
+        return false;
+    for (int d = 0; d < from->rank; d++)
+        if (from->extents[d] != to->extents[d] && !size_is(from->extents[d], 1))
+            return false;
+    return true;
+}
+
+static const char *pointwise_problem(Arena *arena, const Node *node)
+{
+    Typing typing = primitives[node->opcode].typing;
+    for (int i = typing == TYPING_SELECT ? 2 : 1; i < node->operand_count; i++)
+        if (node->operands[i]->element != node->operands[i - 1]->element)
+            return "the operands' element types differ";
+    if (!element_fits(node, typing))
+        return "the operation is not defined on these element types";
+    for (int i = 0; i < node->operand_count; i++)
+        if (!broadcasts_to(&node->operands[i]->shape, &node->shape))
+            return arena_format(arena, "%s does not broadcast to %s",
+                                shape_text(arena, &node->operands[i]->shape),
+                                shape_text(arena, &node->shape));
+    Shape inferred = broadcast_shape(node->operands, node->operand_count);
+    return shape_equal(&inferred, &node->shape) ? NULL : "the result is larger than its operands";
+}
+
+static bool axes_are_below(const Size *size, int axis_count)
+{
+    SymbolList symbols = {0};
+    size_collect_symbols(size, &symbols);
+    FOR_EACH (symbol, symbols)
+        if (symbol->position >= axis_count || symbol->extent)
+            return false;
+    return true;
+}
+
+static const char *map_problem(const IndexMap *map, int operand_rank, int axis_count)
+{
+    if (map->rank != operand_rank)
+        return "the map's rank is not its operand's";
+
+    for (int d = 0; d < map->rank; d++) {
+        if (!axes_are_below(map->index[d], axis_count))
+            return "the map uses an axis that the node lacks";
+        SymbolList symbols = {0};
+        size_collect_symbols(map->index[d], &symbols);
+        FOR_EACH (symbol, symbols) {
+            if (symbol->position < 0)
+                continue;
+            const Size *coefficient = size_coefficient(map->index[d], symbol);
+            if (!coefficient || !size_is_constant(coefficient))
+                return "the map is not affine with constant coefficients";
+        }
+    }
+    return NULL;
+}
+
+// Gathers and scatters have no absent elements: each index is a whole axis or zero.
+static const char *bare_map_problem(const IndexMap *map, const Shape *operand, const Shape *domain)
+{
+    const char *problem = map_problem(map, operand->rank, domain->rank);
+    for (int d = 0; d < map->rank && !problem; d++) {
+        int axis = index_map_plain_axis(map, d);
+        if (axis < 0
+                ? !size_is(map->index[d], 0)
+                : !size_is_nonnegative(size_subtract(operand->extents[d], domain->extents[axis])))
+            problem = "the map holds more than bare axes and zeros";
+    }
+    return problem;
+}
+
+static const char *indexed_problem(const Node *node, const Shape *table, const Shape *domain)
+{
+    const Node *indices = node->operands[1];
+    if (indices->element != ELEMENT_I32 && indices->element != ELEMENT_I64)
+        return "the indices are not integers";
+    const char *problem = bare_map_problem(&node->maps[0], table, domain);
+    if (!problem)
+        problem = bare_map_problem(&node->maps[1], &indices->shape, domain);
+    if (!problem && (node->axis < 0 || node->axis >= table->rank ||
+                     !size_is(node->maps[0].index[node->axis], 0)))
+        problem = "the table's map has no zero at the indexed axis";
+    return problem;
+}
+
+static const char *concat_problem(const Node *node)
+{
+    if (node->axis < 0 || node->axis >= node->shape.rank)
+        return "no such axis";
+    const Size *remaining = node->shape.extents[node->axis];
+    for (int i = 0; i < node->operand_count; i++) {
+        Shape shape = node->operands[i]->shape;
+        if (shape.rank != node->shape.rank || node->operands[i]->element != node->element)
+            return "the operands' ranks or element types differ";
+        remaining = size_subtract(remaining, shape.extents[node->axis]);
+        shape.extents[node->axis] = node->shape.extents[node->axis];
+        if (!shape_equal(&shape, &node->shape))
+            return "the operands differ along another axis";
+    }
+    return size_is(remaining, 0) ? NULL : "the operands do not add up to the result";
+}
+
+static const char *reduce_problem(const Node *node)
+{
+    const Shape *operand = &node->operands[0]->shape;
+    if (operand->rank != node->shape.rank || node->axes >> operand->rank)
+        return "the ranks or the axes do not fit";
+    for (int d = 0; d < operand->rank; d++)
+        if (node->axes >> d & 1 ? !size_is(node->shape.extents[d], 1)
+                                : node->shape.extents[d] != operand->extents[d])
+            return "the result's shape does not follow from the operand's";
+    return NULL;
+}
+
+static const char *contract_problem(const Node *node)
+{
+    int axis_count = node->shape.rank + node->summed.rank;
+    if (node->operands[1]->element != node->element || node->element == ELEMENT_BOOL)
+        return "the operands are not numbers of one type";
+    const char *problem = map_problem(&node->maps[0], node->operands[0]->shape.rank, axis_count);
+    return problem ? problem
+                   : map_problem(&node->maps[1], node->operands[1]->shape.rank, axis_count);
+}
+
+static const char *attend_problem(const Node *node)
+{
+    int last = node->shape.rank - 1;
+    Node *const *operands = node->operands;
+    for (int i = 0; i < 3; i++)
+        if (last < 1 || operands[i]->shape.rank != last + 1 ||
+            operands[i]->element != node->element || !element_is_float(node->element))
+            return "queries, keys and values are not matrices of one float type";
+    Shape queries = node->shape, values = node->shape, rows = node->shape;
+    values.extents[last - 1] = operands[1]->shape.extents[last - 1];
+    Shape keys = values;
+    queries.extents[last] = keys.extents[last] = operands[0]->shape.extents[last];
+    rows.extents[last] = size_constant(rows.extents[last]->pool, 1);
+    if (!shape_equal(&queries, &operands[0]->shape) || !shape_equal(&keys, &operands[1]->shape) ||
+        !shape_equal(&values, &operands[2]->shape))
+        return "the shapes of queries, keys and values do not fit";
+    for (int i = 3; i < 5; i++)
+        if (operands[i]->element != ELEMENT_I32 || !broadcasts_to(&operands[i]->shape, &rows))
+            return "the range of keys is not an i32 for each query";
+    return NULL;
+}
+
+static const char *scan_problem(const Node *node)
+{
+    const Node *initial = node->operands[0], *next = node->operands[1];
+    if (node->axis < 0 || node->axis >= node->shape.rank)
+        return "no such axis";
+    if (!broadcasts_to(&initial->shape, &node->shape) ||
+        (initial->shape.rank && !size_is(initial->shape.extents[node->axis], 1)))
+        return "the initial value is not one step";
+    if (next && (next->element != node->element || !shape_equal(&next->shape, &node->shape)))
+        return "the next value's type is not the scan's";
+    return NULL;
+}
+
+static const char *layout_problem(const Layout *layout, int rank)
+{
+    unsigned seen = 0;
+    for (int position = 0; position < rank; position++) {
+        int axis = layout_axis(layout, position);
+        seen |= axis >= 0 && axis < rank ? 1U << axis : 0;
+    }
+    return seen == (1U << rank) - 1 && layout->panel >= 0 && (rank || !layout->panel)
+               ? NULL
+               : "the layout is not an order of the axes";
+}
+
+static const char *operation_problem(Arena *arena, const Node *node)
+{
+    const Shape *first = node->operand_count ? &node->operands[0]->shape : &node->shape;
+    switch (node->opcode) {
+        POINTWISE_CASES
+        return pointwise_problem(arena, node);
+    case OP_LOAD:
+        return node->element == node->variable->element &&
+                       shape_equal(&node->shape, &node->variable->shape)
+                   ? NULL
+                   : "the type is not the variable's";
+    case OP_CONSTANT:
+        return node->shape.rank ? "a constant is a scalar" : NULL;
+    case OP_INDEX:
+        return axes_are_below(node->index, node->shape.rank) ? NULL : "no such axis";
+    case OP_VIEW:
+        return map_problem(&node->maps[0], first->rank, node->shape.rank);
+    case OP_RESHAPE: {
+        const Shape *longer = first->rank ? first : &node->shape;
+        SizePool *pool = longer->rank ? longer->extents[0]->pool : NULL;
+        return !pool || shape_count(pool, first) == shape_count(pool, &node->shape)
+                   ? NULL
+                   : arena_format(arena, "%s and %s differ in size", shape_text(arena, first),
+                                  shape_text(arena, &node->shape));
+    }
+    case OP_COPY:
+        return shape_equal(first, &node->shape) ? NULL : "the shape is not the operand's";
+    case OP_CONCAT:
+        return concat_problem(node);
+    case OP_REDUCE:
+        return reduce_problem(node);
+    case OP_CONTRACT:
+        return contract_problem(node);
+    case OP_GATHER:
+        return indexed_problem(node, first, &node->shape);
+    case OP_SCATTER_ADD:
+        return indexed_problem(node, &node->shape, first);
+    case OP_ATTEND:
+        return attend_problem(node);
+    case OP_SCAN:
+        return scan_problem(node);
+    }
+    return "unknown operation";
+}
+
+const char *node_problem(Arena *arena, const Node *node)
+{
+    int arity = primitives[node->opcode].arity;
+    if (arity == VARIADIC ? node->operand_count < 1 : node->operand_count != arity)
+        return "wrong number of operands";
+    if (!opcode_is_pointwise(node->opcode) && arity && node->operands[0]->element != node->element)
+        return "the element type is not the operand's";
+    for (int d = 0; d < node->shape.rank; d++)
+        if (!axes_are_below(node->shape.extents[d], 0) ||
+            size_upper_bound(node->shape.extents[d]) < 0)
+            return "an extent is negative or uses an axis";
+    const char *problem = layout_problem(&node->layout, node->shape.rank);
+    return problem ? problem : operation_problem(arena, node);
+}
+
+static bool belongs(const Function *function, const Node *node)
+{
+    return node && (size_t)node->id < function->nodes.count &&
+           function->nodes.items[node->id] == node;
+}
+
+static const char *placement_problem(const Module *module, const Function *function,
+                                     const Node *node)
+{
+    if (node->variable && module_find_variable(module, node->variable->name) != node->variable)
+        return "the variable is not the module's";
+    if (node->variable && node->variable->role == ROLE_OUTPUT)
+        return "outputs cannot be read";
+    for (int i = 0; i < node->operand_count; i++) {
+        bool may_follow = node->opcode == OP_SCAN && i == 1;
+        if (!belongs(function, node->operands[i]) ||
+            (!may_follow && node->operands[i]->id >= node->id))
+            return "an operand is not defined before its use";
+    }
+    return NULL;
+}
+
+static const char *assignment_problem(const Function *function, Assignment assignment,
+                                      Table *assigned)
+{
+    const Variable *variable = assignment.variable;
+    if (!belongs(function, assignment.value))
+        return "the value is not the function's";
+    if (variable->role == ROLE_INPUT || variable->role == ROLE_TARGET ||
+        variable->role == ROLE_CONSTANT)
+        return "it is read-only";
+    Shape shape = assignment.value->shape;
+    if (assignment.start && assignment.axis < shape.rank && shape.rank == variable->shape.rank &&
+        size_is_nonnegative(size_subtract(variable->shape.extents[assignment.axis],
+                                          shape.extents[assignment.axis])))
+        shape.extents[assignment.axis] = variable->shape.extents[assignment.axis];
+    if (variable->element != assignment.value->element || !shape_equal(&variable->shape, &shape))
+        return "the value has another type";
+    if (table_get_pointer(assigned, variable))
+        return "it is assigned twice";
+    table_put_pointer(assigned, variable, variable);
+    return NULL;
+}
+
+static const char *problem_at(Arena *arena, const Function *function, size_t number,
+                              const char *problem)
+{
+    return arena_format(arena, "%s, node %zu (%s): %s", function_name(function->kind), number,
+                        primitives[function->nodes.items[number]->opcode].spelling, problem);
+}
+
+static const char *recurrence_problem(const Module *module, const Function *function)
+{
+    Arena *scratch = arena_create();
+    const Node *mixing = find_recurrences(scratch, module, function).mixing;
+    arena_destroy(scratch);
+    return mixing ? problem_at(module->arena, function, (size_t)mixing->id,
+                               "it mixes the steps of a recurrence")
+                  : NULL;
+}
+
+static const char *function_problem(const Module *module, const Function *function)
+{
+    Arena *arena = module->arena;
+    FOR_EACH (node, function->nodes) {
+        const char *problem = (size_t)node->id == node_index
+                                  ? placement_problem(module, function, node)
+                                  : "it is misnumbered";
+        if (problem || (problem = node_problem(arena, node)))
+            return problem_at(arena, function, node_index, problem);
+    }
+    Table assigned = {.arena = arena};
+    FOR_EACH (assignment, function->assignments) {
+        const char *problem = assignment_problem(function, assignment, &assigned);
+        if (problem)
+            return arena_format(arena, "%s, assignment to %s: %s", function_name(function->kind),
+                                assignment.variable->name, problem);
+    }
+    return recurrence_problem(module, function);
+}
+
+const char *module_problem(const Module *module)
+{
+    FOR_EACH (variable, module->variables) {
+        const char *problem = layout_problem(&variable->layout, variable->shape.rank);
+        if (!role_is_callers(variable->role) && variable->role != ROLE_STREAM &&
+            !size_is_constant(shape_count(module->sizes, &variable->shape)))
+            problem = "its shape is not constant";
+        if (problem)
+            return arena_format(module->arena, "variable %s: %s", variable->name, problem);
+    }
+    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
+        const Function *function = module->functions[kind];
+        const char *problem = function ? function_problem(module, function) : NULL;
+        if (problem)
+            return problem;
+    }
+    return NULL;
+}

@@ -1,0 +1,92 @@
+#include "ir/text/spelling.h"
+
+#include "support/writer.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+const char *const optimizer_names[OPTIMIZER_KIND_COUNT] = {
+    [OPTIMIZER_NONE] = "none",   [OPTIMIZER_SGD] = "sgd",         [OPTIMIZER_ADAM] = "adam",
+    [OPTIMIZER_ADAMW] = "adamw", [OPTIMIZER_RMSPROP] = "rmsprop", [OPTIMIZER_SCG] = "scg",
+    [OPTIMIZER_LM] = "lm",
+};
+
+const OptimizerSetting optimizer_settings[] = {
+    {"learning_rate", offsetof(Optimizer, learning_rate)},
+    {"momentum", offsetof(Optimizer, momentum)},
+    {"beta1", offsetof(Optimizer, beta1)},
+    {"beta2", offsetof(Optimizer, beta2)},
+    {"epsilon", offsetof(Optimizer, epsilon)},
+    {"weight_decay", offsetof(Optimizer, weight_decay)},
+    {"clip_norm", offsetof(Optimizer, clip_norm)},
+    {"sigma", offsetof(Optimizer, sigma)},
+    {"damping", offsetof(Optimizer, damping)},
+    {"damping_decrease", offsetof(Optimizer, damping_decrease)},
+    {"damping_increase", offsetof(Optimizer, damping_increase)},
+    {"damping_limit", offsetof(Optimizer, damping_limit)},
+    {"min_gradient", offsetof(Optimizer, min_gradient)},
+    {0},
+};
+
+const char *const initial_names[INITIAL_KIND_COUNT] = {
+    [INITIAL_CONSTANT] = "filled", [INITIAL_UNIFORM] = "uniform", [INITIAL_NORMAL] = "normal",
+    [INITIAL_SPHERE] = "sphere",   [INITIAL_MEAN] = "mean",       [INITIAL_DEVIATION] = "deviation",
+};
+
+bool is_name_character(char character)
+{
+    return isalnum((unsigned char)character) || character == '_' || character == '.';
+}
+
+const char *name_text(Arena *arena, const char *name)
+{
+    Writer writer = {.arena = arena};
+    const char *end = name;
+    while (is_name_character(*end))
+        end++;
+    if (*name && !*end)
+        return name;
+    writer_quoted(&writer, name);
+    return writer_text(&writer);
+}
+
+bool is_size_name(const char *name)
+{
+    static const char *const endings[] = {"batch", "time", "height", "width", "size", "length"};
+    const char *last = strrchr(name, '_');
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (strcmp(last ? last + 1 : name, endings[i]) == 0)
+            return true;
+    return false;
+}
+
+const char **name_nodes(Arena *arena, const Function *function)
+{
+    const char **names = NEW_ARRAY(arena, const char *, function->nodes.count);
+    Table counts = {.arena = arena};
+    FOR_EACH (node, function->nodes) {
+        if (node->opcode == OP_LOAD || node->opcode == OP_CONSTANT)
+            continue;
+        const char *layer = name_text(arena, node->origin.layer ? node->origin.layer : "value");
+        int *count = table_get_string(&counts, layer);
+        if (!count)
+            table_put_string(&counts, layer, count = NEW(arena, int));
+        names[node->id] = ++*count == 1 ? layer : arena_format(arena, "%s'%d", layer, *count);
+    }
+    return names;
+}
+
+const char *layout_text(Arena *arena, const Layout *layout, int rank)
+{
+    Writer writer = {.arena = arena};
+    if (layout->permuted) {
+        writer_append(&writer, " order [");
+        for (int position = 0; position < rank; position++)
+            writer_print(&writer, "%s%d", position ? ", " : "", layout->order[position]);
+        writer_append(&writer, "]");
+    }
+    if (layout->panel)
+        writer_print(&writer, " panel %" PRId64, layout->panel);
+    return writer_text(&writer);
+}

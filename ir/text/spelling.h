@@ -1,0 +1,28 @@
+// Words and rules that the IR's printer and parser must agree on.
+#pragma once
+
+#include "ir/tensor/module.h"
+
+enum { OPTIMIZER_KIND_COUNT = OPTIMIZER_LM + 1, INITIAL_KIND_COUNT = INITIAL_DEVIATION + 1 };
+
+typedef struct {
+    const char *name;
+    size_t offset; // of a double in Optimizer
+} OptimizerSetting;
+
+extern const char *const optimizer_names[OPTIMIZER_KIND_COUNT];
+extern const OptimizerSetting optimizer_settings[]; // ends with a null name
+extern const char *const initial_names[INITIAL_KIND_COUNT];
+
+// Names with other characters are quoted.
+bool is_name_character(char character);
+const char *name_text(Arena *arena, const char *name);
+
+// Run-time sizes appear by name in generated code, which has no name of its own that ends as
+// theirs do: in batch, time, height, width, size or length, alone or after a '_'.
+bool is_size_name(const char *name);
+
+// Each node's name, by id: its layer, and then 'N from the layer's second node on. Loads and
+// constants have none, because they are written in place.
+const char **name_nodes(Arena *arena, const Function *function);
+const char *layout_text(Arena *arena, const Layout *layout, int rank);

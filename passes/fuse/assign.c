@@ -1,0 +1,126 @@
+// Assignments to variables that the function also reads, as an optimizer's are.
+//
+// The new value is first given a buffer of its own. If no stage from its writer on still needs the
+// old one, that buffer is the variable after all.
+#include "passes/fuse/fuser.h"
+
+#include <string.h>
+
+Buffer *variable_buffer(Fuser *fuser, const Variable *variable)
+{
+    Buffer *buffer = table_get_pointer(&fuser->variable_buffers, variable);
+    if (!buffer) {
+        buffer = planner_add_buffer(fuser->planner, variable->name, variable->element,
+                                    variable->shape, variable->layout);
+        buffer->kind = BUFFER_VARIABLE;
+        buffer->variable = variable;
+        table_put_pointer(&fuser->variable_buffers, variable, buffer);
+    }
+    return buffer;
+}
+
+Buffer *assignment_buffer(Fuser *fuser, const Variable *variable)
+{
+    if (!table_get_pointer(&fuser->variable_buffers, variable))
+        return variable_buffer(fuser, variable);
+    Buffer *staged = planner_add_buffer(fuser->planner, variable->name, variable->element,
+                                        variable->shape, variable->layout);
+    table_put_pointer(&fuser->staged_buffers, variable, staged);
+    return staged;
+}
+
+void fill_rings(Fuser *fuser, const Function *function)
+{
+    FOR_EACH (assignment, function->assignments) // from memory, since a value may come from a ring
+        if (assignment.start)
+            provide(fuser, assignment.value, USE_STORED);
+    FOR_EACH (assignment, function->assignments) {
+        if (!assignment.start)
+            continue;
+        Site *site =
+            open_site(fuser, assignment.value, fuser->sites.count ? LIST_LAST(fuser->sites) : NULL);
+        Index slot = site->index;
+        slot.at[assignment.axis] = size_modulo(size_add(assignment.start, slot.at[assignment.axis]),
+                                               assignment.variable->shape.extents[assignment.axis]);
+        LIST_PUSH(fuser->arena, site->stage->stores,
+                  (Store){access_at((Place){.buffer = variable_buffer(fuser, assignment.variable)},
+                                    &slot),
+                          lower_value(fuser, site, assignment.value, &site->index)});
+    }
+}
+
+// Whether the load reads just the element that its own stage then replaces.
+static bool is_replaced_here(const Stage *stage, const Scalar *load, const Buffer *staged)
+{
+    FOR_EACH (store, stage->stores)
+        if (store.access.buffer == staged && !load->access.displacement && !stage->loop &&
+            memcmp(store.access.index, load->access.index, sizeof load->access.index) == 0)
+            return true;
+    return false;
+}
+
+// Maps each staged buffer that can be its variable to the variable's buffer.
+static Table choose_in_place(Fuser *fuser, const Function *function)
+{
+    Table in_place = {.arena = fuser->arena}, written = {.arena = fuser->arena};
+    FOR_EACH (assignment, function->assignments) {
+        const Buffer *staged = table_get_pointer(&fuser->staged_buffers, assignment.variable);
+        if (staged)
+            table_put_pointer(&in_place, staged, variable_buffer(fuser, assignment.variable));
+    }
+    FOR_EACH (stage, fuser->planner->stages) {
+        FOR_EACH (store, stage->stores) {
+            // Several writers, or a loop, leave no one moment at which the value changes.
+            if (stage->loop || table_get_pointer(&written, store.access.buffer))
+                table_put_pointer(&in_place, store.access.buffer, NULL);
+            table_put_pointer(&written, store.access.buffer, stage);
+        }
+        ScalarList loads = stage_loads(fuser->arena, stage);
+        FOR_EACH (load, loads) {
+            const Buffer *staged =
+                table_get_pointer(&fuser->staged_buffers, load->access.buffer->variable);
+            if (staged && table_get_pointer(&written, staged) &&
+                !is_replaced_here(stage, load, staged))
+                table_put_pointer(&in_place, staged, NULL);
+        }
+    }
+    return in_place;
+}
+
+static Scalar redirect(Scalar scalar, void *in_place)
+{
+    Buffer *variable = table_get_pointer(in_place, scalar.access.buffer);
+    if (variable)
+        scalar.access.buffer = variable;
+    return scalar;
+}
+
+static Stage *copy_stage(Fuser *fuser, Buffer *from, Buffer *to)
+{
+    Stage *stage = NEW(fuser->arena, Stage);
+    Index index = {0};
+    for (int d = 0; d < to->shape.rank; d++)
+        index.at[d] = axes_add(fuser->sizes, &stage->axes, to->shape.extents[d]);
+    Scalar load = {SCALAR_LOAD, from->element,
+                   .access = access_at((Place){.buffer = from}, &index)};
+    LIST_PUSH(fuser->arena, stage->stores,
+              (Store){access_at((Place){.buffer = to}, &index),
+                      scalar_make(&fuser->planner->scalars, load)});
+    add_layer(fuser->arena, &stage->layers, to->variable->name);
+    return stage;
+}
+
+void commit_assignments(Fuser *fuser, const Function *function)
+{
+    if (!fuser->staged_buffers.count)
+        return;
+    Table in_place = choose_in_place(fuser, function);
+    FOR_EACH (stage, fuser->planner->stages)
+        stage_edit(&fuser->planner->scalars, stage, redirect, &in_place);
+    FOR_EACH (assignment, function->assignments) {
+        Buffer *staged = table_get_pointer(&fuser->staged_buffers, assignment.variable);
+        if (staged && !table_get_pointer(&in_place, staged))
+            LIST_PUSH(fuser->arena, fuser->planner->stages,
+                      copy_stage(fuser, staged, variable_buffer(fuser, assignment.variable)));
+    }
+}

@@ -1,0 +1,49 @@
+// Chains of stages that work on the same rows: finding the rows (rows.c, halos.c), choosing the
+// chains (chain.c) and cutting them into tiles (tile.c).
+#pragma once
+
+#include "passes/planner.h"
+
+// A stage with its loads, which are asked for often.
+typedef struct {
+    Stage *stage;
+    ScalarList loads;
+    bool combines_tiles; // it finishes a split reduction, and is not split again
+} Member;
+
+typedef LIST(Member) MemberList;
+
+// One member reads a buffer that another, or it itself a step earlier, writes.
+typedef struct {
+    size_t ends[2]; // the writer and the reader
+    const Access *accesses[2];
+} Link;
+
+typedef LIST(Link) LinkList;
+
+static inline bool has_halo(TileReach reach)
+{
+    return reach.before || reach.after;
+}
+
+// The axis of which the index is `height` times, plus less than `height`; or NULL.
+const Symbol *band_axis(const Size *index, int64_t *height);
+
+// Fills in the chain's stages and rows: the axes along which every member reads just what the
+// others wrote. False if there are none.
+bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, Chain *chain);
+
+// Appends a row that is `candidate` in the first member, if halos make that possible.
+bool add_halo_row(Planner *planner, MemberList members, LinkList links, const Symbol *candidate,
+                  Chain *chain);
+// Gives each tile along that row its own copy of what it computes with a halo and then reads.
+void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile,
+                        const Size *height);
+
+// The tile as an index, which is 0 if it is the only one.
+const Size *tile_number(const Symbol *tile);
+// Returns the part, and appends to `combining` the stages that finish its split reductions.
+Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList *combining);
+// Leaves the stage with `height` points of the row: those of that tile.
+void restrict_to_tile(ScalarPool *pool, Stage *stage, const Symbol *row, const Symbol *tile,
+                      int64_t height);

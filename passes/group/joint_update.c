@@ -1,0 +1,365 @@
+// Makes a training step whose last kernel both finishes the gradients and applies the update.
+//
+// A parameter is updated in the epilogue that finishes its gradient. What every update needs from
+// that same kernel, as whether the loss is finite, each block works out for itself. Scalars that
+// need no gradient, as Adam's corrections, come from the first kernel.
+//
+// Assumes that the gradient's kernels are formed but not finished. Guarantees that all but the last
+// serve both functions, and so are compiled once.
+#include "passes/planner.h"
+
+// The joint kernel is compiled beside those that it replaces, so it must save a fair share of the
+// launches and not be huge.
+enum { MOST_KERNELS = 6, MOST_BUFFERS = 240 };
+
+typedef struct {
+    Planner *planner;
+    ScalarPool *pool;
+    Arena *arena;
+    Table written_before; // buffer → a stage of the earlier kernels that stores it
+    Stage *early;         // for the first kernel
+    Part *common;
+    StageList stages; // of the joint kernel's other parts
+} Joiner;
+
+static Scalar replace_buffer(Scalar scalar, void *replacements)
+{
+    Buffer *replacement = table_get_pointer(replacements, scalar.access.buffer);
+    if (replacement)
+        scalar.access.buffer = replacement;
+    return scalar;
+}
+
+static const Scalar *load_of(ScalarPool *pool, Access access)
+{
+    return scalar_make(pool, (Scalar){SCALAR_LOAD, access.buffer->element, .access = access});
+}
+
+static Access with_buffer_like(Joiner *joiner, Access access)
+{
+    const Buffer *buffer = access.buffer;
+    access.buffer =
+        planner_add_buffer(joiner->planner, table_get_pointer(&joiner->planner->labels, buffer),
+                           buffer->element, buffer->shape, buffer->layout);
+    return access;
+}
+
+static bool is_single(const Joiner *joiner, const Buffer *buffer)
+{
+    return size_is(shape_count(joiner->pool->sizes, &buffer->shape), 1);
+}
+
+static bool same_element(const Access *one, const Access *other)
+{
+    bool same = one->buffer == other->buffer && !one->displacement && !other->displacement;
+    for (int d = 0; same && d < one->buffer->shape.rank; d++)
+        same = one->index[d] == other->index[d];
+    return same;
+}
+
+// Returns how many stores there are, and sets the stage and the place of the last.
+static int find_stores(StageList stages, const Buffer *buffer, Stage **writer, Store *found)
+{
+    int count = 0;
+    FOR_EACH (stage, stages)
+        FOR_EACH (store, stage->stores)
+            if (store.access.buffer == buffer) {
+                *writer = stage;
+                *found = store;
+                count++;
+            }
+    return count;
+}
+
+static bool any_writes(StageList stages, const Buffer *buffer)
+{
+    return find_stores(stages, buffer, &(Stage *){NULL}, &(Store){0}) > 0;
+}
+
+// ---- The two halves ----
+
+static bool copy_last_kernel(Joiner *joiner, const Kernel *last)
+{
+    FOR_EACH (part, last->parts) {
+        if (part->tiles.count || part->stages.items[0]->anchor == ANCHOR_SCATTER)
+            return false;
+        LIST_PUSH(joiner->arena, joiner->stages, stage_copy(joiner->arena, part->stages.items[0]));
+    }
+    return !last->loop;
+}
+
+// Each function was given its own buffers for the variables.
+static void share_variables(Joiner *joiner, StageList update)
+{
+    Table by_variable = {.arena = joiner->arena}, replacements = {.arena = joiner->arena};
+    const Plan *plan = joiner->planner->plan;
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (argument, kernel->arguments) {
+            if (argument.buffer->variable)
+                table_put_pointer(&by_variable, argument.buffer->variable, argument.buffer);
+            if (argument.written && kernel != LIST_LAST(plan->kernels))
+                table_put_pointer(&joiner->written_before, argument.buffer, kernel);
+        }
+    Kernel all = {0};
+    add_part_to_kernel(joiner->arena, &all, &(Part){.stages = update});
+    FOR_EACH (argument, all.arguments)
+        table_put_pointer(&replacements, argument.buffer,
+                          table_get_pointer(&by_variable, argument.buffer->variable));
+    FOR_EACH (stage, update)
+        stage_edit(joiner->pool, stage, replace_buffer, &replacements);
+}
+
+// ---- Scalars ----
+
+// The stage stores to locals instead, for the update to read. Returns one that publishes them.
+static Stage *make_common(Joiner *joiner, Stage *stage, StageList update)
+{
+    Stage *publishing = NEW(joiner->arena, Stage);
+    publishing->layers = stage->layers;
+    Table locals = {.arena = joiner->arena};
+    for (Store *store = stage->stores.items; store < stage->stores.items + stage->stores.count;
+         store++) {
+        Access local = with_buffer_like(joiner, store->access);
+        if (!is_single(joiner, local.buffer) ||
+            !place_local(joiner->planner, joiner->common, local.buffer))
+            return NULL;
+        table_put_pointer(&locals, store->access.buffer, local.buffer);
+        LIST_PUSH(joiner->arena, publishing->stores,
+                  (Store){store->access, load_of(joiner->pool, local)});
+        store->access = local;
+    }
+    FOR_EACH (reader, update)
+        stage_edit(joiner->pool, reader, replace_buffer, &locals);
+    LIST_PUSH(joiner->arena, joiner->common->stages, stage);
+    return publishing;
+}
+
+static bool share_scalars(Joiner *joiner, StageList update)
+{
+    FOR_EACH (stage, joiner->stages) {
+        bool needed = false;
+        FOR_EACH (store, stage->stores) {
+            needed |= any_stage_reads(joiner->arena, update, store.access.buffer);
+            if (any_writes(update, store.access.buffer))
+                return false;
+        }
+        if (!needed || stage->axes.count || stage->guards.count)
+            continue;
+        joiner->stages.items[stage_index] = make_common(joiner, stage, update);
+        if (!joiner->stages.items[stage_index])
+            return false;
+    }
+    return true;
+}
+
+static bool is_known_early(const Joiner *joiner, const Scalar *value)
+{
+    ScalarList scalars = {0};
+    scalar_collect(joiner->arena, value, &scalars);
+    FOR_EACH (scalar, scalars) {
+        const Buffer *buffer = scalar->access.buffer;
+        if (buffer && (!buffer->variable || table_get_pointer(&joiner->written_before, buffer) ||
+                       any_writes(joiner->stages, buffer)))
+            return false;
+    }
+    return true;
+}
+
+static void move_early_stores(Joiner *joiner, Stage *stage)
+{
+    size_t kept = 0;
+    FOR_EACH (store, stage->stores)
+        if (!store.access.buffer->variable && is_known_early(joiner, store.value))
+            LIST_PUSH(joiner->arena, joiner->early->stores, store);
+        else
+            stage->stores.items[kept++] = store;
+    if (kept < stage->stores.count)
+        FOR_EACH (layer, stage->layers)
+            add_layer(joiner->arena, &joiner->early->layers, layer);
+    stage->stores.count = kept;
+}
+
+// One block may replace a counter before another has read it, so they all read a copy.
+static bool copy_old_values(Joiner *joiner)
+{
+    Table copies = {.arena = joiner->arena};
+    FOR_EACH (stage, joiner->common->stages) {
+        ScalarList loads = stage_loads(joiner->arena, stage);
+        FOR_EACH (load, loads) {
+            const Buffer *buffer = load->access.buffer;
+            if (!any_writes(joiner->stages, buffer) || table_get_pointer(&copies, buffer))
+                continue;
+            if (!is_single(joiner, buffer) || table_get_pointer(&joiner->written_before, buffer))
+                return false;
+            Access copy = with_buffer_like(joiner, load->access);
+            LIST_PUSH(joiner->arena, joiner->early->stores, (Store){copy, load});
+            table_put_pointer(&copies, buffer, copy.buffer);
+        }
+        stage_edit(joiner->pool, stage, replace_buffer, &copies);
+    }
+    return true;
+}
+
+// ---- Parameters ----
+
+// Whether the stage's points are the buffer's elements, one to one.
+static bool reads_every_element(const Stage *stage, const Access *read)
+{
+    SymbolList left = stage->axes;
+    for (int d = 0; d < read->buffer->shape.rank; d++) {
+        const Size *extent = read->buffer->shape.extents[d];
+        const Symbol *axis = size_as_symbol(read->index[d]);
+        if (!size_is(extent, 1) && !(axes_contain(left, axis) && axis->extent == extent))
+            return false;
+        left = axes_replace(size_pool_arena(extent->pool), left, axis, NULL, NULL);
+    }
+    return !left.count && !read->displacement;
+}
+
+static Scalar use_stored_value(Scalar scalar, void *host)
+{
+    FOR_EACH (store, ((const Stage *)host)->stores)
+        if (same_element(&scalar.access, &store.access))
+            return *store.value;
+    return scalar;
+}
+
+// Into the epilogue of the stage that stores what it reads, if there is one in this kernel.
+static bool join_epilogue(Joiner *joiner, Stage *stage)
+{
+    ScalarList loads = stage_loads(joiner->arena, stage);
+    FOR_EACH (load, loads) {
+        const Access *read = &load->access;
+        Stage *host;
+        Store store;
+        if (find_stores(joiner->stages, read->buffer, &host, &store) != 1 ||
+            table_get_pointer(&joiner->written_before, read->buffer) ||
+            !reads_every_element(stage, read))
+            continue;
+        for (int d = 0; d < read->buffer->shape.rank; d++)
+            if (size_as_symbol(read->index[d]))
+                stage_substitute(joiner->pool, stage, size_as_symbol(read->index[d]),
+                                 store.access.index[d]);
+        stage_edit(joiner->pool, stage, use_stored_value, host);
+        FOR_EACH (own, stage->stores)
+            LIST_PUSH(joiner->arena, host->stores, own);
+        FOR_EACH (layer, stage->layers)
+            add_layer(joiner->arena, &host->layers, layer);
+        return true;
+    }
+    return false;
+}
+
+// A stage may read what the kernel stores only where it replaces that element itself.
+static bool are_independent(const Joiner *joiner)
+{
+    FOR_EACH (stage, joiner->stages) {
+        ScalarList loads = stage_loads(joiner->arena, stage);
+        FOR_EACH (load, loads) {
+            Stage *writer;
+            Store store;
+            int count = find_stores(joiner->stages, load->access.buffer, &writer, &store);
+            if (count > 1 ||
+                (count && (writer != stage || !same_element(&load->access, &store.access))))
+                return false;
+        }
+    }
+    return true;
+}
+
+// Not so the norm of all the gradients.
+static bool is_elementwise(Arena *arena, const Stage *stage)
+{
+    ScalarList loads = stage_loads(arena, stage);
+    FOR_EACH (load, loads)
+        if (load->guards.count)
+            return false;
+    return stage->anchor == ANCHOR_NONE && !stage->guards.count;
+}
+
+static Part *plain_part(Joiner *joiner, Stage *stage)
+{
+    Part *part = NEW(joiner->arena, Part);
+    LIST_PUSH(joiner->arena, part->stages, stage);
+    part->flops = stage_flops(joiner->pool->sizes, stage);
+    return part;
+}
+
+static Kernel *joint_kernel(Joiner *joiner)
+{
+    Kernel *kernel = NEW(joiner->arena, Kernel);
+    Part *common = joiner->common;
+    common->flops = size_constant(joiner->pool->sizes, 0);
+    FOR_EACH (stage, common->stages)
+        common->flops = size_add(common->flops, stage_flops(joiner->pool->sizes, stage));
+    if (common->stages.count)
+        add_part_to_kernel(joiner->arena, kernel, common);
+    FOR_EACH (stage, joiner->stages) {
+        Part *part = plain_part(joiner, stage);
+        part->local_bytes = common->local_bytes;
+        add_part_to_kernel(joiner->arena, kernel, part);
+    }
+    return kernel;
+}
+
+Kernel *join_update(Planner *planner, StageList update)
+{
+    Arena *arena = planner->module->arena;
+    Joiner joiner = {planner,
+                     &planner->scalars,
+                     arena,
+                     .written_before.arena = arena,
+                     .early = NEW(arena, Stage),
+                     .common = NEW(arena, Part)};
+    joiner.common->common = true;
+    const Plan *plan = planner->plan;
+    if (plan->kernels.count < 2 || plan->kernels.count > MOST_KERNELS ||
+        plan->kernels.items[0]->loop || plan->kernels.items[0]->arguments.count > MOST_BUFFERS ||
+        !copy_last_kernel(&joiner, LIST_LAST(plan->kernels)))
+        return NULL;
+    share_variables(&joiner, update);
+    if (!share_scalars(&joiner, update))
+        return NULL;
+    FOR_EACH (stage, update) {
+        if (!is_elementwise(arena, stage))
+            return NULL;
+        if (!stage->axes.count)
+            move_early_stores(&joiner, stage);
+        if (stage->stores.count && !join_epilogue(&joiner, stage))
+            LIST_PUSH(arena, joiner.stages, stage);
+    }
+    if (!are_independent(&joiner) || !copy_old_values(&joiner))
+        return NULL;
+    Kernel *kernel = joint_kernel(&joiner);
+    if (kernel->arguments.count > MOST_BUFFERS)
+        return NULL;
+    if (joiner.early->stores.count)
+        add_part_to_kernel(arena, plan->kernels.items[0], plain_part(&joiner, joiner.early));
+    kernel->end_reason = LIST_LAST(plan->kernels)->end_reason;
+    return kernel;
+}
+
+static void list_buffers(Arena *arena, Plan *plan)
+{
+    Table listed = {.arena = arena};
+    plan->buffers = (BufferList){0};
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (argument, kernel->arguments)
+            if (!table_get_pointer(&listed, argument.buffer)) {
+                table_put_pointer(&listed, argument.buffer, kernel);
+                LIST_PUSH(arena, plan->buffers, argument.buffer);
+            }
+}
+
+Plan *take_step_plan(Arena *arena, Plan *plan)
+{
+    Plan *step = arena_copy(arena, plan, sizeof *plan);
+    step->function = FUNCTION_STEP;
+    step->kernels.items =
+        arena_copy(arena, plan->kernels.items, plan->kernels.count * sizeof(Kernel *));
+    step->kernels.count = step->kernels.capacity = --plan->kernels.count;
+    LIST_LAST(step->kernels) = plan->kernels.items[plan->kernels.count];
+    list_buffers(arena, plan);
+    list_buffers(arena, step);
+    return step;
+}

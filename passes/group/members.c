@@ -1,0 +1,120 @@
+// Plans an ensemble of small members as one part whose tiles are the members, so that a thread
+// block or a worker takes a member through the whole function while it is on chip.
+//
+// Assumes that no stage mixes members. What a member computes then depends on neither its number
+// nor how many there are, so a share of an ensemble gives the same bits as the whole.
+#include "passes/group/members.h"
+
+#include "passes/group/chain.h"
+
+// The weights, their gradients and two moments then take 32 KB in single precision.
+enum { MOST_WEIGHTS = 2048 };
+
+static bool has_small_members(const Planner *planner)
+{
+    const Module *module = planner->module;
+    int64_t weights = 0, fewest = planner->target->fewest_tiled_members;
+    FOR_EACH (variable, module->variables)
+        if (variable->role == ROLE_PARAMETER || variable->role == ROLE_STATISTIC)
+            weights += shape_count(module->sizes, &variable->shape)->constant;
+    // A sequence or an image has enough work in one member to spread over the device.
+    return module->ensemble.has_axis && module->ensemble.members > 1 && fewest &&
+           module->ensemble.members + module->ensemble.elsewhere >= fewest &&
+           module->symbols.count == 1 && weights <= MOST_WEIGHTS * module->ensemble.members;
+}
+
+AccessList stage_reads(Arena *arena, const Stage *stage)
+{
+    AccessList reads = {0};
+    ScalarList loads = stage_loads(arena, stage);
+    FOR_EACH (load, loads)
+        LIST_PUSH(arena, reads, &load->access);
+    return reads;
+}
+
+static bool is_members_own(const Table *written, const Buffer *buffer)
+{
+    const Variable *variable = buffer->variable;
+    if (variable && variable->role != ROLE_DERIVED)
+        return !variable->shared && variable->role != ROLE_CONSTANT;
+    return table_get_pointer(written, buffer) != NULL;
+}
+
+// Sets `axis` to the one that picks the member in every access, or to NULL if the stage works on
+// shared data alone. False if there is no such axis, as when a reshape has merged it with another.
+static bool find_member_axis(const Planner *planner, Table *written, const Stage *stage,
+                             const Symbol **axis)
+{
+    AccessList accesses = stage_reads(written->arena, stage);
+    for (size_t i = 0; i < stage->stores.count; i++)
+        LIST_PUSH(written->arena, accesses, &stage->stores.items[i].access);
+    *axis = NULL;
+    FOR_EACH (access, accesses) {
+        if (!is_members_own(written, access->buffer))
+            continue;
+        const Symbol *own = size_as_symbol(access->index[0]);
+        if (!own || (*axis && own != *axis) || !axes_contain(stage->axes, own) ||
+            !size_is(own->extent, planner->module->ensemble.members))
+            return false;
+        *axis = own;
+    }
+    FOR_EACH (store, stage->stores) {
+        if (*axis && store.access.index[0] != (*axis)->value)
+            return false;
+        if (*axis)
+            table_put_pointer(written, store.access.buffer, stage);
+    }
+    return true;
+}
+
+// Work on shared data is done once, in the parts before the members'.
+static bool sort_stages(Planner *planner, StageList *shared, StageList *own, SymbolList *axes)
+{
+    Arena *arena = planner->module->arena;
+    Table written = {.arena = arena};
+    FOR_EACH (stage, planner->stages) {
+        const Symbol *axis;
+        if (!find_member_axis(planner, &written, stage, &axis) || (stage->loop && !axis))
+            return false;
+        if (axis) {
+            LIST_PUSH(arena, *own, stage);
+            LIST_PUSH(arena, *axes, axis);
+        } else {
+            LIST_PUSH(arena, *shared, stage);
+        }
+    }
+    return own->count > 0;
+}
+
+static bool has_samples(const Planner *planner, StageList stages)
+{
+    FOR_EACH (stage, stages)
+        if (sample_axis(planner, stage))
+            return true;
+    return false;
+}
+
+bool form_member_part(Planner *planner)
+{
+    Module *module = planner->module;
+    StageList shared = {0}, own = {0};
+    SymbolList axes = {0};
+    if (!has_small_members(planner) || !has_samples(planner, planner->stages) ||
+        !sort_stages(planner, &shared, &own, &axes))
+        return false;
+    planner->stages = shared;
+    form_parts(planner, true);
+
+    Part *part = NEW(module->arena, Part);
+    const Symbol *member = symbol_create(module->sizes, "tile0", axes.items[0]->extent);
+    LIST_PUSH(module->arena, part->tiles, member);
+    part->flops = size_constant(module->sizes, 0);
+    FOR_EACH (stage, own) {
+        part->flops = size_add(part->flops, stage_flops(module->sizes, stage));
+        restrict_to_tile(&planner->scalars, stage, axes.items[stage_index], member, 1);
+        make_indices_affine(planner, stage);
+    }
+    part->stages = loop_over_samples(planner, own, member);
+    LIST_PUSH(module->arena, planner->parts, part);
+    return true;
+}

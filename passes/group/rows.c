@@ -1,0 +1,109 @@
+#include "passes/group/chain.h"
+
+// A split reduction's epilogue runs later, so what it updates in place, as the loss's does, need
+// tie no rows together. Splitting the loss pays where every block of the update adds it up.
+static LinkList find_links(const Planner *planner, MemberList members, const bool *reduces_rows)
+{
+    LinkList links = {0};
+    FOR_EACH (writer, members) {
+        bool later = planner->target->joins_update && reduces_rows[writer_index];
+        for (size_t s = 0; s < writer.stage->stores.count && !later; s++) {
+            const Access *stored = &writer.stage->stores.items[s].access;
+            FOR_EACH (reader, members)
+                FOR_EACH (load, reader.loads)
+                    if (load->access.buffer == stored->buffer)
+                        LIST_PUSH(planner->module->arena, links,
+                                  (Link){{writer_index, reader_index}, {stored, &load->access}});
+        }
+    }
+    return links;
+}
+
+const Symbol *band_axis(const Size *index, int64_t *height)
+{
+    SymbolList symbols = {0};
+    size_collect_symbols(index, &symbols);
+    FOR_EACH (symbol, symbols) {
+        const Size *stride = size_coefficient(index, symbol);
+        if (!stride || !size_is_constant(stride))
+            continue;
+        const Size *within = size_subtract(index, size_multiply(stride, symbol->value));
+        if (size_is_nonnegative(within) && size_is_below(within, stride)) {
+            *height = stride->constant;
+            return symbol;
+        }
+    }
+    return NULL;
+}
+
+// The axis at the far end of the link that indexes what `axis` indexes at the near end.
+static const Symbol *axis_across(const Link *link, int near, const Symbol *axis)
+{
+    for (int d = 0; d < link->accesses[near]->buffer->shape.rank; d++) {
+        const Size *index = link->accesses[near]->index[d];
+        int64_t near_height = 0, far_height = 0;
+        if (size_depends_on(index, axis) && band_axis(index, &near_height) == axis) {
+            const Symbol *far = band_axis(link->accesses[!near]->index[d], &far_height);
+            bool alike = far && axis && far->extent == axis->extent && far_height == near_height;
+            return alike ? far : NULL;
+        }
+    }
+    return NULL;
+}
+
+// Spreads axes[0] along the links until every member has its own name for that row.
+static bool spread_row(LinkList links, size_t member_count, const Symbol **axes)
+{
+    size_t known = 1;
+    for (size_t before = 0; before < known;) {
+        before = known;
+        FOR_EACH (link, links)
+            for (int near = 0; near < 2; near++) {
+                if (!axes[link.ends[near]])
+                    continue;
+                const Symbol *far = axis_across(&link, near, axes[link.ends[near]]),
+                             **slot = &axes[link.ends[!near]];
+                if (!far || (*slot && *slot != far))
+                    return false;
+                known += !*slot;
+                *slot = far;
+            }
+    }
+    return known == member_count;
+}
+
+bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, Chain *chain)
+{
+    Arena *arena = planner->module->arena;
+    SymbolList *row_axes = NEW_ARRAY(arena, SymbolList, members.count);
+    *chain = (Chain){.row_axes = row_axes,
+                     .reduces_rows = reduces_rows,
+                     .function = planner->plan->function,
+                     .has_members = planner->module->ensemble.members > 0};
+    FOR_EACH (member, members)
+        LIST_PUSH(arena, chain->stages, member.stage);
+    LinkList links = find_links(planner, members, reduces_rows);
+    const Stage *first = members.items[0].stage;
+    SymbolList candidates = reduces_rows[0] ? first->reduced : first->axes;
+    size_t unshared = 0; // the candidates from here on
+    FOR_EACH (candidate, candidates) {
+        const Symbol **axes = NEW_ARRAY(arena, const Symbol *, members.count);
+        axes[0] = candidate;
+        bool shared = chain->rows.rank < MAX_RANK && spread_row(links, members.count, axes);
+        FOR_EACH (member, members)
+            shared = shared && axes_contain(reduces_rows[member_index] ? member.stage->reduced
+                                                                       : member.stage->axes,
+                                            axes[member_index]);
+        if (!shared)
+            continue;
+        unshared = candidate_index + 1;
+        shape_append(&chain->rows, candidate->extent);
+        for (size_t i = 0; i < members.count; i++)
+            LIST_PUSH(arena, row_axes[i], axes[i]);
+    }
+    for (; planner->target->takes_halos && unshared < candidates.count; unshared++)
+        if (chain->rows.rank < MAX_RANK &&
+            add_halo_row(planner, members, links, candidates.items[unshared], chain))
+            break;
+    return chain->rows.rank > 0;
+}

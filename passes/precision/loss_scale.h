@@ -1,0 +1,17 @@
+// What differentiation and the update need of loss scaling.
+#pragma once
+
+#include "ir/tensor/builder.h"
+
+// The factor on the backward pass, or NULL in a module that has none.
+Node *load_loss_scale(Builder *builder);
+
+// What the gradients of a step turned out to be.
+typedef struct {
+    Node *finite;
+    Node *hopeless; // not finite even at the least scale, so that overflow is not the cause
+    Node *skipped;  // the steps before it that overflowed
+} Overflow;
+
+// Assigns the scale for the step after this one, whose number counts from 1, where it is `taken`.
+Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step, Node *taken);

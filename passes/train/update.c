@@ -1,0 +1,282 @@
+// The optimizers, which follow PyTorch's.
+//
+// Assumes gradients. Guarantees an update function over the parameters that the loss reaches, and
+// that no weight, statistic or moment changes after a loss that was not finite, or after bad data.
+#include "passes/passes.h"
+#include "passes/precision/loss_scale.h"
+#include "passes/rewrite.h"
+
+#include <math.h>
+
+typedef struct {
+    Builder builder;
+    const Optimizer *optimizer;
+    Node *healthy; // losses finite and data good so far, and no overflow in this step
+    Node *rate;
+    Node *beta1, *beta2, *epsilon;     // of the optimizers that have them
+    Node *clip;                        // the factor on every gradient, or NULL
+    Node *step_size, *root_correction; // Adam's bias corrections
+    LIST(Assignment) moments;          // of the parameter at hand
+} Update;
+
+static Variable *state_variable(Module *module, const char *name, Element element, Shape shape)
+{
+    Variable *variable = module_find_variable(module, name);
+    return variable ? variable : module_add_variable(module, name, ROLE_STATE, element, shape);
+}
+
+static Node *load_counter(Builder *builder, const char *name)
+{
+    return build_load(builder, state_variable(builder->module, name, ELEMENT_I32, (Shape){0}));
+}
+
+// In float64. In an ensemble it is state, so that each member may have its own.
+static Node *setting(Builder *builder, const char *name, double value)
+{
+    Module *module = builder->module;
+    if (!module->ensemble.members)
+        return build_constant(builder, ELEMENT_F64, value);
+    Variable *variable = state_variable(module, arena_format(module->arena, "optimizer.%s", name),
+                                        ELEMENT_F64, (Shape){0});
+    variable->initial.first = value;
+    return build_load(builder, variable);
+}
+
+static Node *complement(Builder *builder, Node *fraction)
+{
+    return build_subtract(builder, build_constant(builder, fraction->element, 1), fraction);
+}
+
+static Node *times(Builder *builder, Node *value, Node *factor)
+{
+    return build_multiply(builder, value, build_cast(builder, factor, value->element));
+}
+
+// A member of an ensemble that is given no samples sits the step out.
+static Node *if_taking_part(Builder *builder, Node *condition)
+{
+    Variable *samples = module_find_variable(builder->module, STATE_SAMPLES);
+    if (!samples)
+        return condition;
+    Node *none = build_constant(builder, ELEMENT_I32, 0);
+    return build_binary(builder, OP_MINIMUM, condition,
+                        build_binary(builder, OP_LESS, none, build_load(builder, samples)));
+}
+
+static Node *may_learn(Builder *builder, Node *diverged)
+{
+    Node *finite = build_with_constant(builder, OP_EQUAL, diverged, 0);
+    return if_taking_part(builder, build_unless_faulty(builder, finite));
+}
+
+static void watch_loss(Module *module, Function *gradient, Node *loss)
+{
+    Builder builder = {module, gradient, {.layer = "training"}};
+    Node *diverged = load_counter(&builder, STATE_DIVERGED),
+         *draws = load_counter(&builder, STATE_DRAWS);
+    Node *finite =
+        build_with_constant(&builder, OP_LESS, build_unary(&builder, OP_ABS, loss), INFINITY);
+    Node *step = build_with_constant(&builder, OP_ADD, load_counter(&builder, STATE_STEP), 1);
+    Node *now = build_select(&builder, finite, build_constant(&builder, ELEMENT_I32, 0), step);
+    Node *first =
+        build_select(&builder, build_with_constant(&builder, OP_EQUAL, diverged, 0), now, diverged);
+    Node *healthy = may_learn(&builder, first);
+    for (size_t i = 0; i < gradient->assignments.count; i++) {
+        Assignment *assignment = &gradient->assignments.items[i];
+        if (assignment->variable->role == ROLE_STATISTIC)
+            assignment->value = build_select(&builder, healthy, assignment->value,
+                                             build_load(&builder, assignment->variable));
+    }
+    Node *drawing = if_taking_part(&builder, build_constant(&builder, ELEMENT_BOOL, 1));
+    build_assign(&builder, diverged->variable, first);
+    build_assign(&builder, draws->variable,
+                 build_add(&builder, draws, build_cast(&builder, drawing, ELEMENT_I32)));
+}
+
+static void assign_if_healthy(Update *update, Variable *variable, Node *value)
+{
+    Builder *builder = &update->builder;
+    build_assign(builder, variable,
+                 build_select(builder, update->healthy, value, build_load(builder, variable)));
+}
+
+// moment = decay × moment + term
+static Node *accumulate(Update *update, const Variable *parameter, const char *moment, Node *decay,
+                        Node *term)
+{
+    Builder *builder = &update->builder;
+    const char *name =
+        arena_format(builder->module->arena, "optimizer.%s.%s", parameter->name, moment);
+    Node *old = build_load(
+        builder, state_variable(builder->module, name, parameter->element, parameter->shape));
+    Node *value = build_add(builder, times(builder, old, decay), term);
+    LIST_PUSH(builder->module->arena, update->moments,
+              (Assignment){.variable = old->variable, .value = value});
+    return value;
+}
+
+static Node *with_momentum(Update *update, const Variable *parameter, Node *direction)
+{
+    double momentum = update->optimizer->momentum;
+    if (momentum != 0)
+        direction = accumulate(update, parameter, "momentum_buffer",
+                               setting(&update->builder, "momentum", momentum), direction);
+    return build_multiply(&update->builder, direction, update->rate);
+}
+
+static Node *root_mean_square(Update *update, const Variable *parameter, const char *moment,
+                              Node *gradient)
+{
+    Builder *builder = &update->builder;
+    Node *decay = update->beta2;
+    Node *square =
+        times(builder, build_multiply(builder, gradient, gradient), complement(builder, decay));
+    return build_unary(builder, OP_SQRT, accumulate(update, parameter, moment, decay, square));
+}
+
+// What to subtract from the parameter.
+static Node *descent(Update *update, const Variable *parameter, Node *gradient)
+{
+    Builder *builder = &update->builder;
+    const Optimizer *optimizer = update->optimizer;
+    if (optimizer->kind == OPTIMIZER_SGD)
+        return with_momentum(update, parameter, gradient);
+    if (optimizer->kind == OPTIMIZER_RMSPROP) {
+        Node *scale = root_mean_square(update, parameter, "square_avg", gradient);
+        scale = build_add(builder, scale, update->epsilon);
+        return with_momentum(update, parameter, build_divide(builder, gradient, scale));
+    }
+    Node *mean = accumulate(update, parameter, "exp_avg", update->beta1,
+                            times(builder, gradient, complement(builder, update->beta1)));
+    Node *scale =
+        build_multiply(builder, root_mean_square(update, parameter, "exp_avg_sq", gradient),
+                       update->root_correction);
+    scale = build_add(builder, scale, update->epsilon);
+    return build_divide(builder, build_multiply(builder, mean, update->step_size), scale);
+}
+
+static void update_parameter(Update *update, Variable *gradient_variable)
+{
+    Builder *builder = &update->builder;
+    const Optimizer *optimizer = update->optimizer;
+    Variable *parameter = gradient_variable->subject;
+    builder->origin = (Origin){arena_format(builder->module->arena, "%s.update", parameter->name),
+                               parameter->span};
+    Node *old = build_load(builder, parameter), *kept = old;
+    Node *gradient = build_load(builder, gradient_variable);
+    if (update->clip)
+        gradient = build_multiply(builder, gradient, update->clip);
+    if (optimizer->weight_decay != 0) {
+        Node *decay =
+            times(builder, old, setting(builder, "weight_decay", optimizer->weight_decay));
+        if (optimizer->kind == OPTIMIZER_ADAMW)
+            kept = build_subtract(builder, old, build_multiply(builder, decay, update->rate));
+        else
+            gradient = build_add(builder, gradient, decay);
+    }
+    update->moments.count = 0;
+    assign_if_healthy(update, parameter,
+                      build_subtract(builder, kept, descent(update, parameter, gradient)));
+    // Last, so that they join the parameter's stage, which still needs their old values.
+    FOR_EACH (moment, update->moments)
+        assign_if_healthy(update, moment.variable, moment.value);
+}
+
+static Node *clip_factor(Builder *builder, VariableList gradients, Node *limit)
+{
+    NodeList terms = {0};
+    FOR_EACH (variable, gradients) {
+        Node *gradient = build_load(builder, variable);
+        LIST_PUSH(builder->module->arena, terms, build_multiply(builder, gradient, gradient));
+    }
+    Node *squares = build_grand_total(builder, COMBINE_SUM, terms);
+    Node *norm = build_with_constant(builder, OP_ADD, build_unary(builder, OP_SQRT, squares), 1e-6);
+    return build_with_constant(
+        builder, OP_MINIMUM, build_divide(builder, build_cast(builder, limit, norm->element), norm),
+        1);
+}
+
+// 1 / (1 - decay^step). It is taken in float64, where the difference does not cancel.
+static Node *bias_correction(Builder *builder, Node *decay, Node *step)
+{
+    Node *one = build_constant(builder, ELEMENT_F64, 1);
+    Node *power = build_binary(builder, OP_POWER, decay, build_cast(builder, step, ELEMENT_F64));
+    return build_cast(builder, build_divide(builder, one, build_subtract(builder, one, power)),
+                      builder->module->real);
+}
+
+static void prepare_moments(Update *update, Node *step)
+{
+    Builder *builder = &update->builder;
+    const Optimizer *optimizer = update->optimizer;
+    bool is_adam = optimizer->kind != OPTIMIZER_RMSPROP;
+    update->beta2 = setting(builder, is_adam ? "beta2" : "alpha", optimizer->beta2);
+    update->epsilon =
+        build_cast(builder, setting(builder, "eps", optimizer->epsilon), builder->module->real);
+    if (!is_adam)
+        return;
+    update->beta1 = setting(builder, "beta1", optimizer->beta1);
+    update->step_size =
+        build_multiply(builder, update->rate, bias_correction(builder, update->beta1, step));
+    update->root_correction =
+        build_unary(builder, OP_SQRT, bias_correction(builder, update->beta2, step));
+}
+
+// Returns the number of this update. A step that overflows under loss scaling is counted, but is no
+// update. One that overflows at any scale diverges, as if its loss had.
+static Node *count_step(Update *update, VariableList gradients)
+{
+    Builder *builder = &update->builder;
+    Node *taken = load_counter(builder, STATE_STEP);
+    Node *step = build_with_constant(builder, OP_ADD, taken, 1);
+    if (!module_find_variable(builder->module, STATE_LOSS_SCALE)) {
+        assign_if_healthy(update, taken->variable, step);
+        return step;
+    }
+    Overflow overflow = adjust_loss_scale(builder, gradients, step, update->healthy);
+    Node *diverged = load_counter(builder, STATE_DIVERGED);
+    build_assign(builder, diverged->variable,
+                 build_select(builder, overflow.hopeless, step, diverged));
+    // Callers that queue steps, or train many members, find divergence in the losses.
+    Node *loss = build_load(builder, module_find_variable(builder->module, RESULT_LOSS));
+    build_assign(builder, loss->variable,
+                 build_select(builder, overflow.hopeless,
+                              build_constant(builder, loss->element, NAN), loss));
+    assign_if_healthy(update, taken->variable,
+                      build_select(builder, overflow.hopeless, taken, step));
+    update->healthy = build_binary(builder, OP_MINIMUM, update->healthy, overflow.finite);
+    return build_subtract(builder, step, overflow.skipped);
+}
+
+void add_update(Module *module)
+{
+    Function *gradient = module->functions[FUNCTION_GRADIENT];
+    const Optimizer *optimizer = &module->optimizer;
+    Node *loss =
+        gradient ? function_assigned(gradient, module_find_variable(module, RESULT_LOSS)) : NULL;
+    if (!loss || optimizer->kind == OPTIMIZER_NONE || optimizer_is_full_batch(optimizer->kind) ||
+        module->functions[FUNCTION_UPDATE])
+        return;
+    state_variable(module, STATE_SEED, ELEMENT_I32, (Shape){0});
+    watch_loss(module, gradient, loss);
+    VariableList gradients = {0};
+    FOR_EACH (assignment, gradient->assignments)
+        if (assignment.variable->role == ROLE_GRADIENT)
+            LIST_PUSH(module->arena, gradients, assignment.variable);
+
+    Update update = {{module, module_add_function(module, FUNCTION_UPDATE), {.layer = "optimizer"}},
+                     .optimizer = optimizer};
+    Builder *builder = &update.builder;
+    Variable *rate = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
+    rate->initial.first = optimizer->learning_rate;
+    update.rate = build_load(builder, rate);
+    update.healthy = may_learn(builder, load_counter(builder, STATE_DIVERGED));
+    Node *updates = count_step(&update, gradients);
+    if (optimizer->clip_norm != 0)
+        update.clip =
+            clip_factor(builder, gradients, setting(builder, "clip_norm", optimizer->clip_norm));
+    if (optimizer->kind != OPTIMIZER_SGD)
+        prepare_moments(&update, updates);
+    FOR_EACH (variable, gradients)
+        update_parameter(&update, variable);
+}

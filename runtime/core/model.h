@@ -1,0 +1,200 @@
+// The tables that the compiler writes for a model, and the runtime's calls that work from them.
+//
+// Whatever depends on the run-time sizes is a *formula*: an index into what `compute` fills in.
+#pragma once
+
+#include "runtime/core/call.h"
+#include "runtime/core/error.h"
+#include "runtime/descriptor.h"
+
+typedef enum {
+    NNC_FUNCTION_PREPARE,
+    NNC_FUNCTION_RUN,
+    NNC_FUNCTION_EVALUATE,
+    NNC_FUNCTION_GRADIENT,
+    NNC_FUNCTION_UPDATE,
+    NNC_FUNCTION_STEP,
+    NNC_FUNCTION_COUNT
+} nnc_function;
+
+typedef struct {
+    void (*run)(nnc_call *call);         // NULL if the model has no such function
+    int workspace_bytes, largest_buffer; // formulas
+    bool repeats;                        // whether it heeds nnc_call.steps
+} nnc_plan;
+
+typedef struct {
+    nnc_plan plans[NNC_FUNCTION_COUNT];
+    size_t arena_bytes[NNC_ARENA_COUNT];
+} nnc_program;
+
+typedef struct {
+    nnc_program program;
+    size_t scratch_bytes;
+    const char *(*missing_feature)(void);
+} nnc_cpu_code;
+
+typedef struct {
+    int architecture; // 80 for sm_80; 0 ends a list
+    const char *cubin, *ptx;
+} nnc_image;
+
+typedef struct {
+    nnc_program program;
+    int kernel_count;
+    const char *const *kernel_names;
+    const nnc_image *images; // oldest architecture first
+} nnc_cuda_code;
+
+typedef struct {
+    const int *extents;
+    int count;
+    int low, end; // if the tensor has a `meaning`
+} nnc_tensor_formulas;
+
+typedef struct {
+    const char *message; // with {left} and {right}
+    int left, right;     // formulas
+    bool exact;          // left == right; otherwise left >= right
+    bool training_only, uses_targets, uses_time;
+} nnc_requirement;
+
+typedef enum {
+    NNC_INITIAL_CONSTANT, // first
+    NNC_INITIAL_UNIFORM,  // from first to second
+    NNC_INITIAL_NORMAL,   // with mean first and deviation second
+    NNC_INITIAL_SPHERE,   // rows of `second` elements, in any direction, of length first
+    NNC_INITIAL_MEAN,     // of each feature of the tensor `subject`; NaN until fitted
+    NNC_INITIAL_DEVIATION,
+} nnc_initial_kind;
+
+typedef struct {
+    nnc_initial_kind kind;
+    double first, second;
+    int subject;
+    const void *data; // replaces the rest if set
+} nnc_initial;
+
+// An i32 result that stays at INT32_MAX until a kernel lowers it to a sample's number.
+typedef struct {
+    const nnc_variable *variable;
+    const char *text; // "has a token outside 0 to 28"
+} nnc_fault;
+
+// Its formulas are its own. They take one more size, the position: 1 + the steps streamed so far.
+typedef struct {
+    int64_t horizon, period; // past the horizon, positions a period apart are alike; or 0
+    uint64_t signature;      // of the state's layout
+    int formula_count;
+    void (*compute)(const int64_t *sizes, int64_t *values);
+    int bytes; // of the state
+    const nnc_tensor_formulas *tensors;
+    const int *places; // where in nnc_call.tensors each tensor's chunk goes
+    nnc_plan cpu, cuda;
+} nnc_streaming;
+
+#define NNC_HASH_PRIME 0x100000001b3U // FNV's
+
+typedef struct {
+    const nnc_descriptor *descriptor;
+    const nnc_cpu_code *cpu;        // or NULL
+    const nnc_cuda_code *cuda;      // or NULL
+    const nnc_streaming *streaming; // or NULL
+    uint64_t seed;
+    const char *const *metadata; // keys and values in turn, then NULL
+
+    int formula_count;
+    void (*compute)(const int64_t *sizes, int64_t *values);
+    const nnc_tensor_formulas *tensors;
+    int requirement_count;
+    const nnc_requirement *requirements;
+
+    int variable_count; // the descriptor's, and the constants that follow them
+    const nnc_initial *initials;
+    int fault_count;
+    const nnc_fault *faults;
+    const nnc_variable *loss, *learning_rate, *dropout_seed, *diverged; // or NULL
+} nnc_model;
+
+// Formulas saturate, so that absurd sizes fail a limit instead of wrapping around.
+static inline int64_t nnc_sum(int64_t left, int64_t right)
+{
+    int64_t sum;
+    if (!__builtin_add_overflow(left, right, &sum))
+        return sum;
+    return left < 0 ? INT64_MIN : INT64_MAX;
+}
+
+static inline int64_t nnc_product(int64_t left, int64_t right)
+{
+    int64_t product;
+    if (!__builtin_mul_overflow(left, right, &product))
+        return product;
+    return (left < 0) == (right < 0) ? INT64_MAX : INT64_MIN;
+}
+
+static inline int64_t nnc_quotient(int64_t dividend, int64_t divisor)
+{
+    return divisor > 0 ? nnc_floor_divide(dividend, divisor) : 0;
+}
+
+// The descriptor's calls, in its order.
+nnc_status nnc_check_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes);
+void nnc_tensor_extents(const nnc_model *model, int tensor, const int64_t *sizes, int64_t *extents);
+bool nnc_tensor_range(const nnc_model *model, int tensor, const int64_t *sizes, int64_t *low,
+                      int64_t *end);
+nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
+                               const nnc_options *options);
+void nnc_destroy_instance(nnc_instance *instance);
+nnc_device nnc_device_of(const nnc_instance *instance);
+const char *nnc_device_text_of(const nnc_instance *instance);
+bool nnc_has_trained_weights(const nnc_instance *instance);
+bool nnc_has_fitted_statistics(const nnc_instance *instance);
+nnc_status nnc_call_entry(nnc_instance *instance, nnc_entry_kind kind, const int64_t *sizes,
+                          void *const *tensors, void *loss);
+nnc_status nnc_update_weights(nnc_instance *instance);
+nnc_status nnc_wait_for_calls(nnc_instance *instance);
+nnc_status nnc_get_variable(nnc_instance *instance, const char *name, void *data, size_t bytes);
+nnc_status nnc_set_variable(nnc_instance *instance, const char *name, const void *data,
+                            size_t bytes);
+nnc_status nnc_set_rate(nnc_instance *instance, double rate);
+void *nnc_gradient_arena(nnc_instance *instance, size_t *count);
+nnc_status nnc_save_weights(nnc_instance *instance, const char *path);
+nnc_status nnc_load_weights(nnc_instance *instance, const char *path);
+nnc_status nnc_save_training(nnc_instance *instance, const char *path);
+nnc_status nnc_load_training(nnc_instance *instance, const char *path);
+const char *nnc_get_text(const nnc_instance *instance, const char *key);
+nnc_status nnc_set_text(nnc_instance *instance, const char *key, const char *value);
+nnc_status nnc_allocate_for_caller(nnc_instance *instance, size_t bytes, void **memory);
+void nnc_release_for_caller(nnc_instance *instance, void *memory);
+nnc_status nnc_copy_for_caller(nnc_instance *instance, void *to, const void *from, size_t bytes);
+nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, size_t row_bytes,
+                         const int64_t *rows, int64_t count);
+nnc_status nnc_take_steps(nnc_instance *instance, int64_t count, const int64_t *sizes,
+                          void *const *tensors, void *loss);
+nnc_status nnc_reset_stream(nnc_instance *instance, const int64_t *sizes);
+nnc_status nnc_chunk_extents(nnc_instance *instance, int tensor, int64_t steps, int64_t *extents);
+size_t nnc_stream_state_size(const nnc_instance *instance);
+nnc_status nnc_save_stream(nnc_instance *instance, void *data, size_t bytes);
+nnc_status nnc_restore_stream(nnc_instance *instance, const void *data, size_t bytes);
+
+// The typed calls for shapes.
+nnc_status nnc_named_chunk_extents(nnc_instance *instance, const char *name, int64_t steps,
+                                   int64_t *extents, int *rank);
+nnc_status nnc_named_extents(const nnc_model *model, const char *name, const int64_t *sizes,
+                             int64_t *extents, int *rank);
+
+// Initialises those of a descriptor's calls that are the same for every model.
+#define NNC_COMMON_CALLS                                                                          \
+    .error = nnc_message, .destroy = nnc_destroy_instance, .device = nnc_device_of,               \
+    .device_text = nnc_device_text_of, .is_trained = nnc_has_trained_weights,                     \
+    .is_fitted = nnc_has_fitted_statistics, .call = nnc_call_entry, .update = nnc_update_weights, \
+    .wait = nnc_wait_for_calls, .get = nnc_get_variable, .set = nnc_set_variable,                 \
+    .set_learning_rate = nnc_set_rate, .gradients = nnc_gradient_arena, .save = nnc_save_weights, \
+    .load = nnc_load_weights, .save_checkpoint = nnc_save_training,                               \
+    .load_checkpoint = nnc_load_training, .get_metadata = nnc_get_text,                           \
+    .set_metadata = nnc_set_text, .allocate = nnc_allocate_for_caller,                            \
+    .release = nnc_release_for_caller, .copy = nnc_copy_for_caller, .reset = nnc_reset_stream,    \
+    .stream_shape = nnc_chunk_extents, .state_bytes = nnc_stream_state_size,                      \
+    .get_state = nnc_save_stream, .set_state = nnc_restore_stream, .pick = nnc_pick_rows,         \
+    .train_steps = nnc_take_steps

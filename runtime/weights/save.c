@@ -1,0 +1,130 @@
+// Saves weights and checkpoints as safetensors.
+#include "runtime/weights/output.h"
+#include "runtime/weights/snapshot.h"
+#include "runtime/weights/weights.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const nnc_instance *instance;
+    bool checkpoint;
+    nnc_snapshot snapshot;
+} Saving;
+
+// The format allows no gaps, so wider elements go first to keep every tensor aligned.
+static const size_t element_widths[] = {8, 4, 1};
+
+typedef void VariableWriter(FILE *stream, const nnc_variable *variable, const char *data,
+                            size_t offset);
+
+static void write_variables(FILE *stream, const Saving *saving, VariableWriter *write_variable)
+{
+    const nnc_descriptor *descriptor = saving->instance->descriptor;
+    size_t offset = 0;
+    for (size_t pass = 0; pass < sizeof element_widths / sizeof *element_widths; pass++) {
+        for (int i = 0; i < descriptor->variable_count; i++) {
+            const nnc_variable *variable = &descriptor->variables[i];
+            const char *data = nnc_snapshot_data(&saving->snapshot, variable);
+            if (!data || nnc_element_bytes(variable->element) != element_widths[pass])
+                continue;
+            write_variable(stream, variable, data, offset);
+            offset += variable->bytes;
+        }
+    }
+}
+
+static void write_string(FILE *stream, const char *text)
+{
+    fputc('"', stream);
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\')
+            fprintf(stream, "\\u%04x", *text);
+        else
+            fputc(*text, stream);
+    }
+    fputc('"', stream);
+}
+
+static void write_description(FILE *stream, const nnc_variable *variable, const char *data,
+                              size_t offset)
+{
+    (void)data;
+    fputc(',', stream);
+    write_string(stream, variable->name);
+    fprintf(stream, ":{\"dtype\":\"%s\",\"shape\":[", nnc_stored_type_name(variable->element));
+    for (int axis = 0; axis < variable->rank; axis++)
+        fprintf(stream, "%s%" PRId64, axis ? "," : "", variable->extents[axis]);
+    fprintf(stream, "],\"data_offsets\":[%zu,%zu]}", offset, offset + variable->bytes);
+}
+
+static void write_data(FILE *stream, const nnc_variable *variable, const char *data, size_t offset)
+{
+    (void)offset;
+    fwrite(data, 1, variable->bytes, stream);
+}
+
+static void write_pair(FILE *stream, const char *key, const char *value)
+{
+    fputc(',', stream);
+    write_string(stream, key);
+    fputc(':', stream);
+    write_string(stream, value);
+}
+
+static void write_header(FILE *stream, const Saving *saving)
+{
+    const nnc_instance *instance = saving->instance;
+    fputs("{\"__metadata__\":{\"" NNC_KEY_FORMAT "\":\"pt\"", stream);
+    write_pair(stream, NNC_KEY_VERSION, NNC_FORMAT_VERSION);
+    write_pair(stream, NNC_KEY_KIND, saving->checkpoint ? "checkpoint" : "weights");
+    write_pair(stream, NNC_KEY_MODEL, instance->descriptor->name);
+    if (saving->checkpoint)
+        write_pair(stream, NNC_KEY_OPTIMIZER, instance->descriptor->optimizer);
+    for (size_t i = 0; i < instance->metadata.count; i++)
+        write_pair(stream, instance->metadata.pairs[i].key, instance->metadata.pairs[i].value);
+    fputc('}', stream);
+    write_variables(stream, saving, write_description);
+    fputc('}', stream);
+}
+
+static int write_contents(FILE *stream, const void *context)
+{
+    uint64_t length = 0;
+    fwrite(&length, sizeof length, 1, stream);
+    write_header(stream, context);
+    long end = ftell(stream);
+    if (end < 0)
+        return -1;
+    for (; end % 8 != 0; end++)
+        fputc(' ', stream);
+    write_variables(stream, context, write_data);
+    length = end - sizeof length;
+    if (fseek(stream, 0, SEEK_SET) != 0)
+        return -1;
+    fwrite(&length, sizeof length, 1, stream);
+    return 0;
+}
+
+static nnc_status save(nnc_instance *instance, const char *path, bool checkpoint)
+{
+    NNC_REQUIRE(instance, "the model");
+    NNC_REQUIRE(path, "the path");
+    if (checkpoint && !instance->descriptor->optimizer)
+        return NNC_FAIL(NNC_ERROR_STATE, "%s has no `train` statement", instance->descriptor->name);
+    Saving saving = {.instance = instance, .checkpoint = checkpoint};
+    nnc_status status = nnc_take_snapshot(instance, checkpoint, &saving.snapshot);
+    if (status == NNC_OK)
+        status = nnc_replace_file(path, write_contents, &saving);
+    nnc_free_snapshot(&saving.snapshot);
+    return status;
+}
+
+nnc_status nnc_save_weights(nnc_instance *instance, const char *path)
+{
+    return save(instance, path, false);
+}
+
+nnc_status nnc_save_training(nnc_instance *instance, const char *path)
+{
+    return save(instance, path, true);
+}

@@ -1,0 +1,24 @@
+// Takes a model's variables from a safetensors file, for the compiler and the runtime alike.
+#pragma once
+
+#include "runtime/weights/safetensors.h"
+
+typedef struct {
+    const nnc_variable *variable;
+    bool optional;
+    const nnc_stored_tensor *stored; // set by matching; NULL if it is optional and absent
+} nnc_wanted;
+
+bool nnc_is_checkpoint(const nnc_safetensors *file);
+
+// Fails with one message that lists what is missing, unexpected and misshapen. A checkpoint's
+// training state and PyTorch's num_batches_tracked may be left over.
+nnc_status nnc_match_weights(const nnc_safetensors *file, const char *model, nnc_wanted *wanted,
+                             size_t count);
+
+// Converts from any numeric type. Floats round; any other change of value is an error.
+nnc_status nnc_convert_weights(const nnc_safetensors *file, const nnc_stored_tensor *stored,
+                               nnc_element element, void *to);
+
+// As safetensors spells it: "F32".
+const char *nnc_stored_type_name(nnc_element element);

@@ -1,0 +1,37 @@
+"""Includes between the top folders point one way, as docs/architecture.md says."""
+
+import re
+
+import pytest
+
+from helpers import ROOT
+
+BELOW = {
+    "runtime": [],
+    "support": [],
+    "ir": ["support"],
+    "frontend": ["ir"],
+    "passes": ["ir"],
+    "codegen": ["ir", "runtime"],
+    "driver": ["frontend", "passes", "codegen"],
+    "train": ["driver"],
+    "cli": ["train"],
+}
+# The interpreter draws the same numbers as the generated code.
+SHARED_HEADERS = {"runtime/core/random.h"}
+
+
+def reachable(folder):
+    return {folder}.union(*map(reachable, BELOW[folder]))
+
+
+@pytest.mark.parametrize("folder", BELOW)
+def test_includes_point_down(folder):
+    sources = list((ROOT / folder).rglob("*.[chyl]"))
+    upward = [
+        f"{source.relative_to(ROOT)} includes {header}"
+        for source in sources
+        for header in re.findall(r'^#include "(\w+/.*)"', source.read_text(), re.MULTILINE)
+        if header.split("/")[0] not in reachable(folder) and header not in SHARED_HEADERS
+    ]
+    assert sources and not upward

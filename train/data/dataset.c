@@ -1,0 +1,148 @@
+// Decides which file goes with which tensor, and reads them.
+#include "train/data/dataset.h"
+
+#include <string.h>
+
+bool tensor_is_split(const nnc_tensor *tensor)
+{
+    return strcmp(tensor->name, "training.split") == 0;
+}
+
+static BindingList entry_tensors(const Model *model, nnc_entry_kind kind, bool outputs)
+{
+    const nnc_entry *entry = &model->library->entries[kind];
+    BindingList bindings = {0};
+    for (int i = 0; i < entry->tensor_count; i++) {
+        const nnc_tensor *tensor = &model->library->tensors[entry->tensors[i]];
+        bool given = tensor->role == NNC_ROLE_INPUT || tensor->role == NNC_ROLE_TARGET;
+        if (outputs ? tensor->role != NNC_ROLE_OUTPUT : !given || tensor_is_split(tensor))
+            continue;
+        Binding *binding = NEW(model->context->arena, Binding);
+        *binding = (Binding){.index = entry->tensors[i], .tensor = tensor};
+        LIST_PUSH(model->context->arena, bindings, binding);
+    }
+    return bindings;
+}
+
+static StringList tensor_names(Arena *arena, BindingList bindings, bool only_unbound)
+{
+    StringList names = {0};
+    FOR_EACH (binding, bindings)
+        if (!only_unbound || !binding->argument)
+            LIST_PUSH(arena, names, binding->tensor->name);
+    return names;
+}
+
+static Binding *named_binding(BindingList bindings, const char *argument)
+{
+    FOR_EACH (binding, bindings) {
+        size_t length = strlen(binding->tensor->name);
+        if (strncmp(argument, binding->tensor->name, length) == 0 && argument[length] == '=')
+            return binding;
+    }
+    return NULL;
+}
+
+// An '=' may also be part of a path, as in "runs/lr=3/x.npy".
+static bool starts_with_name(Arena *arena, const char *argument)
+{
+    return argument[strcspn(argument, "=/")] == '=' && !file_exists(data_path(arena, argument));
+}
+
+static bool bind_unnamed(Context *context, const char *flag, const char *argument,
+                         BindingList bindings, bool reads)
+{
+    Arena *arena = context->arena;
+    if (starts_with_name(arena, argument)) {
+        const char *name = arena_substring(arena, argument, strcspn(argument, "="));
+        misuse(context, "the model has nothing called '%s' for %s", name, flag);
+        return suggest(context, name, tensor_names(arena, bindings, false));
+    }
+    StringList unbound = tensor_names(arena, bindings, true);
+    if (unbound.count == 0)
+        return misuse(context, "%s %s is one file too many", flag, argument);
+    // An archive names its own arrays.
+    if (unbound.count > 1 && !(reads && path_has_extension(argument, ".npz"))) {
+        misuse(context, "%s %s could be any of %s", flag, argument,
+               join_words(arena, unbound, ", "));
+        report_help(&context->diagnostics, "name it, as in %s %s=%s", flag, unbound.items[0],
+                    argument);
+        return false;
+    }
+    FOR_EACH (binding, bindings)
+        if (!binding->argument)
+            binding->argument = unbound.count == 1
+                                    ? argument
+                                    : arena_format(arena, "%s:%s", argument, binding->tensor->name);
+    return true;
+}
+
+bool bind_arguments(Model *model, nnc_entry_kind entry, bool outputs, const char *flag,
+                    StringList arguments, BindingList *bindings)
+{
+    *bindings = entry_tensors(model, entry, outputs);
+    FOR_EACH (argument, arguments) {
+        Binding *binding = named_binding(*bindings, argument);
+        if (binding && binding->argument)
+            return misuse(model->context, "%s gives '%s' twice", flag, binding->tensor->name);
+        if (binding)
+            binding->argument = argument + strlen(binding->tensor->name) + 1;
+    }
+    FOR_EACH (argument, arguments)
+        if (!named_binding(*bindings, argument) &&
+            !bind_unnamed(model->context, flag, argument, *bindings, !outputs))
+            return false;
+    return true;
+}
+
+static bool read_file(Dataset *dataset, Binding *binding, bool training)
+{
+    const nnc_tensor *tensor = binding->tensor;
+    DataUse use = {.tensor = tensor->name,
+                   .one_column = true,
+                   .takes_words = tensor->meaning && strcmp(tensor->meaning, "label") == 0};
+    for (int d = 0; d < tensor->rank; d++)
+        use.one_column &= d == tensor->sample_axis || tensor->axes[d].extent == 1;
+    return data_read(&dataset->reader, binding->argument, &use, &binding->file) &&
+           check_column_order(dataset, binding, training) &&
+           (binding->file.words.count == 0 || number_classes(dataset, binding, training));
+}
+
+bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const char *flag)
+{
+    Context *context = model->context;
+    *dataset = (Dataset){.model = model,
+                         .reader = {.arena = context->arena, .diagnostics = &context->diagnostics}};
+    if (!bind_arguments(model, entry, false, flag, context->options.data, &dataset->bindings))
+        return false;
+    StringList missing = tensor_names(context->arena, dataset->bindings, true);
+    if (missing.count > 0) {
+        misuse(context, "no data is given for %s", join_words(context->arena, missing, ", "));
+        report_help(&context->diagnostics, "add %s %s=FILE", flag, missing.items[0]);
+        return false;
+    }
+
+    bool training = entry != NNC_ENTRY_RUN, valid = true;
+    FOR_EACH (binding, dataset->bindings)
+        valid &= read_file(dataset, binding, training);
+    if (!valid || !match_shapes(dataset) || !read_sample_counts(dataset))
+        return false;
+    FOR_EACH (binding, dataset->bindings)
+        valid &= check_values(dataset, binding, training);
+    return valid;
+}
+
+void dataset_close(Dataset *dataset)
+{
+    data_release(&dataset->reader);
+}
+
+int64_t *dataset_sizes(const Dataset *dataset, int64_t samples)
+{
+    const nnc_descriptor *library = dataset->model->library;
+    int64_t *sizes = arena_copy(dataset->model->context->arena, dataset->sizes,
+                                (size_t)library->size_count * sizeof *sizes);
+    if (library->sample_size >= 0)
+        sizes[library->sample_size] = samples;
+    return sizes;
+}

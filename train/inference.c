@@ -1,0 +1,163 @@
+// Inference on a whole dataset. Batches and chunks are the same thing along different axes.
+#include "train/inference.h"
+
+#include <assert.h>
+#include <string.h>
+
+typedef struct {
+    const Dataset *dataset;
+    BindingList outputs;
+    void **tensors;
+    void **buffers; // for inputs that need converting; the first part is the largest
+} Inference;
+
+// Gives the input its part [first, first + count) along the axis, or all of it if that is -1.
+static void feed(Inference *inference, const Binding *input, int axis, int64_t first, int64_t count)
+{
+    Array part = axis < 0 ? input->array : array_slice(&input->array, axis, first, count);
+    Storage storage = storage_of(input->tensor->element);
+    void **buffer = &inference->buffers[input->index];
+    if (part.storage == storage && !part.swapped && array_is_contiguous(&part) &&
+        (uintptr_t)part.data % (uintptr_t)storage_bytes(storage) == 0) {
+        inference->tensors[input->index] = (void *)part.data;
+        return;
+    }
+    if (!*buffer)
+        *buffer = allocate_tensor(inference->dataset->model->context->arena,
+                                  (size_t)(array_count(&part) * storage_bytes(storage)));
+    array_copy(&part, storage, *buffer);
+    inference->tensors[input->index] = *buffer;
+}
+
+// Copies one call's part into the whole result.
+static void collect(const Inference *inference, const Binding *output, int axis, int64_t first,
+                    int64_t count)
+{
+    const Array *whole = &output->array;
+    const char *part = inference->tensors[output->index];
+    int64_t stride = whole->strides[axis];
+    assert(first + count <= whole->shape[axis]);
+    for (int64_t at = 0; at < (int64_t)array_bytes(whole); at += stride * whole->shape[axis]) {
+        memcpy((char *)whole->data + at + first * stride, part, (size_t)(count * stride));
+        part += count * stride;
+    }
+}
+
+// Gives the output room for a call at these sizes, apart from its whole result.
+static void allocate_part(Inference *inference, const Binding *output, const int64_t *sizes)
+{
+    const Model *model = inference->dataset->model;
+    Array part = model_tensor_layout(model, output->index, sizes);
+    inference->tensors[output->index] = allocate_tensor(model->context->arena, array_bytes(&part));
+}
+
+static bool call(const Inference *inference, nnc_entry_kind entry, const int64_t *sizes)
+{
+    const Model *model = inference->dataset->model;
+    return model_ok(model,
+                    model->library->call(model->instance, entry, sizes, inference->tensors, NULL));
+}
+
+static bool run_at_once(Inference *inference)
+{
+    FOR_EACH (input, inference->dataset->bindings)
+        feed(inference, input, -1, 0, 0);
+    return call(inference, NNC_ENTRY_RUN, inference->dataset->sizes);
+}
+
+static bool run_in_batches(Inference *inference, int64_t batch)
+{
+    const Dataset *dataset = inference->dataset;
+    FOR_EACH (output, inference->outputs) {
+        if (output->tensor->sample_axis < 0)
+            return misuse(dataset->model->context,
+                          "--batch cannot be used: '%s' is one result for all the samples",
+                          output->tensor->name);
+        allocate_part(inference, output, dataset_sizes(dataset, batch));
+    }
+    for (int64_t first = 0; first < dataset->samples; first += batch) {
+        int64_t count = dataset->samples - first < batch ? dataset->samples - first : batch;
+        FOR_EACH (input, dataset->bindings)
+            feed(inference, input, input->tensor->sample_axis, first, count);
+        if (!call(inference, NNC_ENTRY_RUN, dataset_sizes(dataset, count)))
+            return false;
+        FOR_EACH (output, inference->outputs)
+            collect(inference, output, output->tensor->sample_axis, first, count);
+    }
+    return true;
+}
+
+// `made` counts each output's steps so far. One without a time axis is overwritten in place.
+static bool stream_chunk(Inference *inference, const int64_t *sizes, int64_t first, int64_t *made,
+                         int64_t *coming)
+{
+    const Model *model = inference->dataset->model;
+    int64_t steps = sizes[model->library->time_size];
+    FOR_EACH (input, inference->dataset->bindings)
+        feed(inference, input, input->tensor->time_axis, first, steps);
+    FOR_EACH (output, inference->outputs) {
+        int64_t shape[NNC_MAX_RANK];
+        if (!model_ok(model,
+                      model->library->stream_shape(model->instance, output->index, steps, shape)))
+            return false;
+        coming[output_index] = output->tensor->time_axis < 0 ? 0 : shape[output->tensor->time_axis];
+    }
+    if (!call(inference, NNC_ENTRY_STREAM, sizes))
+        return false;
+    FOR_EACH (output, inference->outputs) {
+        if (coming[output_index] > 0)
+            collect(inference, output, output->tensor->time_axis, made[output_index],
+                    coming[output_index]);
+        made[output_index] += coming[output_index];
+    }
+    return true;
+}
+
+static bool run_as_stream(Inference *inference, int64_t chunk)
+{
+    const Dataset *dataset = inference->dataset;
+    const Model *model = dataset->model;
+    Arena *arena = model->context->arena;
+    int64_t *sizes = dataset_sizes(dataset, dataset->samples);
+    int64_t *steps = &sizes[model->library->time_size], length = *steps;
+    *steps = chunk < length ? chunk : length;
+    if (!model_ok(model, model->library->reset(model->instance, sizes)))
+        return false;
+    FOR_EACH (output, inference->outputs)
+        if (output->tensor->time_axis >= 0)
+            allocate_part(inference, output, dataset->sizes);
+    int64_t *made = NEW_ARRAY(arena, int64_t, inference->outputs.count);
+    int64_t *coming = NEW_ARRAY(arena, int64_t, inference->outputs.count);
+    for (int64_t first = 0; first < length; first += chunk) {
+        *steps = length - first < chunk ? length - first : chunk;
+        if (!stream_chunk(inference, sizes, first, made, coming))
+            return false;
+    }
+    FOR_EACH (output, inference->outputs)
+        assert(output->tensor->time_axis < 0 ||
+               made[output_index] == output->array.shape[output->tensor->time_axis]);
+    return true;
+}
+
+bool infer(const Dataset *dataset, BindingList outputs)
+{
+    const Model *model = dataset->model;
+    const Options *options = &model->context->options;
+    Arena *arena = model->context->arena;
+    bool in_batches = options->batch > 0 && options->batch < dataset->samples;
+    const int64_t *sizes = in_batches ? dataset_sizes(dataset, options->batch) : dataset->sizes;
+    if (!model_ok(model, model->library->check_sizes(NNC_ENTRY_RUN, sizes)))
+        return false;
+
+    size_t count = (size_t)model->library->tensor_count;
+    Inference inference = {dataset, outputs, NEW_ARRAY(arena, void *, count),
+                           NEW_ARRAY(arena, void *, count)};
+    FOR_EACH (output, outputs) {
+        output->array = model_tensor_layout(model, output->index, dataset->sizes);
+        output->array.data = inference.tensors[output->index] =
+            allocate_tensor(arena, array_bytes(&output->array));
+    }
+    if (options->stream && dataset->samples > 0)
+        return run_as_stream(&inference, options->stream);
+    return in_batches ? run_in_batches(&inference, options->batch) : run_at_once(&inference);
+}
