@@ -153,8 +153,20 @@ const Size *size_constant(SizePool *pool, int64_t value)
     return size_of_term(pool, &(Term){.coefficient = saturate(value)});
 }
 
+int64_t size_length(const Size *size)
+{
+    int64_t length = 0;
+    for (int t = 0; t < size->term_count; t++)
+        for (int f = 0; f < size->terms[t].factor_count; f++)
+            length = saturating_add(length, size->terms[t].factors[f]->length);
+    return length;
+}
+
 static const Size *size_of_new_atom(SizePool *pool, Atom atom)
 {
+    atom.length = 1;
+    if (atom.kind != ATOM_SYMBOL)
+        atom.length += saturating_add(size_length(atom.left), size_length(atom.right));
     atom.order = pool->atom_count++;
     return size_of_term(pool, &(Term){1, 1, {arena_copy(pool->arena, &atom, sizeof atom)}});
 }

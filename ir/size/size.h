@@ -28,7 +28,8 @@ typedef enum { ATOM_SYMBOL, ATOM_QUOTIENT, ATOM_MINIMUM, ATOM_MAXIMUM } AtomKind
 
 typedef struct {
     AtomKind kind;
-    int order; // of creation, which fixes the order of printing
+    int order;      // of creation, which fixes the order of printing
+    int64_t length; // see size_length
     const Symbol *symbol;
     const Size *left, *right;
 } Atom;
@@ -80,6 +81,10 @@ static inline bool size_is(const Size *size, int64_t value)
 {
     return size_is_constant(size) && size->constant == value;
 }
+
+// How many atoms it has when written out. Shared parts count each time, as they do in the work of
+// printing it or substituting in it.
+int64_t size_length(const Size *size);
 
 // The symbol, if that is all the size is; else NULL.
 const Symbol *size_as_symbol(const Size *size);

@@ -168,6 +168,8 @@ static void fuse_node(Fuser *fuser, Node *node)
         fuse_scatter(fuser, node);
     else if (node->opcode == OP_CONCAT)
         fuse_concat(fuser, node);
+    else if (node->opcode == OP_VIEW || node->opcode == OP_RESHAPE)
+        bound_indices(fuser, node);
 
     bool does_work = node->operand_count && node->opcode != OP_VIEW && node->opcode != OP_RESHAPE &&
                      node->opcode != OP_SCAN && node->opcode != OP_STOP_GRADIENT;

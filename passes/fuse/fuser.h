@@ -2,6 +2,7 @@
 //   fuse.c     walks the function, and opens a stage for each anchor;
 //   store.c    decides which other values are stored, and in which stage;
 //   trace.c    answers what a value needs, and where it could be computed;
+//   indices.c  keeps the indices that views compose short;
 //   lower.c    turns a value at an index into scalars;
 //   assign.c   gives results their variables' memory.
 #pragma once
@@ -128,6 +129,13 @@ Site *last_needed_site(Fuser *fuser, const Node *node, const Node *operand);
 Site *later_site(Site *left, Site *right);
 // The stage itself, or for a reader outside its recurrence, the last stage of that.
 Site *site_seen_from(const Fuser *fuser, Site *site, const Recurrence *recurrence);
+
+// ---- indices.c ----
+
+// Whether an index into this shape is too long to go through further views.
+bool index_is_too_long(const Index *index, const Shape *shape);
+// Stores the operand of a view or a reshape, if reading through both would take too much indexing.
+void bound_indices(Fuser *fuser, const Node *node);
 
 // ---- lower.c ----
 

@@ -45,7 +45,7 @@ static bool carry_index(Fuser *fuser, const Node *node, const Node *operand, Ind
     *index = (Index){0};
     if (node->opcode == OP_RESHAPE) {
         reshape_index(fuser->sizes, &operand->shape, from.at, &node->shape, index->at);
-        return true;
+        return !index_is_too_long(index, &node->shape);
     }
     if (node->opcode != OP_VIEW || !view_is_permutation(node, order))
         return false;
