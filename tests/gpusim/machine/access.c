@@ -10,6 +10,7 @@ void request_start(Request *restrict request, const Warp *warp, const Address *a
 {
     request->lanes = warp->active;
     request->size = size;
+    request->unused_bytes = 0;
     request->ordered = false;
     uint64_t offset = address->offset, *addresses = request->address, all_bits = 0;
     const void *bases = ROW(void, warp, address->row);
@@ -149,6 +150,7 @@ void run_load(Warp *warp, const Instruction *instruction)
     const Details *details = instruction->details;
     Request request;
     request_start(&request, warp, &details->address, details->element_bytes * details->count);
+    request.unused_bytes = details->unused_bytes;
     request.ordered = details->ordered;
     access_space(warp, &request, details->address.space, false);
     WITH_CONSTANT_SHAPE(details->element_bytes, details->count, unpack, warp, details, &request);

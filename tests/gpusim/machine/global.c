@@ -111,19 +111,26 @@ ALWAYS_INLINE Tags suspect_write(const Allocation *allocation, uint64_t offset, 
            unordered(times, load_tags(allocation->write_times + offset / 4, size / 4));
 }
 
+static bool is_unused(unsigned unused_bytes, uint64_t byte)
+{
+    return byte < MAX_ACCESS && unused_bytes >> byte & 1;
+}
+
 // Checks one lane's read with all care, and returns where its bytes are.
 static void *examine_read(const Warp *warp, unsigned lane, uint64_t address, unsigned size,
-                          bool ordered, const char *access)
+                          unsigned unused_bytes, bool ordered, const char *access)
 {
     const Machine *machine = warp->machine;
     const Allocation *allocation = locate(warp, lane, address, size, access);
     uint64_t offset = address - allocation->base;
-    if (memchr(allocation->initialised + offset, 0, size) && !machine->checks.allow_uninitialised)
-        warp_fault(warp, lane, FAULT_UNINITIALISED, "uninitialised read of %u bytes at %s", size,
-                   describe(warp, allocation, address));
+    for (unsigned byte = 0; byte < size && !machine->checks.allow_uninitialised; byte++)
+        if (!allocation->initialised[offset + byte] && !is_unused(unused_bytes, byte))
+            warp_fault(warp, lane, FAULT_UNINITIALISED, "uninitialised read of %u bytes at %s",
+                       size, describe(warp, allocation, address));
     if (!ordered && any_tag(note_read(allocation, offset, current_times(machine), size)))
         for (uint64_t word = offset / 4; word < offset / 4 + size / 4; word++)
-            if (is_unordered(machine, allocation->write_times[word]))
+            if (is_unordered(machine, allocation->write_times[word]) &&
+                !is_unused(unused_bytes, 4 * word - offset))
                 suspect_race(warp, lane, allocation, offset, allocation->write_times[word], access,
                              "wrote");
     return allocation->data + offset;
@@ -240,7 +247,9 @@ void global_read(Warp *warp, Request *request)
     if (request->ordered || !WITH_CONSTANT_SIZE(size, read_plainly, warp, request))
         FOR_EACH_LANE(lane, request->lanes)
     memcpy(request->data + lane * size,
-           examine_read(warp, lane, request->address[lane], size, request->ordered, "read"), size);
+           examine_read(warp, lane, request->address[lane], size, request->unused_bytes,
+                        request->ordered, "read"),
+           size);
     global_synchronise(warp->machine, false, request->ordered);
     traffic_count_global(warp->machine, request, false);
 }
@@ -255,10 +264,10 @@ void global_write(Warp *warp, const Request *request)
 // Like reads, atomics race with plain writes and not with one another.
 void *global_atomic(Warp *warp, unsigned lane, uint64_t address, unsigned size)
 {
-    return examine_read(warp, lane, address, size, false, "atomic update");
+    return examine_read(warp, lane, address, size, 0, false, "atomic update");
 }
 
 void global_read_bytes(Warp *warp, unsigned lane, uint64_t address, void *to, unsigned size)
 {
-    memcpy(to, examine_read(warp, lane, address, size, false, "read"), size);
+    memcpy(to, examine_read(warp, lane, address, size, 0, false, "read"), size);
 }

@@ -89,7 +89,8 @@ typedef void Handler(Warp *warp, const Instruction *instruction);
 typedef struct {
     Address address, source;
     unsigned element_bytes, count;
-    bool ordered; // volatile, or with a memory order, and so no data race
+    unsigned unused_bytes; // a bit for each byte of a load that goes to a register nobody reads
+    bool ordered;          // volatile, or with a memory order, and so no data race
     bool releases;
     Row values[MAX_VECTOR], left[MAX_VECTOR], right[MAX_VECTOR], addend[MAX_VECTOR];
 } Details;

@@ -10,6 +10,7 @@ typedef struct {
     unsigned char data[LANES * MAX_ACCESS]; // `size` bytes for each lane, packed
     Mask lanes;
     unsigned size;
+    unsigned unused_bytes; // see Details
     bool ordered;
 } Request;
 

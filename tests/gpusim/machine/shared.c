@@ -138,13 +138,17 @@ static void report_race(const Warp *warp, unsigned lane, uint64_t address, uint3
 }
 
 // The slow halves of the checks, for accesses that the quick halves suspect.
-static void examine_read(const Warp *warp, unsigned lane, uint64_t address, unsigned size)
+static void examine_read(const Warp *warp, unsigned lane, uint64_t address, unsigned size,
+                         unsigned unused_bytes)
 {
     const SharedMemory *shared = &warp->machine->shared;
     for (uint64_t at = address; at < address + size; at += 1U << shared->granule_shift) {
         uint32_t tag = shared->writes[at >> shared->granule_shift];
         if (tag == BETWEEN_VARIABLES)
             out_of_bounds(warp, lane, at, "read");
+        unsigned granule = (1U << (1U << shared->granule_shift)) - 1;
+        if ((unused_bytes >> (at - address) & granule) == granule)
+            continue;
         if (tag == NEVER_WRITTEN && !warp->machine->checks.allow_uninitialised)
             warp_fault(warp, lane, FAULT_UNINITIALISED,
                        "uninitialised read at %s (or a barrier is missing after its write)",
@@ -211,7 +215,7 @@ ALWAYS_INLINE void read_lanes(Warp *warp, Request *request, unsigned shift, unsi
     }
     if (any_tag(suspect))
         FOR_EACH_LANE(lane, request->lanes)
-    examine_read(warp, lane, request->address[lane], size);
+    examine_read(warp, lane, request->address[lane], size, request->unused_bytes);
 }
 
 ALWAYS_INLINE void write_lanes(Warp *warp, const Request *request, unsigned shift, unsigned size)
@@ -269,7 +273,7 @@ void *shared_atomic(Warp *warp, unsigned lane, uint64_t address, unsigned size)
     if (address > shared->size - size)
         out_of_bounds(warp, lane, address, "atomic update");
     if (any_tag(note_read(shared, address, own_tag(warp, lane), shared->granule_shift, size)))
-        examine_read(warp, lane, address, size);
+        examine_read(warp, lane, address, size, 0);
     return shared->data + address;
 }
 

@@ -20,6 +20,8 @@ static const struct {
     {"null_pointer", BOUNDS, 0, 0, "at 0x0, which is not device memory"},
     {"global_misaligned", ALIGNMENT, 0, 5, "misaligned access of 16 bytes"},
     {"global_uninitialised", FAILED, 0, 0, "uninitialised read of 4 bytes at offset 516"},
+    {"global_unused_lane", FAILED, 0, 0, "uninitialised read of 16 bytes at offset 0"},
+    {"shared_unused_lane", FAILED, 0, 0, "uninitialised read at offset 12 of a shared variable"},
     {"global_half_initialised", FAILED, 0, 0, "uninitialised read of 4 bytes at offset 4"},
     {"blocks_write_after_write", FAILED, 1, 0, "which block (0, 0, 0) wrote"},
     {"blocks_read_after_write", FAILED, 1, 0, "global-memory race: read at offset 0"},

@@ -366,6 +366,7 @@ static bool read_kernel(Decoder *decoder)
 {
     if (setjmp(decoder->lexer.rejection->jump))
         return false;
+    decoder->mentions.arena = decoder->arena;
     index_operations(decoder);
     scope_open(decoder, NULL);
     read_parameters(decoder);
@@ -374,6 +375,7 @@ static bool read_kernel(Decoder *decoder)
     start_statement(decoder);
     translate_exit(decoder);
     resolve_jumps(decoder);
+    find_unused_elements(decoder);
 
     Kernel *kernel = decoder->kernel;
     rank_steps(kernel, decoder->arena);

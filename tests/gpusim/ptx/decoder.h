@@ -69,6 +69,11 @@ typedef struct {
 } Jump;
 
 typedef struct {
+    Details *details;
+    Operand targets;
+} VectorLoad;
+
+typedef struct {
     Program *program;
     Kernel *kernel;
     Arena *arena; // until the kernel is decoded
@@ -76,6 +81,8 @@ typedef struct {
     Scope *scope;
     Statement statement;
     LIST(Jump) jumps;
+    LIST(VectorLoad) vector_loads;
+    Table mentions; // row → how often the text names that register
     Table constants, operations, module_names;
     // Widths do not share rows, so that a step never disturbs the lanes of a path that waits.
     Row scratch[SCRATCH_ROWS][WIDTH_WIDE + 1];
@@ -129,6 +136,10 @@ Translator translate_load, translate_store, translate_atomic, translate_reductio
 // collectives.c
 Translator translate_barrier, translate_shuffle, translate_vote, translate_warp_reduction,
     translate_active_mask, translate_fence;
+
+// unused.c: a register that only a load names is never used.
+void note_mention(Decoder *decoder, Value value);
+void find_unused_elements(Decoder *decoder);
 
 // rank.c: orders the steps so that diverged lanes meet again as soon as they can.
 void rank_steps(Kernel *kernel, Arena *arena);

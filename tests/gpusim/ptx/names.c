@@ -195,6 +195,7 @@ static Operand operand_named(Decoder *decoder, Token token)
             lexer_reject(&decoder->lexer, "unknown name `%.*s`", token.length, token.text);
         name = *variable;
     }
+    note_mention(decoder, name.value);
     return (Operand){.kind = name.value.width ? OPERAND_REGISTER : OPERAND_LITERAL,
                      .value = name.value,
                      .literal = {.bits = name.address},

@@ -119,6 +119,9 @@ void translate_load(Decoder *decoder)
     }
     if (!fixed)
         add_step(decoder, run_load)->details = details;
+    if (details->count > 1)
+        LIST_PUSH(decoder->arena, decoder->vector_loads,
+                  (VectorLoad){details, *operand(decoder, 0)});
     for (unsigned k = 0; k < details->count; k++) {
         const Operand *target = element(decoder, 0, details->count, k);
         Value loaded = {details->values[k], width};

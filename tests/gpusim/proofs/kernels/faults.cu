@@ -32,6 +32,37 @@ KERNEL(global_uninitialised)
     data[G] = out[(G ^ 1) + 128 * fault];
 }
 
+// Loads four numbers, and uses all but the last, or all but the first.
+#define SUM_OF_THREE(space, constraint, address, a, b, c)                          \
+    asm volatile("{ .reg .f32 x, y, z, w; ld." space ".v4.f32 {x, y, z, w}, [%1];" \
+                 "add.f32 %0, " a ", " b "; add.f32 %0, %0, " c "; }"              \
+                 : "=f"(data[G])                                                   \
+                 : constraint(address)                                             \
+                 : "memory")
+
+KERNEL(global_unused_lane)
+{
+    if (G < 3)
+        out[G] = 1;
+    __syncthreads();
+    if (G == 0 && fault)
+        SUM_OF_THREE("global", "l", __cvta_generic_to_global(out), "y", "z", "w");
+    else if (G == 0)
+        SUM_OF_THREE("global", "l", __cvta_generic_to_global(out), "x", "y", "z");
+}
+
+KERNEL(shared_unused_lane)
+{
+    __shared__ __align__(16) float four[4];
+    if (T < 3)
+        four[T] = T;
+    __syncthreads();
+    if (fault)
+        SUM_OF_THREE("shared", "l", __cvta_generic_to_shared(four), "y", "z", "w");
+    else
+        SUM_OF_THREE("shared", "l", __cvta_generic_to_shared(four), "x", "y", "z");
+}
+
 KERNEL(global_half_initialised)
 {
     ((short *)out)[2 * G] = 1;
