@@ -326,7 +326,11 @@ def test_the_producers_stream_comes_first(on_gpu, driver):
     assert driver.cuCtxPushCurrent_v2(context) == 0
     assert driver.cuStreamCreate(ctypes.byref(stream), non_blocking) == 0
     assert driver.cuMemcpyDtoDAsync_v2(to, start, ctypes.c_size_t(X.nbytes), stream) == 0
+    assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0  # the caller need not have one
     np.testing.assert_allclose(on_gpu(OnGpu(x, stream=stream.value)).numpy(), SCORES, **CLOSE)
+    current = ctypes.c_void_p(1)
+    assert driver.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value is None
+    assert driver.cuCtxPushCurrent_v2(context) == 0
     assert driver.cuStreamDestroy_v2(stream) == 0
     assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
     assert driver.cuDevicePrimaryCtxRelease_v2(0) == 0

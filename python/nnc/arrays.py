@@ -1,5 +1,6 @@
 """From the caller's arrays to dense memory of the right type, without a copy where it can."""
 
+import contextlib
 import ctypes
 import math
 import weakref
@@ -119,9 +120,21 @@ def _on_gpu(
     return Buffer(address, shape, True, owner)
 
 
-def _wait_for_stream(stream: int) -> None:
-    if status := ctypes.CDLL("libcuda.so.1").cuStreamSynchronize(ctypes.c_void_p(stream)):
-        raise DeviceError(f"cannot wait for an array's stream: CUDA error {status}")
+def _wait_for_stream(gpu: int, stream: int) -> None:
+    """The default streams belong to the current context, of which a thread may have none."""
+
+    def check(status: int) -> None:
+        if status:
+            raise DeviceError(f"cannot wait for an array's stream: CUDA error {status}")
+
+    driver, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+    with contextlib.ExitStack() as undo:
+        check(driver.cuDeviceGet(ctypes.byref(device), gpu))
+        check(driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device))
+        undo.callback(driver.cuDevicePrimaryCtxRelease_v2, device)
+        check(driver.cuCtxPushCurrent_v2(context))
+        undo.callback(driver.cuCtxPopCurrent_v2, ctypes.byref(context))
+        check(driver.cuStreamSynchronize(ctypes.c_void_p(stream)))
 
 
 def _require_gpu(instance: Instance, name: str) -> None:
@@ -148,7 +161,7 @@ def take(
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
         _require_gpu(instance, wanted.name)
         if interface.get("stream") not in (None, instance.cuda_stream):
-            _wait_for_stream(interface["stream"])
+            _wait_for_stream(instance.gpu, interface["stream"])
         return _on_gpu(interface, value, wanted, written)
     if written:
         raise ArgumentError(f"{wanted.name} needs an array to write to")
