@@ -68,6 +68,7 @@ typedef struct {
     LIST(Argument) arguments;
     const Size *blocks;
     int64_t shared_bytes;
+    bool wide; // whether its sizes and indices have 64 bits
 } Launch;
 
 typedef LIST(Launch) LaunchList;
@@ -97,6 +98,9 @@ typedef struct {
     const char *variant;
     bool asks;
 } Scheduler;
+
+// Where scratch memory starts in shared memory, after the part's locals.
+int64_t scratch_offset(const Part *part);
 
 // Where a stage runs.
 typedef struct {

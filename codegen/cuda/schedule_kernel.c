@@ -22,6 +22,11 @@ static bool can_spread(const Kernel *kernel, const Part *part)
     return true;
 }
 
+int64_t scratch_offset(const Part *part)
+{
+    return (part->local_bytes + 127) / 128 * 128;
+}
+
 static void schedule_stages(const Scheduler *scheduler, PartSchedule *part, int64_t spare_bytes)
 {
     part->stages.count = 0;
@@ -66,15 +71,15 @@ static void lay_out_shared_memory(PartSchedule *part)
 static PartSchedule schedule_part(const Scheduler *scheduler, const Kernel *kernel,
                                   const Part *part)
 {
-    PartSchedule schedule = {.part = part,
-                             .spread = can_spread(kernel, part),
-                             .scratch_offset = (part->local_bytes + 127) / 128 * 128};
+    PartSchedule schedule = {
+        .part = part, .spread = can_spread(kernel, part), .scratch_offset = scratch_offset(part)};
     bool may_persist = !schedule.spread && !kernel->loop;
     schedule_stages(scheduler, &schedule,
                     may_persist ? scheduler->gpu->shared_bytes - schedule.scratch_offset : 0);
     if (loop_is_crowded(&schedule))
         schedule_stages(scheduler, &schedule, 0);
     lay_out_shared_memory(&schedule);
+    assert(schedule.shared_bytes <= scheduler->gpu->shared_bytes);
 
     const Size *tiles = axes_count(scheduler->pool, part->tiles);
     schedule.blocks = part->common ? size_constant(scheduler->pool, 0) : tiles;

@@ -110,7 +110,8 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
                  .element_bytes = sizeof(float),
                  .term = scalars_effort(term_scalars(arena, stage), on_chip),
                  .epilogue = scalars_effort(epilogue_scalars(arena, stage), on_chip),
-                 .width = 1};
+                 .width = 1,
+                 .spare_bytes = STAGE_SCRATCH_BYTES};
     FOR_EACH (store, stage->stores)
         add_access(&work.epilogue, store.access.buffer, on_chip);
     if (stage->anchor == ANCHOR_SCATTER)
@@ -132,6 +133,12 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
     return work;
+}
+
+int64_t scratch_limit(const Work *work)
+{
+    int64_t usual = work->one_block ? PART_SCRATCH_BYTES : STAGE_SCRATCH_BYTES;
+    return usual < work->spare_bytes ? usual : work->spare_bytes;
 }
 
 void give_room(Arena *arena, Work *work, const Stage *stage, StageList stages, int64_t shared_bytes)

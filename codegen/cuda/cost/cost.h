@@ -77,14 +77,17 @@ typedef struct {
     int width;      // of the lanes along that axis
     bool one_block; // for each tile; otherwise each job gets a block
     bool streams;
-    bool steady; // see has_steady_weights
-    Room room;   // if so
+    bool steady;         // see has_steady_weights
+    Room room;           // if so
+    int64_t spare_bytes; // of shared memory beside the locals
     OperandFormat format;
     Extents extents[SCENARIO_COUNT];
 } Work;
 
 // Fills in the efforts, and assumes vectors. Buffers in `on_chip`, and locals, cost no bytes.
 Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip);
+// The most scratch memory that the stage may have.
+int64_t scratch_limit(const Work *work);
 // If the stage has steady weights, gives it an equal share with the others of its loop that do, out
 // of the registers and of `shared_bytes` less their scratch memory.
 void give_room(Arena *arena, Work *work, const Stage *stage, StageList stages,

@@ -36,7 +36,7 @@ static void consider_teams(Mappings *mappings, const Work *work)
 
 static void consider_depths(Mappings *mappings, const Work *work, GemmShape shape)
 {
-    int64_t limit = work->one_block ? PART_SCRATCH_BYTES : STAGE_SCRATCH_BYTES;
+    int64_t limit = scratch_limit(work);
     int step_bytes = shape.format == FORMAT_FULL ? VECTOR_BYTES : 2 * VECTOR_BYTES;
     int least = gemm_slices(shape) * step_bytes / operand_bytes(shape.format, work->element_bytes);
     for (shape.depth = least < 8 ? 8 : least; shape.depth <= THREADS; shape.depth *= 2) {

@@ -36,7 +36,7 @@ Pipeline gemm_pipeline(const Work *work, GemmShape shape)
     // A copy cannot round. Tiles that are twice as large pay only if they come earlier.
     bool narrows = operand_bytes(shape.format, work->element_bytes) < work->element_bytes;
     int least = narrows && turns > 1 ? 2 : 1;
-    int64_t limit = work->one_block ? PART_SCRATCH_BYTES : STAGE_SCRATCH_BYTES;
+    int64_t limit = scratch_limit(work);
     for (; pipeline.ahead >= least && (pipeline.copied[0] || pipeline.copied[1]); pipeline.ahead--)
         if (pipeline_bytes(work, shape, pipeline) <= limit)
             return pipeline;

@@ -373,6 +373,7 @@ Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting 
     work.along = teams.kind == SCHEDULE_REDUCE_ALONG;
     work.width = teams.lanes.width;
     work.one_block = setting.one_block;
+    work.spare_bytes = scheduler->gpu->shared_bytes - scratch_offset(setting.part);
     work.format = scheduler->format;
     work.streams = scheduler->function == FUNCTION_STREAM;
     Roles roles = stage_roles(arena, stage);
