@@ -175,6 +175,7 @@ static void make_plan(Program *program, const Function *function, const Target *
     bool joined = fusing && grouping && add_joint_kernel(&planner);
     finish_kernels(&planner);
     plan_workspace(&planner);
+    prevent_overflow(&planner);
     check(plan_problem(module, planner.plan), grouping ? group_pass : fuse_pass);
     program->plans[function->kind] = planner.plan;
     if (joined)

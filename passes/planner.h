@@ -49,6 +49,8 @@ Plan *take_step_plan(Arena *arena, Plan *plan);
 // Turns indices into offsets, merges axes, and names everything.
 void finish_kernels(Planner *planner);
 void plan_workspace(Planner *planner);
+// Sets each kernel's `excess`, and extends the plan's limit to what is not stored.
+void prevent_overflow(Planner *planner);
 
 // Gives each of the instance's variables its offset.
 void plan_arenas(Program *program);

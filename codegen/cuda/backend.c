@@ -92,6 +92,23 @@ static void add_delegation(Device *device, Delegation delegation, const char *na
         LIST_PUSH(arena, *branches, branch);
 }
 
+// The general variant again, for sizes at which 32 bits would overflow.
+static void add_wide_branch(Device *device, const Kernel *kernel, LaunchList launches,
+                            const char *function, BranchList *branches)
+{
+    Arena *arena = device->cuda->arena;
+    Branch branch = {.condition = kernel->excess};
+    FOR_EACH (launch, launches) {
+        Launch wide = launch;
+        wide.wide = true;
+        const char *number = launch_index ? arena_format(arena, "%zu", launch_index) : "";
+        const char *name =
+            arena_format(arena, "%s_wide%s_%s", function, number, kernel->identifier);
+        LIST_PUSH(arena, branch.calls, add_function(device, wide, name));
+    }
+    LIST_PUSH(arena, *branches, branch);
+}
+
 // Whether the call that is being tuned takes the branch that comes after these.
 static bool is_being_tuned(const Tuning *tuning, BranchList earlier, const Size *condition)
 {
@@ -109,6 +126,8 @@ static void add_kernel(Device *device, const Scheduler *scheduler, const Kernel 
     Arena *arena = device->cuda->arena;
     BranchList *branches = NEW(arena, BranchList);
     VariantList variants = schedule_kernel(scheduler, kernel);
+    if (kernel->excess)
+        add_wide_branch(device, kernel, LIST_LAST(variants).launches, function, branches);
     // A member of an ensemble must get the same bits however many others share its GPU.
     if (device->cuda->blas && !device->program->module->ensemble.members)
         add_delegation(device, delegate_products(scheduler, kernel, variants),
@@ -191,11 +210,12 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *context)
     const CudaBackend *cuda = context;
     const BranchList *branches = table_get_pointer(&cuda->branches, kernel);
     FOR_EACH (branch, *branches) {
+        const char *needs = branch.products.count ? " && call->has_blas(call)" : "";
         if (branch_index == 0 && branch.condition)
-            writer_open_block(writer, "if (%s%s)", size_condition_code(branch.condition),
-                              branch.products.count ? " && call->has_blas(call)" : "");
+            writer_open_block(writer, "if (%s%s)", size_condition_code(branch.condition), needs);
         else if (branch.condition)
-            writer_continue_block(writer, "else if (%s)", size_condition_code(branch.condition));
+            writer_continue_block(writer, "else if (%s%s)", size_condition_code(branch.condition),
+                                  needs);
         else if (branch_index > 0)
             writer_continue_block(writer, "else");
         FOR_EACH (product, branch.products)
@@ -369,6 +389,7 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
                                          .fewest_tiled_members = 16,
                                          .member_bytes = 32 << 10,
                                          .copies_member_operands = true,
+                                         .has_narrow_indices = true,
                                          .local_bytes = cuda->gpu.shared_bytes - PART_SCRATCH_BYTES,
                                          .panel_width = panel_width,
                                          .tile_chain = tile_chain},

@@ -8,12 +8,14 @@ typedef struct {
     Writer *writer;
     Arena *arena;
     SizePool *pool;
-    bool anonymous; // without the model's names, so that equal kernels have equal text
-    Table buffers;  // → name
-    Table symbols;  // → the size that is printed in its place
-    Table limits;   // a minimum or maximum that has a name in this part → that
-    Table values;   // scalar → its code
-    Table loaded;   // scalar → the vector that already holds it
+    bool anonymous;      // without the model's names, so that equal kernels have equal text
+    const char *integer; // the type of sizes and indices
+    int64_t largest;     // that they can be
+    Table buffers;       // → name
+    Table symbols;       // → the size that is printed in its place
+    Table limits;        // a minimum or maximum that has a name in this part → that
+    Table values;        // scalar → its code
+    Table loaded;        // scalar → the vector that already holds it
     int value_count;
     bool checks_bounds; // see Operand.exposed
     Lanes lanes;        // inside open_lanes

@@ -53,7 +53,8 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
                      argument.written && talks ? "" : "__restrict__ ",
                      name_buffer(emitter, argument.buffer));
     FOR_EACH (size, launch->kernel->sizes)
-        writer_print(writer, ",%sint %s", size_index ? " " : "\n", name_size(emitter, size));
+        writer_print(writer, ",%s%s %s", size_index ? " " : "\n", emitter->integer,
+                     name_size(emitter, size));
     writer->depth--;
     writer_line(writer, ")");
 }
@@ -85,10 +86,10 @@ static void emit_all_jobs(Emitter *emitter, const Schedule *schedule)
     emit_heading(emitter, schedule);
     if (single) {
         writer_open_block(writer, "%s", "");
-        writer_line(writer, "const int job = 0;");
+        writer_line(writer, "const %s job = 0;", emitter->integer);
     } else {
         writer_line(writer, "#pragma unroll 1");
-        writer_open_block(writer, "for (int job = 0; job < %s; job++)",
+        writer_open_block(writer, "for (%s job = 0; job < %s; job++)", emitter->integer,
                           index_code(emitter, schedule->jobs));
     }
     emit_job(emitter, schedule);
@@ -106,7 +107,7 @@ static void open_loop(Emitter *emitter, const PartSchedule *part, const Symbol *
             emit_resident_weights(emitter, &schedule);
     rename_symbol(emitter, loop, "step");
     writer_line(emitter->writer, "#pragma unroll 1");
-    writer_open_block(emitter->writer, "for (int step = 0; step < %s; step++)",
+    writer_open_block(emitter->writer, "for (%s step = 0; step < %s; step++)", emitter->integer,
                       index_code(emitter, loop->extent));
 }
 
@@ -155,10 +156,10 @@ static void emit_part(Emitter *emitter, const Kernel *kernel, const PartSchedule
     if (part->spread) {
         emit_heading(emitter, first);
         if (tiles.count)
-            writer_line(writer, "const int job = peel(block, %s);",
+            writer_line(writer, "const %s job = peel(block, %s);", emitter->integer,
                         index_code(emitter, first->jobs));
         else
-            writer_line(writer, "const int job = block;");
+            writer_line(writer, "const %s job = block;", emitter->integer);
     }
     FOR_EACH (tile, tiles)
         rename_symbol(emitter, tile, arena_format(emitter->arena, "tile%zu", tile_index));
@@ -186,6 +187,8 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
                        .arena = arena,
                        .pool = pool,
                        .anonymous = !name,
+                       .integer = launch->wide ? "int64_t" : "int",
+                       .largest = launch->wide ? (int64_t)INT32_MAX * INT32_MAX : INT32_MAX,
                        .buffers = {.arena = arena},
                        .symbols = {.arena = arena},
                        .limits = {.arena = arena},
@@ -196,7 +199,8 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
     emit_signature(&emitter, launch, name ? name : "");
     writer_open_block(&writer, "%s", "");
     writer_line(&writer, "__builtin_assume(threadIdx.x < THREADS);");
-    writer_line(&writer, "const int thread = threadIdx.x;\nint block = blockIdx.x;");
+    writer_line(&writer, "const int thread = threadIdx.x;\n%s block = blockIdx.x;",
+                emitter.integer);
     FOR_EACH (part, launch->parts) {
         if (part.part->common) {
             emit_locals(&emitter, part.part);

@@ -22,8 +22,9 @@ static void name_limits_of(Emitter *emitter, const Size *size, bool is_extent, S
             !((is_extent && limit == size) || size_is_nonnegative(limit)))
             continue;
         const char *name = arena_format(emitter->arena, "limit%zu", emitter->limits.count);
-        writer_line(emitter->writer, "const int %s = %s;", name, index_code(emitter, limit));
-        const Size *beyond = size_constant(emitter->pool, INT32_MAX);
+        writer_line(emitter->writer, "const %s %s = %s;", emitter->integer, name,
+                    index_code(emitter, limit));
+        const Size *beyond = size_constant(emitter->pool, emitter->largest);
         table_put_pointer(&emitter->limits, limit,
                           symbol_create(emitter->pool, name, beyond)->value);
     }

@@ -65,10 +65,10 @@ void emit_coordinates(Emitter *emitter, SymbolList axes, const char *flat)
     FOR_EACH_REVERSED (axis, axes) {
         const char *name = index_code(emitter, axis->value);
         if (axis_index == 0)
-            writer_line(emitter->writer, "const int %s = %s;", name, flat);
+            writer_line(emitter->writer, "const %s %s = %s;", emitter->integer, name, flat);
         else
-            writer_line(emitter->writer, "const int %s = peel(%s, %s);", name, flat,
-                        index_code(emitter, axis->extent));
+            writer_line(emitter->writer, "const %s %s = peel(%s, %s);", emitter->integer, name,
+                        flat, index_code(emitter, axis->extent));
     }
 }
 

@@ -130,6 +130,7 @@ typedef struct {
     LIST(Argument) arguments; // every buffer it uses but the locals
     SymbolList sizes;         // the run-time sizes it uses, Part.steps, and `loop`
     const char *end_reason;   // why the next stage is not part of it
+    const Size *excess;       // if set, its integers need 64 bits at sizes where this is >= 0
 } Kernel;
 
 typedef struct {
@@ -137,7 +138,8 @@ typedef struct {
     LIST(Kernel *) kernels;
     BufferList buffers; // but the locals
     const Size *workspace_bytes;
-    const Size *largest_buffer; // elements; the runtime refuses sizes at which this reaches 2^31
+    // In elements, or any index with only 32 bits. The runtime refuses sizes where it reaches 2^31.
+    const Size *largest_buffer;
     const Symbol *steps; // if one call can take many training steps, the count that it is given
 } Plan;
 

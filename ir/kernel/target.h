@@ -62,6 +62,8 @@ struct Target {
     bool uses_winograd;
     // A small image with at most this many channels is padded before a convolution. 0 means never.
     int64_t padded_channels;
+    // Whether kernels index with 32 bits, except where Kernel.excess says that they cannot.
+    bool has_narrow_indices;
     // The most local memory for a part. What does not fit stays in the workspace.
     int64_t local_bytes;
 

@@ -51,7 +51,7 @@ struct nnc_call {
     char *scratch; // the calling thread's
 
     // CUDA. Queues a kernel, by its place in Code.kernel_names, on a one-dimensional grid. Its
-    // arguments are addresses and 32-bit sizes. After a failure it does nothing, and the call
+    // arguments are addresses and sizes. After a failure it does nothing, and the call
     // reports the error.
     void (*launch)(nnc_call *call, int kernel, int64_t blocks, int threads, int shared_bytes,
                    int argument_count, const int64_t *arguments);

@@ -98,7 +98,7 @@ static int64_t largest_buffer(const nnc_program *program, nnc_entry_kind kind,
     return values[program->plans[function].largest_buffer];
 }
 
-// Kernels index with 32 bits. Both targets count, so that the limit does not vary with the device.
+// See Plan.largest_buffer. Both targets count, so that the limit does not vary with the device.
 static bool fits_indices(const nnc_model *model, nnc_entry_kind kind, const int64_t *values)
 {
     const nnc_entry *entry = &model->descriptor->entries[kind];

@@ -12,19 +12,19 @@ typedef long long int64_t;
 
 extern __shared__ __align__(16) char shared[];
 
-// ---- Indices ----
+// ---- Indices. They have 32 bits, or 64 in a kernel for sizes that need them. ----
 
-DEVICE int nnc_floor_divide(int dividend, int positive)
+template <class A, class B> DEVICE auto nnc_floor_divide(A dividend, B positive)
 {
     return dividend / positive - (dividend % positive < 0);
 }
 
-DEVICE int nnc_minimum(int left, int right)
+template <class A, class B> DEVICE auto nnc_minimum(A left, B right)
 {
     return left < right ? left : right;
 }
 
-DEVICE int nnc_maximum(int left, int right)
+template <class A, class B> DEVICE auto nnc_maximum(A left, B right)
 {
     return left > right ? left : right;
 }
@@ -34,6 +34,13 @@ DEVICE int peel(int &index, int extent)
 {
     const int whole = index;
     index = (unsigned)whole / (unsigned)extent;
+    return whole - index * extent;
+}
+
+DEVICE int64_t peel(int64_t &index, int64_t extent)
+{
+    const int64_t whole = index;
+    index = (unsigned long long)whole / (unsigned long long)extent;
     return whole - index * extent;
 }
 

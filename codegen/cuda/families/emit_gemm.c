@@ -52,17 +52,18 @@ static void emit_declarations(Emitter *emitter, const Schedule *schedule)
     writer_line(writer, "%s<Left, Right, %d, %d, %d> gemm(scratch);",
                 shape.format == FORMAT_FULL ? "Gemm" : "Mma", shape.height, shape.breadth,
                 gemm_passes(shape, element_bytes(element)));
-    writer_line(writer, "int group = job;");
+    writer_line(writer, "%s group = job;", emitter->integer);
     for (int side = 1; side >= 0; side--) {
         int size = tile_size(schedule, side);
         const Size *count = size_over_up(position_count(emitter, schedule, side), size);
         const char *tile =
             arena_format(emitter->arena, "peel(group, %s)", index_code(emitter, count));
         if (size_upper_bound(count) <= 1)
-            writer_line(writer, "const int first_%s = 0;", sides[side].position);
+            writer_line(writer, "const %s first_%s = 0;", emitter->integer, sides[side].position);
         else
-            writer_line(writer, "const int first_%s = %s * %d;", sides[side].position,
-                        side == 0 && !schedule->axes.count ? "group" : tile, size);
+            writer_line(writer, "const %s first_%s = %s * %d;", emitter->integer,
+                        sides[side].position, side == 0 && !schedule->axes.count ? "group" : tile,
+                        size);
     }
     emit_coordinates(emitter, schedule->axes, "group");
 }
@@ -82,12 +83,12 @@ static void emit_positions(Emitter *emitter, const Schedule *schedule, int side)
     const Side *names = &sides[side];
     writer_print(writer, "struct { bool inside;");
     FOR_EACH (axis, operand->axes)
-        writer_print(writer, " int %s;", axis->name);
+        writer_print(writer, " %s %s;", emitter->integer, axis->name);
     writer_line(writer, " } %ss[%s::FETCHES];", names->position, names->type);
 
     open_fetches(emitter, side);
-    writer_line(writer, "int %s = first_%s + %s::position(fetch);", names->position,
-                names->position, names->type);
+    writer_line(writer, "%s %s = first_%s + %s::position(fetch);", emitter->integer,
+                names->position, names->position, names->type);
     writer_line(writer, "const bool inside = %s;",
                 both(emitter, arena_format(emitter->arena, "%s::has(fetch)", names->type),
                      position_bound(emitter, schedule, side)));
@@ -112,8 +113,8 @@ static void open_fetch_coordinates(Emitter *emitter, const Schedule *schedule, i
     Writer *writer = emitter->writer;
     const Side *names = &sides[side];
     open_fetches(emitter, side);
-    writer_line(writer, "int depth = (turn + %d) * %d + %s::depth(fetch);", lead(schedule, side),
-                schedule->shape.depth, names->type);
+    writer_line(writer, "%s depth = (turn + %d) * %d + %s::depth(fetch);", emitter->integer,
+                lead(schedule, side), schedule->shape.depth, names->type);
     const char *bound = bound_code(emitter, "depth", axes_count(emitter->pool, schedule->reduced),
                                    schedule->shape.depth);
     writer_line(
@@ -121,8 +122,8 @@ static void open_fetch_coordinates(Emitter *emitter, const Schedule *schedule, i
         both(emitter, arena_format(emitter->arena, "%ss[fetch].inside", names->position), bound));
     emit_coordinates(emitter, schedule->reduced, "depth");
     FOR_EACH (axis, schedule->operands[side].axes)
-        writer_line(writer, "const int %s = %ss[fetch].%s;", axis->name, names->position,
-                    axis->name);
+        writer_line(writer, "const %s %s = %ss[fetch].%s;", emitter->integer, axis->name,
+                    names->position, axis->name);
     emitter->checks_bounds = schedule->operands[side].exposed;
 }
 
@@ -246,10 +247,11 @@ static void emit_turns(Emitter *emitter, const Schedule *schedule)
     Writer *writer = emitter->writer;
     Pipeline pipeline = schedule->pipeline;
     const Size *depth = axes_count(emitter->pool, schedule->reduced);
-    writer_line(writer, "const int turns = %s;",
+    writer_line(writer, "const %s turns = %s;", emitter->integer,
                 index_code(emitter, size_over_up(depth, schedule->shape.depth)));
     writer_line(writer, "#pragma unroll 1");
-    writer_open_block(writer, "for (int turn = -%d; turn < turns; turn++)", pipeline.ahead);
+    writer_open_block(writer, "for (%s turn = -%d; turn < turns; turn++)", emitter->integer,
+                      pipeline.ahead);
     declare_fetches(emitter, schedule, 0);
     declare_fetches(emitter, schedule, 1);
     emit_fetches(emitter, schedule, start_fetch);
@@ -270,7 +272,8 @@ static void emit_band(Emitter *emitter, const Schedule *schedule, int passes)
     writer_line(writer, "#pragma unroll 1");
     writer_open_block(writer, "for (int item = thread * %d; item < %d; item += %d)", width,
                       band * columns, THREADS * width);
-    writer_line(writer, "int row = first_row + %sitem / %d, column = first_column + item %% %d;",
+    writer_line(writer, "%s row = first_row + %sitem / %d, column = first_column + item %% %d;",
+                emitter->integer,
                 passes > 1 ? arena_format(emitter->arena, "pass * %d + ", band) : "", columns,
                 columns);
     const char *inside =

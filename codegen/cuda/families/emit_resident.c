@@ -39,8 +39,8 @@ void emit_resident_weights(Emitter *emitter, const Schedule *schedule)
     const Operand *weight = &schedule->operands[1];
     const char *type = element_c_type(weight->value->element);
 
-    writer_open_block(writer, "const auto weight%d = [&](int depth, int column) -> %s",
-                      schedule->number, type);
+    writer_open_block(writer, "const auto weight%d = [&](%s depth, %s column) -> %s",
+                      schedule->number, emitter->integer, emitter->integer, type);
     writer_line(writer, "if (depth >= %s || column >= %s)\n    return 0;",
                 count_code(emitter, schedule->reduced), count_code(emitter, weight->axes));
     emit_coordinates(emitter, schedule->reduced, "depth");
@@ -63,10 +63,10 @@ static void open_points(Emitter *emitter, const Schedule *schedule, const char *
                       most > 1 ? arena_format(emitter->arena, "%s * %s", rows, length) : length,
                       scale);
     if (most > 1)
-        writer_line(writer, "int row = job * %d + next / %s, %s = next %% %s;", most, length, name,
-                    length);
+        writer_line(writer, "%s row = job * %d + next / %s, %s = next %% %s;", emitter->integer,
+                    most, length, name, length);
     else
-        writer_line(writer, "int row = job, %s = next;", name);
+        writer_line(writer, "%s row = job, %s = next;", emitter->integer, name);
 }
 
 static void emit_input(Emitter *emitter, const Schedule *schedule, const char *resident)

@@ -39,7 +39,7 @@ static const char *emit_point(Emitter *emitter, const Schedule *schedule)
                     divisor);
     }
     const char *within = times(emitter, team, width);
-    writer_line(writer, "int point = job * %d + %s;", schedule->points, within);
+    writer_line(writer, "%s point = job * %d + %s;", emitter->integer, schedule->points, within);
     const char *bound =
         bound_code(emitter, "point", axes_count(emitter->pool, schedule->axes), schedule->points);
     if (schedule->points < teams * width)
@@ -56,10 +56,10 @@ static void open_reduced_loop(Emitter *emitter, const Schedule *schedule, const 
 {
     Writer *writer = emitter->writer;
     writer_line(writer, "#pragma unroll %d", schedule->unrolled);
-    writer_open_block(writer, "for (int next = %s; next < %s; next += %d)", first,
+    writer_open_block(writer, "for (%s next = %s; next < %s; next += %d)", emitter->integer, first,
                       index_code(emitter, axes_count(emitter->pool, schedule->reduced)), stride);
     if (schedule->reduced.count > 1)
-        writer_line(writer, "int rest = next;");
+        writer_line(writer, "%s rest = next;", emitter->integer);
     emit_coordinates(emitter, schedule->reduced, schedule->reduced.count > 1 ? "rest" : "next");
 }
 
@@ -119,8 +119,12 @@ static void emit_scatter(Emitter *emitter, const Schedule *schedule)
     Writer *writer = emitter->writer;
     const Store *store = &schedule->stage->stores.items[0];
     const Size *points = axes_count(emitter->pool, schedule->axes);
-    writer_line(writer, "int member = job * %d + thread;", THREADS);
-    writer_line(writer, "int point = peel(member, %s);", index_code(emitter, points));
+    // A team for each point can be more threads than 32 bits count.
+    bool many = size_upper_bound(points) > (INT32_MAX - THREADS) / schedule->team;
+    writer_line(writer, "%s member = job * %d%s + thread;", many ? "int64_t" : emitter->integer,
+                THREADS, many ? "LL" : "");
+    writer_line(writer, "%s point = peel(member, %s);", emitter->integer,
+                index_code(emitter, points));
     emit_coordinates(emitter, schedule->axes, "point");
     writer_open_block(writer, "if (%s)",
                       both(emitter, arena_format(emitter->arena, "member < %d", schedule->team),
