@@ -1,8 +1,6 @@
 // Messages and output, as every command gives them.
 #include "driver/context.h"
 
-#include "support/data/data.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -47,6 +45,16 @@ void notify(Context *context, const char *format, ...)
     va_start(arguments, format);
     fprintf(stderr, "nnc: %s\n", arena_vformat(context->arena, format, arguments));
     va_end(arguments);
+}
+
+DataReader data_reader(Context *context)
+{
+    const Options *options = &context->options;
+    return (DataReader){.arena = context->arena,
+                        .diagnostics = &context->diagnostics,
+                        .encoding = options->encoding,
+                        .headed = options->headed,
+                        .headless = options->headless};
 }
 
 static bool names_file(Context *context, StringList arguments, const char *path)

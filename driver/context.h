@@ -3,6 +3,7 @@
 
 #include "driver/options.h"
 #include "driver/ranks.h"
+#include "support/data/data.h"
 #include "support/diagnostics.h"
 
 #include <jansson.h>
@@ -27,6 +28,9 @@ bool suggest(Context *context, const char *word, StringList candidates);
 
 // A line on standard error, after any pending warnings.
 void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// One that reads tables as the options say.
+DataReader data_reader(Context *context);
 
 // Whether `path` can be written, without destroying a file that the command line names to read.
 bool check_output(Context *context, const char *path);

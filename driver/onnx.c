@@ -19,7 +19,7 @@ static bool read_binding(Context *context, const char *argument, OnnxBinding *bi
     if (!equals)
         return misuse(context, "--bind takes NAME=FILE, not '%s'", argument);
     const char *name = arena_substring(arena, argument, (size_t)(equals - argument));
-    DataReader reader = {.arena = arena, .diagnostics = &context->diagnostics};
+    DataReader reader = data_reader(context);
     Array array;
     bool read = data_read(&reader, equals + 1, &(DataUse){.tensor = name}, &array);
     if (read) {

@@ -1,5 +1,6 @@
 // Parses the command line by the table of options.
 #include "driver/context.h"
+#include "support/data/encoding.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -183,6 +184,17 @@ static bool parse_argument(Context *context, const Option *latest, const char *w
     return true;
 }
 
+static bool check_tables(Context *context)
+{
+    const Options *options = &context->options;
+    if (options->headed && options->headless && strcmp(options->headed, options->headless) == 0)
+        return misuse(context, "give --header or --no-header, or name each one's files, as in "
+                               "--header=x.csv");
+    return !options->encoding || encoding_is_known(options->encoding) ||
+           misuse(context, "--encoding does not take '%s'; iconv --list has the names",
+                  options->encoding);
+}
+
 bool options_parse(Context *context, CommandKind command, char **words)
 {
     context->options = (Options){.command = command, .given.arena = context->arena};
@@ -203,5 +215,5 @@ bool options_parse(Context *context, CommandKind command, char **words)
             return false;
         }
     }
-    return true;
+    return check_tables(context);
 }

@@ -35,6 +35,9 @@ typedef struct {
     int64_t seed, stream_capacity, trials;
     bool unoptimized, strict, no_train, no_stream, tune;
 
+    // Reading tables
+    const char *encoding, *headed, *headless;
+
     // Running
     const char *device;
     StringList data, outputs, sizes;

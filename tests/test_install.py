@@ -180,5 +180,6 @@ def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
         assert Path(module).with_name("py.typed").exists()
         assert (Path(compiler), result) == (prefix / "bin/nnc", "42.0")
     needed = run("readelf", "--dynamic", compiler, folder=tmp_path)
-    assert [name for name in ["jansson", "protobuf", "libz", "PATH)"] if name in needed] == []
+    linked_in = ["jansson", "protobuf", "utf8proc", "libz", "PATH)"]
+    assert [name for name in linked_in if name in needed] == []
     assert (prefix / "share/cmake/nnc/nncConfig.cmake").exists()

@@ -1,2 +1,5 @@
 find_package(ZLIB REQUIRED)
-nnc_component(data LINKS nnc_support ZLIB::ZLIB)
+find_path(NNC_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(NNC_UTF8PROC_LIBRARY utf8proc REQUIRED)
+nnc_component(data LINKS nnc_support ZLIB::ZLIB ${NNC_UTF8PROC_LIBRARY})
+target_include_directories(nnc_data SYSTEM PRIVATE ${NNC_UTF8PROC_INCLUDE_DIR})

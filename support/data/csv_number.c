@@ -16,7 +16,10 @@ static const struct {
     {"true", 1}, {"false", 0}, {"nan", NAN}, {"inf", INFINITY}, {"infinity", INFINITY},
 };
 
-static const char *const missing_marks[] = {"", "NA", "N/A", "#N/A", "null", "?", "-"};
+static const char *const missing_marks[] = {
+    "",        "NA",     "N/A",    "null",  "?",     "-",       "#N/A",
+    "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", // from spreadsheets
+};
 
 static bool is_digit(char letter)
 {
@@ -112,4 +115,9 @@ bool cell_number(const char *cell, char decimal_mark, double *value)
     }
     *value = negative ? -*value : *value;
     return true;
+}
+
+bool cell_any_number(const char *cell, double *value)
+{
+    return cell_number(cell, '.', value) || cell_number(cell, ',', value);
 }

@@ -81,6 +81,22 @@ static bool pick(const DataFile *file, const Sheet *sheet, const char *text, Col
     return true;
 }
 
+static bool names_cell(Arena *arena, const Row *row, const char *text)
+{
+    bool is_place = !text[strspn(text, "0123456789")] && strtoull(text, NULL, 10) <= row->fields;
+    for (size_t column = 0; !is_place && column < row->count; column++)
+        if (names_are_alike(arena, row->cells[column], text))
+            return true;
+    const char *comma = strchr(text, ','), *joint = comma ? comma : strstr(text, "..");
+    return joint && (names_cell(arena, row, arena_substring(arena, text, (size_t)(joint - text))) ||
+                     names_cell(arena, row, joint + (comma ? 1 : 2)));
+}
+
+bool csv_pick_names(const DataFile *file, const Row *row)
+{
+    return file->pick && names_cell(file->arena, row, file->pick);
+}
+
 static bool is_unused(const Sheet *sheet, size_t column)
 {
     FOR_EACH (row, sheet->rows)

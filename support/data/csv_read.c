@@ -42,10 +42,8 @@ static char find_decimal_mark(Arena *arena, const Sheet *sheet, ColumnList picke
 static bool holds_words(const Sheet *sheet, size_t column)
 {
     size_t words = 0;
-    FOR_EACH (row, sheet->rows) {
-        const char *cell = row_cell(&row, column);
-        words += !cell_number(cell, '.', &(double){0}) && !cell_number(cell, ',', &(double){0});
-    }
+    FOR_EACH (row, sheet->rows)
+        words += !cell_any_number(row_cell(&row, column), &(double){0});
     return 2 * words > sheet->rows.count;
 }
 
@@ -90,6 +88,17 @@ static bool read_cell(const DataFile *file, const Sheet *sheet, const Row *row, 
     return false;
 }
 
+// After an error in the first row of data. Returns false.
+static bool suggest_units(const DataFile *file, const Sheet *sheet, const Row *row)
+{
+    size_t numbers = 0;
+    for (size_t column = 0; column < row->count; column++)
+        numbers += cell_any_number(row->cells[column], &(double){0});
+    if (sheet->header.count > 0 && 2 * numbers < sheet->width)
+        report_help(file->diagnostics, "if this is a row of units, delete it");
+    return false;
+}
+
 static bool read_numbers(const DataFile *file, const Sheet *sheet, ColumnList columns,
                          double *values)
 {
@@ -97,7 +106,7 @@ static bool read_numbers(const DataFile *file, const Sheet *sheet, ColumnList co
     FOR_EACH (row, sheet->rows)
         FOR_EACH (column, columns)
             if (!read_cell(file, sheet, &row, column, mark, values++))
-                return false;
+                return row_index == 0 && suggest_units(file, sheet, &row);
     return true;
 }
 
@@ -113,16 +122,32 @@ static bool read_words(const DataFile *file, const Sheet *sheet, size_t column, 
     return true;
 }
 
-// The result lives in `arena`, and the cells in the file's own.
-static bool read_table(Arena *arena, const DataFile *file, Array *array)
+static char *decode(const DataFile *file)
 {
-    char *text = decode_text(file->arena, file->bytes);
-    if (!text)
-        return data_error(file, 0, "this is neither .npy, .npz nor text");
-    Sheet sheet;
+    const char *encoding = file->encoding ? file->encoding : "UTF-8";
+    Bytes text;
+    bool valid = convert_to_utf8(file->arena, file->bytes, encoding, &text);
+    char *start = (char *)text.data;
+    if (!valid || strlen(start) != text.size) {
+        int64_t line = 1;
+        for (const char *at = start; (at = strchr(at, '\n')); at++)
+            line++;
+        data_error(file, line, "this is neither .npy, .npz nor text in %s", encoding);
+        suggest_encoding(file);
+        return NULL;
+    }
+    if (text.size > 0 && start[text.size - 1] == '\x1a') // DOS marked the end so
+        start[text.size - 1] = '\0';
+    while (strncmp(start, "\ufeff", strlen("\ufeff")) == 0)
+        start += strlen("\ufeff");
+    return start;
+}
+
+// The result lives in `arena`, and the cells in the file's own.
+static bool read_columns(Arena *arena, const DataFile *file, Sheet sheet, Array *array)
+{
     ColumnList columns = {0};
-    if (!csv_split(file, text, &sheet) || !csv_find_header(file, &sheet) ||
-        !csv_pick_columns(file, &sheet, &columns))
+    if (!csv_keep_samples(file, &sheet) || !csv_pick_columns(file, &sheet, &columns))
         return false;
 
     double *values = NEW_ARRAY(arena, double, sheet.rows.count *columns.count);
@@ -144,6 +169,24 @@ static bool read_table(Arena *arena, const DataFile *file, Array *array)
     bool valid = read_words(file, &sheet, columns.items[0], values, &vocabulary);
     array->words = vocabulary.words;
     return valid;
+}
+
+// A fault that stands whatever the first row is comes before the question about it.
+static bool read_table(Arena *arena, const DataFile *file, Array *array)
+{
+    char *text = decode(file);
+    Sheet sheet;
+    if (!text || !csv_split(file, text, &sheet) || !csv_find_header(file, &sheet))
+        return false;
+    int64_t line = sheet.doubt ? sheet.rows.items[0].line : 0;
+    bool valid = read_columns(arena, file, sheet, array);
+    if (!sheet.doubt)
+        return valid;
+    if (valid)
+        data_error(file, line, "this row could be a header or a sample: %s", sheet.doubt);
+    report_help(file->diagnostics, "give --header if line %lld holds titles, or else --no-header",
+                (long long)line);
+    return false;
 }
 
 bool csv_read(const DataFile *file, Array *array)

@@ -70,8 +70,10 @@ static bool split_cell(Splitter *splitter)
     while (!ends_cell(splitter, *splitter->next))
         *end++ = *splitter->next++;
     char ending = *splitter->next;
+    // Python's csv module on Windows can end a line with two CRs and an LF.
+    size_t returns = ending == '\r' ? 1 + (splitter->next[1] == '\r') : 0;
     if (ending)
-        splitter->next += ending == '\r' && splitter->next[1] == '\n' ? 2 : 1;
+        splitter->next += splitter->next[returns] == '\n' ? returns + 1 : 1;
 
     *end = '\0';
     tidy_spaces(cell);
@@ -79,34 +81,70 @@ static bool split_cell(Splitter *splitter)
     return ending != '\0' && ending != '\n' && ending != '\r';
 }
 
+void row_uncomment(Arena *arena, Row *row)
+{
+    row->cells[0] = arena_format(arena, "#%s%s", row->spaced ? " " : "", row->cells[0]);
+    row->comment = false;
+}
+
+bool row_has_value(const Row *row, size_t first)
+{
+    for (size_t column = first; column < row->count; column++) {
+        const char *cell = row->cells[column];
+        if (cell_any_number(cell, &(double){0}) || (*cell && cell_kind(cell) == CELL_MISSING))
+            return true;
+    }
+    return false;
+}
+
+// Data may start with '#' too: "#12,0.5", or a spreadsheet's "#N/A". This tells what is plain
+// before the table's width is known, and csv_rows.c the rest.
+static bool is_plainly_data(const Splitter *splitter, const Row *row)
+{
+    if (row->spaced || row->count == 0 || strchr(row->cells[0], ' '))
+        return false;
+    if (cell_kind(arena_format(splitter->arena, "#%s", row->cells[0])) == CELL_MISSING)
+        return true;
+    for (size_t column = 1; splitter->delimiter == ' ' && column < row->count; column++)
+        if (cell_kind(row->cells[column]) == CELL_WORD)
+            return false;
+    return row_has_value(row, 1);
+}
+
 static Row split_row(Splitter *splitter)
 {
-    Row row = {.line = splitter->line};
-    // Spreadsheets write errors such as #N/A and #DIV/0! in cells; those lines are data.
-    size_t capitals = *splitter->next == '#' ? strspn(splitter->next + 1, "ADEFILMNRUV/0") : 0;
-    bool cell_error = capitals >= 3 && (strchr("!?", splitter->next[1 + capitals]) ||
-                                        strncmp(splitter->next, "#N/A", 4) == 0);
-    row.comment = *splitter->next == '#' && !cell_error;
+    Row row = {.line = splitter->line, .comment = *splitter->next == '#'};
     splitter->next += row.comment;
+    row.spaced = row.comment && *splitter->next == ' ';
 
     splitter->cells.count = 0;
     while (split_cell(splitter))
         continue;
     splitter->line++;
-    row.count = splitter->cells.count;
+    row.count = row.fields = splitter->cells.count;
     while (row.count > 0 && !*splitter->cells.items[row.count - 1])
         row.count--;
     row.cells = arena_copy(splitter->arena, splitter->cells.items, row.count * sizeof *row.cells);
+    if (row.comment && is_plainly_data(splitter, &row))
+        row_uncomment(splitter->arena, &row);
     return row;
 }
 
 static RowList split_rows(Splitter *splitter, size_t limit)
 {
     RowList rows = {0};
+    Gap gap = {0};
     while (*splitter->next && rows.count < limit) {
+        bool quoted = *splitter->next == '"';
         Row row = split_row(splitter);
-        if (row.count > 0)
-            LIST_PUSH(splitter->arena, rows, row);
+        int64_t *first = quoted || row.fields > 1 ? &gap.empty : &gap.blank;
+        if (row.count == 0 && !row.comment && !*first)
+            *first = row.line;
+        if (row.count == 0)
+            continue;
+        row.above = gap;
+        gap = row.comment ? gap : (Gap){0};
+        LIST_PUSH(splitter->arena, rows, row);
     }
     return rows;
 }
@@ -141,15 +179,16 @@ static bool separates_cells(RowList rows, char delimiter)
 // Whether commas split only numbers such as "18,5", in what is plainly one column.
 static bool is_column_of_decimal_commas(RowList lines)
 {
-    bool plainly_one = false;
+    bool plainly_one = false, has_number = false;
     FOR_EACH (line, lines) {
         const char *cell = line.cells[0];
         bool title = cell_kind(cell) == CELL_WORD;
         if (title ? strchr(cell, ',') != NULL : !cell_number(cell, ',', &(double){0}))
             return false;
         plainly_one |= !strchr(cell, ',');
+        has_number |= !title;
     }
-    return plainly_one;
+    return plainly_one && has_number;
 }
 
 static char find_delimiter(const DataFile *file, const char *text)

@@ -19,6 +19,13 @@ bool data_error(const DataFile *file, int64_t line, const char *format, ...)
     return false;
 }
 
+bool suggest_encoding(const DataFile *file)
+{
+    report_help(file->diagnostics,
+                "give its encoding, as in --encoding windows-1252, windows-1251 or utf-16");
+    return false;
+}
+
 int32_t vocabulary_place(Vocabulary *vocabulary, const char *word)
 {
     Arena *arena = vocabulary->places.arena;
@@ -77,10 +84,33 @@ static bool read_format(const DataFile *file, Array *array)
     return csv_read(file, array);
 }
 
+static bool lists_file(Arena *arena, const char *paths, const char *path)
+{
+    if (!paths || file_is_same(arena, paths, path))
+        return paths != NULL;
+    const char *comma = strchr(paths, ',');
+    return comma &&
+           (lists_file(arena, arena_substring(arena, paths, (size_t)(comma - paths)), path) ||
+            lists_file(arena, comma + 1, path));
+}
+
+// What is said of one file comes before what is said of all.
+static HeaderChoice choose_header(const DataReader *reader, const char *path)
+{
+    if (lists_file(reader->arena, reader->headed, path))
+        return HEADER_PRESENT;
+    if (lists_file(reader->arena, reader->headless, path) ||
+        (reader->headless && strcmp(reader->headless, "all") == 0))
+        return HEADER_ABSENT;
+    return reader->headed && strcmp(reader->headed, "all") == 0 ? HEADER_PRESENT : HEADER_UNKNOWN;
+}
+
 bool data_read(DataReader *reader, const char *argument, const DataUse *use, Array *array)
 {
     DataFile file = {.arena = reader->arena, .diagnostics = reader->diagnostics, .use = *use};
     file.path = data_path(reader->arena, argument);
+    file.encoding = reader->encoding;
+    file.header = choose_header(reader, file.path);
     if (argument[strlen(file.path)] == ':')
         file.pick = argument + strlen(file.path) + 1;
     const char *error = load(reader, file.path, &file.bytes);

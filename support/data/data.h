@@ -11,12 +11,18 @@ typedef struct {
     const char *tensor; // picks from an .npz that holds several arrays
     bool one_column;    // so "18,5" under one title is a number
     bool takes_words;   // class names
+    bool is_counted;    // other data has as many rows, so one too many cannot pass
 } DataUse;
 
-// Owns the files that its arrays map. Set `arena` and `diagnostics`, and zero the rest.
+typedef enum { HEADER_UNKNOWN, HEADER_PRESENT, HEADER_ABSENT } HeaderChoice;
+
+// Owns the files that its arrays map. A zeroed one needs only `arena` and `diagnostics`.
 typedef struct {
     Arena *arena;
     Diagnostics *diagnostics;
+    const char *encoding; // NULL for UTF-8
+    // The tables that have a header, and those that have none: paths between commas, or "all".
+    const char *headed, *headless;
     LIST(Bytes) mapped;
 } DataReader;
 
@@ -37,10 +43,14 @@ typedef struct {
     const char *path, *pick;
     Bytes bytes;
     DataUse use;
+    const char *encoding; // NULL for UTF-8
+    HeaderChoice header;
 } DataFile;
 
 // Reports "path: message", or "path:line: message" if the line is not 0, and returns false.
 bool data_error(const DataFile *file, int64_t line, const char *format, ...) PRINTF_LIKE(3, 4);
+// After an error about bytes that are not text, names the option. Returns false.
+bool suggest_encoding(const DataFile *file);
 
 bool npy_read(const DataFile *file, Array *array);
 bool npz_read(const DataFile *file, Array *array);

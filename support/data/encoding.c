@@ -1,87 +1,70 @@
-// Text in the encodings that editors and spreadsheets save.
+// From bytes to text with iconv, and names compared by utf8proc.
 #include "support/data/encoding.h"
 
 #include <errno.h>
 #include <iconv.h>
-#include <locale.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
+#include <utf8proc.h>
+
+static bool open_converter(const char *encoding, iconv_t *converter)
+{
+    *converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)*converter == -1 && errno == ENOMEM)
+        out_of_memory();
+    return (intptr_t)*converter != -1;
+}
+
+bool encoding_is_known(const char *encoding)
+{
+    iconv_t converter;
+    return open_converter(encoding, &converter) && iconv_close(converter) == 0;
+}
 
 bool convert_to_utf8(Arena *arena, Bytes text, const char *encoding, Bytes *converted)
 {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1 && errno == ENOMEM)
-        out_of_memory();
-    if ((intptr_t)converter == -1)
+    *converted = (Bytes){"", 0};
+    iconv_t converter;
+    if (!open_converter(encoding, &converter))
         return false;
-    size_t capacity = strcmp(encoding, "UTF-8") == 0 ? text.size : 3 * text.size;
+    size_t capacity = strcmp(encoding, "UTF-8") == 0 ? text.size : 4 * text.size;
     char *output = arena_allocate(arena, capacity + 1, 1);
     char *from = (char *)text.data, *to = output;
-    bool valid = iconv(converter, &from, &text.size, &to, &capacity) != (size_t)-1;
+    // Some converters hold a last letter back, in case an accent follows.
+    bool valid = iconv(converter, &from, &text.size, &to, &capacity) != (size_t)-1 &&
+                 iconv(converter, NULL, NULL, &to, &capacity) != (size_t)-1;
     iconv_close(converter);
     *converted = (Bytes){output, (size_t)(to - output)};
     return valid;
 }
 
-// The encoding that the first bytes give away, or NULL.
-static const char *wide_encoding(Bytes bytes)
+// What is not UTF-8, as an argument may be, stays as it is.
+static char *normalise(Arena *arena, const char *name, utf8proc_option_t options)
 {
-    if (bytes.size >= 4 && memcmp(bytes.data, "\xff\xfe\0\0", 4) == 0)
-        return "UTF-32LE";
-    if (bytes.size < 2)
-        return NULL;
-    if (memcmp(bytes.data, "\xff\xfe", 2) == 0 || bytes.data[1] == '\0')
-        return "UTF-16LE";
-    if (memcmp(bytes.data, "\xfe\xff", 2) == 0 || bytes.data[0] == '\0')
-        return "UTF-16BE";
-    return NULL;
+    utf8proc_uint8_t *mapped = NULL;
+    options |= UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+    if (utf8proc_map((const utf8proc_uint8_t *)name, 0, &mapped, options) == UTF8PROC_ERROR_NOMEM)
+        out_of_memory();
+    char *result = arena_string(arena, mapped ? (const char *)mapped : name);
+    free(mapped);
+    return result;
 }
 
-char *decode_text(Arena *arena, Bytes bytes)
+const char *name_composed(Arena *arena, const char *name)
 {
-    const char *wide = wide_encoding(bytes);
-    Bytes text = {0};
-    bool valid = wide ? convert_to_utf8(arena, bytes, wide, &text)
-                      : convert_to_utf8(arena, bytes, "UTF-8", &text) ||
-                            convert_to_utf8(arena, bytes, "WINDOWS-1252", &text) ||
-                            convert_to_utf8(arena, bytes, "ISO-8859-1", &text);
-    if (!valid || strlen(text.data) != text.size)
-        return NULL;
-    char *start = (char *)text.data;
-    if (text.size > 0 && start[text.size - 1] == '\x1a') // DOS marked the end so
-        start[text.size - 1] = '\0';
-    while (strncmp(start, "\xef\xbb\xbf", 3) == 0)
-        start += 3;
-    return start;
+    return normalise(arena, name, 0);
 }
 
-// Under a UTF-8 locale. Text that is not valid gives NULL.
-static wchar_t *fold(Arena *arena, const char *name)
+static const char *fold(Arena *arena, const char *name)
 {
-    size_t capacity = strlen(name) + 1;
-    wchar_t *letters = NEW_ARRAY(arena, wchar_t, capacity);
-    if (mbstowcs(letters, name, capacity) == (size_t)-1)
-        return NULL;
-    wchar_t *folded = NEW_ARRAY(arena, wchar_t, capacity);
-    for (wchar_t *to = folded; *letters; letters++) {
-        if (*letters == L'ß') // whose capital is two letters, as it is two bytes
-            to = wcpcpy(to, L"SS");
-        else
-            *to++ = wcschr(L" -", *letters) ? L'_' : (wchar_t)towupper((wint_t)*letters);
-    }
+    char *folded = normalise(arena, name, UTF8PROC_CASEFOLD);
+    for (char *gap = folded; (gap = strpbrk(gap, " -"));)
+        *gap = '_';
     return folded;
 }
 
 bool names_are_alike(Arena *arena, const char *first, const char *second)
 {
-    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    locale_t earlier = uselocale(unicode);
-    const wchar_t *left = fold(arena, first), *right = fold(arena, second);
-    uselocale(earlier);
-    if (unicode)
-        freelocale(unicode);
-    return left && right && wcscmp(left, right) == 0;
+    return strcmp(fold(arena, first), fold(arena, second)) == 0;
 }

@@ -123,13 +123,14 @@ static bool number_words(const DataFile *file, const Header *header, Array *arra
     int64_t count = array_count(array);
     int32_t *places = NEW_ARRAY(file->arena, int32_t, (size_t)count);
     Vocabulary vocabulary = {.places.arena = file->arena};
-    const char *encoding = header->kind == 'S'    ? "UTF-8"
-                           : header->order == '>' ? "UTF-32BE"
-                                                  : "UTF-32LE";
+    const char *narrow = file->encoding ? file->encoding : "UTF-8";
+    const char *wide = header->order == '>' ? "UTF-32BE" : "UTF-32LE";
     for (int64_t i = 0; i < count; i++) {
         Bytes item = {array->data + i * header->item_bytes, (size_t)header->item_bytes}, word;
-        if (!convert_to_utf8(file->arena, item, encoding, &word))
-            return data_error(file, 0, "element %lld is not valid text", (long long)i);
+        if (!convert_to_utf8(file->arena, item, header->kind == 'S' ? narrow : wide, &word)) {
+            data_error(file, 0, "element %lld is not valid text", (long long)i);
+            return header->kind == 'S' && suggest_encoding(file);
+        }
         places[i] = vocabulary_place(&vocabulary, word.data);
     }
     array->data = (const char *)places;

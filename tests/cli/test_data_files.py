@@ -31,10 +31,10 @@ def libraries(tmp_path_factory):
 
 @pytest.fixture
 def read(nnc, libraries):
-    def read(contents, pick="", name="data.csv", width=3, status=0):
+    def read(contents, pick="", name="data.csv", width=3, status=0, flags=()):
         (nnc.folder / name).write_bytes(contents.encode() if type(contents) is str else contents)
         arguments = ["--device", "cpu", "--input", f"x={name}{pick}", "--output", "y.npy"]
-        done = nnc("run", libraries[width], *arguments, status=status)
+        done = nnc("run", libraries[width], *arguments, *flags, status=status)
         return done.stderr if status else np.load(nnc.folder / "y.npy")
 
     return read
@@ -53,9 +53,10 @@ SAME_TABLE = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "bom": "\ufeff" + ROWS,
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.replace("a", "größe").encode("cp1252"),
+    "doubled cr": CLEAN.replace("\n", "\r\r\n"),
+    "units": CLEAN.replace("c\n", "c\nkg,m/s²,[a.u.]\n"),
+    "some units": CLEAN.replace("c\n", "c\n,1/min,\n"),
+    "comments": "#rate,100\n# 1,2,3\n" + CLEAN.replace("\n7", "\n# checked, 2024\n#\n7"),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
     "decimal commas, no header": GERMAN.partition("\n")[2],
@@ -67,7 +68,8 @@ SAME_TABLE = {
     "title": "Measurements, 2024\n\n" + CLEAN,
     "padded title": "Measurements,,\n,,\n" + CLEAN,
     "title, no header": "Measurements\n" + ROWS,
-    "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n"),
+    "empty rows around": ",,\n" + CLEAN + ",,\n,,\n",
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "unicode minus": CLEAN.replace("-2", "\u22122"),
     "pandas index": ",a,b,c\n" + "".join(f"{i},{r}\n" for i, r in enumerate(ROWS.split())),
@@ -140,14 +142,104 @@ def test_bad_picks_are_explained(read, text, pick, message):
 
 
 @pytest.mark.parametrize(
-    "text, warning",
+    "text, pick, expected",
     [
-        ("x,y,z\n" + CLEAN, "data.csv:2: this is taken for the header"),
-        ("0,1,2\n" + ROWS, "data.csv:1: this row counts 0, 1, … and is read as data"),
+        ("id,a\n#1,1\n#2,3\n7,5\n", ":a", [1, 3, 5]),
+        ("#1,1.5\n#2,3.5\n#3,5.5\n", ":2", [1.5, 3.5, 5.5]),
+        ("id\ta\n#b c\t1\nd\t3\n# end\n", ":a", [1, 3]),
+        ("id a b\n#1 1 2\n#see the note 2\n#2 3 4\n", ":a", [1, 3]),
+        ("id,a\n# 1,1\n# 2,3\n", ":a", [1, 3]),
+        ("a,kind\ncm,\n1,x\n3,y\n", ":a", [1, 3]),
+        ("left,right\na,b\n1,2\n3,4\n", ":b", [2, 4]),
+        ("sample,400,410\ns1,0.5,0.6\ns2,0.7,0.8\n", ":410", [0.6, 0.8]),
+        ("s1,0.5,0.6\ns2,0.7,0.8\n", ":3", [0.6, 0.8]),
+        ("0,0\n0.1,0.2\n0.3,0.4\n", ":2", [0, 0.2, 0.4]),
+        ("1,2\n3,4\n", ":2", [2, 4]),
     ],
 )
-def test_a_guess_about_the_header_gets_a_warning(nnc, libraries, text, warning):
-    assert warning in nnc("run", libraries[3], "--input", nnc.write("data.csv", text)).stderr
+def test_every_sample_is_read_and_nothing_else(read, text, pick, expected):
+    assert read(text, pick, width=1).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "text, pick, message",
+    [
+        ("a,b\n1,2\n,\n3,4\n", ":1", "data.csv:3: this row is empty"),
+        ("a;b\n;\n# note\n3;4\n", ":1", "data.csv:2: this row is empty"),
+        (",\n1,2\n3,4\n", ":1", "data.csv:1: this row is empty"),
+        ('a\n1\n""\n3\n', "", "data.csv:3: this row is empty"),
+        ("a\n1\n\n3\n", "", "data.csv:3: this row is empty"),
+        ("a\n1\n#2\n3\n", "", "data.csv:3: '#2' in column 'a' is not a number"),
+        ("a\n#DIV/0!\n3\n", "", "data.csv:2: column 'a' has no value"),
+        ("a,b\n1,2\n# 3,4\n5,6\n", ":b", "data.csv:3: this row starts with '#'"),
+        ("id,a\n#x,NA\ny,3\n", ":a", "data.csv:2: column 'a' has no value"),
+        ("a,b\nlost,lost\n3,4\n", ":a", "if it holds units or more titles, --header skips it"),
+        ("a,b\n5kg,3m\n3,4\n", ":a", "'5kg' in column 'a' is not a number"),
+        ("a,b\n1,x\ny,z\n3,4\n5,6\n", ":a", "data.csv:3: 'y' in column 'a' is not a number"),
+        ("id,a\nx,1\ny,2\nTotal,3\n", ":a", "data.csv:4: the row 'Total' seems to sum up"),
+    ],
+)
+def test_a_row_that_would_shift_the_results_is_refused(read, text, pick, message):
+    assert message in read(text, pick, width=1, status=1)
+
+
+@pytest.mark.parametrize(
+    "top, rest",
+    [
+        ("0,1", "5,6\n7,8"),
+        ("1,2", "5,6.5\n7,8.5"),
+        ("400,410", "0.55,0.6\n1,0.8"),
+        ("400.5,401.5", "0.55,0.6\n1,0.8"),
+        ("2019,2020", "5120,6000\n1500,1800"),
+        ("10,20,30", "12,25,17\n9,14,33"),
+        ("sample,400,410", "s1,398,415\ns2,402,409"),
+        ("name,400,410", "ann,398,415\nbob,402,409"),
+        ("id,7,3", "1,5,6\n2,8,2"),
+        (",7,3", "0,5,6\n1,8,2"),
+        ("#sample,400,410", "s1,0.55,0.6\ns2,0.7,0.8"),
+    ],
+)
+def test_a_first_row_that_could_be_either_needs_an_option(read, top, rest):
+    text = f"{top}\n{rest}\n"
+    message = read(text, ":2", width=1, status=1)
+    assert "data.csv:1: this row could be a header or a sample" in message
+    assert "--header" in message and "--no-header" in message
+    column = [float(row.split(",")[1]) for row in text.split()]
+    for flag, expected in ("--header", column[1:]), ("--no-header", column):
+        assert read(text, ":2", width=1, flags=[flag]).ravel().tolist() == expected
+
+
+def test_the_header_options_are_obeyed_and_may_name_files(read):
+    np.testing.assert_array_equal(read(ROWS, flags=["--header"]), TABLE[1:])
+    np.testing.assert_array_equal(read("x,y,z\n" + CLEAN, flags=["--header"]), TABLE)
+    np.testing.assert_array_equal(read(ROWS, flags=["--header", "--no-header=a,data.csv"]), TABLE)
+    assert "'a' in column 1 is not a number" in read(CLEAN, flags=["--no-header"], status=1)
+    assert "give --header or" in read(CLEAN, flags=["--header", "--no-header"], status=2)
+
+
+@pytest.mark.parametrize(
+    "encoding, title",
+    [
+        ("cp1251", "длина"),
+        ("cp1252", "größe"),
+        ("sjis", "長さ"),
+        ("utf-16", "é"),
+        ("utf-16be", "a"),
+    ],
+)
+def test_text_that_is_not_utf8_needs_its_encoding(read, encoding, title):
+    contents = CLEAN.replace("a", title).encode(encoding)
+    assert "--encoding" in read(contents, status=1)
+    flags = ["--encoding", encoding]
+    np.testing.assert_array_equal(read(contents, f":{title}..c", flags=flags), TABLE)
+
+
+def test_an_unknown_encoding_is_refused(read):
+    assert "does not take 'latin-99'" in read(CLEAN, flags=["--encoding", "latin-99"], status=2)
+
+
+def test_a_title_matches_in_either_composition(read):
+    np.testing.assert_array_equal(read(CLEAN.replace("a", "e\u0301"), ":\u00e9..c"), TABLE)
 
 
 def test_one_column_may_have_decimal_commas(read):

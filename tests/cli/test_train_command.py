@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import unicodedata
 
 import numpy as np
 import pytest
@@ -208,7 +209,7 @@ def test_class_names_are_saved_with_the_weights(nnc, classifier):
     names = np.array(["=fir", "ash, white", "øak"])
     rows = [f'{";".join(map(str, x))};"{name}"' for x, name in zip(X, names[Y], strict=True)]
     nnc.write("trees.csv", "\n".join(["a;b;c;d;Species", *rows]).encode("cp1252"))
-    data = ["--data", "x=trees.csv:a..d", "y=trees.csv:species"]
+    data = ["--data", "x=trees.csv:a..d", "y=trees.csv:species", "--encoding", "cp1252"]
     classifier.command("train", *data, "-o", "named")
     assert_same_tensors(nnc.folder / "named", classifier.train(DATA))
     assert_same_tensors(nnc.folder / "named", classifier.train({"x": X, "y": names[Y]}))
@@ -221,9 +222,37 @@ def test_class_names_are_saved_with_the_weights(nnc, classifier):
     assert "names 4 classes" in failure(classifier, {"x": X[:4], "y": np.array(list("abcd"))})
 
 
+def classes_in(path):
+    with safe_open(path, "np") as weights:
+        return json.loads(weights.metadata()["classes"])["y"]
+
+
+def test_class_names_keep_their_letters_and_ignore_composition(nnc, classifier):
+    names = np.array(["ель", "йод", "клён"])
+    mixed = [unicodedata.normalize("NFD" if i % 2 else "NFC", n) for i, n in enumerate(names[Y])]
+    expected = classifier.train(DATA, output="expected")
+    path = classifier.train({"x": X, "y": np.array(mixed)})
+    assert classes_in(path) == list(names)
+    assert_same_tensors(path, expected)
+    narrow = {"x": X, "y": np.char.encode(names[Y], "cp1251")}
+    assert "--encoding" in failure(classifier, narrow)
+    assert classes_in(classifier.train(narrow, "--encoding", "cp1251")) == list(names)
+
+
+@pytest.mark.parametrize("saved", [["a", "e\u0301", "z"], ["a", "e\u0301", "\u00e9"]])
+def test_saved_names_that_are_not_composed_keep_their_numbers(nnc, classifier, saved):
+    start = classifier.train(DATA, "--epochs", 1, output="start")
+    with safe_open(start, "np") as weights:
+        metadata = weights.metadata() | {"classes": json.dumps({"y": saved})}
+    save_file(load_file(start), start, metadata)
+    names = saved if "\u00e9" in saved else ["a", "\u00e9", "z"]
+    named = classifier.train({"x": X, "y": np.array(names)[Y]}, "--weights", start, output="named")
+    assert_same_tensors(named, classifier.train(DATA, "--weights", start))
+
+
 def test_columns_in_another_order_than_in_training_are_refused(nnc, line):
     nnc.write("d.csv", "age,height,t\n1,2,3\n4,5,6\n")
-    nnc.write("new.csv", "height,age\n2,1\n5,4\n")
+    nnc.write("new.csv", "Height,Age\n2,1\n5,4\n")
     line.command("train", "--data", "x=d.csv:1..2", "t=d.csv:t", "-o", "w", "--lr", 0.01)
     run = ["run", "--weights", "w", "--input"]
     assert "new.csv:age,height" in line.command(*run, "new.csv", status=1).stderr

@@ -17,7 +17,8 @@ static void check_table(Arena *arena, const Array *array)
     Writer text = {.arena = arena};
     csv_write(&text, array, ',');
     Diagnostics diagnostics = {.arena = arena};
-    DataFile file = {arena, &diagnostics, "written.csv", .bytes = {text.text, text.length}};
+    DataFile file = {arena, &diagnostics, "written.csv", .bytes = {text.text, text.length},
+                     .header = HEADER_ABSENT};
     Array again;
     bool read = csv_read(&file, &again);
     assert(read);

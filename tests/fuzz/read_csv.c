@@ -1,12 +1,13 @@
 // A table, read as features and then as labels from some of its columns.
 #include "tests/fuzz/harness.h"
 
-static void read_table(Bytes bytes, const char *pick, DataUse use)
+static void read_table(Bytes bytes, const char *pick, DataUse use, HeaderChoice header)
 {
     Arena *arena = arena_create();
     Diagnostics diagnostics = {.arena = arena};
     Array array;
-    bool read = csv_read(&(DataFile){arena, &diagnostics, "input.csv", pick, bytes, use}, &array);
+    DataFile file = {arena, &diagnostics, "input.csv", pick, bytes, use, .header = header};
+    bool read = csv_read(&file, &array);
     check_outcome(&diagnostics, read);
     if (read)
         use_array(arena, &array);
@@ -17,8 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const char *const picks[] = {NULL, "1", "b", "a..c", "3,1..2"};
     Bytes bytes = {(const char *)data, size};
-    read_table(bytes, NULL, (DataUse){0});
+    read_table(bytes, NULL, (DataUse){0}, HEADER_UNKNOWN);
     read_table(bytes, picks[size % COUNT_OF(picks)],
-               (DataUse){.one_column = true, .takes_words = true});
+               (DataUse){.one_column = true, .takes_words = true}, (HeaderChoice)(size % 3));
     return 0;
 }

@@ -100,6 +100,7 @@ static bool read_file(Dataset *dataset, Binding *binding, bool training)
     const nnc_tensor *tensor = binding->tensor;
     DataUse use = {.tensor = tensor->name,
                    .one_column = true,
+                   .is_counted = tensor->role == NNC_ROLE_TARGET,
                    .takes_words = tensor->meaning && strcmp(tensor->meaning, "label") == 0};
     for (int d = 0; d < tensor->rank; d++)
         use.one_column &= d == tensor->sample_axis || tensor->axes[d].extent == 1;
@@ -111,8 +112,7 @@ static bool read_file(Dataset *dataset, Binding *binding, bool training)
 bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const char *flag)
 {
     Context *context = model->context;
-    *dataset = (Dataset){.model = model,
-                         .reader = {.arena = context->arena, .diagnostics = &context->diagnostics}};
+    *dataset = (Dataset){.model = model, .reader = data_reader(context)};
     if (!bind_arguments(model, entry, false, flag, context->options.data, &dataset->bindings))
         return false;
     StringList missing = tensor_names(context->arena, dataset->bindings, true);

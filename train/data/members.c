@@ -5,9 +5,10 @@
 
 bool read_one_each(Context *context, const char *argument, int64_t members, double *numbers)
 {
-    DataReader reader = {.arena = context->arena, .diagnostics = &context->diagnostics};
+    DataReader reader = data_reader(context);
     Array file;
-    bool valid = data_read(&reader, argument, &(DataUse){.tensor = "", .one_column = true}, &file);
+    DataUse use = {.tensor = "", .one_column = true, .is_counted = true};
+    bool valid = data_read(&reader, argument, &use, &file);
     if (valid && array_count(&file) != members)
         valid =
             fail(context, "%s has shape %s, but needs one number for each of %lld members",

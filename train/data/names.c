@@ -55,8 +55,10 @@ static int compare_names(const void *left, const void *right)
 static bool adopt_classes(const Model *model, const Binding *binding)
 {
     Context *context = model->context;
-    StringList names = binding->file.words;
-    names.items = arena_copy(context->arena, names.items, names.count * sizeof *names.items);
+    Vocabulary distinct = {.places.arena = context->arena};
+    FOR_EACH (word, binding->file.words)
+        vocabulary_place(&distinct, name_composed(context->arena, word));
+    StringList names = distinct.words;
     qsort(names.items, names.count, sizeof *names.items, compare_names);
 
     int64_t *sizes = NEW_ARRAY(context->arena, int64_t, (size_t)model->library->size_count);
@@ -72,6 +74,24 @@ static bool adopt_classes(const Model *model, const Binding *binding)
     return save_names(model, classes_key, binding->tensor, names);
 }
 
+// For each word, the number of its class, or -1. Saved names need not be composed, so one that is
+// spelt exactly as the word comes first.
+static const int32_t *match_classes(Arena *arena, StringList words, StringList classes)
+{
+    Table exact = {.arena = arena}, composed = {.arena = arena};
+    FOR_EACH_REVERSED (name, classes) {
+        table_put_string(&exact, name, &classes.items[name_index]);
+        table_put_string(&composed, name_composed(arena, name), &classes.items[name_index]);
+    }
+    int32_t *numbers = NEW_ARRAY(arena, int32_t, words.count);
+    FOR_EACH (word, words) {
+        const char **found = table_get_string(&exact, word);
+        found = found ? found : table_get_string(&composed, name_composed(arena, word));
+        numbers[word_index] = found ? (int32_t)(found - classes.items) : -1;
+    }
+    return numbers;
+}
+
 bool number_classes(const Dataset *dataset, Binding *binding, bool training)
 {
     const Model *model = dataset->model;
@@ -80,17 +100,15 @@ bool number_classes(const Dataset *dataset, Binding *binding, bool training)
         !adopt_classes(model, binding))
         return false;
     StringList classes = saved_names(model, classes_key, binding->tensor);
-    Vocabulary known = {.places.arena = context->arena};
-    FOR_EACH (name, classes)
-        vocabulary_place(&known, name);
-
     Array *file = &binding->file;
+    const int32_t *matches = match_classes(context->arena, file->words, classes);
     int64_t count = array_count(file);
     int32_t *numbers = NEW_ARRAY(context->arena, int32_t, (size_t)count);
     for (int64_t place = 0; place < count; place++) {
-        const char *word = file->words.items[(size_t)array_element(file, place)];
-        numbers[place] = vocabulary_place(&known, word);
-        if (known.words.count > classes.count) {
+        size_t index = (size_t)array_element(file, place);
+        const char *word = file->words.items[index];
+        numbers[place] = matches[index];
+        if (numbers[place] < 0) {
             fail(context, "%s: the weights know no class called '%s'",
                  place_text(context->arena, file, place), word);
             return suggest(context, word, classes);
@@ -135,7 +153,7 @@ bool check_column_order(const Dataset *dataset, const Binding *binding, bool tra
         if (names_are_alike(context->arena, now.items[i], before.items[i]))
             continue;
         FOR_EACH (title, before) {
-            if (strcmp(title, now.items[i]) != 0)
+            if (!*title || !names_are_alike(context->arena, title, now.items[i]))
                 continue;
             fail(context,
                  "%s gives '%s' as feature %zu, but the weights were trained with it as %zu",

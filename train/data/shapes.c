@@ -2,6 +2,7 @@
 #include "train/data/dataset.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 // Gives `array` the file's axes, with one of size 1 wherever `omitted` has a bit. Returns how
@@ -134,6 +135,9 @@ static bool report_disagreement(const Dataset *dataset, int size, const Binding 
                     both[i]->argument,
                     extents_text(context->arena, both[i]->file.rank, both[i]->file.shape),
                     both[i]->tensor->name, expected_text(context->arena, both[i]->tensor));
+    if (llabs(earlier - extent) == 1 && (first->file.lines || second->file.lines))
+        report_help(&context->diagnostics,
+                    "if a table's first row was misjudged, give --header=FILE or --no-header=FILE");
     return false;
 }
 
