@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -43,6 +44,18 @@ def environment(device="cpu"):
         earlier = variables.get("LD_LIBRARY_PATH")
         variables["LD_LIBRARY_PATH"] = f"{GPUSIM}:{earlier}" if earlier else str(GPUSIM)
     return variables
+
+
+@functools.cache
+def real_gpu_count():
+    """Asked in a process of its own, so that this one loads no driver."""
+    script = """
+        import ctypes
+        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        assert driver.cuInit(0) == driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+        print(count.value)
+    """
+    return int(subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)]))
 
 
 def find_filecheck():

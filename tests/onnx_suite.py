@@ -7,11 +7,13 @@ As a program it runs them all, which takes too long for CI:
 
 import argparse
 import collections
+import contextlib
 import functools
 import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +21,12 @@ import numpy as np
 import onnx
 from interpreter import Interpreter
 from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
 
-from helpers import Nnc
+from helpers import ARCH, BUILD, Nnc
 
 DATA = Path(onnx.__file__).parent / "backend/test/data"
-SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
+SUITES = ["pytorch-converted", "pytorch-operator", "simple"]
 
 # A case must pass if it uses only these operators and types. Any other must be right or refused.
 CORE_OPERATORS = """
@@ -130,9 +133,38 @@ class Network(Case):
         return {value.name: ramp}, {self.graph.output[0].name: expected}
 
 
+def write_node_case(folder, case):
+    """As older packages hold it. Sequences and optional values are left out."""
+    data = folder / "test_data_set_0"
+    data.mkdir(parents=True, exist_ok=True)
+    onnx.save(case.model, folder / "model.onnx")
+    for kind, values in zip(["input", "output"], case.data_sets[0], strict=True):
+        for number, value in enumerate(values):
+            is_array = isinstance(value, np.ndarray | np.generic)
+            tensor = numpy_helper.from_array(np.asarray(value)) if is_array else value
+            if isinstance(tensor, TensorProto):
+                onnx.save_tensor(tensor, data / f"{kind}_{number}.pb")
+
+
+def node_folder():
+    """The package's own. onnx 1.23 has only the code that makes the cases, so that runs once."""
+    if (DATA / "node").exists():
+        return DATA / "node"
+    folder = BUILD / f"onnx-{onnx.__version__}-node"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=BUILD) as scratch, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # some cases overflow on purpose
+            for case in load_model_tests(kind="node"):
+                write_node_case(Path(scratch, "node", case.name), case)
+            with contextlib.suppress(OSError):  # another process was quicker
+                Path(scratch, "node").rename(folder)
+    return folder
+
+
 @functools.cache
 def numeric_cases():
-    paths = [path for suite in SUITES for path in sorted((DATA / suite).glob("*/model.onnx"))]
+    folders = [node_folder(), *(DATA / suite for suite in SUITES)]
+    paths = [path for folder in folders for path in sorted(folder.glob("*/model.onnx"))]
     return [case for path in paths if (case := Case(path.parent.name, path)).is_numeric]
 
 
@@ -163,7 +195,7 @@ def interpret(nnc, path, inputs, bound=()):
 
 def execute(nnc, path, inputs, outputs, device, bound=(), flags=()):
     """The outputs by name, from `nnc run`."""
-    words = ["--device", device, *flags] + ["--arch", "sm_80"] * (device == "cuda")
+    words = ["--device", device, *flags] + ["--arch", ARCH] * (device == "cuda")
     for number, (name, array) in enumerate(inputs.items()):
         file = nnc.write(f"input{number}.npy", array)
         words += ["--bind" if name in bound else "--input", f"{name}={file}"]

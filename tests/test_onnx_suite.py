@@ -2,6 +2,7 @@
 
 import contextlib
 
+import onnx
 import onnx_suite
 import pytest
 from onnx_suite import DISPUTED, RANDOM, Refused, check_case
@@ -27,7 +28,8 @@ SAMPLE = [
 
 
 def test_the_core_is_whole():
-    assert len(onnx_suite.core_cases()) == 759
+    release = onnx.__version__.rpartition(".")[0]
+    assert len(onnx_suite.core_cases()) == {"1.21": 759, "1.23": 793}[release]
 
 
 @pytest.mark.parametrize("share", range(SHARES))

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import nnc
-from helpers import NNC, ROOT, cuda_skip_reason
+from helpers import ARCH, NNC, ROOT, cuda_skip_reason
 from nnc import abi
 
 CLASSIFIER = """
@@ -47,7 +47,7 @@ def compiler():
 def library(tmp_path_factory, compiler):
     source = tmp_path_factory.mktemp("python") / "classifier.nn"
     source.write_text(CLASSIFIER)
-    flags = ["--target", "cpu"] if cuda_skip_reason() else ["--arch", "sm_80"]
+    flags = ["--target", "cpu"] if cuda_skip_reason() else ["--arch", ARCH]
     return nnc.build(source, source.with_suffix(".so"), constants={"classes": 3}, flags=flags)
 
 

@@ -115,7 +115,11 @@ async def run_stages(session: Session, options: argparse.Namespace, table: Table
         else:
             gpu = session.gpu
             job = Job(
-                str(session.scratch), gpu.arch, gpu.simulated, options.largest_batch, options.flags
+                str(session.scratch),
+                gpu.built_for,
+                gpu.simulated,
+                options.largest_batch,
+                options.flags,
             )
             for precision in dict.fromkeys(options.precisions):
                 races = [race for race in table.races if race.precision == precision]

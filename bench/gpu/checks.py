@@ -25,7 +25,7 @@ def test_variables(session: Session) -> Variables:
         variables["NNC_CHECK_FOLDER"] = str(CARRIED / "check")
     return variables | {
         "NNC_REAL_GPU": "1",
-        "NNC_TEST_ARCH": session.gpu.arch,
+        "NNC_TEST_ARCH": session.gpu.built_for,
         "NNC_EVERY_PRECISION": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # the machine's own may not suit this pytest
         "OPENBLAS_NUM_THREADS": "1",
@@ -99,7 +99,7 @@ async def sanitize_case(session: Session, name: str, tool_commands: list[list[st
     folder, library = ROOT / "tests/cases" / name, session.scratch / f"{name}.so"
     case = json.loads((folder / "case.json").read_text())
     build: list[object] = [BUILD / "nnc", folder / "model.nn", "-o", library, "--target=cuda"]
-    build += ["--arch", session.gpu.arch, "--precision", SANITIZED[name], "--no-stream"]
+    build += ["--arch", session.gpu.built_for, "--precision", SANITIZED[name], "--no-stream"]
     train: list[object] = [BUILD / "nnc", "train", library, "--device=cuda", "--epochs=1"]
     train += [f"--data={key}={folder / key}.npy" for key in case["inputs"] + case["targets"]]
     variables = session.nnc_variables()

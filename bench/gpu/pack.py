@@ -45,7 +45,7 @@ def sources() -> Files:
 
 
 def programs() -> Files:
-    for path in [*[BUILD / name for name in PROGRAMS], *(BUILD / "gpusim").glob("*.so*")]:
+    for path in [*[BUILD / name for name in PROGRAMS], *(BUILD / "gpusim").rglob("*.so*")]:
         yield path, f"build/{path.relative_to(BUILD)}"
     for name in PROGRAMS:
         for library, file in re.findall(r"(\S+) => (/.*) \(", output_of("ldd", BUILD / name)):

@@ -12,7 +12,7 @@ from gpu.session import Session, ending, lines_of, stop, until
 from gpu.table import PROGRAMS, Race
 from gpu.worker import READY, TIMED, Job
 
-TIMING_SECONDS = 1.0  # kept free for each process; on a GPU it needs a third of that
+TIMING_SECONDS = 1.5  # kept free for each process, to be timed and to end
 LONGEST_TIMING_SECONDS = 30
 ROUNDOFF = {"f32": 0, "tf32": 2**-11, "bf16": 2**-8}
 PEER_VARIABLES = {
@@ -74,6 +74,11 @@ class Entrant:
         else:
             self.conclude(float(seconds))
 
+    async def leave(self) -> None:
+        """Until it has ended, its queued work and the freeing of its memory disturb the others."""
+        if not await stop(self.process):
+            self.session.say(f"{self.job.name} does not end, and may slow those after it")
+
 
 async def run_heat(session: Session, entries: list[tuple[Race, Job]], deadline: float) -> None:
     async with contextlib.AsyncExitStack() as processes:
@@ -86,15 +91,12 @@ async def run_heat(session: Session, entries: list[tuple[Race, Job]], deadline: 
         with contextlib.suppress(TimeoutError):
             async with until(deadline - TIMING_SECONDS * len(entrants)):
                 await asyncio.gather(*[entrant.prepare() for entrant in entrants])
-        for entrant in entrants:
-            if not entrant.ready:  # it must not disturb the others
-                stop(entrant.process)
-        for entrant in entrants:
+        await asyncio.gather(*[entrant.leave() for entrant in entrants if not entrant.ready])
+        for entrant in [entrant for entrant in entrants if entrant.ready]:
             with contextlib.suppress(TimeoutError):
                 async with until(min(deadline, time.monotonic() + LONGEST_TIMING_SECONDS)):
-                    if entrant.ready:
-                        await entrant.measure()
-            stop(entrant.process)
+                    await entrant.measure()
+            await entrant.leave()
 
 
 async def run_races(session: Session, races: list[Race], model: Job, deadline: float) -> None:

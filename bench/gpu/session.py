@@ -15,6 +15,8 @@ from typing import TextIO
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("NNC_BUILD", ROOT / "build")).resolve()
 CARRIED = ROOT / "carried"  # by a bundle: what the machine may lack
+DEFAULT_ARCHS = "sm_80,sm_90"
+DYING_SECONDS = 5  # the driver takes a while to free what a process had
 Variables = dict[str, str]
 
 
@@ -25,10 +27,15 @@ class Gpu:
     driver: Path
     simulated: bool
 
+    @property
+    def built_for(self) -> str:
+        """What users get without --arch, if that has machine code for this GPU."""
+        return DEFAULT_ARCHS if self.arch in DEFAULT_ARCHS.split(",") else self.arch
+
 
 def find_gpu(rehearse: bool) -> Gpu:
     """The first one. Raises OSError with the reason why there is none."""
-    driver = ctypes.CDLL(str(BUILD / "gpusim/libcuda.so.1") if rehearse else "libcuda.so.1")
+    driver = ctypes.CDLL(str(BUILD / "gpusim/plain/libcuda.so.1") if rehearse else "libcuda.so.1")
     name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
     status = (
         driver.cuInit(0)
@@ -44,7 +51,7 @@ def find_gpu(rehearse: bool) -> Gpu:
         if line
     )
     path = next(Path(file) for file in mapped if "/libcuda.so" in file)
-    simulated = hasattr(driver, "gpusim_write_report")
+    simulated = b"simulat" in name.value.lower()
     return Gpu(name.value.decode(), f"sm_{major.value}{minor.value}", path, simulated)
 
 
@@ -110,9 +117,7 @@ class Session:
         try:
             yield process
         finally:
-            stop(process)
-            with contextlib.suppress(TimeoutError):  # one that hangs in the driver may not die
-                await asyncio.wait_for(process.communicate(), 2)
+            await stop(process)
 
     async def problem_of(self, command: Sequence[object], variables: Variables) -> str | None:
         """Runs a command. Returns the end of its output if it fails."""
@@ -122,9 +127,15 @@ class Session:
         return ending(output, process.returncode) if process.returncode else None
 
 
-def stop(process: asyncio.subprocess.Process) -> None:
+async def stop(process: asyncio.subprocess.Process) -> bool:
+    """Kills it and all that it started. Returns whether they ended: one may hang in the driver."""
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
+    try:
+        await asyncio.wait_for(process.communicate(), DYING_SECONDS)
+    except TimeoutError:
+        return False
+    return True
 
 
 def ending(output: str, status: int | None) -> str:

@@ -15,6 +15,7 @@ TWELVE = [w.name for w in WORKLOADS if w.model in ("stem", "mlp", "lstm", "unet"
 READY, TIMED = "worker is ready", "seconds for a call:"
 CHECKED_CALLS = 5  # of which the last two replay PyTorch's graph
 SAMPLES, SAMPLE_SECONDS = 5, 0.03
+FEWEST_SAMPLES = 3  # once they have taken a second; their median still ignores one
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,14 @@ def runners_for(job: Job) -> list[Runner]:
 def seconds_for_a_call(run: Runner) -> float:
     """The median over runs of calls that are queued back to back, and then waited for."""
     calls, samples = 1, list[float]()
-    while len(samples) < SAMPLES and sum(samples) * calls < 1:
+    while len(samples) < (SAMPLES if sum(samples) * calls < 1 else FEWEST_SAMPLES):
         start = time.perf_counter()
         run(calls)
         seconds = time.perf_counter() - start
-        if samples or seconds >= SAMPLE_SECONDS:
+        if seconds >= SAMPLE_SECONDS:
             samples.append(seconds / calls)
-        else:
-            calls *= 2
+        else:  # any longer runs of as many calls were held up, as by a GPU that had been idle
+            calls, samples = 2 * calls, []
     return statistics.median(samples)
 
 

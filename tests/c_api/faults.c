@@ -130,6 +130,8 @@ static int live_one_life(Data *data)
 
 START_TEST(any_one_failure_is_survived_without_a_leak)
 {
+    // Or each life would start the GPU's context anew, which takes a real driver most of a second.
+    line_model *bystander = make_line();
     Data expected = make_batch();
     ck_assert_int_eq(live_one_life(&expected), 0);
     int reported = 0;
@@ -149,6 +151,7 @@ START_TEST(any_one_failure_is_survived_without_a_leak)
     ck_assert_int_ge(reported, plan.calls - 3);
     ck_assert_int_gt(reported, 30);
     free(expected.x);
+    line_destroy(bystander);
 }
 END_TEST
 

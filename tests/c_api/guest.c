@@ -150,6 +150,8 @@ START_TEST(libraries_of_one_name_load_and_unload_without_leaks)
     int files = count_entries("/proc/self/fd");
     for (int round = 0; round < (on_cuda() ? 3 : 60); round++) {
         load_run_and_unload(x, expected);
+        if (round == 0 && on_cuda()) // the driver opens files of its own when it first needs them
+            files = count_entries("/proc/self/fd");
         if (round == 20) // the loader's tables have grown by now
             bytes = mallinfo2().uordblks;
     }
@@ -194,11 +196,13 @@ static void assert_current_context(void *expected)
 
 START_TEST(the_callers_context_stays_current)
 {
-    // That of another GPU, or none.
+    // None, or that of the last GPU, which is not the model's if there are two.
     void *context = NULL;
+    int gpus = 0;
     DRIVER("cuInit", NumberCall, 0);
+    DRIVER("cuDeviceGetCount", HandleCall, &gpus);
     if (_i) {
-        DRIVER("cuDevicePrimaryCtxRetain", CreateCall, &context, 1);
+        DRIVER("cuDevicePrimaryCtxRetain", CreateCall, &context, gpus - 1);
         DRIVER("cuCtxSetCurrent", HandleCall, context);
     }
     net_model *net = make_net(0);
@@ -209,7 +213,7 @@ START_TEST(the_callers_context_stays_current)
     net_destroy(net);
     assert_current_context(context);
     if (_i)
-        DRIVER("cuDevicePrimaryCtxRelease_v2", NumberCall, 1);
+        DRIVER("cuDevicePrimaryCtxRelease_v2", NumberCall, gpus - 1);
 }
 END_TEST
 

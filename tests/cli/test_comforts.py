@@ -101,10 +101,10 @@ def test_info(nnc):
     assert "nnc check describes" in nnc.error("info", "model.nn")
 
 
-def test_info_on_a_library_that_cannot_run_here(nnc, cuda):
+def test_info_on_a_library_that_cannot_run_here(nnc, simulator):
     nnc.write("m.nn", "input x: ff(1)\noutput y = x -> relu")
     nnc("m.nn", "--target=cuda", "--arch=sm_90")
-    older = {"NNC_GPUSIM_ARCH": "sm_80", "NNC_REAL_GPU": ""}
+    older = {"NNC_GPUSIM_ARCH": "sm_80"}
     facts = json.loads(nnc("info", "m.so", "--json", device="cuda", env=older).stdout)
     assert (facts["cuda"], facts["cpu"], facts["device"]) == ("sm_90", None, None)
     assert "sm_80" in facts["problem"]

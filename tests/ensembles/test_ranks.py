@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from helpers import BUILD, NNC, TIMEOUT, environment
+from helpers import BUILD, NNC, TIMEOUT, environment, real_gpu_count
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpirun") and (BUILD / "libnnc_mpi.so").exists()),
@@ -45,6 +45,17 @@ def train(nnc, ranks, *arguments, succeeds=True, **options):
     return output + errors
 
 
+def shared_card(device):
+    """The flags for two ranks on a machine with only one real GPU."""
+    is_real = device == "cuda" and os.environ.get("NNC_REAL_GPU")
+    return ["--device", "cuda:0"] if is_real and real_gpu_count() == 1 else []
+
+
+def train_on_two(nnc, device, *arguments):
+    cards = {"NNC_GPUSIM_DEVICES": "2"}
+    return train(nnc, 2, *arguments, *shared_card(device), device=device, env=cards)
+
+
 def data_flags(nnc, *shape):
     x = np.random.default_rng(7).normal(size=(*shape, 3))
     return ["--data", f"x={nnc.write('x.npy', x)}", f"t={nnc.write('t.npy', np.sin(x.sum(-1)))}"]
@@ -66,7 +77,7 @@ def test_sharded_members_on_shared_data_have_the_same_bits(nnc, device):
     model = nnc.write("net.nn", net.replace("x -> standardize", "(x * x)") + "ensemble 16")
     flags = [model, *data_flags(nnc, 90), "--device", device, "--epochs", 2]
     nnc("train", *flags, "-o", "alone", device=device)
-    train(nnc, 2, *flags, "-o", "shared", device=device, env={"NNC_GPUSIM_DEVICES": "2"})
+    train_on_two(nnc, device, *flags, "-o", "shared")
     assert (nnc.folder / "shared").read_bytes() == (nnc.folder / "alone").read_bytes()
 
 
@@ -75,9 +86,9 @@ def test_data_parallel_training_matches_one_process(compile_model, nnc, device):
     # The last batch has one sample, so one rank gets none.
     flags = [model.library, *data_flags(nnc, 31), "--batch", 5, "--epochs", 3]
     nnc("train", *flags, "-o", "alone", device=device)
-    output = train(nnc, 2, *flags, "-o", "shared", device=device, env={"NNC_GPUSIM_DEVICES": "2"})
+    output = train_on_two(nnc, device, *flags, "-o", "shared")
     assert output.count("epoch 3/3") == 1
-    assert device == "cpu" or ("cuda:0" in output and "cuda:1" in output)
+    assert device == "cpu" or shared_card(device) or ("cuda:0" in output and "cuda:1" in output)
     alone = load_file(nnc.folder / "alone")
     for name, value in load_file(nnc.folder / "shared").items():
         if name != "training.draws":

@@ -10,7 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-void gpusim_write_report(void);
+// A real driver lacks it, and a test that asks for no report must still start.
+__attribute__((weak)) void gpusim_write_report(void);
 
 // For what lives as long as the test.
 static Arena *test_arena(void)
