@@ -30,6 +30,17 @@ def test_the_mean_of_a_broadcast(compile_model):
         assert model.run(inputs) == pytest.approx(2, 1e-6)
 
 
+@pytest.mark.parametrize("features", [1, 8])
+def test_a_long_sum_does_not_drift(compile_model, features):
+    model = compile_model(
+        f"input x: rnn({features})\noutput y = x -> global_avgpool", "--no-stream"
+    )
+    x = np.full((1, 2**22 // features + 3, features), 0.7, np.float32)
+    np.testing.assert_allclose(model.run({"x": x}), 0.7, rtol=5e-6)
+    x[0, 0] = np.inf
+    assert (model.run({"x": x}) == np.inf).all()
+
+
 def test_a_count_as_a_value(nnc, compile_model):
     model = compile_model(pairs_model(nnc, "int64", "y = Size(pairs)"))
     assert model.run({"a": A, "b": B}) == SIDE * SIDE

@@ -109,6 +109,24 @@ template <int WIDTH, class T> DEVICE Vector<T, WIDTH> splat(T value)
     return vector;
 }
 
+// Between the pieces of a long sum. What the addition rounds away starts the next piece.
+template <int WIDTH> DEVICE void set_aside(Vector<float, WIDTH> &piece, Vector<float, WIDTH> &earlier)
+{
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++) {
+        const float before = earlier.lanes[lane], sum = before + piece.lanes[lane];
+        piece.lanes[lane] = fabs(sum) < INFINITY ? piece.lanes[lane] - (sum - before) : 0;
+        earlier.lanes[lane] = sum;
+    }
+}
+
+template <int WIDTH> DEVICE void take_back(Vector<float, WIDTH> &piece, Vector<float, WIDTH> earlier)
+{
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+        piece.lanes[lane] += earlier.lanes[lane];
+}
+
 // ---- Teams: threads that share one result ----
 
 enum Combiner { SUM, PRODUCT, MINIMUM, MAXIMUM };

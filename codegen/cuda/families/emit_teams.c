@@ -1,6 +1,9 @@
 // Prints the schedules in which a thread, or a team of threads, takes a point or a vector of them.
 #include "codegen/cuda/emit.h"
 
+// A thread's f32 sum rounds away more of each term as it grows, so a long one is taken in pieces.
+enum { PIECE_STEPS = 256, LONGEST_PLAIN_SUM = 4 * PIECE_STEPS };
+
 static const char *combiner_code(Combiner combiner)
 {
     static const char *const names[] = {[COMBINE_SUM] = "SUM",
@@ -51,13 +54,21 @@ static const char *emit_point(Emitter *emitter, const Schedule *schedule)
     return both(emitter, bound ? "inside" : NULL, guards_code(emitter, schedule->stage->guards));
 }
 
+static const char *reduced_count(Emitter *emitter, const Schedule *schedule)
+{
+    return index_code(emitter, axes_count(emitter->pool, schedule->reduced));
+}
+
+// Without `first`, the loop goes on from where `next` is.
 static void open_reduced_loop(Emitter *emitter, const Schedule *schedule, const char *first,
-                              int stride)
+                              const char *end, int stride)
 {
     Writer *writer = emitter->writer;
     writer_line(writer, "#pragma unroll %d", schedule->unrolled);
-    writer_open_block(writer, "for (%s next = %s; next < %s; next += %d)", emitter->integer, first,
-                      index_code(emitter, axes_count(emitter->pool, schedule->reduced)), stride);
+    writer_open_block(writer, "for (%s; next < %s; next += %d)",
+                      first ? arena_format(emitter->arena, "%s next = %s", emitter->integer, first)
+                            : "",
+                      end, stride);
     if (schedule->reduced.count > 1)
         writer_line(writer, "%s rest = next;", emitter->integer);
     emit_coordinates(emitter, schedule->reduced, schedule->reduced.count > 1 ? "rest" : "next");
@@ -88,6 +99,49 @@ static void emit_accumulation(Emitter *emitter, const Schedule *schedule)
     close_lanes(emitter);
 }
 
+static bool drifts(Accumulator accumulator)
+{
+    return accumulator.combiner == COMBINE_SUM && accumulator.term->element == ELEMENT_F32;
+}
+
+static bool needs_pieces(const Emitter *emitter, const Schedule *schedule, int stride)
+{
+    bool any = false;
+    FOR_EACH (accumulator, schedule->stage->accumulators)
+        any |= drifts(accumulator);
+    const Size *count = axes_count(emitter->pool, schedule->reduced);
+    return any && size_upper_bound(count) / stride > LONGEST_PLAIN_SUM;
+}
+
+static void call_on_sums(Emitter *emitter, const Schedule *schedule, const char *function)
+{
+    FOR_EACH (accumulator, schedule->stage->accumulators)
+        if (drifts(accumulator))
+            writer_line(emitter->writer, "%s(total%zu, earlier%zu);", function, accumulator_index,
+                        accumulator_index);
+}
+
+static void emit_pieces(Emitter *emitter, const Schedule *schedule, const char *first, int stride)
+{
+    Writer *writer = emitter->writer;
+    const char *count = reduced_count(emitter, schedule);
+    FOR_EACH (accumulator, schedule->stage->accumulators)
+        if (drifts(accumulator))
+            writer_line(writer, "auto earlier%zu = total%zu;", accumulator_index,
+                        accumulator_index);
+    writer_line(writer, "#pragma unroll 1");
+    writer_open_block(writer, "for (%s next = %s;;)", emitter->integer, first);
+    writer_line(writer, "const %s end = next + nnc_minimum(%s - next, %d);", emitter->integer,
+                count, PIECE_STEPS * stride);
+    open_reduced_loop(emitter, schedule, NULL, "end", stride);
+    emit_accumulation(emitter, schedule);
+    writer_close_block(writer);
+    writer_line(writer, "if (next >= %s)\n    break;", count);
+    call_on_sums(emitter, schedule, "set_aside");
+    writer_close_block(writer);
+    call_on_sums(emitter, schedule, "take_back");
+}
+
 static void emit_reduction(Emitter *emitter, const Schedule *schedule, const char *active)
 {
     Writer *writer = emitter->writer;
@@ -100,11 +154,15 @@ static void emit_reduction(Emitter *emitter, const Schedule *schedule, const cha
             number_code(emitter->arena, element, combiner_identity(accumulator.combiner, element)));
     }
     int width = is_along(schedule) ? schedule->lanes.width : 1, stride = schedule->team * width;
+    const char *first = schedule->team > 1 ? times(emitter, "member", width) : "0";
     open_if(emitter, active);
-    open_reduced_loop(emitter, schedule, schedule->team > 1 ? times(emitter, "member", width) : "0",
-                      stride);
-    emit_accumulation(emitter, schedule);
-    writer_close_block(writer);
+    if (needs_pieces(emitter, schedule, stride)) {
+        emit_pieces(emitter, schedule, first, stride);
+    } else {
+        open_reduced_loop(emitter, schedule, first, reduced_count(emitter, schedule), stride);
+        emit_accumulation(emitter, schedule);
+        writer_close_block(writer);
+    }
     close_if(emitter, active);
     if (schedule->team > 1)
         FOR_EACH (accumulator, stage->accumulators)
@@ -129,7 +187,7 @@ static void emit_scatter(Emitter *emitter, const Schedule *schedule)
     writer_open_block(writer, "if (%s)",
                       both(emitter, arena_format(emitter->arena, "member < %d", schedule->team),
                            guards_code(emitter, schedule->stage->guards)));
-    open_reduced_loop(emitter, schedule, "0", 1);
+    open_reduced_loop(emitter, schedule, "0", reduced_count(emitter, schedule), 1);
     if (schedule->team > 1) {
         ScalarList destination = {0};
         scalar_collect(emitter->arena, store->access.displacement, &destination);
