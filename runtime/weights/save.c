@@ -113,6 +113,9 @@ static nnc_status save(nnc_instance *instance, const char *path, bool checkpoint
         return NNC_FAIL(NNC_ERROR_STATE, "%s has no `train` statement", instance->descriptor->name);
     Saving saving = {.instance = instance, .checkpoint = checkpoint};
     nnc_status status = nnc_take_snapshot(instance, checkpoint, &saving.snapshot);
+    // Queued work may have failed unseen, and the caller would take these weights for its result.
+    if (status == NNC_OK && instance->gpu)
+        status = nnc_wait_for_calls(instance);
     if (status == NNC_OK)
         status = nnc_replace_file(path, write_contents, &saving);
     nnc_free_snapshot(&saving.snapshot);

@@ -117,6 +117,24 @@ START_TEST(divergence_is_reported_with_its_step_and_keeps_the_weights)
 }
 END_TEST
 
+START_TEST(saving_reports_a_queued_error_and_writes_nothing)
+{
+    line_model *line = make_line();
+    const char *path = "after_divergence.safetensors";
+    remove(path);
+    nnc_status status = line_train_step(line, 2, x, (float[]){1, INFINITY}, NULL);
+    if (on_cuda()) {
+        ck_assert_int_eq(status, NNC_OK);
+        status = line_save(line, path);
+    }
+    ASSERT_FAILS(line, status, NNC_ERROR_DIVERGED, "at step 1");
+    ck_assert_int_ne(remove(path), 0);
+    ASSERT_OK(line, line_save(line, path));
+    ck_assert_int_eq(remove(path), 0);
+    line_destroy(line);
+}
+END_TEST
+
 START_TEST(a_bad_label_is_named_wherever_it_lies)
 {
     net_model *net = make_net(0);
@@ -225,6 +243,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_rate_and_the_flat_gradients_can_be_changed);
     tcase_add_test(tests, no_samples_give_no_gradient_and_no_step);
     tcase_add_test(tests, divergence_is_reported_with_its_step_and_keeps_the_weights);
+    tcase_add_test(tests, saving_reports_a_queued_error_and_writes_nothing);
     tcase_add_test(tests, a_bad_label_is_named_wherever_it_lies);
     tcase_add_test(tests, nothing_is_learnt_from_a_bad_label);
     tcase_add_test(tests, standardize_is_fitted_once_and_saved);

@@ -2,6 +2,7 @@
 #include "train/data/dataset.h"
 
 #include <string.h>
+#include <zlib.h>
 
 bool tensor_is_split(const nnc_tensor *tensor)
 {
@@ -145,4 +146,19 @@ int64_t *dataset_sizes(const Dataset *dataset, int64_t samples)
     if (library->sample_size >= 0)
         sizes[library->sample_size] = samples;
     return sizes;
+}
+
+static bool add_to_checksum(const double *values, int64_t count, void *context)
+{
+    uLong *checksum = context;
+    *checksum = crc32_z(*checksum, (const Bytef *)values, (size_t)count * sizeof *values);
+    return true;
+}
+
+uint32_t dataset_checksum(const Dataset *dataset)
+{
+    uLong checksum = 0;
+    FOR_EACH (binding, dataset->bindings)
+        array_visit(&binding->array, add_to_checksum, &checksum);
+    return (uint32_t)checksum;
 }

@@ -34,6 +34,8 @@ bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const ch
 void dataset_close(Dataset *dataset);
 // A copy of the sizes, for a call on that many samples.
 int64_t *dataset_sizes(const Dataset *dataset, int64_t samples);
+// Of the numbers, whatever the files' format.
+uint32_t dataset_checksum(const Dataset *dataset);
 
 // Whether it is the target that marks a full-batch optimizer's samples, which no file gives.
 bool tensor_is_split(const nnc_tensor *tensor);

@@ -323,13 +323,14 @@ static void destroy(Method *method)
 
 // ---- The start ----
 
-// A checkpoint has each member at the epoch that it kept, which its count of steps tells.
+// The starting weights are each member's best so far. A checkpoint has each at the epoch that it
+// kept, which its count of steps tells.
 static bool find_progress(Descent *descent)
 {
     const Cohort *cohort = descent->cohort;
     double *steps = descent->rates;
     bool resumed = cohort->standing.epoch > 0;
-    if ((resumed && !run_round(descent, PART_VALIDATION, NNC_ENTRY_EVALUATE)) ||
+    if (!run_round(descent, PART_VALIDATION, NNC_ENTRY_EVALUATE) ||
         !get_each(cohort->model, "training.step", steps))
         return false;
     const nnc_variable *marks = model_variable(cohort->whole, "training.diverged");
@@ -337,12 +338,12 @@ static bool find_progress(Descent *descent)
         Record *record = record_of(descent, i);
         int32_t diverged = *(int32_t *)values_of(cohort, &descent->kept, marks, cohort->first + i);
         record->end = diverged ? END_DIVERGED : END_NONE;
+        record->best_loss = isfinite(descent->sums[i]) ? descent->sums[i] : INFINITY;
         if (!resumed)
             continue;
         record->epochs = record->best_epoch =
             (int64_t)steps[i] /
             count_batches(descent, PART_TRAINING, part_of(descent, i, PART_TRAINING).count);
-        record->best_loss = record->epochs ? descent->sums[i] : INFINITY;
     }
     return true;
 }

@@ -3,6 +3,7 @@
 #include "train/members/cohort.h"
 
 #include <math.h>
+#include <string.h>
 
 // Arrays are by this rank's members.
 typedef struct {
@@ -117,10 +118,44 @@ static void gather_samples(Search *search)
             search->batch.tensors[i] = search->batch.staged[i] = (char *)search->split;
 }
 
+// Whether the best weights of some member no longer have the loss that the checkpoint records.
+static bool find_stale_loss(Search *search, bool *stale)
+{
+    const Cohort *cohort = search->cohort;
+    bool validates = cohort->parts[0][PART_VALIDATION].count > 0;
+    double *recorded = search->validation_losses;
+    if (!mark_split(search, validates ? PART_VALIDATION : PART_TRAINING) ||
+        !batch_call(&search->batch, NNC_ENTRY_EVALUATE, search->losses) ||
+        !get_each(cohort->model, "optimizer.best_loss", recorded))
+        return false;
+    static const double rounding = 1e-3;
+    for (int64_t i = 0; i < cohort->count; i++)
+        *stale |= fabs(search->losses[i] - recorded[i]) > rounding * fabs(recorded[i]);
+    *stale = ranks_any(&cohort->context->ranks, *stale);
+    return mark_split(search, PART_TRAINING);
+}
+
+// A search's losses, gradient and reason to stop hold only for the data that it was on. The
+// checkpoint's record of that data decides or, if it has none, its loss.
+static bool meets_other_data(Search *search, uint32_t checksum, bool *other)
+{
+    uint32_t earlier = search->cohort->standing.checksum;
+    *other = earlier && earlier != checksum;
+    return earlier || find_stale_loss(search, other);
+}
+
+static bool restart(Search *search)
+{
+    const Cohort *cohort = search->cohort;
+    notify(cohort->context, "this is other data, so the search starts anew from these weights");
+    memset(search->steps, 0, (size_t)cohort->count * sizeof *search->steps);
+    return set_each(cohort->model, "training.step", search->steps) && take_step(search);
+}
+
 // A resumed search is read without a step.
 static bool begin(Search *search)
 {
-    const Cohort *cohort = search->cohort;
+    Cohort *cohort = search->cohort;
     const Model *model = cohort->model;
     for (int64_t i = 0; i < cohort->count; i++)
         search->losses[i] = (double)cohort->context->options.patience;
@@ -129,8 +164,13 @@ static bool begin(Search *search)
         (!model->library->is_fitted(model->instance) &&
          !batch_call(&search->batch, NNC_ENTRY_FIT, NULL)))
         return false;
-    if (cohort->standing.samples == 0)
-        return take_step(search);
+    bool resumed = cohort->standing.samples > 0, other = false;
+    uint32_t checksum = dataset_checksum(cohort->dataset);
+    if (resumed && !meets_other_data(search, checksum, &other))
+        return false;
+    cohort->standing.checksum = checksum;
+    if (!resumed || other)
+        return other ? restart(search) : take_step(search);
     return get_each(model, "optimizer.loss", search->losses) && read_records(search);
 }
 

@@ -2,6 +2,7 @@
 #include "driver/driver.h"
 #include "train/members/cohort.h"
 #include "train/members/summary.h"
+#include "train/single/destination.h"
 #include "train/single/progress.h"
 #include "train/single/signals.h"
 
@@ -15,7 +16,9 @@ static const double seconds_per_leap = 0.1;
 typedef struct {
     Cohort cohort;
     Method *method;
+    Destination destination;
     Progress progress;
+    Record *start; // by member
     Values kept, live;
     double saved_at; // a time
     int64_t stride;  // the epochs that the next leap may take
@@ -46,6 +49,43 @@ static void exchange_records(Cohort *cohort)
 
 // ---- Saving ----
 
+// Then no member's kept weights are worse than its starting ones.
+static bool keeps_best(const Cohort *cohort)
+{
+    return cohort->full_batch || cohort->parts[0][PART_VALIDATION].count > 0;
+}
+
+static bool note_start(Run *run)
+{
+    Cohort *cohort = &run->cohort;
+    if (run->destination.occupied && !keeps_best(cohort) && !run->method->measure(run->method))
+        return false;
+    exchange_records(cohort);
+    run->start =
+        arena_copy(cohort->context->arena, cohort->records, (size_t)cohort->total * sizeof(Record));
+    return true;
+}
+
+static Verdict judge(const Run *run)
+{
+    const Cohort *cohort = &run->cohort;
+    bool moved = false;
+    double before = 0, after = 0;
+    for (int64_t member = 0; member < cohort->total; member++) {
+        const Record *start = &run->start[member], *now = &cohort->records[member];
+        moved |= now->best_epoch != start->best_epoch;
+        // In a sweep from initial values, some members are expected to diverge.
+        bool lost = now->end == END_DIVERGED;
+        if (start->end == END_DIVERGED || (lost && !run->destination.starts_trained))
+            continue;
+        before += start->losses[PART_TRAINING];
+        after += lost ? INFINITY : now->losses[PART_TRAINING];
+    }
+    if (!moved)
+        return VERDICT_UNCHANGED;
+    return keeps_best(cohort) ? VERDICT_BETTER : judge_loss(&run->destination, before, after);
+}
+
 static bool describe_members(const Cohort *cohort)
 {
     const Model *whole = cohort->whole;
@@ -61,21 +101,21 @@ static bool describe_members(const Cohort *cohort)
 }
 
 // Leaves the weights to keep in the whole model.
-static bool save(Run *run)
+static bool gather_kept(Run *run)
 {
     Cohort *cohort = &run->cohort;
-    run->saved_at = seconds_now();
     if (!run->method->get_kept(run->method, &run->kept))
         return false;
     values_exchange(cohort, &run->kept);
-    return values_set(cohort, cohort->whole, &run->kept) && describe_members(cohort) &&
-           checkpoint_save(cohort->whole, &cohort->standing);
+    return values_set(cohort, cohort->whole, &run->kept) && describe_members(cohort);
 }
 
 static bool save_and_go_on(Run *run)
 {
     const Cohort *cohort = &run->cohort;
-    return values_get(cohort, cohort->model, &run->live) && save(run) &&
+    run->saved_at = seconds_now();
+    return values_get(cohort, cohort->model, &run->live) && gather_kept(run) &&
+           destination_save_progress(&run->destination, &cohort->standing, judge(run)) &&
            values_set(cohort, cohort->model, &run->live);
 }
 
@@ -158,28 +198,36 @@ static const char *reason_of(const Cohort *cohort, bool interrupted)
     return count_ends(cohort, END_VALIDATION) > 0 ? "patience" : "converged";
 }
 
-static bool explain(const Cohort *cohort, bool interrupted)
+static bool explain(const Run *run, Verdict verdict, Ending ending)
 {
+    const Cohort *cohort = &run->cohort;
     Context *context = cohort->context;
-    const char *path = context->options.output;
     int64_t diverged = count_ends(cohort, END_DIVERGED);
-    if (interrupted) {
-        context->failure_status = STATUS_SIGNALLED + signal_caught();
-        notify(context, "interrupted; go on with --resume %s", path);
-        return false;
-    }
-    if (diverged > 0 && context->ranks.rank == 0)
+    if (ending == ENDING_FINISHED && diverged > 0 && context->ranks.rank == 0)
         report_warning(&context->diagnostics, (Span){0},
                        "%lld of the %lld members diverged, and keep their last finite weights",
                        (long long)diverged, (long long)cohort->total);
-    if (cohort->whole->library->members) {
+    bool is_ensemble = cohort->whole->library->members > 0;
+    if (ending == ENDING_FINISHED && is_ensemble)
         print_spread(cohort);
-        printf("saved the best weights of each member to %s\n", path);
-    } else {
-        printf("saved the best weights, from epoch %lld, to %s\n",
-               (long long)cohort->records->best_epoch, path);
-    }
-    return true;
+    const char *weights = is_ensemble
+                              ? "the best weights of each member"
+                              : arena_format(context->arena, "the best weights, from epoch %lld,",
+                                             (long long)cohort->records->best_epoch);
+    return destination_explain(&run->destination, weights, verdict, ending);
+}
+
+// Measuring changes some variables, so the kept ones are set again after it.
+static bool save(Run *run, Ending ending, Verdict *verdict)
+{
+    Cohort *cohort = &run->cohort;
+    if (!gather_kept(run) || !values_set(cohort, cohort->model, &run->kept) ||
+        !run->method->measure(run->method))
+        return false;
+    exchange_records(cohort);
+    *verdict = judge(run);
+    return values_set(cohort, cohort->whole, &run->kept) &&
+           destination_save(&run->destination, &cohort->standing, *verdict, ending);
 }
 
 static bool conclude(Run *run, bool interrupted)
@@ -189,23 +237,23 @@ static bool conclude(Run *run, bool interrupted)
     const Model *model = cohort->model;
     bool is_ensemble = model->library->members > 0;
     bool lost = count_ends(cohort, END_DIVERGED) == cohort->total;
-    // Weights that learnt nothing do not replace an earlier run's.
-    if (!lost &&
-        !(save(run) && values_set(cohort, model, &run->kept) && run->method->measure(run->method)))
+    Ending ending = interrupted ? ENDING_INTERRUPTED : ENDING_FINISHED;
+    Verdict verdict = VERDICT_RUINED;
+    if (!lost && !save(run, ending, &verdict))
         return false;
-    exchange_records(cohort);
     RunRecord record = {.model = model->library->name,
                         .device = model->library->device_text(model->instance),
                         .reason = reason_of(cohort, interrupted),
                         .kept_epoch = is_ensemble ? 0 : cohort->records->best_epoch,
                         .kept_step = is_ensemble ? 0 : cohort->records->best_epoch,
+                        .kept_validation_loss = mean_loss(cohort, PART_VALIDATION),
                         .test = {mean_loss(cohort, PART_TEST), NAN},
                         .members = is_ensemble ? spread_json(cohort) : NULL};
     const char *table = context->ranks.rank == 0 ? context->options.members : NULL;
     bool written =
         progress_finish(&run->progress, &record) && (!table || write_member_table(cohort, table));
     if (!lost)
-        return explain(cohort, interrupted) && tell_of_skipped_steps(cohort->whole) && written;
+        return explain(run, verdict, ending) && tell_of_skipped_steps(cohort->whole) && written;
     fail(context, "the loss%s is not finite, so nothing is saved",
          is_ensemble ? " of every member" : "");
     report_help(&context->diagnostics, "%s",
@@ -221,7 +269,7 @@ static bool train(Run *run)
     run->method = cohort->full_batch ? start_search(cohort) : start_descent(cohort);
     if (!run->method)
         return false;
-    exchange_records(cohort);
+    bool done = note_start(run), interrupted = false;
     // Members go on from the epochs that they kept, so the run goes back to the earliest.
     Standing *standing = &cohort->standing;
     int64_t steps_per_epoch = standing->epoch ? standing->step / standing->epoch : 0;
@@ -232,7 +280,7 @@ static bool train(Run *run)
     standing->step = standing->epoch * steps_per_epoch;
     standing->samples = cohort->dataset->samples;
 
-    bool done = progress_start(&run->progress, context, standing->epoch, 0, 0), interrupted = false;
+    done = done && progress_start(&run->progress, context, standing->epoch, 0, 0);
     if (done) {
         diagnostics_flush(&context->diagnostics, stderr);
         catch_signals();
@@ -324,6 +372,7 @@ bool train_members(const Dataset *dataset, Standing standing)
                           .full_batch = is_full_batch(model),
                           .standing = standing,
                           .rate = NAN},
+               .destination = destination_create(model),
                .saved_at = seconds_now(),
                .stride = 1};
     Cohort *cohort = &run.cohort;

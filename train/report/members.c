@@ -80,7 +80,9 @@ void members_write(Writer *writer, const json_t *members)
 {
     if (!json_is_object(members))
         return;
-    writer_print(writer, "<h2>%lld members</h2>\n<p>The curves show their mean",
+    writer_print(writer,
+                 "<h2>%lld members</h2>\n<p>The figures at the top are their mean with "
+                 "the weights kept, and the curves their mean at each epoch",
                  (long long)json_integer_value(json_object_get(members, "count")));
     for (size_t i = 0; i < COUNT_OF(ends); i++) {
         const json_t *count = json_object_get(json_object_get(members, "stopped"), ends[i].key);

@@ -71,36 +71,57 @@ static void write_summary(Writer *writer, const json_t *epochs, const json_t *en
     writer_line(writer, ". %s</p>", sentence);
 }
 
-static void write_figure(Writer *writer, const char *title, const json_t *record, const char *key)
+static void write_figure(Writer *writer, const char *title, double value)
 {
-    double value = number_in(record, key);
     if (isnan(value))
         return;
     writer_print(writer, "<div><dt>%s</dt><dd>", title);
-    if (strstr(key, "accuracy"))
+    if (strstr(title, "accuracy"))
         writer_print(writer, "%.1f%%", 100 * value);
     else
-        writer_print(writer, "%.*g", strcmp(key, "epoch") == 0 ? 10 : 4, value);
+        writer_print(writer, "%.*g", strstr(title, "loss") ? 4 : 10, value);
     writer_line(writer, "</dd></div>");
 }
 
+// Members that diverged have no loss.
+static double mean_in(const json_t *members, const char *key)
+{
+    const json_t *losses = json_object_get(members, key);
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < json_array_size(losses); i++) {
+        sum += json_number_value(json_array_get(losses, i));
+        count += json_is_number(json_array_get(losses, i));
+    }
+    return count > 0 ? sum / count : NAN;
+}
+
+// Each member keeps an epoch of its own, so no line of the log describes the weights kept.
+static void write_member_figures(Writer *writer, const json_t *members)
+{
+    write_figure(writer, "Training loss", mean_in(members, "training_loss"));
+    write_figure(writer, "Validation loss", mean_in(members, "validation_loss"));
+    write_figure(writer, "Test loss", mean_in(members, "test_loss"));
+}
+
+// The starting weights may be the ones kept, and have no line either.
 static void write_figures(Writer *writer, const json_t *epochs, const json_t *ending)
 {
-    const json_t *shown = json_array_get(epochs, json_array_size(epochs) - 1);
+    double kept = number_in(ending, "kept_epoch");
+    const json_t *shown = isnan(kept) ? json_array_get(epochs, json_array_size(epochs) - 1) : NULL;
     for (size_t i = 0; i < json_array_size(epochs); i++)
-        if (number_in(json_array_get(epochs, i), "epoch") == number_in(ending, "kept_epoch"))
+        if (number_in(json_array_get(epochs, i), "epoch") == kept)
             shown = json_array_get(epochs, i);
-    writer_line(writer, "<dl>");
-    write_figure(writer, number_in(ending, "kept_epoch") > 0 ? "Epoch kept" : "Latest epoch", shown,
-                 "epoch");
-    write_figure(writer, "Training loss", shown, "loss");
-    write_figure(writer, "Validation loss", shown, "validation_loss");
-    write_figure(writer, "Test loss", ending, "test_loss");
+    write_figure(writer, isnan(kept) ? "Latest epoch" : "Epoch kept",
+                 isnan(kept) ? number_in(shown, "epoch") : kept);
+    write_figure(writer, "Training loss", number_in(shown, "loss"));
+    write_figure(writer, "Validation loss",
+                 shown ? number_in(shown, "validation_loss")
+                       : number_in(ending, "kept_validation_loss"));
+    write_figure(writer, "Test loss", number_in(ending, "test_loss"));
     bool validated = json_object_get(shown, "validation_accuracy") != NULL;
-    write_figure(writer, validated ? "Validation accuracy" : "Training accuracy", shown,
-                 validated ? "validation_accuracy" : "accuracy");
-    write_figure(writer, "Test accuracy", ending, "test_accuracy");
-    writer_line(writer, "</dl>");
+    write_figure(writer, validated ? "Validation accuracy" : "Training accuracy",
+                 number_in(shown, validated ? "validation_accuracy" : "accuracy"));
+    write_figure(writer, "Test accuracy", number_in(ending, "test_accuracy"));
 }
 
 static void write_chart(Writer *writer, Chart chart, const char *key, const json_t *epochs)
@@ -148,7 +169,13 @@ void page_write(Writer *writer, const char *title, const json_t *epochs, const j
     write_text(writer, title);
     writer_line(writer, "</h1>");
     write_summary(writer, epochs, ending);
-    write_figures(writer, epochs, ending);
+    const json_t *members = json_object_get(ending, "members");
+    writer_line(writer, "<dl>");
+    if (members)
+        write_member_figures(writer, members);
+    else
+        write_figures(writer, epochs, ending);
+    writer_line(writer, "</dl>");
     double kept_epoch = number_in(ending, "kept_epoch");
     writer_line(writer, "<main>");
     write_chart(writer, (Chart){"Loss", .marked = kept_epoch}, "loss", epochs);
@@ -156,7 +183,7 @@ void page_write(Writer *writer, const char *title, const json_t *epochs, const j
     write_chart(writer, (Chart){"Learning rate", .from_zero = true}, "learning_rate", epochs);
     write_chart(writer, (Chart){"Seconds an epoch", .from_zero = true}, "seconds", epochs);
     writer_line(writer, "</main>");
-    members_write(writer, json_object_get(ending, "members"));
+    members_write(writer, members);
     write_table(writer, epochs);
     writer_line(writer, "</html>");
 }

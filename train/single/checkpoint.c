@@ -16,7 +16,7 @@ static const struct {
     {"--decay", false},  {"--decay-every", false}, {"--warmup", false}, {"--samples", true},
 };
 
-bool checkpoint_save(const Model *model, const Standing *standing)
+bool checkpoint_save(const Model *model, const Standing *standing, const char *path)
 {
     Context *context = model->context;
     if (context->ranks.rank > 0)
@@ -32,13 +32,15 @@ bool checkpoint_save(const Model *model, const Standing *standing)
         (json_int_t)standing->epoch, "step", (json_int_t)standing->step, "samples_done",
         (json_int_t)standing->samples_done, "loss_sum", standing->loss_sum, "best_epoch",
         (json_int_t)standing->best_epoch, "best_loss", standing->best_loss, "settings", given);
+    if (standing->checksum)
+        json_object_set_new(run, "checksum", json_integer(standing->checksum));
     char *text = json_dumps(run, JSON_COMPACT); // with every digit
     json_decref(run);
     nnc_status status = model->library->set_metadata(model->instance, metadata_key, text);
     free(text);
     return model_ok(model, status) &&
-           model_ok(model,
-                    model->library->save_checkpoint(model->instance, context->options.output));
+           succeeded(context, folder_create(context->arena, path_folder(context->arena, path))) &&
+           model_ok(model, model->library->save_checkpoint(model->instance, path));
 }
 
 static bool inherit_settings(Context *context, const json_t *saved)
@@ -75,13 +77,15 @@ bool checkpoint_resume(const Model *model, Standing *standing)
     if (!text)
         return true; // a program saved it, so the epochs start afresh
     json_t *run = json_loads(text, 0, NULL);
-    *standing = (Standing){.samples = count_in(run, "samples"),
-                           .epoch = count_in(run, "epoch"),
-                           .step = count_in(run, "step"),
-                           .samples_done = count_in(run, "samples_done"),
-                           .loss_sum = json_number_value(json_object_get(run, "loss_sum")),
-                           .best_epoch = count_in(run, "best_epoch"),
-                           .best_loss = json_number_value(json_object_get(run, "best_loss"))};
+    *standing =
+        (Standing){.samples = count_in(run, "samples"),
+                   .checksum = (uint32_t)json_integer_value(json_object_get(run, "checksum")),
+                   .epoch = count_in(run, "epoch"),
+                   .step = count_in(run, "step"),
+                   .samples_done = count_in(run, "samples_done"),
+                   .loss_sum = json_number_value(json_object_get(run, "loss_sum")),
+                   .best_epoch = count_in(run, "best_epoch"),
+                   .best_loss = json_number_value(json_object_get(run, "best_loss"))};
     bool whole = standing->samples > 0 && standing->epoch >= 0 && standing->step >= 0 &&
                  standing->samples_done >= 0 && standing->best_epoch >= 0;
     bool resumed = whole ? inherit_settings(context, json_object_get(run, "settings"))

@@ -6,11 +6,12 @@
 // With the instance's variables and the settings, all that the rest of a run depends on.
 typedef struct {
     int64_t samples;      // in the data
+    uint32_t checksum;    // of the data, under scg and lm; or 0
     int64_t epoch;        // finished so far
     int64_t step;         // likewise
     int64_t samples_done; // of the next epoch
     double loss_sum;      // over those samples
-    int64_t best_epoch;   // by validation loss, or 0
+    int64_t best_epoch;   // by validation loss; 0 for the starting weights, or if nothing validates
     double best_loss;
 } Standing;
 
@@ -18,7 +19,7 @@ bool variable_is_saved(const nnc_variable *variable);
 // Under loss scaling, says how many steps of the kept weights overflowed, if any did.
 bool tell_of_skipped_steps(const Model *model);
 // Under mpirun, only rank 0 writes.
-bool checkpoint_save(const Model *model, const Standing *standing);
+bool checkpoint_save(const Model *model, const Standing *standing, const char *path);
 // Loads --resume, and takes from it the settings that the command line does not give.
 bool checkpoint_resume(const Model *model, Standing *standing);
 

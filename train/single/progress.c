@@ -167,6 +167,7 @@ static void show_run(Progress *progress, const RunRecord *record)
     json_t *line = json_pack("{ss ss ss sI sI}", "stopped", record->reason, "model", record->model,
                              "device", record->device, "kept_epoch", (json_int_t)record->kept_epoch,
                              "kept_step", (json_int_t)record->kept_step);
+    set_measure(line, "kept_validation_loss", record->kept_validation_loss);
     set_measure(line, "test_loss", record->test.loss);
     set_measure(line, "test_accuracy", record->test.accuracy);
     if (record->members)

@@ -19,6 +19,7 @@ typedef struct {
     const char *model, *device;
     const char *reason; // "epochs", "patience", "converged", "interrupted" or "diverged"
     int64_t kept_epoch, kept_step;
+    double kept_validation_loss; // or NaN
     Score test;
     json_t *members; // how those of an ensemble fared, or NULL; the log takes the reference
 } RunRecord;

@@ -1,17 +1,18 @@
 // The training loop: epochs, validation, early stopping, and what is saved when.
 //
-// The -o file always holds a whole checkpoint of the weights that the run would keep: with
-// validation the best so far, and otherwise the latest. A run is deterministic, so resuming from
+// A checkpoint holds the weights that the run would keep: with validation the best so far, counting
+// those that it started from, and otherwise the latest. A run is deterministic, so resuming from
 // the best epoch retraces the later ones exactly.
 #include "train/single/trainer.h"
 
+#include "train/single/destination.h"
 #include "train/single/parallel.h"
 #include "train/single/schedule.h"
 #include "train/single/signals.h"
 
 #include <math.h>
 
-enum { MOST_SAMPLES_FOR_TRAINING_ACCURACY = 1000 };
+enum { MOST_SAMPLED = 1000 };
 static const double seconds_between_saves = 60;
 
 // A GPU idles whenever the host waits for it, but the bar and Ctrl-C must stay prompt.
@@ -23,20 +24,74 @@ typedef enum { GOING, OUT_OF_EPOCHS, OUT_OF_PATIENCE, INTERRUPTED, DIVERGED, FAI
 typedef struct {
     Context *context;
     const Model *model;
-    Pass training, sampled, validation, test; // `sampled` measures the training accuracy
+    Pass training, sampled, validation, test; // `sampled` is a part of `training`
     Parallel *parallel;                       // under mpirun, or NULL
     Standing standing;
     Snapshot good, spare, best; // `good` is from the latest end of an epoch
+    Destination destination;
     Progress progress;
-    double rate;     // at the latest step
-    double saved_at; // a time
-    int window;      // steps to queue before reading their losses; 0 waits for each
+    double start_loss; // see `measure`
+    double rate;       // at the latest step
+    double saved_at;   // a time
+    int window;        // steps to queue before reading their losses; 0 waits for each
 } Trainer;
 
-static bool save(Trainer *trainer)
+// Ranks on unlike devices could round differently, and then decide differently.
+static bool evaluate(Trainer *trainer, Pass *pass, Score *score)
+{
+    const Ranks *ranks = &trainer->context->ranks;
+    if (!pass_evaluate(pass, score))
+        return false;
+    score->loss = ranks->rank == 0 ? score->loss : 0;
+    ranks_sum(ranks, &score->loss, 1, sizeof(double));
+    return true;
+}
+
+// The loss by which weights are compared with the starting ones.
+static bool measure(Trainer *trainer, double *loss)
+{
+    Score score;
+    if (!evaluate(trainer, trainer->validation.count ? &trainer->validation : &trainer->sampled,
+                  &score))
+        return false;
+    *loss = score.loss;
+    return true;
+}
+
+// Of the weights in the instance. It matters only if a file is in their way.
+static bool judge_latest(Trainer *trainer, Verdict *verdict)
+{
+    double loss;
+    *verdict = VERDICT_NO_BETTER;
+    if (!trainer->destination.occupied)
+        return true;
+    if (!measure(trainer, &loss))
+        return false;
+    *verdict = judge_loss(&trainer->destination, trainer->start_loss, loss);
+    return true;
+}
+
+static bool save_progress(Trainer *trainer, Verdict verdict)
 {
     trainer->saved_at = seconds_now();
-    return checkpoint_save(trainer->model, &trainer->standing);
+    return destination_save_progress(&trainer->destination, &trainer->standing, verdict);
+}
+
+// Before the first validation, the latest weights are all the work that there is to save.
+static bool keeps_latest(const Trainer *trainer)
+{
+    return !trainer->best.variables || trainer->standing.epoch == 0;
+}
+
+static bool save_latest_if_due(Trainer *trainer)
+{
+    bool due = seconds_now() - trainer->saved_at > seconds_between_saves;
+    if (!keeps_latest(trainer) || !ranks_any(&trainer->context->ranks, due))
+        return true;
+    Verdict verdict;
+    return snapshot_take(trainer->model, &trainer->standing, &trainer->spare) &&
+           judge_latest(trainer, &verdict) &&
+           (!trainer->spare.finite || save_progress(trainer, verdict));
 }
 
 static bool set_rate(Trainer *trainer, int64_t step)
@@ -134,12 +189,8 @@ static Outcome take_steps(Trainer *trainer)
     while (trainer->standing.samples_done < pass->count) {
         if (ranks_any(&trainer->context->ranks, signal_caught() != 0))
             return INTERRUPTED;
-        if (trainer->standing.best_epoch == 0 &&
-            seconds_now() - trainer->saved_at > seconds_between_saves) {
-            if (!snapshot_take(trainer->model, &trainer->standing, &trainer->spare) ||
-                (trainer->spare.finite && !save(trainer)))
-                return FAILED;
-        }
+        if (!save_latest_if_due(trainer))
+            return FAILED;
         Outcome outcome = trainer->window ? take_queued_steps(trainer) : take_step(trainer);
         if (outcome != GOING)
             return outcome;
@@ -163,6 +214,13 @@ static Outcome keep_if_finite(Trainer *trainer)
     return GOING;
 }
 
+static bool take_as_best(Trainer *trainer, double loss)
+{
+    trainer->standing.best_epoch = trainer->standing.epoch;
+    trainer->standing.best_loss = loss;
+    return snapshot_take(trainer->model, &trainer->standing, &trainer->best);
+}
+
 static Outcome run_epoch(Trainer *trainer)
 {
     double start = seconds_now();
@@ -171,33 +229,41 @@ static Outcome run_epoch(Trainer *trainer)
         return outcome;
     Standing *standing = &trainer->standing;
     EpochRecord record = {.epoch = ++standing->epoch, .step = standing->step};
-    if (!pass_evaluate(&trainer->sampled, &record.training) ||
-        !pass_evaluate(&trainer->validation, &record.validation))
+    record.training.accuracy = NAN;
+    if ((model_classifies(trainer->model) && !pass_evaluate(&trainer->sampled, &record.training)) ||
+        !evaluate(trainer, &trainer->validation, &record.validation))
         return FAILED;
-    // Ranks on unlike devices could round differently, and then stop at different epochs.
-    const Ranks *ranks = &trainer->context->ranks;
-    record.validation.loss = ranks->rank == 0 ? record.validation.loss : 0;
-    ranks_sum(ranks, &record.validation.loss, 1, sizeof(double));
     record.training.loss = standing->loss_sum / (double)standing->samples_done;
     standing->loss_sum = 0;
     standing->samples_done = 0;
     if ((outcome = keep_if_finite(trainer)) != GOING)
         return outcome;
 
-    record.best = record.validation.loss < (standing->best_epoch ? standing->best_loss : INFINITY);
-    if (record.best) {
-        standing->best_epoch = standing->epoch;
-        standing->best_loss = record.validation.loss;
-        if (!snapshot_take(trainer->model, standing, &trainer->best) || !save(trainer))
-            return FAILED;
-    }
+    const Snapshot *best = &trainer->best;
+    record.best = record.validation.loss < (best->variables ? standing->best_loss : INFINITY);
+    if (record.best &&
+        !(take_as_best(trainer, record.validation.loss) && save_progress(trainer, VERDICT_BETTER)))
+        return FAILED;
     record.learning_rate = trainer->rate;
     record.seconds = seconds_now() - start;
     progress_epoch(&trainer->progress, &record);
     int64_t patience = trainer->context->options.patience;
-    bool stale =
-        standing->best_epoch && patience && standing->epoch - standing->best_epoch >= patience;
+    bool stale = best->variables && patience && standing->epoch - standing->best_epoch >= patience;
     return stale ? OUT_OF_PATIENCE : GOING;
+}
+
+// A checkpoint's own best loss is not trusted, since it may be that of other data.
+static bool score_start(Trainer *trainer)
+{
+    bool validates = trainer->validation.count > 0;
+    if (!validates && !trainer->destination.occupied)
+        return true;
+    if (!measure(trainer, &trainer->start_loss))
+        return false;
+    if (!validates || !isfinite(trainer->start_loss))
+        return true;
+    printf("the starting weights have validation loss %.6g\n", trainer->start_loss);
+    return take_as_best(trainer, trainer->start_loss);
 }
 
 static Outcome run_epochs(Trainer *trainer)
@@ -211,7 +277,7 @@ static Outcome run_epochs(Trainer *trainer)
         fail(trainer->context, "the weights to start from hold NaN or infinity");
         return FAILED;
     }
-    if (trainer->standing.best_epoch && !snapshot_take(model, &trainer->standing, &trainer->best))
+    if (!score_start(trainer))
         return FAILED;
     if (ranks_are_many(&trainer->context->ranks) &&
         !(trainer->parallel = parallel_create(&trainer->training)))
@@ -225,38 +291,33 @@ static Outcome run_epochs(Trainer *trainer)
 }
 
 // Leaves the weights to keep in the instance.
-static bool choose_weights(Trainer *trainer)
+static bool choose_weights(Trainer *trainer, Outcome outcome, Verdict *verdict)
 {
-    if (trainer->best.variables)
-        return snapshot_restore(trainer->model, &trainer->best, &trainer->standing);
-    return snapshot_take(trainer->model, &trainer->standing, &trainer->spare) &&
-           (trainer->spare.finite ||
-            snapshot_restore(trainer->model, &trainer->good, &trainer->standing));
+    const Model *model = trainer->model;
+    Standing *standing = &trainer->standing;
+    bool chosen;
+    if (!trainer->best.variables || (outcome == INTERRUPTED && keeps_latest(trainer))) {
+        chosen = snapshot_take(model, standing, &trainer->spare) &&
+                 (trainer->spare.finite || snapshot_restore(model, &trainer->good, standing)) &&
+                 judge_latest(trainer, verdict);
+    } else {
+        chosen = snapshot_restore(model, &trainer->best, standing);
+        *verdict = VERDICT_BETTER;
+    }
+    if (standing->step == trainer->progress.first_step)
+        *verdict = VERDICT_UNCHANGED;
+    return chosen;
 }
 
-static void explain(Trainer *trainer, Outcome outcome, bool saved)
+static const char *describe_kept(const Trainer *trainer, Verdict verdict)
 {
-    Context *context = trainer->context;
+    Arena *arena = trainer->context->arena;
     const Standing *kept = &trainer->standing;
-    const char *path = context->options.output;
-    const char *weights =
-        kept->best_epoch
-            ? arena_format(context->arena, "the best weights, from epoch %lld,",
-                           (long long)kept->epoch)
-            : arena_format(context->arena, "the weights after step %lld", (long long)kept->step);
-    if (outcome == OUT_OF_PATIENCE)
-        printf("stopped early: %lld epochs without a better validation loss\n",
-               (long long)context->options.patience);
-    if (outcome == DIVERGED) {
-        if (saved)
-            report_note(&context->diagnostics, (Span){0}, "%s are saved in %s", weights, path);
-        report_help(&context->diagnostics, "try a lower --lr, clip_norm, or standardized inputs");
-    } else if (outcome == INTERRUPTED) {
-        context->failure_status = STATUS_SIGNALLED + signal_caught();
-        notify(context, "interrupted; %s are saved; go on with --resume %s", weights, path);
-    } else {
-        printf("saved %s to %s\n", weights, path);
-    }
+    if (verdict == VERDICT_UNCHANGED)
+        return "the starting weights";
+    return kept->best_epoch
+               ? arena_format(arena, "the best weights, from epoch %lld,", (long long)kept->epoch)
+               : arena_format(arena, "the weights after step %lld", (long long)kept->step);
 }
 
 static bool conclude(Trainer *trainer, Outcome outcome)
@@ -266,14 +327,14 @@ static bool conclude(Trainer *trainer, Outcome outcome)
                                           [INTERRUPTED] = "interrupted",
                                           [DIVERGED] = "diverged"};
     const Model *model = trainer->model;
-    bool finished = outcome == OUT_OF_EPOCHS || outcome == OUT_OF_PATIENCE;
-    bool sound = outcome != FAILED && choose_weights(trainer);
-    // Weights that learnt nothing before they diverged do not replace an earlier run's.
-    bool saving = outcome != DIVERGED || trainer->standing.step > trainer->progress.first_step ||
-                  !file_exists(trainer->context->options.output);
+    Ending ending = outcome == INTERRUPTED ? ENDING_INTERRUPTED
+                    : outcome == DIVERGED  ? ENDING_DIVERGED
+                                           : ENDING_FINISHED;
+    Verdict verdict;
     RunRecord record = {.test = {NAN, NAN}};
-    if (!sound || (saving && !save(trainer)) ||
-        (finished && !pass_evaluate(&trainer->test, &record.test))) {
+    if (outcome == FAILED || !choose_weights(trainer, outcome, &verdict) ||
+        !destination_save(&trainer->destination, &trainer->standing, verdict, ending) ||
+        (ending == ENDING_FINISHED && !pass_evaluate(&trainer->test, &record.test))) {
         progress_finish(&trainer->progress, NULL);
         return false;
     }
@@ -282,9 +343,15 @@ static bool conclude(Trainer *trainer, Outcome outcome)
     record.reason = reasons[outcome];
     record.kept_epoch = trainer->standing.epoch;
     record.kept_step = trainer->standing.step;
+    bool is_best = trainer->best.variables && trainer->best.standing.step == record.kept_step;
+    record.kept_validation_loss = is_best ? trainer->standing.best_loss : NAN;
     bool logged = progress_finish(&trainer->progress, &record);
-    explain(trainer, outcome, saving);
-    return tell_of_skipped_steps(model) && finished && logged;
+    if (outcome == OUT_OF_PATIENCE)
+        printf("stopped early: %lld epochs without a better validation loss\n",
+               (long long)trainer->context->options.patience);
+    bool succeeds = destination_explain(&trainer->destination, describe_kept(trainer, verdict),
+                                        verdict, ending);
+    return tell_of_skipped_steps(model) && succeeds && logged;
 }
 
 static bool create_passes(Trainer *trainer, const Dataset *dataset)
@@ -293,7 +360,8 @@ static bool create_passes(Trainer *trainer, const Dataset *dataset)
     Split split;
     if (!split_samples(context, dataset->samples, context->options.seed, &split))
         return false;
-    int64_t sampled = model_classifies(trainer->model) ? MOST_SAMPLES_FOR_TRAINING_ACCURACY : 0;
+    bool judges = trainer->destination.occupied && split.validation.count == 0;
+    int64_t sampled = judges || model_classifies(trainer->model) ? MOST_SAMPLED : 0;
     if (!pass_create(&trainer->training, dataset, split.training, NNC_ENTRY_TRAIN_STEP,
                      !context->options.no_shuffle) ||
         !pass_create(&trainer->sampled, dataset, thin_out(context->arena, split.training, sampled),
@@ -333,6 +401,7 @@ bool train_on(const Dataset *dataset, Standing standing)
     Trainer trainer = {.context = context,
                        .model = dataset->model,
                        .standing = standing,
+                       .destination = destination_create(dataset->model),
                        .saved_at = seconds_now()};
     // A resumed instance has the rate that it was left with, so that one is always set again.
     trainer.rate = context->options.resume ? NAN : dataset->model->library->learning_rate;
