@@ -2,10 +2,12 @@
 #include "cli/picture.h"
 
 #include "codegen/common/backend.h"
+#include "driver/outputs.h"
 #include "ir/text/text.h"
 #include "passes/pipeline.h"
 #include "support/file.h"
 #include "support/process.h"
+#include "support/scratch.h"
 
 #include <string.h>
 
@@ -23,18 +25,19 @@ static const char *choose_format(Context *context)
 
 static const char *run_graphviz(Arena *arena, const char *format, Bytes *contents)
 {
-    const char *folder, *error = folder_create_temporary(arena, &folder);
+    Scratch scratch;
+    const char *error = scratch_open(arena, &scratch), *folder = scratch.path;
     if (error)
         return error;
     Command command = {split_words(arena, arena_format(arena, "dot -T%s -o picture graph", format)),
-                       folder};
+                       folder, scratch.janitor};
     error =
         file_write(arena, arena_format(arena, "%s/graph", folder), contents->data, contents->size);
     if (!error)
         error = process_run(arena, command);
     if (!error)
         error = file_read(arena, arena_format(arena, "%s/picture", folder), SIZE_MAX, contents);
-    folder_remove(folder);
+    scratch_close(&scratch);
     return error;
 }
 

@@ -57,32 +57,6 @@ DataReader data_reader(Context *context)
                         .headless = options->headless};
 }
 
-static bool names_file(Context *context, StringList arguments, const char *path)
-{
-    FOR_EACH (argument, arguments) {
-        const char *equals = strchr(argument, '=');
-        const char *named = equals && !file_exists(argument) ? equals + 1 : argument;
-        if (file_is_same(context->arena, path, data_path(context->arena, named)))
-            return true;
-    }
-    return false;
-}
-
-static bool reads_file(Context *context, const char *path)
-{
-    const Options *options = &context->options;
-    return names_file(context, options->data, path) ||
-           names_file(context, options->bindings, path) ||
-           file_is_same(context->arena, path, options->path);
-}
-
-bool check_output(Context *context, const char *path)
-{
-    if (reads_file(context, path))
-        return misuse(context, "writing '%s' would destroy a file that this command reads", path);
-    return succeeded(context, file_check_writable(context->arena, path));
-}
-
 bool write_result(Context *context, const char *text)
 {
     const char *path = context->options.output;

@@ -32,8 +32,6 @@ void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
 // One that reads tables as the options say.
 DataReader data_reader(Context *context);
 
-// Whether `path` can be written, without destroying a file that the command line names to read.
-bool check_output(Context *context, const char *path);
 // To the -o file if there is one, and otherwise to standard output.
 bool write_result(Context *context, const char *text);
 

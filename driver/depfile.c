@@ -2,6 +2,7 @@
 #include "driver/depfile.h"
 
 #include "codegen/library/library.h"
+#include "driver/outputs.h"
 #include "support/data/data.h"
 #include "support/file.h"
 

@@ -2,6 +2,7 @@
 #include "driver/driver.h"
 
 #include "driver/onnx.h"
+#include "ir/tensor/samples.h"
 #include "ir/text/text.h"
 #include "support/file.h"
 
@@ -132,6 +133,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     driver->module = read_module(context, training);
     if (!driver->module)
         return false;
+    driver->library.mixing_layer = find_mixing_layer(driver->module);
     Ensemble *ensemble = &driver->module->ensemble;
     if (members)
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};

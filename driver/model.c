@@ -3,6 +3,7 @@
 
 #include "driver/driver.h"
 #include "support/file.h"
+#include "support/scratch.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -60,7 +61,8 @@ static bool load_library(Model *model, const char *path)
     if (!describe)
         return fail(context, "'%s' is a library that nnc did not make", path);
     const nnc_descriptor *library = describe();
-    if (library->abi_version != NNC_ABI_VERSION || library->size < sizeof *library)
+    if (library->abi_version != NNC_ABI_VERSION ||
+        library->size < offsetof(nnc_descriptor, mixing_layer))
         return fail(context, "'%s' was made by another version of nnc; compile it again", path);
     model->library = library;
     return true;
@@ -77,13 +79,13 @@ bool has_cuda_driver(void)
 bool model_load(Model *model, const Library *library)
 {
     Context *context = model->context;
-    const char *folder;
-    if (!succeeded(context, folder_create_temporary(context->arena, &folder)))
+    Scratch scratch;
+    if (!succeeded(context, scratch_open(context->arena, &scratch)))
         return false;
-    const char *path = arena_format(context->arena, "%s/model.so", folder);
+    const char *path = arena_format(context->arena, "%s/model.so", scratch.path);
     bool loaded = succeeded(context, library_write(context->arena, library, path)) &&
                   load_library(model, path);
-    folder_remove(folder);
+    scratch_close(&scratch);
     return loaded;
 }
 

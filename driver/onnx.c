@@ -1,6 +1,7 @@
 // ONNX models on the command line.
 #include "driver/onnx.h"
 
+#include "driver/conditions.h"
 #include "frontend/onnx/onnx.h"
 #include "support/data/data.h"
 
@@ -63,8 +64,9 @@ void describe_onnx(Writer *writer, const Module *module)
                     shape_text(module->arena, &variable->shape));
     }
     FOR_EACH (requirement, module->requirements)
-        writer_line(writer, "needs  %s %s %s", size_text(requirement.left),
-                    requirement.exact ? "==" : ">=", size_text(requirement.right));
+        if (condition_is_telling(module, requirement_index))
+            writer_line(writer, "needs  %s %s %s", size_text(requirement.left),
+                        requirement.exact ? "==" : ">=", size_text(requirement.right));
     writer_line(writer, "%lld parameters and %lld statistics", counts[ROLE_PARAMETER],
                 counts[ROLE_STATISTIC]);
 }

@@ -4,6 +4,7 @@
 #include "driver/tune.h"
 
 #include "driver/driver.h"
+#include "driver/outputs.h"
 #include "driver/sizes.h"
 #include "driver/tuning_file.h"
 #include "driver/workload.h"

@@ -177,6 +177,10 @@ typedef struct nnc_descriptor {
     // `count` calls of NNC_ENTRY_TRAIN_STEP on the same batch. `loss` is that of the last.
     nnc_status (*train_steps)(nnc_instance *instance, int64_t count, const int64_t *sizes,
                               void *const *tensors, void *loss);
+
+    // A layer through which one sample's outputs may depend on the others in the call, or NULL if
+    // a batch may be split.
+    const char *mixing_layer;
 } nnc_descriptor;
 
 typedef const nnc_descriptor *nnc_describe_function(void);

@@ -1,6 +1,8 @@
 // Whole files and their paths.
 #include "support/file.h"
 
+#include "support/hold_signals.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -176,7 +178,9 @@ static const char *write_with_mode(Arena *arena, const char *path, const Bytes *
         int file = open(path, O_WRONLY | O_CLOEXEC);
         cause = file < 0 ? errno : write_and_close(file, parts, count, false);
     } else {
+        sigset_t earlier = hold_signals(); // or the temporary file would stay
         cause = replace(arena, resolve(arena, path), parts, count, mode);
+        release_signals(earlier);
     }
     return cause ? failure(arena, "write", path, cause) : NULL;
 }
@@ -259,27 +263,14 @@ const char *folder_create(Arena *arena, const char *path)
     return error;
 }
 
-// Running out of memory ends the process before its own folder_remove.
-static void remove_at_exit(int status, void *path)
-{
-    if (status != 0)
-        folder_remove(path);
-    free(path);
-}
-
 const char *folder_create_temporary(Arena *arena, const char **path)
 {
     const char *parent = getenv("TMPDIR");
     if (!parent || !*parent)
         parent = "/tmp";
     char *name = arena_format(arena, "%s/nnc-XXXXXX", parent);
-    char *kept = allocate_or_exit(strlen(name) + 1);
-    if (!(*path = mkdtemp(name))) {
-        free(kept);
-        return failure(arena, "create a temporary folder in", parent, errno);
-    }
-    on_exit(remove_at_exit, memcpy(kept, name, strlen(name) + 1));
-    return NULL;
+    *path = mkdtemp(name);
+    return *path ? NULL : failure(arena, "create a temporary folder in", parent, errno);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)

@@ -35,7 +35,7 @@ bool file_is_same(Arena *arena, const char *first, const char *second);
 
 // Creates the folder and any missing parents.
 const char *folder_create(Arena *arena, const char *path);
-// A new private folder under $TMPDIR.
+// A new private folder under $TMPDIR. scratch.h has one that is sure to be removed.
 const char *folder_create_temporary(Arena *arena, const char **path);
 // Removes the folder and all that it holds, following no links.
 void folder_remove(const char *path);

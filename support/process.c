@@ -17,8 +17,9 @@
 enum { OUTPUT_BYTES = 4096 };
 
 typedef struct {
-    char **arguments;
+    char **arguments, **environment;
     const char *folder;
+    pid_t group;
     int cause;  // an errno, if it could not be run
     int status; // from waitpid
     char output[OUTPUT_BYTES];
@@ -38,13 +39,19 @@ static int spawn(const Job *job, int output, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setpgroup(&attributes, job->group);
+    posix_spawnattr_setflags(&attributes, job->group ? POSIX_SPAWN_SETPGROUP : 0);
     int cause;
     if (!(cause = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO)) &&
         !(cause = posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO)) &&
         !(cause =
               posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0)) &&
         !(job->folder && (cause = posix_spawn_file_actions_addchdir_np(&actions, job->folder))))
-        cause = posix_spawnp(child, job->arguments[0], &actions, NULL, job->arguments, environ);
+        cause = posix_spawnp(child, job->arguments[0], &actions, &attributes, job->arguments,
+                             job->environment);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return cause;
 }
@@ -78,9 +85,23 @@ static void *run_jobs(void *argument)
     return NULL;
 }
 
+// What a program that is stopped leaves in its TMPDIR then goes with the folder.
+static char **with_temporaries_in_folder(Arena *arena)
+{
+    LIST(char *) variables = {0};
+    for (char **variable = environ; *variable; variable++)
+        if (strncmp(*variable, "TMPDIR=", strlen("TMPDIR=")) != 0)
+            LIST_PUSH(arena, variables, *variable);
+    LIST_PUSH(arena, variables, arena_string(arena, "TMPDIR=."));
+    LIST_PUSH(arena, variables, NULL);
+    return variables.items;
+}
+
 static Job *prepare_job(Arena *arena, Command command, Job *job)
 {
     job->folder = command.folder;
+    job->group = command.group;
+    job->environment = command.folder ? with_temporaries_in_folder(arena) : environ;
     job->arguments = NEW_ARRAY(arena, char *, command.arguments.count + 1);
     FOR_EACH (argument, command.arguments)
         job->arguments[argument_index] = (char *)argument;

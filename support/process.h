@@ -3,9 +3,12 @@
 
 #include "support/list.h"
 
+#include <sys/types.h>
+
 typedef struct {
     StringList arguments; // the first is the program, which is looked for on the PATH
-    const char *folder;   // to run in; NULL for the current one
+    const char *folder;   // to run in, and for its temporary files; NULL for the current one
+    pid_t group;          // the process group to join, or 0 for the caller's
 } Command;
 
 typedef LIST(Command) CommandList;

@@ -68,13 +68,8 @@ static bool run_at_once(Inference *inference)
 static bool run_in_batches(Inference *inference, int64_t batch)
 {
     const Dataset *dataset = inference->dataset;
-    FOR_EACH (output, inference->outputs) {
-        if (output->tensor->sample_axis < 0)
-            return misuse(dataset->model->context,
-                          "--batch cannot be used: '%s' is one result for all the samples",
-                          output->tensor->name);
+    FOR_EACH (output, inference->outputs)
         allocate_part(inference, output, dataset_sizes(dataset, batch));
-    }
     for (int64_t first = 0; first < dataset->samples; first += batch) {
         int64_t count = dataset->samples - first < batch ? dataset->samples - first : batch;
         FOR_EACH (input, dataset->bindings)
@@ -139,12 +134,34 @@ static bool run_as_stream(Inference *inference, int64_t chunk)
     return true;
 }
 
+// --batch is there to save memory, and must not change the result.
+static bool choose_batches(const Dataset *dataset, BindingList outputs, bool *in_batches)
+{
+    Context *context = dataset->model->context;
+    const nnc_descriptor *library = dataset->model->library;
+    if (context->options.batch == 0 || context->options.batch >= dataset->samples)
+        return true;
+    FOR_EACH (output, outputs)
+        if (output->tensor->sample_axis < 0)
+            return misuse(context, "--batch cannot be used: '%s' is one result for all the samples",
+                          output->tensor->name);
+    const char *layer =
+        library->size > offsetof(nnc_descriptor, mixing_layer) ? library->mixing_layer : "a layer";
+    if (layer)
+        notify(context, "all the samples run in one call despite --batch: %s may combine them",
+               layer);
+    *in_batches = !layer;
+    return true;
+}
+
 bool infer(const Dataset *dataset, BindingList outputs)
 {
     const Model *model = dataset->model;
     const Options *options = &model->context->options;
     Arena *arena = model->context->arena;
-    bool in_batches = options->batch > 0 && options->batch < dataset->samples;
+    bool in_batches = false;
+    if (!choose_batches(dataset, outputs, &in_batches))
+        return false;
     const int64_t *sizes = in_batches ? dataset_sizes(dataset, options->batch) : dataset->sizes;
     if (!model_ok(model, model->library->check_sizes(NNC_ENTRY_RUN, sizes)))
         return false;

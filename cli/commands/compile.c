@@ -2,6 +2,7 @@
 #include "cli/commands/commands.h"
 #include "driver/depfile.h"
 #include "driver/driver.h"
+#include "driver/outputs.h"
 #include "driver/tune.h"
 #include "ir/text/text.h"
 #include "support/file.h"
@@ -93,6 +94,35 @@ static bool emit_c(Driver *driver, Targets targets)
     return write_result(context, writer_text(&writer));
 }
 
+static Format output_format(const Context *context)
+{
+    static const struct {
+        const char *form;
+        Format format;
+    } emitted[] = {
+        {"ir", {"IR", ".ir .txt"}},
+        {"dot", {"a graph", ".dot .txt"}},
+        {"cuda", {"CUDA C", ".cu .c .cpp .txt"}},
+        {"ptx", {"PTX", ".ptx .txt"}},
+        {"c", {"C source", ".c"}},
+    };
+    for (size_t i = 0; i < COUNT_OF(emitted); i++)
+        if (emits(context, emitted[i].form))
+            return emitted[i].format;
+    return (Format){"a library", ".so .a"};
+}
+
+// Without an extension, only the contents tell that a file is somebody's weights or model.
+static bool is_in_the_way(const char *path)
+{
+    FILE *file = !*path_extension(path) && file_is_regular(path) ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return false;
+    bool empty = fgetc(file) == EOF;
+    fclose(file);
+    return !empty && is_model_source(path);
+}
+
 static bool check_outputs(Context *context)
 {
     const Options *options = &context->options;
@@ -102,9 +132,13 @@ static bool check_outputs(Context *context)
         return misuse(context, "writing '%s' would destroy the weights", options->output);
     if (!options->emit && path_has_extension(options->output, ".h"))
         return misuse(context, "-o names the library, such as model.so; its header goes beside it");
-    return check_output(context, options->output) &&
-           (options->emit ||
-            check_output(context, library_header_path(context->arena, options->output)));
+    if (!check_output_as(context, options->output, output_format(context)))
+        return false;
+    if (!options->emit && is_in_the_way(options->output))
+        return misuse(context, "'%s' is not a library, and would be replaced by one",
+                      options->output);
+    return options->emit ||
+           check_output(context, library_header_path(context->arena, options->output));
 }
 
 static bool produce(Driver *driver, Targets targets)

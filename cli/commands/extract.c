@@ -1,5 +1,6 @@
 // nnc extract: one member of an ensemble, as the weights of an ordinary model.
 #include "cli/commands/commands.h"
+#include "driver/outputs.h"
 #include "support/file.h"
 #include "train/members/summary.h"
 
@@ -124,7 +125,7 @@ bool command_extract(Context *context)
     if (!options_given(options, "--member") || !options->output)
         return misuse(context, "say which member and where to: --member K -o FILE");
     Bytes file;
-    if (!check_output(context, options->output) ||
+    if (!check_output_as(context, options->output, weights_format) ||
         !succeeded(context, file_map(context->arena, options->path, &file)))
         return false;
     bool done = extract(context, file);

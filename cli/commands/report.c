@@ -1,5 +1,6 @@
 // nnc report: from a training log to a page.
 #include "cli/commands/commands.h"
+#include "driver/outputs.h"
 #include "support/file.h"
 #include "train/report/page.h"
 
@@ -38,7 +39,8 @@ bool command_report(Context *context)
     if (!options->output)
         options->output = path_with_extension(context->arena, options->path, ".html");
     json_t *epochs = json_array(), *endings = json_array();
-    bool done = check_output(context, options->output) && read_log(context, epochs, endings);
+    bool done = check_output_as(context, options->output, (Format){"a web page", ".html"}) &&
+                read_log(context, epochs, endings);
     if (done) {
         const json_t *ending = json_array_get(endings, 0);
         const char *model = json_string_value(json_object_get(ending, "model"));

@@ -1,5 +1,6 @@
 // nnc run: inference from data files to data files.
 #include "cli/commands/commands.h"
+#include "driver/outputs.h"
 #include "support/text.h"
 #include "train/inference.h"
 #include "train/members/summary.h"
@@ -43,7 +44,8 @@ static bool check_outputs(Context *context, BindingList outputs)
                 return misuse(context, "'%s' is named twice, so one use would be lost", path);
         if (path_has_extension(output->argument, ".npz"))
             return misuse(context, "results are written as .npy or CSV, not as .npz");
-        if (!check_output(context, output->argument))
+        if (!check_output_as(context, output->argument,
+                             (Format){"an .npy array", ".npy .csv .tsv"}))
             return false;
         LIST_PUSH(context->arena, paths, output->argument);
     }

@@ -1,19 +1,21 @@
 // nnc train: checks everything that can be checked, and only then trains.
 #include "cli/commands/commands.h"
+#include "driver/outputs.h"
 #include "train/members/cohort.h"
 #include "train/single/sampling.h"
 #include "train/single/trainer.h"
 
 #include <string.h>
 
-static bool check_record(Context *context, const char *what, const char *path)
+static bool check_record(Context *context, const char *path, Format format)
 {
     const Options *options = &context->options;
     const char *others[] = {options->output, options->weights, options->resume};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (others[i] && file_is_same(context->arena, path, others[i]))
-            return misuse(context, "%s would overwrite the weights in '%s'", what, others[i]);
-    return check_output(context, path);
+            return misuse(context, "%s would overwrite the weights in '%s'", format.name,
+                          others[i]);
+    return check_output_as(context, path, format);
 }
 
 static bool check_options(Context *context)
@@ -23,9 +25,13 @@ static bool check_options(Context *context)
         return misuse(context, "-o FILE is missing: it names where the trained weights go");
     if (options->weights && options->resume)
         return misuse(context, "give --weights or --resume, not both: a checkpoint has weights");
-    return check_split(context) && check_output(context, options->output) &&
-           (!options->log || check_record(context, "the log", options->log)) &&
-           (!options->members || check_record(context, "the table", options->members));
+    if (options->log && options->members &&
+        file_is_same(context->arena, options->log, options->members))
+        return misuse(context, "'%s' is named twice, so one use would be lost", options->log);
+    Format log = {"the log", ".jsonl .json .txt"}, table = {"the table", ".csv .txt"};
+    return check_split(context) && check_output_as(context, options->output, weights_format) &&
+           (!options->log || check_record(context, options->log, log)) &&
+           (!options->members || check_record(context, options->members, table));
 }
 
 static void warn_of_idle_options(Context *context)

@@ -1,6 +1,8 @@
 // Compiles and links a library in a temporary folder, then moves it and its header into place.
 #include "codegen/library/sources.h"
+#include "support/hold_signals.h"
 #include "support/process.h"
+#include "support/scratch.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,7 +12,7 @@
 
 typedef struct {
     Arena *arena;
-    const char *folder;
+    Scratch scratch;
     bool shared;
 } Build;
 
@@ -24,7 +26,8 @@ static void add_words(Arena *arena, StringList *words, StringList more)
 static Command tool_command(const Build *build, const char *variable, const char *tool,
                             const char *arguments)
 {
-    Command command = {environment_words(build->arena, variable, tool), build->folder};
+    Command command = {environment_words(build->arena, variable, tool), build->scratch.path,
+                       build->scratch.janitor};
     add_words(build->arena, &command.arguments, split_words(build->arena, arguments));
     return command;
 }
@@ -46,7 +49,7 @@ static bool uses_default_compiler(Arena *arena)
 // These need not survive a crash, so file_write's wait for the disk is spared.
 static const char *write_scratch_file(const Build *build, const SourceFile *file)
 {
-    const char *path = arena_format(build->arena, "%s/%s", build->folder, file->name);
+    const char *path = arena_format(build->arena, "%s/%s", build->scratch.path, file->name);
     const char *error = folder_create(build->arena, path_folder(build->arena, path));
     if (error)
         return error;
@@ -130,14 +133,18 @@ static const char *install(const Build *build, const char *path, Bytes library, 
     Bytes earlier = {0};
     bool existed = file_exists(header_path);
     const char *error = existed ? file_read(arena, header_path, INT32_MAX, &earlier) : NULL;
-    if (error || (error = file_write(arena, header_path, header, strlen(header))))
+    if (error)
         return error;
-    error =
-        (build->shared ? file_write_program : file_write)(arena, path, library.data, library.size);
-    if (error && existed)
-        file_write(arena, header_path, earlier.data, earlier.size);
-    else if (error)
-        unlink(header_path);
+    sigset_t signals = hold_signals(); // a new header must not be left with the old library
+    if (!(error = file_write(arena, header_path, header, strlen(header)))) {
+        error = (build->shared ? file_write_program : file_write)(arena, path, library.data,
+                                                                  library.size);
+        if (error && existed)
+            file_write(arena, header_path, earlier.data, earlier.size);
+        else if (error)
+            unlink(header_path);
+    }
+    release_signals(signals);
     return error;
 }
 
@@ -150,7 +157,7 @@ static const char *build_and_install(const Build *build, const Interface *interf
     const char *error;
     if ((error = compile(build, interface, &objects)) ||
         (error = (build->shared ? link_shared : link_static)(build, join(arena, objects, " "))) ||
-        (error = file_map(arena, arena_format(arena, "%s/result", build->folder), &library)))
+        (error = file_map(arena, arena_format(arena, "%s/result", build->scratch.path), &library)))
         return error;
     error = install(build, path, library, header_text(interface));
     file_unmap(library);
@@ -170,9 +177,9 @@ const char *library_write(Arena *arena, const Library *library, const char *path
     Build build = {.arena = arena, .shared = !path_has_extension(path, ".a")};
     const char *error;
     if ((error = check_model_name(&interface)) || (error = file_check_writable(arena, path)) ||
-        (error = folder_create_temporary(arena, &build.folder)))
+        (error = scratch_open(arena, &build.scratch)))
         return error;
     error = build_and_install(&build, &interface, path);
-    folder_remove(build.folder);
+    scratch_close(&build.scratch);
     return error;
 }

@@ -13,9 +13,10 @@ typedef struct {
 } LibraryTarget;
 
 typedef struct {
-    LibraryTarget cpu, cuda; // at least one
-    uint64_t seed;           // for instances created without one
-    StringList metadata;     // keys and values in turn, from embed_weights
+    LibraryTarget cpu, cuda;  // at least one
+    uint64_t seed;            // for instances created without one
+    StringList metadata;      // keys and values in turn, from embed_weights
+    const char *mixing_layer; // see nnc_descriptor
 } Library;
 
 // Sets the `data` of the module's parameters and statistics from a safetensors file, and appends

@@ -337,6 +337,8 @@ static void write_descriptor(const Tables *tables)
     writer_line(writer, ".loss_count = %" PRId64 ",", loss ? variable_count(loss) : 0);
     writer_line(writer, ".size_count = %zu, .size_names = size_names, .sample_size = %d,",
                 interface->sizes.count, interface->sample_size);
+    if (library->mixing_layer)
+        writer_line(writer, ".mixing_layer = %s,", quoted(tables, library->mixing_layer));
     const Streaming *streaming = &module->streaming;
     writer_line(writer, ".time_size = %d, .stream_capacity = %" PRId64 ", .stream_refusal = %s,",
                 streaming->position ? size_index(module, streaming->time->value) : -1,

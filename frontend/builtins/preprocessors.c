@@ -181,12 +181,30 @@ static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
     return converted;
 }
 
+// An input's columns may well be steps, as in a spectrogram. Those of a feature map may be, as in
+// reading a line of text, but a grid of patches looks just the same.
+static Layer *image_to_sequence(Call *call, Layer *x)
+{
+    Layer *sequence = insert(call, CNN_TO_RNN, x, NULL);
+    bool is_plain_input = x->port && features_of(x) == 1;
+    if (!sequence || is_plain_input || size_is(extent_of(call, x, AXIS_HEIGHT), 1))
+        return sequence;
+    call_warning(call, "'%s' gets cnn, so the inserted cnn_to_rnn makes each column a step",
+                 call->function);
+    note_operand(call, x);
+    report_help(call->diagnostics,
+                "for a step for each patch or pixel, use 'reshape(cnn(%d, 1)) -> cnn_to_rnn'; for "
+                "columns, write 'cnn_to_rnn'",
+                (int)features_of(x));
+    return sequence;
+}
+
 Layer *to_sequence(Call *call, Layer *x)
 {
     if (!x || x->type.kind == KIND_RNN)
         return x;
     if (x->type.kind == KIND_CNN)
-        return insert(call, CNN_TO_RNN, x, NULL);
+        return image_to_sequence(call, x);
     if (x->type.kind == KIND_STEP)
         return reject_operand(call, x,
                               "apply it outside 'each_step' or 'scan', or after 'ff_to_rnn'",

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-enum { SAMPLE_EXTENT = 100 }; // stands in for a run-time length when FLOPs are counted
+// A power of ten between these stands in for each run-time length when FLOPs are counted.
+enum { LEAST_EXTENT = 100, MOST_EXTENT = 1000000000 };
 enum { NAME, LAYER, KIND, EXTENTS, PARAMETERS, FLOPS, COLUMN_COUNT };
 
 typedef struct {
@@ -17,18 +18,42 @@ typedef struct {
     double flops;
 } Cost;
 
-static int64_t sample_value(const Symbol *symbol, void *graph)
+typedef struct {
+    const Graph *graph;
+    int64_t extent;
+} Sample;
+
+static int64_t sample_value(const Symbol *symbol, void *context)
 {
-    return symbol == ((const Graph *)graph)->batch ? 1 : SAMPLE_EXTENT;
+    const Sample *sample = context;
+    return symbol == sample->graph->batch ? 1 : sample->extent;
 }
 
-static void add_cost(Cost *cost, const Graph *graph, const Layer *layer)
+static bool leaves_a_layer_empty(Sample *sample)
+{
+    FOR_EACH (layer, sample->graph->layers)
+        for (int d = 0; d < layer->type.shape.rank; d++)
+            if (size_evaluate(layer->type.shape.extents[d], sample_value, sample) < 1)
+                return true;
+    return false;
+}
+
+// The least that is long enough for every window.
+static Sample choose_sample(const Graph *graph)
+{
+    Sample sample = {graph, LEAST_EXTENT};
+    while (sample.extent < MOST_EXTENT && leaves_a_layer_empty(&sample))
+        sample.extent *= 10;
+    return sample;
+}
+
+static void add_cost(Cost *cost, Sample sample, const Layer *layer)
 {
     const Parameter *parameter = layer->parameter;
     if (parameter && !parameter->is_shared && parameter->role != ROLE_CONSTANT)
         *(parameter->role == ROLE_PARAMETER ? &cost->trained : &cost->fixed) +=
-            shape_count(graph->sizes, &parameter->shape)->constant;
-    int64_t flops = layer->flops ? size_evaluate(layer->flops, sample_value, (void *)graph) : 0;
+            shape_count(sample.graph->sizes, &parameter->shape)->constant;
+    int64_t flops = layer->flops ? size_evaluate(layer->flops, sample_value, &sample) : 0;
     cost->flops += flops > 0 ? (double)flops : 0;
 }
 
@@ -58,7 +83,7 @@ static Row make_row(const Graph *graph, const char *name, const char *function, 
     }};
 }
 
-static RowList collect_rows(const Graph *graph, Cost *total)
+static RowList collect_rows(const Graph *graph, Sample sample, Cost *total)
 {
     Arena *arena = graph->arena;
     RowList rows = {0};
@@ -71,8 +96,8 @@ static RowList collect_rows(const Graph *graph, Cost *total)
             cost = NEW(arena, Cost);
             table_put_pointer(&costs, site, cost);
         }
-        add_cost(cost, graph, layer);
-        add_cost(total, graph, layer);
+        add_cost(cost, sample, layer);
+        add_cost(total, sample, layer);
         const char *function =
             site->inserted ? arena_format(arena, "%s (inserted)", site->title) : site->title;
         if (layer == site->last)
@@ -111,12 +136,13 @@ void graph_print(Writer *writer, const Graph *graph)
 {
     Arena *arena = graph->arena;
     Cost total = {0};
+    Sample sample = choose_sample(graph);
     writer_line(writer, "model %s", graph->name);
     if (graph->members)
         writer_line(writer, "an ensemble of %s; the shapes and counts are for one member",
                     grouped(arena, (double)graph->members));
     writer_blank_line(writer);
-    print_rows(writer, collect_rows(graph, &total));
+    print_rows(writer, collect_rows(graph, sample, &total));
     writer_blank_line(writer);
 
     writer_print(writer, "%s trainable parameters", grouped(arena, (double)total.trained));
@@ -127,7 +153,8 @@ void graph_print(Writer *writer, const Graph *graph)
     const char *separator = " at ";
     FOR_EACH (size, graph->free_sizes)
         if (!size->value) {
-            writer_print(writer, "%s%s = %d", separator, size->symbol->name, SAMPLE_EXTENT);
+            writer_print(writer, "%s%s = %lld", separator, size->symbol->name,
+                         (long long)sample.extent);
             separator = ", ";
         }
     writer_append(writer, "\n");

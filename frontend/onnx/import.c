@@ -1,5 +1,6 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
 #include "frontend/onnx/importer.h"
+#include "ir/tensor/samples.h"
 #include "ir/text/spelling.h"
 #include "support/file.h"
 #include "support/text.h"
@@ -280,7 +281,8 @@ static void import_outputs(Importer *importer, Interface *interface)
     }
     const Symbol *batch = module_batch(importer->module);
     importer->module->mixes_samples =
-        batch && find_mixing_node(importer, interface->outputs, batch);
+        batch &&
+        find_mixing_node(importer->arena, importer->builder->function, interface->outputs, batch);
 }
 
 // Any value inside the model will do, so that a classifier's last layers can be left off.
@@ -301,10 +303,11 @@ static void import_chosen_output(Importer *importer, Interface *interface)
     interface->current = &chosen;
     import_output(importer, interface);
     interface->current = NULL;
-    const Node *mixing = importer->widened_batch
-                             ? find_mixing_node(importer, interface->outputs,
-                                                size_as_symbol(importer->widened_batch))
-                             : NULL;
+    const Node *mixing =
+        importer->widened_batch
+            ? find_mixing_node(importer->arena, importer->builder->function, interface->outputs,
+                               size_as_symbol(importer->widened_batch))
+            : NULL;
     if (mixing)
         refuse(importer,
                "the model is for a batch of 1, and at '%s' relies on that; export it with a "

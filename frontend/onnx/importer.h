@@ -122,11 +122,6 @@ Value find_value(Importer *importer, const Scope *scope, const char *name);
 // Goes on past the nodes that it refuses, so as to find every problem.
 void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProto *const *nodes);
 
-// ---- batch.c ----
-
-// The first node on the way to the outputs that does not keep the samples apart, or NULL.
-const Node *find_mixing_node(Importer *importer, NodeList outputs, const Symbol *batch);
-
 // ---- fold.c ----
 
 enum { MAX_FOLDED = 256 }; // elements

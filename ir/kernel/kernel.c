@@ -119,12 +119,57 @@ const Size *kernel_flops(SizePool *pool, const Kernel *kernel)
     return flops;
 }
 
+// An axis's extent in the first tile, which is the largest.
+static const Size *first_point(const Symbol *symbol, void *pool)
+{
+    return symbol->extent ? size_constant(pool, 0) : NULL;
+}
+
+// At most how many elements a load reads: one for each point of the loops that it moves with.
+static const Size *load_reach(SizePool *pool, const Part *part, const Stage *stage,
+                              const Scalar *load)
+{
+    const Symbol *loop = stage->loop;
+    const SymbolList nests[] = {part->tiles, stage->axes, stage->reduced, {&loop, loop != NULL, 0}};
+    const Size *count = size_constant(pool, 1);
+    for (size_t i = 0; i < COUNT_OF(nests); i++)
+        FOR_EACH (axis, nests[i])
+            if (scalar_depends_on(size_pool_arena(pool), load, axis))
+                count = size_multiply(count, size_map(axis->extent, first_point, pool));
+    return count;
+}
+
+// By buffer.
+static Table reach_of_loads(SizePool *pool, const Kernel *kernel)
+{
+    Table reaches = {.arena = size_pool_arena(pool)};
+    FOR_EACH (part, kernel->parts) {
+        FOR_EACH (stage, part->stages) {
+            ScalarList scalars = stage_scalars(reaches.arena, stage);
+            FOR_EACH (scalar, scalars) {
+                if (scalar->kind != SCALAR_LOAD)
+                    continue;
+                const Size *reach = load_reach(pool, part, stage, scalar);
+                const Size *earlier = table_get_pointer(&reaches, scalar->access.buffer);
+                table_put_pointer(&reaches, scalar->access.buffer,
+                                  (void *)(earlier ? size_add(earlier, reach) : reach));
+            }
+        }
+    }
+    return reaches;
+}
+
 const Size *kernel_bytes(SizePool *pool, const Kernel *kernel)
 {
+    Table reaches = reach_of_loads(pool, kernel);
     const Size *bytes = size_constant(pool, 0);
-    FOR_EACH (argument, kernel->arguments)
-        bytes = size_add(bytes, size_times(shape_count(pool, &argument.buffer->shape),
-                                           element_bytes(argument.buffer->element)));
+    FOR_EACH (argument, kernel->arguments) {
+        const Size *count = shape_count(pool, &argument.buffer->shape);
+        const Size *reach = table_get_pointer(&reaches, argument.buffer);
+        if (reach && !argument.written) // a lookup or a slice reads only a part
+            count = size_minimum(count, reach);
+        bytes = size_add(bytes, size_times(count, element_bytes(argument.buffer->element)));
+    }
     return bytes;
 }
 

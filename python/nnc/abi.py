@@ -152,4 +152,5 @@ class Descriptor(Structure):
         ("members", c_int64),
         ("pick", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_int64)),
         ("train_steps", CFUNCTYPE(c_int, c_void_p, c_int64, c_void_p, c_void_p, c_void_p)),
+        ("mixing_layer", c_char_p),
     ]

@@ -3,6 +3,7 @@
 #include "tests/c_api/common.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 // The line gives 0.5 and 3.5 here, so the errors are 1 and 2. The loss is then 2.5, and its

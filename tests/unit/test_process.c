@@ -8,7 +8,7 @@
 // `last` is one more argument, or NULL.
 static Command command_of(Arena *arena, const char *words, const char *last, const char *folder)
 {
-    Command command = {split_words(arena, words), folder};
+    Command command = {split_words(arena, words), .folder = folder};
     if (last)
         LIST_PUSH(arena, command.arguments, last);
     return command;

@@ -1,7 +1,6 @@
-// Whether a model computes each sample along a symbolic axis as it would have alone. Nothing in
-// ONNX says so: the first axis may be time, and a model for a batch of 1 may reduce over
-// everything.
-#include "frontend/onnx/importer.h"
+// Follows the batch through each operation. What it cannot follow counts as mixing the samples.
+#include "ir/tensor/samples.h"
+
 #include "ir/tensor/views.h"
 
 // The one axis that is a multiple of the batch; -1 if none depends on it, and -2 if that is not so.
@@ -62,16 +61,33 @@ static bool keeps_samples_apart(const Node *node, const Symbol *batch)
     return true;
 }
 
-const Node *find_mixing_node(Importer *importer, NodeList outputs, const Symbol *batch)
+const Node *find_mixing_node(Arena *arena, const Function *function, NodeList outputs,
+                             const Symbol *batch)
 {
-    bool *seen = NEW_ARRAY(importer->arena, bool, importer->builder->function->nodes.count);
+    bool *seen = NEW_ARRAY(arena, bool, function->nodes.count);
     const Node *first = NULL;
     FOR_EACH (node, outputs) {
         for (int i = 0; i < node->operand_count && !seen[node->id]; i++)
-            LIST_PUSH(importer->arena, outputs, node->operands[i]);
+            LIST_PUSH(arena, outputs, node->operands[i]);
         seen[node->id] = true;
         if ((!first || node->id < first->id) && !keeps_samples_apart(node, batch))
             first = node;
     }
     return first;
+}
+
+const char *find_mixing_layer(const Module *module)
+{
+    const Function *run = module->functions[FUNCTION_RUN];
+    const Symbol *batch = module_batch(module);
+    if (!run || !batch)
+        return NULL;
+    NodeList outputs = {0};
+    FOR_EACH (assignment, run->assignments)
+        if (assignment.variable->role == ROLE_OUTPUT)
+            LIST_PUSH(module->arena, outputs, assignment.value);
+    const Node *node = find_mixing_node(module->arena, run, outputs, batch);
+    if (!node)
+        return NULL;
+    return node->origin.layer ? node->origin.layer : primitives[node->opcode].spelling;
 }
