@@ -184,12 +184,27 @@ static bool parse_argument(Context *context, const Option *latest, const char *w
     return true;
 }
 
+// A misspelt path would leave its table to be judged as if nothing had been said.
+static bool check_table_paths(Context *context, const char *name, const char *paths)
+{
+    if (!paths || strcmp(paths, "all") == 0 || file_exists(paths))
+        return true;
+    StringList listed = split_at(context->arena, paths, ',');
+    FOR_EACH (path, listed)
+        if (!file_exists(path))
+            return misuse(context, "%s names '%s', but there is no such file", name, path);
+    return true;
+}
+
 static bool check_tables(Context *context)
 {
     const Options *options = &context->options;
     if (options->headed && options->headless && strcmp(options->headed, options->headless) == 0)
         return misuse(context, "give --header or --no-header, or name each one's files, as in "
                                "--header=x.csv");
+    if (!check_table_paths(context, "--header", options->headed) ||
+        !check_table_paths(context, "--no-header", options->headless))
+        return false;
     return !options->encoding || encoding_is_known(options->encoding) ||
            misuse(context, "--encoding does not take '%s'; iconv --list has the names",
                   options->encoding);

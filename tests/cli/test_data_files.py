@@ -212,7 +212,10 @@ def test_a_first_row_that_could_be_either_needs_an_option(read, top, rest):
 def test_the_header_options_are_obeyed_and_may_name_files(read):
     np.testing.assert_array_equal(read(ROWS, flags=["--header"]), TABLE[1:])
     np.testing.assert_array_equal(read("x,y,z\n" + CLEAN, flags=["--header"]), TABLE)
-    np.testing.assert_array_equal(read(ROWS, flags=["--header", "--no-header=a,data.csv"]), TABLE)
+    np.testing.assert_array_equal(
+        read(ROWS, flags=["--header", "--no-header=y.npy,data.csv"]), TABLE
+    )
+    assert "no such file" in read(ROWS, flags=["--header=dta.csv"], status=2)
     assert "'a' in column 1 is not a number" in read(CLEAN, flags=["--no-header"], status=1)
     assert "give --header or" in read(CLEAN, flags=["--header", "--no-header"], status=2)
 
