@@ -26,10 +26,16 @@ static void wait_for_janitor(const Scratch *scratch)
         continue;
 }
 
-static void clear_up_and_stop(int number)
+// Also at exit, which running out of memory calls, as does NVRTC's own handler for these signals.
+__attribute__((destructor)) static void clear_up(void)
 {
     for (const Scratch *scratch = innermost; scratch; scratch = scratch->outer)
         wait_for_janitor(scratch);
+}
+
+static void clear_up_and_stop(int number)
+{
+    clear_up();
     signal(number, SIG_DFL);
     raise(number);
 }
