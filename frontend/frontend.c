@@ -154,6 +154,6 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
     check_requirements(expander.graph, diagnostics);
     check_ports(&expander, source);
     if (expander.train)
-        check_full_batch(expander.graph, expander.train->optimizer->span, diagnostics);
+        check_training(expander.graph, expander.train->optimizer->span, diagnostics);
     return diagnostics->error_count == errors_before ? expander.graph : NULL;
 }

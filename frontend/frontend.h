@@ -20,6 +20,8 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
 
 // The layer table of `nnc check`: kinds, shapes, inserted preprocessors, parameters and FLOPs.
 void graph_print(Writer *writer, const Graph *graph);
+// Which tensors from ONNX files learn, and why.
+void graph_print_imported(Writer *writer, const Graph *graph);
 
 // Cannot fail. The module is named after `model`, or else the source's path. It has FUNCTION_RUN
 // and, with `train`, an optimizer, FUNCTION_EVALUATE and the forward half of FUNCTION_GRADIENT.

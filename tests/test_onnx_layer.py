@@ -1,4 +1,4 @@
-"""onnx(…) in the language."""
+"""onnx(…) in the language. test_onnx_tuning.py has which of its tensors train."""
 
 import numpy as np
 import pytest

@@ -39,5 +39,6 @@ bool command_check(Context *context)
     Writer writer = {.arena = context->arena};
     graph_print(&writer, graph);
     describe_streaming(context, &writer, graph);
+    graph_print_imported(&writer, graph);
     return write_result(context, writer_text(&writer));
 }

@@ -3,6 +3,7 @@
 #include "frontend/onnx/onnx.h"
 #include "frontend/builtins/builtin.h"
 #include "support/file.h"
+#include "support/text.h"
 
 #include <string.h>
 
@@ -10,6 +11,7 @@ typedef struct {
     const Graph *graph;
     const Module *module;
     const Variable *output;
+    OnnxWeightList weights;
     VariableList variables; // what each of the layer's operands stands for
     int layout;             // of the file's sequences and images: a place in layout_words, or -1
 } Imported;
@@ -151,13 +153,32 @@ static Shape shape_in_file(const Call *call, const Imported *imported, const Lay
     return shape_in_layout(shape, has_channels_last(imported, x->type.kind));
 }
 
-static const Module *import_file(Call *call, const Imported *imported, LayerList inputs)
+static StringList take_names(Call *call, const char *parameter)
+{
+    StringList names = {0};
+    Value value = is_given(call, parameter) ? take(call, parameter) : (Value){0};
+    if (value.kind == VALUE_LIST)
+        FOR_EACH (name, *value.list) {
+            if (name.kind == VALUE_STRING)
+                LIST_PUSH(call->arena, names, name.text);
+            else
+                reject_value(call, name, "a list of strings");
+        }
+    else if (value.kind != VALUE_ABSENT)
+        reject_value(call, value, "a list of strings");
+    return names;
+}
+
+static const Module *import_file(Call *call, Imported *imported, LayerList inputs)
 {
     const char *path = take_text(call, "path");
     OnnxOptions options = {.double_precision = call->graph->options.double_precision,
                            .sizes = call->graph->sizes,
                            .output = is_given(call, "until") ? take_text(call, "until") : NULL,
                            .span = call->site->span};
+    options.frozen = take_names(call, "frozen");
+    options.learned = take_names(call, "learned");
+    options.tied = take_names(call, "tied");
     if (call->failed)
         return NULL;
     FOR_EACH (x, inputs)
@@ -165,7 +186,7 @@ static const Module *import_file(Call *call, const Imported *imported, LayerList
     if (*path != '/')
         path = arena_format(call->arena, "%s/%s",
                             path_folder(call->arena, options.span.source->path), path);
-    const Module *module = onnx_import(call->arena, path, &options, call->diagnostics);
+    const Module *module = onnx_import_layer(call->arena, path, &options, &imported->weights, call->diagnostics);
     call->failed = call->site->failed = !module;
     return module;
 }
@@ -204,18 +225,58 @@ static void add_operands(Call *call, Imported *imported, LayerList *operands)
                            "the model takes integers here");
         LIST_PUSH(call->arena, imported->variables, variable);
     }
-    FOR_EACH (variable, imported->module->variables) {
-        bool trains = variable->role == ROLE_PARAMETER;
-        if ((!trains && variable->role != ROLE_STATISTIC) ||
-            variable->element != imported->module->real)
-            continue;
-        Layer *weight =
-            trains ? add_parameter(call, variable->name, variable->shape, constant_initializer(0))
-                   : add_statistic(call, variable->name, variable->shape, 0);
-        weight->parameter->data = variable->data;
-        LIST_PUSH(call->arena, *operands, weight);
-        LIST_PUSH(call->arena, imported->variables, variable);
+    Table held = {.arena = call->arena};
+    FOR_EACH (weight, imported->weights) {
+        Layer *layer = weight->use == ONNX_LEARNED ? add_parameter(call, weight->name, weight->shape,
+                                                                   constant_initializer(0))
+                                                   : add_statistic(call, weight->name, weight->shape, 0);
+        layer->parameter->data = weight->data;
+        layer->parameter->reason = weight->reason;
+        if (weight->use == ONNX_LEARNED && call_is_frozen(call))
+            layer->parameter->reason = "trainable = false";
+        table_put_string(&held, weight->name, layer->parameter);
+        if (!weight->source || strcmp(weight->source, weight->name) != 0)
+            layer->parameter->stand_in =
+                table_get_string(&held, weight->source ? weight->source : weight->name);
+        LIST_PUSH(call->arena, *operands, layer);
+        LIST_PUSH(call->arena, imported->variables, (Variable *)weight->variable);
     }
+}
+
+// The undecided weights that are, or are not, shared, as a list in the language. NULL if none.
+static const char *list_undecided(const Imported *imported, bool shared)
+{
+    Arena *arena = imported->graph->arena;
+    Writer writer = {.arena = arena};
+    const char *last = NULL;
+    FOR_EACH (weight, imported->weights) {
+        const char *name = shared ? weight->shared_name : weight->name;
+        if (weight->use != ONNX_UNDECIDED || shared != (weight->shared_name != NULL) || name == last)
+            continue;
+        writer_print(&writer, "%s\"%s\"", last ? ", " : "", text_made_safe(arena, name, ""));
+        last = name;
+    }
+    return last ? arena_format(arena, "[%s]", writer_text(&writer)) : NULL;
+}
+
+static bool check_is_settled(const Layer *layer, Diagnostics *diagnostics)
+{
+    const char *single = list_undecided(layer->settings, false);
+    const char *shared = list_undecided(layer->settings, true);
+    if (single) {
+        report_error(diagnostics, layer->site->span,
+                     "the file does not say whether these are weights or constants: %s", single);
+        report_help(diagnostics, "list each in 'frozen = […]' or 'learned = […]'");
+    }
+    if (shared) {
+        report_error(diagnostics, layer->site->span,
+                     "several layers use each of these, and the file does not say whether they "
+                     "share it or only start out equal: %s",
+                     shared);
+        report_help(diagnostics, "list each in 'learned = […]' to give every layer its own, in "
+                                 "'tied = […]' to share it, or in 'frozen = […]'");
+    }
+    return !single && !shared;
 }
 
 static const Size *contraction_flops(const Module *module)
@@ -243,6 +304,7 @@ static Value expand_onnx(Call *call)
         return ERROR_VALUE;
     Layer *layer = add_layer_over(call, lower_onnx, type, operands.items, operands.count);
     layer->settings = KEEP(call, imported);
+    layer->check_training = call_is_frozen(call) ? NULL : check_is_settled;
     layer->flops = contraction_flops(imported.module);
     FOR_EACH (requirement, imported.module->requirements)
         LIST_PUSH(call->arena, layer->requirements, requirement);
@@ -250,6 +312,6 @@ static Value expand_onnx(Call *call)
 }
 
 const Builtin onnx_builtins[] = {
-    {"onnx", "x, path, until, layout, others", expand_onnx, 0},
+    {"onnx", "x, path, until, layout, others, frozen, learned, tied", expand_onnx, 0},
     {0},
 };

@@ -95,9 +95,6 @@ void check_full_batch(const Graph *graph, Span span, Diagnostics *diagnostics)
             !parameter->is_shared)
             weights += (double)shape_count(graph->sizes, &parameter->shape)->constant;
     }
-    if (weights == 0)
-        report_error(diagnostics, span, "the loss reaches no parameter for '%s' to train",
-                     optimizer_of(graph));
     if (graph->optimizer.kind == OPTIMIZER_LM) {
         check_least_squares(graph, needed, diagnostics);
         check_lm_size(graph, weights, span, diagnostics);

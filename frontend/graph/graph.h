@@ -70,7 +70,7 @@ typedef struct {
 } Port;
 
 // A tensor that the instance holds.
-typedef struct {
+typedef struct Parameter {
     const char *name; // the last part only, until its statement ends
     Label *owner;
     const Site *site;
@@ -80,6 +80,10 @@ typedef struct {
     const Port *subject;  // what a mean or deviation is fitted to
     const double *values; // of a constant
     const void *data;     // imported initial values, in the model's precision
+    const char *reason;   // why an imported one is, or is not, trained
+    // If set, the first release had no such tensor, and computed with this one in its place; or if
+    // that is itself, with the imported values.
+    const struct Parameter *stand_in;
     bool is_shared;       // an earlier one has the same name
 } Parameter;
 
@@ -97,6 +101,8 @@ struct Layer {
     Lower *accuracy;                // of a classifier's loss
     LIST(Requirement) requirements; // their messages lack the layer's name in front
     const Size *flops;              // or NULL
+    // Reports what keeps a gradient from passing through it. May be NULL.
+    bool (*check_training)(const Layer *layer, Diagnostics *diagnostics);
 
     const char *name; // the first that a statement gave it
     Port *port;       // of an input or target
@@ -157,6 +163,11 @@ const char *site_unique_name(Arena *arena, const Site *site);
 
 // By layer id: whether the roots depend on it.
 bool *find_needed(const Graph *graph, LayerList roots);
+
+// ---- training.c ----
+
+// Reports what keeps the optimizer, named at `span`, from training the model.
+void check_training(const Graph *graph, Span span, Diagnostics *diagnostics);
 
 // ---- full_batch.c ----
 

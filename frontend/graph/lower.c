@@ -39,6 +39,8 @@ static void declare_parameter(Module *module, const Parameter *parameter)
     variable->data = parameter->data;
     if (parameter->subject)
         variable->subject = module_find_variable(module, parameter->subject->name);
+    if (parameter->stand_in)
+        variable->subject = module_find_variable(module, parameter->stand_in->name);
     if (parameter->values)
         variable->data =
             constant_data(module, parameter->values, (size_t)parameter->shape.extents[0]->constant);

@@ -11,6 +11,6 @@ add_custom_command(
     DEPENDS ${NNC_ONNX_PROTO}
     VERBATIM)
 
-file(GLOB operators CONFIGURE_DEPENDS operators/*.c)
-nnc_component(onnx SOURCES ${operators} ${messages} LINKS nnc_ir PkgConfig::PROTOBUF_C)
+file(GLOB sources CONFIGURE_DEPENDS operators/*.c tuning/*.c)
+nnc_component(onnx SOURCES ${sources} ${messages} LINKS nnc_ir PkgConfig::PROTOBUF_C)
 target_include_directories(nnc_onnx SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -69,6 +69,7 @@ Value find_value(Importer *importer, const Scope *scope, const char *name)
             return *value;
         if (initializer) {
             Value loaded = import_tensor(importer, initializer, name, true);
+            survey_initializer(importer, name, &loaded);
             define_value(importer, (Scope *)scope, name, loaded);
             return loaded;
         }
@@ -129,6 +130,7 @@ static bool find_operands(Call *call)
         }
         call->narrow = call->narrow ? call->narrow : operands[i].narrow;
     }
+    replace_readings(call->importer, call->importer->node_count, operands);
     return complete;
 }
 
@@ -191,6 +193,8 @@ static void import_node(Importer *importer, void *context)
         return;
     check_types(call);
 
+    const Call given = *call; // an operator may convert its operands
+    size_t number = importer->node_count;
     Node *first = call->row->import(call);
     if (first)
         set_result(call, 0, first);
@@ -203,6 +207,7 @@ static void import_node(Importer *importer, void *context)
             result->node = as_literal(importer, result->node);
         }
     }
+    survey_node(&given, number);
 }
 
 void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProto *const *nodes)

@@ -258,9 +258,11 @@ static void import_output(Importer *importer, void *context)
 {
     Interface *interface = context;
     const char *name = interface->current->name;
-    Node *node = find_value(importer, interface->scope, name).node;
+    Value value = find_value(importer, interface->scope, name);
+    Node *node = value.node;
     if (!node)
         return;
+    survey_output(importer, value);
     LIST_PUSH(importer->arena, interface->outputs, node);
     while (module_find_variable(importer->module, name))
         name = arena_format(importer->arena, "%s.output", name);
@@ -338,7 +340,10 @@ static void drop_unused_data(Module *module)
 static void import_model(Importer *importer, void *context)
 {
     (void)context;
-    const Onnx__ModelProto *model = importer->model = read_model(importer);
+    bool is_first = !importer->model;
+    if (is_first)
+        importer->model = read_model(importer);
+    const Onnx__ModelProto *model = importer->model;
     const Onnx__GraphProto *graph = model->graph;
     if (graph->n_output == 0)
         refuse(importer, "the model has no outputs");
@@ -354,31 +359,59 @@ static void import_model(Importer *importer, void *context)
     check_options(importer, &interface);
     import_nodes(importer, interface.scope, graph->n_node, graph->node);
     (importer->options->sizes ? import_chosen_output : import_outputs)(importer, &interface);
+    if (importer->problems.count)
+        return;
+    drop_unused_data(importer->module);
     // They go into JSON, in weights files and reports.
     FOR_EACH (variable, importer->module->variables)
         if (!is_utf8(variable->name))
             refuse(importer, "the name '%s' is not UTF-8",
                    printable(importer->arena, variable->name));
+    if (is_first && importer->survey)
+        judge_weights(importer);
 }
 
-Module *onnx_import(Arena *arena, const char *path, const OnnxOptions *options,
-                    Diagnostics *diagnostics)
+static Importer importer_create(Arena *arena, const char *path, const OnnxOptions *options,
+                                Diagnostics *diagnostics)
 {
     Module *module = module_create(arena, options->sizes ? options->sizes : size_pool_create(arena),
                                    identifier_from(arena, path_stem(arena, path), "model"),
                                    options->double_precision ? ELEMENT_F64 : ELEMENT_F32);
     Builder builder = {.module = module, .function = module_add_function(module, FUNCTION_RUN)};
-    Importer importer = {.arena = arena,
-                         .path = path,
-                         .options = options,
-                         .module = module,
-                         .builder = &builder,
-                         .files = &diagnostics->imported_files,
-                         .reserved.arena = arena,
-                         .problems_by_text.arena = arena};
+    return (Importer){.arena = arena,
+                      .path = path,
+                      .options = options,
+                      .module = module,
+                      .builder = arena_copy(arena, &builder, sizeof builder),
+                      .decoded = arena_copy(arena, &(Table){.arena = arena}, sizeof(Table)),
+                      .files = &diagnostics->imported_files,
+                      .reserved.arena = arena,
+                      .problems_by_text.arena = arena};
+}
+
+Module *onnx_import(Arena *arena, const char *path, const OnnxOptions *options,
+                    Diagnostics *diagnostics)
+{
+    Importer importer = importer_create(arena, path, options, diagnostics);
     attempt(&importer, NULL, import_model, NULL);
-    if (!report_problems(&importer, diagnostics))
+    return report_problems(&importer, diagnostics) ? importer.module : NULL;
+}
+
+Module *onnx_import_layer(Arena *arena, const char *path, const OnnxOptions *options,
+                          OnnxWeightList *weights, Diagnostics *diagnostics)
+{
+    Importer first = importer_create(arena, path, options, diagnostics);
+    first.survey = survey_create(arena);
+    attempt(&first, NULL, import_model, NULL);
+    if (first.problems.count) {
+        report_problems(&first, diagnostics);
         return NULL;
-    drop_unused_data(module);
-    return module;
+    }
+    Importer second = importer_create(arena, path, options, diagnostics);
+    second.model = first.model;
+    second.decoded = first.decoded;
+    second.survey = first.survey;
+    attempt(&second, NULL, import_model, NULL);
+    *weights = list_weights(&second);
+    return report_problems(&second, diagnostics) ? second.module : NULL;
 }

@@ -19,10 +19,16 @@ typedef struct {
     int64_t low, end;
 } Narrow;
 
+typedef struct Survey Survey;
+typedef struct Step Step;
+typedef struct Stored Stored;
+
 typedef struct {
     Node *node; // NULL if its node could not be imported
     const Narrow *narrow;
     bool is_left_out; // an input that a function was not given
+    Step *maker;      // in a survey: the node that computes it …
+    Stored *stored;   // … or the tensor that it is
 } Value;
 
 // One element of a folded node: size / divisor if it depends on run-time sizes, or else `number`.
@@ -68,6 +74,8 @@ typedef struct {
     size_t node_count;         // of the ONNX nodes seen so far
     bool widened;              // a 16-bit float was met
     const Size *widened_batch; // the outer model's batch, if it stands where the file has 1
+    Survey *survey;            // for a layer (tuning/tuning.h), or NULL
+    Table *decoded;            // the elements of each stored tensor that has been read
 
     LIST(Problem *) problems;
     Table problems_by_text;
@@ -107,6 +115,8 @@ Shape shape_from_extents(Importer *importer, size_t rank, const int64_t *extents
 // A float tensor with axes becomes a parameter if `is_weight`; anything else is a constant.
 Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
                     bool is_weight);
+Node *load_data(Importer *importer, const char *name, Role role, Element element, Shape shape,
+                const void *data);
 Node *constant_tensor(Importer *importer, const char *name, Element element, Shape shape,
                       const void *data);
 // Converts `count` elements; the result is `data` itself if the types are the same.
@@ -121,6 +131,20 @@ void define_value(Importer *importer, Scope *scope, const char *name, Value valu
 Value find_value(Importer *importer, const Scope *scope, const char *name);
 // Goes on past the nodes that it refuses, so as to find every problem.
 void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProto *const *nodes);
+
+// ---- tuning/survey.c. Each does nothing outside the import that it is for. ----
+
+void survey_initializer(Importer *importer, const char *name, Value *value);
+void survey_output(Importer *importer, Value output);
+// `number` counts the nodes, alike in both imports.
+void replace_readings(Importer *importer, size_t number, Value *operands);
+
+// ---- tuning/weights.c ----
+
+Survey *survey_create(Arena *arena);
+// Completes the survey, once the first import has dropped what the output does not need.
+void judge_weights(Importer *importer);
+OnnxWeightList list_weights(const Importer *importer);
 
 // ---- fold.c ----
 

@@ -25,11 +25,33 @@ typedef struct {
     LIST(Shape) input_shapes;
     const char *output;
     Span span;
+    StringList frozen, learned, tied; // names of stored tensors, as onnx(…) takes them
 } OnnxOptions;
+
+typedef enum { ONNX_LEARNED, ONNX_FROZEN, ONNX_UNDECIDED } OnnxUse;
+
+// A tensor that a layer holds for its model.
+typedef struct {
+    const char *name;
+    Shape shape;
+    const void *data;         // in the model's precision
+    const Variable *variable; // what stands for it in the module, or NULL if nothing reads it
+    OnnxUse use;
+    const char *reason;
+    const char *source;      // the weight that bears its initializer's name, or NULL
+    const char *shared_name; // of a stored tensor that may be one weight or several, or NULL
+} OnnxWeight;
+
+typedef LIST(const OnnxWeight *) OnnxWeightList;
 
 // A module with FUNCTION_RUN, named after the file. Returns NULL if it reported an error.
 Module *onnx_import(Arena *arena, const char *path, const OnnxOptions *options,
                     Diagnostics *diagnostics);
+
+// The same for a model inside another. Variables with data that are not among `weights` are
+// constants, whatever their role.
+Module *onnx_import_layer(Arena *arena, const char *path, const OnnxOptions *options,
+                          OnnxWeightList *weights, Diagnostics *diagnostics);
 
 // The run-time size that stands for a symbolic axis.
 const char *onnx_size_name(Arena *arena, const char *axis);

@@ -45,6 +45,9 @@ extern const Operator activation_operators[], constant_operators[], control_oper
 // Stands for a node that calls one of the model's own functions; NULL if there is no such function.
 const Operator *function_operator(const Importer *importer, const Onnx__NodeProto *node);
 
+// Records a node that has been imported (tuning/survey.c).
+void survey_node(const Call *call, size_t number);
+
 // ---- Operands and results ----
 
 bool has_operand(const Call *call, int position);

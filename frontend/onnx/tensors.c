@@ -172,7 +172,7 @@ static const char *free_name(Importer *importer, const char *wanted)
     return name;
 }
 
-static Node *load_data(Importer *importer, const char *name, Role role, Element element,
+Node *load_data(Importer *importer, const char *name, Role role, Element element,
                        Shape shape, const void *data)
 {
     Variable *variable =
@@ -200,7 +200,11 @@ Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const c
     Type type = type_from_code(importer, tensor->data_type);
     Shape shape = shape_from_extents(importer, tensor->n_dims, tensor->dims);
     int64_t count = shape_count(importer->module->sizes, &shape)->constant;
-    const void *data = decode(importer, tensor, count, type.element);
+    const void *data = table_get_pointer(importer->decoded, tensor);
+    if (!data) {
+        data = decode(importer, tensor, count, type.element);
+        table_put_pointer(importer->decoded, tensor, data);
+    }
     if (!is_weight || !element_is_float(type.element) || shape.rank == 0 || count == 0)
         return (Value){constant_tensor(importer, name, type.element, shape, data),
                        .narrow = type.narrow};

@@ -72,7 +72,9 @@ typedef struct {
     nnc_initial_kind kind;
     double first, second;
     int subject;
-    const void *data; // replaces the rest if set
+    // Replaces `kind` if set. `subject` is then -1, or the variable that stands in for this one in
+    // files of the first release; if that is itself, the data does.
+    const void *data;
 } nnc_initial;
 
 // An i32 result that stays at INT32_MAX until a kernel lowers it to a sample's number.

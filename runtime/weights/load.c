@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    bool checkpoint;
+    bool checkpoint, needs_stand_ins;
     nnc_safetensors file;
     nnc_snapshot snapshot;
     nnc_metadata metadata;
@@ -29,6 +29,54 @@ static nnc_status check_checkpoint(const nnc_descriptor *descriptor, const nnc_s
     return NNC_OK;
 }
 
+static const nnc_variable *stand_in_for(const nnc_instance *instance, int variable)
+{
+    const nnc_initial *initial = &instance->model->initials[variable];
+    return initial->data && initial->subject >= 0
+               ? &instance->descriptor->variables[initial->subject]
+               : NULL;
+}
+
+// The first release held fewer of an ONNX model's tensors, so its files lack all the others.
+static bool needs_stand_ins(const nnc_instance *instance, const nnc_safetensors *file)
+{
+    bool has_any = false;
+    for (int i = 0; i < instance->descriptor->variable_count; i++) {
+        if (!stand_in_for(instance, i))
+            continue;
+        if (nnc_safetensors_find(file, instance->descriptor->variables[i].name))
+            return false;
+        has_any = true;
+    }
+    return has_any && nnc_safetensors_text(file, NNC_KEY_VERSION);
+}
+
+// Such a file also lacks the moments of what it did not train.
+static bool may_be_absent(const nnc_instance *instance, const Loading *loading, int variable)
+{
+    const char *name = instance->descriptor->variables[variable].name;
+    return loading->needs_stand_ins && (stand_in_for(instance, variable) ||
+                                        strncmp(name, "optimizer.", strlen("optimizer.")) == 0);
+}
+
+static void fill_absent(const nnc_instance *instance, Loading *loading)
+{
+    for (size_t i = 0; i < loading->wanted_count; i++) {
+        const nnc_variable *variable = loading->wanted[i].variable;
+        int index = (int)(variable - instance->descriptor->variables);
+        if (loading->wanted[i].stored || !may_be_absent(instance, loading, index))
+            continue;
+        const nnc_variable *stand_in = stand_in_for(instance, index);
+        char *data = nnc_snapshot_data(&loading->snapshot, variable);
+        if (!stand_in)
+            memset(data, 0, variable->bytes);
+        else if (stand_in == variable)
+            memcpy(data, instance->model->initials[index].data, variable->bytes);
+        else
+            memcpy(data, nnc_snapshot_data(&loading->snapshot, stand_in), variable->bytes);
+    }
+}
+
 // Weights from elsewhere lack the statistics of `standardize`, which can be fitted afterwards.
 static nnc_status list_wanted(const nnc_instance *instance, Loading *loading)
 {
@@ -39,7 +87,7 @@ static nnc_status list_wanted(const nnc_instance *instance, Loading *loading)
         if (nnc_snapshot_data(&loading->snapshot, &descriptor->variables[i]))
             loading->wanted[loading->wanted_count++] = (nnc_wanted){
                 .variable = &descriptor->variables[i],
-                .optional = nnc_is_fitted_kind(instance->model->initials[i].kind),
+                .optional = nnc_is_fitted_kind(instance->model->initials[i].kind) || may_be_absent(instance, loading, i),
             };
     return NNC_OK;
 }
@@ -79,10 +127,12 @@ static nnc_status load_file(nnc_instance *instance, Loading *loading, const char
     if (loading->checkpoint)
         NNC_TRY(check_checkpoint(instance->descriptor, &loading->file));
     NNC_TRY(nnc_take_snapshot(instance, loading->checkpoint, &loading->snapshot));
+    loading->needs_stand_ins = needs_stand_ins(instance, &loading->file);
     NNC_TRY(list_wanted(instance, loading));
     NNC_TRY(nnc_match_weights(&loading->file, instance->descriptor->name, loading->wanted,
                               loading->wanted_count));
     NNC_TRY(read_contents(loading));
+    fill_absent(instance, loading);
     NNC_TRY(nnc_enter(instance));
     nnc_status status = nnc_restore_snapshot(instance, &loading->snapshot);
     if (status == NNC_OK)
