@@ -174,6 +174,13 @@ bool model_ok(const Model *model, nnc_status status)
     return status == NNC_OK || fail(model->context, "%s", model->library->error());
 }
 
+const char *model_divergence_cause(const Model *model, const char *fallback)
+{
+    const char *message = model->library->error(), *end = strstr(message, " is not finite at step");
+    return end ? arena_substring(model->context->arena, message, (size_t)(end - message))
+               : fallback;
+}
+
 const nnc_variable *model_variable(const Model *model, const char *name)
 {
     for (int i = 0; i < model->library->variable_count; i++)

@@ -129,18 +129,15 @@ static void start_plan(Planner *planner, const Function *function, bool fusing)
         forget_old_steps(planner);
 }
 
-static bool add_joint_kernel(Planner *planner)
+static size_t add_joint_kernels(Planner *planner)
 {
-    const Module *module = planner->module;
+    Module *module = planner->module;
     if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
         !module->functions[FUNCTION_UPDATE] || module->functions[FUNCTION_STEP])
-        return false;
+        return 0;
     planner->stages = (StageList){0};
-    start_plan(planner, module->functions[FUNCTION_UPDATE], true);
-    Kernel *joint = join_update(planner, planner->stages);
-    if (joint)
-        LIST_PUSH(module->arena, planner->plan->kernels, joint);
-    return joint;
+    start_plan(planner, update_for_joining(module), true);
+    return join_update(planner, planner->stages);
 }
 
 // Fills in the function's plan. The gradient's may bring one for the whole training step.
@@ -172,14 +169,14 @@ static void make_plan(Program *program, const Function *function, const Target *
     if (by_members && function->kind == FUNCTION_STEP)
         repeat_steps(&planner);
     form_kernels(&planner, grouping);
-    bool joined = fusing && grouping && add_joint_kernel(&planner);
+    size_t joined = fusing && grouping ? add_joint_kernels(&planner) : 0;
     finish_kernels(&planner);
     plan_workspace(&planner);
     prevent_overflow(&planner);
     check(plan_problem(module, planner.plan), grouping ? group_pass : fuse_pass);
     program->plans[function->kind] = planner.plan;
     if (joined)
-        program->plans[FUNCTION_STEP] = take_step_plan(arena, planner.plan);
+        program->plans[FUNCTION_STEP] = take_step_plan(arena, planner.plan, joined);
 }
 
 static void make_plans(Program *program, const Target *target, bool fusing, bool grouping,

@@ -42,10 +42,12 @@ bool place_local(Planner *planner, Part *part, Buffer *buffer);
 void repeat_steps(Planner *planner);
 void form_kernels(Planner *planner, bool grouping);
 void add_part_to_kernel(Arena *arena, Kernel *kernel, Part *part);
-// A kernel that does the work of the gradient's last one and of the update's stages, or NULL. It is
-// finished as one more kernel of the gradient's plan, from which take_step_plan then removes it.
-Kernel *join_update(Planner *planner, StageList update);
-Plan *take_step_plan(Arena *arena, Plan *plan);
+// A copy of the update function, in the form whose stages join_update takes.
+const Function *update_for_joining(Module *module);
+// Adds kernels that do the work of the gradient's last one and of the update, and returns how many.
+// They are finished as part of the gradient's plan, from which take_step_plan then removes them.
+size_t join_update(Planner *planner, StageList update);
+Plan *take_step_plan(Arena *arena, Plan *plan, size_t added);
 // Turns indices into offsets, merges axes, and names everything.
 void finish_kernels(Planner *planner);
 void plan_workspace(Planner *planner);

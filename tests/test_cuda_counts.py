@@ -16,7 +16,7 @@ MOST_LAUNCHES = {
     "stem-train": 28,
     "mlp-1": 1,
     "mlp-4096": 1,
-    "mlp-train": 2,
+    "mlp-train": 3,
     "lstm-1": 3,
     "lstm-64": 3,
     "lstm-train": 10,
@@ -53,10 +53,10 @@ def test_budget(workload):
     assert counts["tensor_instructions"] == 0, "f32 is true single precision"
 
 
-# The check for overflow in f16 parts the update from the gradient, and takes two launches itself.
+# The check for overflow in f16 parts the update from the gradient, whose checks take four launches.
 @pytest.mark.parametrize(
     ("workload", "precision", "most_launches"),
-    [("lstm-1", "tf32", 3), ("stem-1", "bf16", 5), ("mlp-train", "f16", 5)],
+    [("lstm-1", "tf32", 3), ("stem-1", "bf16", 5), ("mlp-train", "f16", 7)],
 )
 def test_budget_on_tensor_cores(workload, precision, most_launches):
     command = [sys.executable, ROOT / "bench" / "cuda_counts.py", workload, "--json"]

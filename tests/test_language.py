@@ -102,7 +102,7 @@ def test_each_free_size_is_passed_once(nnc):
         input b: rnn(1)
         input c: rnn(1)
         target t: rnn(1)
-        output y = maxpool1d(a + b, 2)
+        output y = maxpool1d(a + b, 2) -> dense(1)
         output z = c
         train mse(y, t) with sgd(0.1)
     """
@@ -169,7 +169,8 @@ def test_accuracy_counts_present_steps(interpret):
         input x: rnn(2)
         input n: ff(1, dtype = i32)
         target t: rnn(1, dtype = i32)
-        output p = mask(x, n) -> softmax
+        param gain: [1] = ones
+        output p = mask(x * gain, n) -> softmax
         train cross_entropy(p, t) with sgd(1)
     """
     with interpret(source) as model:

@@ -74,7 +74,7 @@ def test_the_scale_follows_the_overflows(open_model):
 def test_a_gradient_that_no_scale_cures_diverges(nnc, open_model, device):
     model = open_model(NET.format(loss="mse(y, t) + mean(sqrt(abs(y - y)) * y)"))
     start = model.state_dict()
-    with pytest.raises(DivergedError, match="gradient is not finite at step 25"):
+    with pytest.raises(DivergedError, match=r"'y.0.weight' is not finite at step 25"):
         for _ in range(25):
             model.train_step(X, T)
     assert_same(model.state_dict(), start)
@@ -82,7 +82,7 @@ def test_a_gradient_that_no_scale_cures_diverges(nnc, open_model, device):
 
     data = [f"--data={name}={nnc.write(f'{name}.npy', a)}" for name, a in [("x", X), ("t", T)]]
     command = ["train", "model.so", f"--device={device}", *data, "--batch=2", "-o", "weights"]
-    assert "gradient is not finite at step 25" in nnc.error(*command, device=device)
+    assert "'y.0.weight' is not finite at step 25" in nnc.error(*command, device=device)
 
 
 @pytest.mark.parametrize("members", [0, 16])

@@ -82,7 +82,9 @@ def test_constant_nodes_learn_where_weights_stand(nnc):
 
 
 def test_the_weights_of_functions(nnc):
-    function = '<domain: "own", opset_import: ["": 18]> layer (a, m, c) => (z) { z = Gemm(a, m, c) }'
+    function = (
+        '<domain: "own", opset_import: ["": 18]> layer (a, m, c) => (z) { z = Gemm(a, m, c) }'
+    )
     text = "(float[N, 3] x) => (y) { h = own.layer(x, w, b) y = own.layer(h, v, b) }"
     model = parse(text, functions=function, **{name: TENSORS[name] for name in "wvb"})
     assert learned(nnc, model) == {"w", "v", "b"}
@@ -122,7 +124,9 @@ def test_the_notes_of_pytorchs_newer_exporter_settle_it(nnc):
         key="pkg.torch.export.ExportedProgram.graph_signature",
         value="\n".join(f"{name}: KIND target='{target}'" for name, target in arguments.items()),
     )
-    for node, name in zip(model.graph.node, ["b_mean", "p_n", "p_o", "p_n", "b_w", "p_g"], strict=True):
+    for node, name in zip(
+        model.graph.node, ["b_mean", "p_n", "p_o", "p_n", "b_w", "p_g"], strict=True
+    ):
         call = f"%z : call_function[target=torch.ops.aten.any](args = (%x, %{name}), kwargs = {{}})"
         node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=call)
     assert learned(nnc, model) == {"norm.gain", "other.gain", "g"}

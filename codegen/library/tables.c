@@ -199,11 +199,11 @@ static void write_initial(const Tables *tables, const Variable *variable, size_t
     if (variable->fault)
         initial = (Initial){.kind = INITIAL_CONSTANT, .first = INT32_MAX};
     const Interface *interface = tables->interface;
-    writer_line(tables->writer, "{NNC_INITIAL_%s, %s, %s, %d, %s},", initial_words[initial.kind],
-                real_code(tables, initial.first), real_code(tables, initial.second),
-                position_of(variable->data ? interface->variables : interface->tensors, variable->subject),
-                variable->data ? arena_format(tables->arena, "nnc_data + %zu", data_offset)
-                               : "NULL");
+    writer_line(
+        tables->writer, "{NNC_INITIAL_%s, %s, %s, %d, %s},", initial_words[initial.kind],
+        real_code(tables, initial.first), real_code(tables, initial.second),
+        position_of(variable->data ? interface->variables : interface->tensors, variable->subject),
+        variable->data ? arena_format(tables->arena, "nnc_data + %zu", data_offset) : "NULL");
 }
 
 static void write_variables(const Tables *tables, const size_t *data_offsets)

@@ -186,7 +186,8 @@ static const Module *import_file(Call *call, Imported *imported, LayerList input
     if (*path != '/')
         path = arena_format(call->arena, "%s/%s",
                             path_folder(call->arena, options.span.source->path), path);
-    const Module *module = onnx_import_layer(call->arena, path, &options, &imported->weights, call->diagnostics);
+    const Module *module =
+        onnx_import_layer(call->arena, path, &options, &imported->weights, call->diagnostics);
     call->failed = call->site->failed = !module;
     return module;
 }
@@ -227,9 +228,10 @@ static void add_operands(Call *call, Imported *imported, LayerList *operands)
     }
     Table held = {.arena = call->arena};
     FOR_EACH (weight, imported->weights) {
-        Layer *layer = weight->use == ONNX_LEARNED ? add_parameter(call, weight->name, weight->shape,
-                                                                   constant_initializer(0))
-                                                   : add_statistic(call, weight->name, weight->shape, 0);
+        Layer *layer =
+            weight->use == ONNX_LEARNED
+                ? add_parameter(call, weight->name, weight->shape, constant_initializer(0))
+                : add_statistic(call, weight->name, weight->shape, 0);
         layer->parameter->data = weight->data;
         layer->parameter->reason = weight->reason;
         if (weight->use == ONNX_LEARNED && call_is_frozen(call))
@@ -251,7 +253,8 @@ static const char *list_undecided(const Imported *imported, bool shared)
     const char *last = NULL;
     FOR_EACH (weight, imported->weights) {
         const char *name = shared ? weight->shared_name : weight->name;
-        if (weight->use != ONNX_UNDECIDED || shared != (weight->shared_name != NULL) || name == last)
+        if (weight->use != ONNX_UNDECIDED || shared != (weight->shared_name != NULL) ||
+            name == last)
             continue;
         writer_print(&writer, "%s\"%s\"", last ? ", " : "", text_made_safe(arena, name, ""));
         last = name;

@@ -84,7 +84,7 @@ typedef struct Parameter {
     // If set, the first release had no such tensor, and computed with this one in its place; or if
     // that is itself, with the imported values.
     const struct Parameter *stand_in;
-    bool is_shared;       // an earlier one has the same name
+    bool is_shared; // an earlier one has the same name
 } Parameter;
 
 typedef struct Lowering Lowering;

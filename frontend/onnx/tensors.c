@@ -172,8 +172,8 @@ static const char *free_name(Importer *importer, const char *wanted)
     return name;
 }
 
-Node *load_data(Importer *importer, const char *name, Role role, Element element,
-                       Shape shape, const void *data)
+Node *load_data(Importer *importer, const char *name, Role role, Element element, Shape shape,
+                const void *data)
 {
     Variable *variable =
         module_add_variable(importer->module, free_name(importer, name), role, element, shape);

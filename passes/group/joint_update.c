@@ -1,15 +1,17 @@
-// Makes a training step whose last kernel both finishes the gradients and applies the update.
+// Makes a training step whose update takes one more launch than the gradient, or two in a large
+// net.
 //
-// A parameter is updated in the epilogue that finishes its gradient. What every update needs from
-// that same kernel, as whether the loss is finite, each block works out for itself. Scalars that
-// need no gradient, as Adam's corrections, come from the first kernel.
+// An update is tried, judged, and only then made. A parameter's trial joins the epilogue that
+// finishes its gradient. Every block of the last kernel judges the trials for itself, and then
+// makes its share of the update. Scalars that need no gradient, as Adam's corrections, come from
+// the first kernel.
 //
 // Assumes that the gradient's kernels are formed but not finished. Guarantees that all but the last
 // serve both functions, and so are compiled once.
 #include "passes/planner.h"
 
-// The joint kernel is compiled beside those that it replaces, so it must save a fair share of the
-// launches and not be huge.
+// The new kernels are compiled beside those that they replace, so they must save a fair share of
+// the launches and not be huge.
 enum { MOST_KERNELS = 6, MOST_BUFFERS = 240 };
 
 typedef struct {
@@ -18,8 +20,7 @@ typedef struct {
     Arena *arena;
     Table written_before; // buffer → a stage of the earlier kernels that stores it
     Stage *early;         // for the first kernel
-    Part *common;
-    StageList stages; // of the joint kernel's other parts
+    StageList stages;     // of the kernel that finishes the gradients
 } Joiner;
 
 static Scalar replace_buffer(Scalar scalar, void *replacements)
@@ -111,47 +112,6 @@ static void share_variables(Joiner *joiner, StageList update)
 
 // ---- Scalars ----
 
-// The stage stores to locals instead, for the update to read. Returns one that publishes them.
-static Stage *make_common(Joiner *joiner, Stage *stage, StageList update)
-{
-    Stage *publishing = NEW(joiner->arena, Stage);
-    publishing->layers = stage->layers;
-    Table locals = {.arena = joiner->arena};
-    for (Store *store = stage->stores.items; store < stage->stores.items + stage->stores.count;
-         store++) {
-        Access local = with_buffer_like(joiner, store->access);
-        if (!is_single(joiner, local.buffer) ||
-            !place_local(joiner->planner, joiner->common, local.buffer))
-            return NULL;
-        table_put_pointer(&locals, store->access.buffer, local.buffer);
-        LIST_PUSH(joiner->arena, publishing->stores,
-                  (Store){store->access, load_of(joiner->pool, local)});
-        store->access = local;
-    }
-    FOR_EACH (reader, update)
-        stage_edit(joiner->pool, reader, replace_buffer, &locals);
-    LIST_PUSH(joiner->arena, joiner->common->stages, stage);
-    return publishing;
-}
-
-static bool share_scalars(Joiner *joiner, StageList update)
-{
-    FOR_EACH (stage, joiner->stages) {
-        bool needed = false;
-        FOR_EACH (store, stage->stores) {
-            needed |= any_stage_reads(joiner->arena, update, store.access.buffer);
-            if (any_writes(update, store.access.buffer))
-                return false;
-        }
-        if (!needed || stage->axes.count || stage->guards.count)
-            continue;
-        joiner->stages.items[stage_index] = make_common(joiner, stage, update);
-        if (!joiner->stages.items[stage_index])
-            return false;
-    }
-    return true;
-}
-
 static bool is_known_early(const Joiner *joiner, const Scalar *value)
 {
     ScalarList scalars = {0};
@@ -177,27 +137,6 @@ static void move_early_stores(Joiner *joiner, Stage *stage)
         FOR_EACH (layer, stage->layers)
             add_layer(joiner->arena, &joiner->early->layers, layer);
     stage->stores.count = kept;
-}
-
-// One block may replace a counter before another has read it, so they all read a copy.
-static bool copy_old_values(Joiner *joiner)
-{
-    Table copies = {.arena = joiner->arena};
-    FOR_EACH (stage, joiner->common->stages) {
-        ScalarList loads = stage_loads(joiner->arena, stage);
-        FOR_EACH (load, loads) {
-            const Buffer *buffer = load->access.buffer;
-            if (!any_writes(joiner->stages, buffer) || table_get_pointer(&copies, buffer))
-                continue;
-            if (!is_single(joiner, buffer) || table_get_pointer(&joiner->written_before, buffer))
-                return false;
-            Access copy = with_buffer_like(joiner, load->access);
-            LIST_PUSH(joiner->arena, joiner->early->stores, (Store){copy, load});
-            table_put_pointer(&copies, buffer, copy.buffer);
-        }
-        stage_edit(joiner->pool, stage, replace_buffer, &copies);
-    }
-    return true;
 }
 
 // ---- Parameters ----
@@ -251,14 +190,14 @@ static bool join_epilogue(Joiner *joiner, Stage *stage)
 }
 
 // A stage may read what the kernel stores only where it replaces that element itself.
-static bool are_independent(const Joiner *joiner)
+static bool are_independent(const Joiner *joiner, StageList stages)
 {
-    FOR_EACH (stage, joiner->stages) {
+    FOR_EACH (stage, stages) {
         ScalarList loads = stage_loads(joiner->arena, stage);
         FOR_EACH (load, loads) {
             Stage *writer;
             Store store;
-            int count = find_stores(joiner->stages, load->access.buffer, &writer, &store);
+            int count = find_stores(stages, load->access.buffer, &writer, &store);
             if (count > 1 ||
                 (count && (writer != stage || !same_element(&load->access, &store.access))))
                 return false;
@@ -277,6 +216,73 @@ static bool is_elementwise(Arena *arena, const Stage *stage)
     return stage->anchor == ANCHOR_NONE && !stage->guards.count;
 }
 
+static bool join_trials(Joiner *joiner, StageList trials)
+{
+    FOR_EACH (stage, trials) {
+        if (!is_elementwise(joiner->arena, stage))
+            return false;
+        if (!stage->axes.count)
+            move_early_stores(joiner, stage);
+        if (stage->stores.count && !join_epilogue(joiner, stage))
+            LIST_PUSH(joiner->arena, joiner->stages, stage);
+    }
+    return are_independent(joiner, joiner->stages);
+}
+
+// ---- The judge ----
+
+// It stores to locals instead, for the updates to read. Returns a stage that publishes them.
+static Stage *make_common(Joiner *joiner, Part *common, Stage *judge, StageList updates)
+{
+    Stage *publishing = NEW(joiner->arena, Stage);
+    publishing->layers = judge->layers;
+    Table locals = {.arena = joiner->arena};
+    for (Store *store = judge->stores.items; store < judge->stores.items + judge->stores.count;
+         store++) {
+        Access local = with_buffer_like(joiner, store->access);
+        if (!is_single(joiner, local.buffer) || !place_local(joiner->planner, common, local.buffer))
+            return NULL;
+        table_put_pointer(&locals, store->access.buffer, local.buffer);
+        if (store->access.buffer->variable)
+            LIST_PUSH(joiner->arena, publishing->stores,
+                      (Store){store->access, load_of(joiner->pool, local)});
+        store->access = local;
+    }
+    FOR_EACH (reader, updates)
+        stage_edit(joiner->pool, reader, replace_buffer, &locals);
+    LIST_PUSH(joiner->arena, common->stages, judge);
+    common->flops = stage_flops(joiner->pool->sizes, judge);
+    return publishing;
+}
+
+// One block may replace a counter before another has read it, so they all read a copy, which the
+// kernel that finishes the gradients makes.
+static bool copy_old_values(Joiner *joiner, Stage *judge, StageList updates)
+{
+    Table copies = {.arena = joiner->arena};
+    Stage *copying = NEW(joiner->arena, Stage);
+    ScalarList loads = stage_loads(joiner->arena, judge);
+    FOR_EACH (load, loads) {
+        const Buffer *buffer = load->access.buffer;
+        if (!any_writes(updates, buffer) || table_get_pointer(&copies, buffer))
+            continue;
+        Stage *writer = copying;
+        Store store = {load->access, load};
+        if (!is_single(joiner, buffer) || find_stores(joiner->stages, buffer, &writer, &store) > 1)
+            return false;
+        store.access = with_buffer_like(joiner, store.access);
+        LIST_PUSH(joiner->arena, writer->stores, store);
+        table_put_pointer(&copies, buffer, store.access.buffer);
+    }
+    stage_edit(joiner->pool, judge, replace_buffer, &copies);
+    copying->layers = judge->layers;
+    if (copying->stores.count)
+        LIST_PUSH(joiner->arena, joiner->stages, copying);
+    return true;
+}
+
+// ---- The kernels ----
+
 static Part *plain_part(Joiner *joiner, Stage *stage)
 {
     Part *part = NEW(joiner->arena, Part);
@@ -285,58 +291,80 @@ static Part *plain_part(Joiner *joiner, Stage *stage)
     return part;
 }
 
-static Kernel *joint_kernel(Joiner *joiner)
+// `common` may be NULL.
+static Kernel *kernel_of(Joiner *joiner, Part *common, StageList stages, const char *end_reason)
 {
     Kernel *kernel = NEW(joiner->arena, Kernel);
-    Part *common = joiner->common;
-    common->flops = size_constant(joiner->pool->sizes, 0);
-    FOR_EACH (stage, common->stages)
-        common->flops = size_add(common->flops, stage_flops(joiner->pool->sizes, stage));
-    if (common->stages.count)
+    kernel->end_reason = end_reason;
+    if (common)
         add_part_to_kernel(joiner->arena, kernel, common);
-    FOR_EACH (stage, joiner->stages) {
+    FOR_EACH (stage, stages) {
         Part *part = plain_part(joiner, stage);
-        part->local_bytes = common->local_bytes;
+        part->local_bytes = common ? common->local_bytes : 0;
         add_part_to_kernel(joiner->arena, kernel, part);
     }
     return kernel;
 }
 
-Kernel *join_update(Planner *planner, StageList update)
+// The stages of update_for_joining, in their order.
+typedef struct {
+    StageList trials, chunks, updates;
+    Stage *judge;
+} Phases;
+
+static bool find_phases(Arena *arena, StageList stages, Phases *phases)
+{
+    FOR_EACH (stage, stages) {
+        if (stage->anchor == ANCHOR_NONE && phases->judge)
+            LIST_PUSH(arena, phases->updates, stage);
+        else if (stage->anchor == ANCHOR_NONE && !phases->chunks.count)
+            LIST_PUSH(arena, phases->trials, stage);
+        else if (stage->anchor != ANCHOR_REDUCE || phases->judge || stage->guards.count)
+            return false;
+        else if (!stage->axes.count)
+            phases->judge = stage;
+        else
+            LIST_PUSH(arena, phases->chunks, stage);
+    }
+    return phases->judge && phases->trials.count && phases->chunks.count <= 1;
+}
+
+size_t join_update(Planner *planner, StageList update)
 {
     Arena *arena = planner->module->arena;
-    Joiner joiner = {planner,
-                     &planner->scalars,
-                     arena,
-                     .written_before.arena = arena,
-                     .early = NEW(arena, Stage),
-                     .common = NEW(arena, Part)};
-    joiner.common->common = true;
-    const Plan *plan = planner->plan;
+    Joiner joiner = {planner, &planner->scalars, arena, .written_before.arena = arena,
+                     .early = NEW(arena, Stage)};
+    Plan *plan = planner->plan;
+    Phases phases = {0};
     if (plan->kernels.count < 2 || plan->kernels.count > MOST_KERNELS ||
         plan->kernels.items[0]->loop || plan->kernels.items[0]->arguments.count > MOST_BUFFERS ||
+        !find_phases(arena, update, &phases) ||
         !copy_last_kernel(&joiner, LIST_LAST(plan->kernels)))
-        return NULL;
+        return 0;
     share_variables(&joiner, update);
-    if (!share_scalars(&joiner, update))
-        return NULL;
-    FOR_EACH (stage, update) {
-        if (!is_elementwise(arena, stage))
-            return NULL;
-        if (!stage->axes.count)
-            move_early_stores(&joiner, stage);
-        if (stage->stores.count && !join_epilogue(&joiner, stage))
-            LIST_PUSH(arena, joiner.stages, stage);
-    }
-    if (!are_independent(&joiner) || !copy_old_values(&joiner))
-        return NULL;
-    Kernel *kernel = joint_kernel(&joiner);
-    if (kernel->arguments.count > MOST_BUFFERS)
-        return NULL;
+    Part *common = NEW(arena, Part);
+    common->common = true;
+    Stage *publishing = make_common(&joiner, common, phases.judge, phases.updates);
+    if (!publishing || !join_trials(&joiner, phases.trials))
+        return 0;
+    LIST_PUSH(arena, phases.updates, publishing);
+    if (!are_independent(&joiner, phases.updates) ||
+        !copy_old_values(&joiner, phases.judge, phases.updates))
+        return 0;
+    static const char waits[] = "no weight may change until every update is known to be finite";
+    Kernel *trying = kernel_of(&joiner, NULL, joiner.stages, waits);
+    Kernel *updating =
+        kernel_of(&joiner, common, phases.updates, LIST_LAST(plan->kernels)->end_reason);
+    if (trying->arguments.count > MOST_BUFFERS || updating->arguments.count > MOST_BUFFERS)
+        return 0;
     if (joiner.early->stores.count)
         add_part_to_kernel(arena, plan->kernels.items[0], plain_part(&joiner, joiner.early));
-    kernel->end_reason = LIST_LAST(plan->kernels)->end_reason;
-    return kernel;
+    size_t before = plan->kernels.count;
+    LIST_PUSH(arena, plan->kernels, trying);
+    if (phases.chunks.count)
+        LIST_PUSH(arena, plan->kernels, kernel_of(&joiner, NULL, phases.chunks, waits));
+    LIST_PUSH(arena, plan->kernels, updating);
+    return plan->kernels.count - before;
 }
 
 static void list_buffers(Arena *arena, Plan *plan)
@@ -351,14 +379,17 @@ static void list_buffers(Arena *arena, Plan *plan)
             }
 }
 
-Plan *take_step_plan(Arena *arena, Plan *plan)
+Plan *take_step_plan(Arena *arena, Plan *plan, size_t added)
 {
     Plan *step = arena_copy(arena, plan, sizeof *plan);
     step->function = FUNCTION_STEP;
-    step->kernels.items =
-        arena_copy(arena, plan->kernels.items, plan->kernels.count * sizeof(Kernel *));
-    step->kernels.count = step->kernels.capacity = --plan->kernels.count;
-    LIST_LAST(step->kernels) = plan->kernels.items[plan->kernels.count];
+    step->kernels.items = NULL;
+    step->kernels.count = step->kernels.capacity = 0;
+    size_t replaced = plan->kernels.count - added - 1;
+    FOR_EACH (kernel, plan->kernels)
+        if (kernel_index != replaced)
+            LIST_PUSH(arena, step->kernels, kernel);
+    plan->kernels.count -= added;
     list_buffers(arena, plan);
     list_buffers(arena, step);
     return step;

@@ -74,5 +74,5 @@ Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step,
     Node *skips = build_binary(builder, OP_MINIMUM, overflowed, build_not(builder, at_least));
     build_assign(builder, skipped->variable,
                  build_add(builder, skipped, build_cast(builder, skips, ELEMENT_I32)));
-    return (Overflow){finite, build_binary(builder, OP_MINIMUM, overflowed, at_least), skipped};
+    return (Overflow){finite, build_binary(builder, OP_MINIMUM, overflowed, at_least)};
 }

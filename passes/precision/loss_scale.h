@@ -10,7 +10,6 @@ Node *load_loss_scale(Builder *builder);
 typedef struct {
     Node *finite;
     Node *hopeless; // not finite even at the least scale, so that overflow is not the cause
-    Node *skipped;  // the steps before it that overflowed
 } Overflow;
 
 // Assigns the scale for the step after this one, whose number counts from 1, where it is `taken`.

@@ -7,6 +7,7 @@
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/train/flaws.h"
 
 #include <math.h>
 
@@ -138,6 +139,29 @@ Point search_measure(Search *search, Node *weights)
     return measure(search, &copier, weights);
 }
 
+// A point whose weights or gradient are not finite counts as one whose loss is not, so that it is
+// never taken.
+static void spoil_if_flawed(Search *search)
+{
+    Builder *builder = search->builder;
+    Point *trial = &search->trial;
+    Node *all = build_add(builder, build_flaw(builder, trial->weights),
+                          build_flaw(builder, trial->gradient));
+    NodeList blames = {0};
+    const Size *start = size_constant(builder->module->sizes, 0);
+    FOR_EACH (parameter, search->parameters) {
+        const Size *count = shape_count(builder->module->sizes, &parameter->shape);
+        LIST_PUSH(builder->module->arena, blames,
+                  build_blame(builder, build_slice(builder, all, 0, start, count), parameter));
+        start = size_add(start, count);
+    }
+    Node *blame = build_grand_total(builder, COMBINE_MAXIMUM, blames);
+    record_culprit(builder, blame,
+                   both(builder, search->first, build_is_finite(builder, trial->loss)));
+    trial->loss = build_select(builder, build_with_constant(builder, OP_EQUAL, blame, 0),
+                               trial->loss, build_constant(builder, blame->element, NAN));
+}
+
 // Returns what ranks the points: the validation loss, or without such samples the training loss.
 static Node *measure_trial(Search *search, Node *weights)
 {
@@ -145,6 +169,7 @@ static Node *measure_trial(Search *search, Node *weights)
     Module *module = builder->module;
     Copier copier = copier_create(builder, NULL);
     search->trial = measure(search, &copier, weights);
+    spoil_if_flawed(search);
     FOR_EACH (assignment, module->functions[FUNCTION_GRADIENT]->assignments)
         if (assignment.variable->fault || assignment.variable->role == ROLE_OUTPUT)
             build_assign(builder, assignment.variable, copy_of(&copier, assignment.value));

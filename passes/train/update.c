@@ -2,21 +2,24 @@
 //
 // Assumes gradients. Guarantees an update function over the parameters that the loss reaches, and
 // that no weight, statistic or moment changes after a loss that was not finite, or after bad data.
+// An update is first tried without storing anything, and is made only if all of it is finite.
 #include "passes/passes.h"
 #include "passes/precision/loss_scale.h"
 #include "passes/rewrite.h"
+#include "passes/train/flaws.h"
 
 #include <math.h>
 
 typedef struct {
     Builder builder;
     const Optimizer *optimizer;
-    Node *healthy; // losses finite and data good so far, and no overflow in this step
     Node *rate;
     Node *beta1, *beta2, *epsilon;     // of the optimizers that have them
     Node *clip;                        // the factor on every gradient, or NULL
     Node *step_size, *root_correction; // Adam's bias corrections
-    LIST(Assignment) moments;          // of the parameter at hand
+    Node *mean_square;                 // of the parameter at hand
+    LIST(Assignment) changes;          // each parameter's, followed by its moments'
+    NodeList blames;                   // one for each parameter
 } Update;
 
 static Variable *state_variable(Module *module, const char *name, Element element, Shape shape)
@@ -69,9 +72,30 @@ static Node *may_learn(Builder *builder, Node *diverged)
     return if_taking_part(builder, build_unless_faulty(builder, finite));
 }
 
+// A variance can overflow although the loss does not. That counts as a loss that is not finite.
+static Node *spoil_by_statistics(Builder *builder, Node *loss)
+{
+    Function *gradient = builder->function;
+    NodeList flaws = {0};
+    FOR_EACH (assignment, gradient->assignments)
+        if (assignment.variable->role == ROLE_STATISTIC)
+            LIST_PUSH(builder->module->arena, flaws, build_flaw(builder, assignment.value));
+    if (!flaws.count)
+        return loss;
+    Node *flaw = build_grand_total(builder, COMBINE_SUM, flaws);
+    Node *spoilt =
+        build_select(builder, build_with_constant(builder, OP_EQUAL, flaw, 0), loss, flaw);
+    for (size_t i = 0; i < gradient->assignments.count; i++)
+        if (gradient->assignments.items[i].variable ==
+            module_find_variable(builder->module, RESULT_LOSS))
+            gradient->assignments.items[i].value = spoilt;
+    return spoilt;
+}
+
 static void watch_loss(Module *module, Function *gradient, Node *loss)
 {
     Builder builder = {module, gradient, {.layer = "training"}};
+    loss = spoil_by_statistics(&builder, loss);
     Node *diverged = load_counter(&builder, STATE_DIVERGED),
          *draws = load_counter(&builder, STATE_DRAWS);
     Node *finite =
@@ -93,11 +117,10 @@ static void watch_loss(Module *module, Function *gradient, Node *loss)
                  build_add(&builder, draws, build_cast(&builder, drawing, ELEMENT_I32)));
 }
 
-static void assign_if_healthy(Update *update, Variable *variable, Node *value)
+static void assign_if(Builder *builder, Node *condition, Variable *variable, Node *value)
 {
-    Builder *builder = &update->builder;
     build_assign(builder, variable,
-                 build_select(builder, update->healthy, value, build_load(builder, variable)));
+                 build_select(builder, condition, value, build_load(builder, variable)));
 }
 
 // moment = decay × moment + term
@@ -110,7 +133,7 @@ static Node *accumulate(Update *update, const Variable *parameter, const char *m
     Node *old = build_load(
         builder, state_variable(builder->module, name, parameter->element, parameter->shape));
     Node *value = build_add(builder, times(builder, old, decay), term);
-    LIST_PUSH(builder->module->arena, update->moments,
+    LIST_PUSH(builder->module->arena, update->changes,
               (Assignment){.variable = old->variable, .value = value});
     return value;
 }
@@ -131,7 +154,8 @@ static Node *root_mean_square(Update *update, const Variable *parameter, const c
     Node *decay = update->beta2;
     Node *square =
         times(builder, build_multiply(builder, gradient, gradient), complement(builder, decay));
-    return build_unary(builder, OP_SQRT, accumulate(update, parameter, moment, decay, square));
+    update->mean_square = accumulate(update, parameter, moment, decay, square);
+    return build_unary(builder, OP_SQRT, update->mean_square);
 }
 
 // What to subtract from the parameter.
@@ -155,7 +179,7 @@ static Node *descent(Update *update, const Variable *parameter, Node *gradient)
     return build_divide(builder, build_multiply(builder, mean, update->step_size), scale);
 }
 
-static void update_parameter(Update *update, Variable *gradient_variable)
+static void try_update(Update *update, Variable *gradient_variable)
 {
     Builder *builder = &update->builder;
     const Optimizer *optimizer = update->optimizer;
@@ -174,12 +198,17 @@ static void update_parameter(Update *update, Variable *gradient_variable)
         else
             gradient = build_add(builder, gradient, decay);
     }
-    update->moments.count = 0;
-    assign_if_healthy(update, parameter,
-                      build_subtract(builder, kept, descent(update, parameter, gradient)));
-    // Last, so that they join the parameter's stage, which still needs their old values.
-    FOR_EACH (moment, update->moments)
-        assign_if_healthy(update, moment.variable, moment.value);
+    // The moments come after it, so that they join its stage, which still needs their old values.
+    Arena *arena = builder->module->arena;
+    size_t place = update->changes.count;
+    LIST_PUSH(arena, update->changes, (Assignment){.variable = parameter});
+    Node *value = build_subtract(builder, kept, descent(update, parameter, gradient));
+    update->changes.items[place].value = value;
+    // A mean square that overflows leaves the weight finite. Any other moment spoils it.
+    Node *flaw = build_flaw(builder, value);
+    if (optimizer->kind != OPTIMIZER_SGD)
+        flaw = build_add(builder, flaw, build_flaw(builder, update->mean_square));
+    LIST_PUSH(arena, update->blames, build_blame(builder, flaw, parameter));
 }
 
 static Node *clip_factor(Builder *builder, VariableList gradients, Node *limit)
@@ -191,9 +220,12 @@ static Node *clip_factor(Builder *builder, VariableList gradients, Node *limit)
     }
     Node *squares = build_grand_total(builder, COMBINE_SUM, terms);
     Node *norm = build_with_constant(builder, OP_ADD, build_unary(builder, OP_SQRT, squares), 1e-6);
-    return build_with_constant(
+    Node *factor = build_with_constant(
         builder, OP_MINIMUM, build_divide(builder, build_cast(builder, limit, norm->element), norm),
         1);
+    // A norm of NaN must not put the blame on the parameters whose gradients are finite.
+    return build_select(builder, build_binary(builder, OP_EQUAL, norm, norm), factor,
+                        build_constant(builder, factor->element, 0));
 }
 
 // 1 / (1 - decay^step). It is taken in float64, where the difference does not cancel.
@@ -222,30 +254,43 @@ static void prepare_moments(Update *update, Node *step)
         build_unary(builder, OP_SQRT, bias_correction(builder, update->beta2, step));
 }
 
-// Returns the number of this update. A step that overflows under loss scaling is counted, but is no
-// update. One that overflows at any scale diverges, as if its loss had.
-static Node *count_step(Update *update, VariableList gradients)
+// The number of this update. A step that overflows under loss scaling is counted, but is none.
+static Node *count_updates(Builder *builder, Node *step)
+{
+    Variable *skipped = module_find_variable(builder->module, STATE_SKIPPED);
+    return skipped ? build_subtract(builder, step, build_load(builder, skipped)) : step;
+}
+
+static Node *both(Builder *builder, Node *left, Node *right)
+{
+    return build_binary(builder, OP_MINIMUM, left, right);
+}
+
+// Counts the step, or marks it as diverged. Returns whether to make the update.
+static Node *judge_step(Update *update, VariableList gradients, Node *step)
 {
     Builder *builder = &update->builder;
-    Node *taken = load_counter(builder, STATE_STEP);
-    Node *step = build_with_constant(builder, OP_ADD, taken, 1);
-    if (!module_find_variable(builder->module, STATE_LOSS_SCALE)) {
-        assign_if_healthy(update, taken->variable, step);
-        return step;
-    }
-    Overflow overflow = adjust_loss_scale(builder, gradients, step, update->healthy);
+    builder->origin = (Origin){.layer = "optimizer"};
     Node *diverged = load_counter(builder, STATE_DIVERGED);
-    build_assign(builder, diverged->variable,
-                 build_select(builder, overflow.hopeless, step, diverged));
+    Node *healthy = may_learn(builder, diverged), *fails = healthy, *updates = healthy;
+    if (module_find_variable(builder->module, STATE_LOSS_SCALE)) {
+        Overflow overflow = adjust_loss_scale(builder, gradients, step, healthy);
+        updates = both(builder, healthy, overflow.finite);
+        fails = build_binary(builder, OP_MAXIMUM, updates, overflow.hopeless);
+    }
+    Node *blame = build_grand_total(builder, COMBINE_MAXIMUM, update->blames);
+    Node *finite = build_with_constant(builder, OP_EQUAL, blame, 0);
+    fails = both(builder, fails, build_not(builder, finite));
+    record_culprit(builder, blame, fails);
+    assign_if(builder, fails, diverged->variable, step);
     // Callers that queue steps, or train many members, find divergence in the losses.
-    Node *loss = build_load(builder, module_find_variable(builder->module, RESULT_LOSS));
-    build_assign(builder, loss->variable,
-                 build_select(builder, overflow.hopeless,
-                              build_constant(builder, loss->element, NAN), loss));
-    assign_if_healthy(update, taken->variable,
-                      build_select(builder, overflow.hopeless, taken, step));
-    update->healthy = build_binary(builder, OP_MINIMUM, update->healthy, overflow.finite);
-    return build_subtract(builder, step, overflow.skipped);
+    Variable *loss = module_find_variable(builder->module, RESULT_LOSS);
+    Node *is_marked = build_not(builder, build_with_constant(builder, OP_EQUAL, diverged, 0));
+    assign_if(builder, build_binary(builder, OP_MAXIMUM, fails, is_marked), loss,
+              build_constant(builder, loss->element, NAN));
+    assign_if(builder, both(builder, healthy, build_not(builder, fails)),
+              module_find_variable(builder->module, STATE_STEP), step);
+    return both(builder, updates, finite);
 }
 
 void add_update(Module *module)
@@ -270,13 +315,22 @@ void add_update(Module *module)
     Variable *rate = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
     rate->initial.first = optimizer->learning_rate;
     update.rate = build_load(builder, rate);
-    update.healthy = may_learn(builder, load_counter(builder, STATE_DIVERGED));
-    Node *updates = count_step(&update, gradients);
+    Node *step = build_with_constant(builder, OP_ADD, load_counter(builder, STATE_STEP), 1);
+    if (!gradients.count) {
+        assign_if(builder, may_learn(builder, load_counter(builder, STATE_DIVERGED)),
+                  module_find_variable(module, STATE_STEP), step);
+        return;
+    }
     if (optimizer->clip_norm != 0)
         update.clip =
             clip_factor(builder, gradients, setting(builder, "clip_norm", optimizer->clip_norm));
     if (optimizer->kind != OPTIMIZER_SGD)
-        prepare_moments(&update, updates);
+        prepare_moments(&update, count_updates(builder, step));
     FOR_EACH (variable, gradients)
-        update_parameter(&update, variable);
+        try_update(&update, variable);
+    Node *sound = judge_step(&update, gradients, step);
+    FOR_EACH (change, update.changes) {
+        builder->origin = change.value->origin;
+        assign_if(builder, sound, change.variable, change.value);
+    }
 }

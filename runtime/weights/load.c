@@ -87,7 +87,8 @@ static nnc_status list_wanted(const nnc_instance *instance, Loading *loading)
         if (nnc_snapshot_data(&loading->snapshot, &descriptor->variables[i]))
             loading->wanted[loading->wanted_count++] = (nnc_wanted){
                 .variable = &descriptor->variables[i],
-                .optional = nnc_is_fitted_kind(instance->model->initials[i].kind) || may_be_absent(instance, loading, i),
+                .optional = nnc_is_fitted_kind(instance->model->initials[i].kind) ||
+                            may_be_absent(instance, loading, i),
             };
     return NNC_OK;
 }

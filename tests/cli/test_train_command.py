@@ -321,7 +321,8 @@ def test_steps_queued_behind_a_divergence_leave_no_trace(nnc, cuda):
 def test_weights_that_overflow_under_a_finite_loss_are_not_saved(nnc, line):
     save_file({"y.weight": np.array([[1e150, 0]])}, nnc.folder / "start")
     data = {"x": np.array([[1, 0]]), "t": np.ones(1)}
-    assert "not finite after step 1" in failure(line, data, "--weights", "start", "--lr", 1e200)
+    message = failure(line, data, "--weights", "start", "--lr", 1e200)
+    assert "'y.weight' is not finite at step 1" in message
     assert load_file(nnc.folder / "trained.safetensors")["y.weight"].tolist() == [[1e150, 0]]
 
 

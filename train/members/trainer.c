@@ -254,8 +254,9 @@ static bool conclude(Run *run, bool interrupted)
         progress_finish(&run->progress, &record) && (!table || write_member_table(cohort, table));
     if (!lost)
         return explain(run, verdict, ending) && tell_of_skipped_steps(cohort->whole) && written;
-    fail(context, "the loss%s is not finite, so nothing is saved",
-         is_ensemble ? " of every member" : "");
+    fail(context, "%s is not finite, so nothing is saved",
+         model_divergence_cause(cohort->model,
+                                is_ensemble ? "the loss of every member" : "the loss"));
     report_help(&context->diagnostics, "%s",
                 cohort->full_batch ? "the starting weights must give a finite loss"
                                    : "try a lower --lr, clip_norm, or standardized inputs");

@@ -104,9 +104,15 @@ nnc_status parallel_step(Parallel *parallel, int64_t done, double *loss)
     nnc_status status = call_on_share(parallel, NNC_ENTRY_GRADIENT, share, loss);
     if (status != NNC_OK)
         return status;
-    bool updated = average_gradients(parallel, share) && average_statistics(parallel, share) &&
-                   model_ok(model, model->library->update(model->instance));
-    return updated ? NNC_OK : NNC_ERROR_DEVICE;
+    if (!average_gradients(parallel, share) || !average_statistics(parallel, share))
+        return NNC_ERROR_DEVICE;
+    // The ranks have the same gradients and weights, so they agree on whether it diverges.
+    status = model->library->update(model->instance);
+    if (status == NNC_OK)
+        status = model->library->wait(model->instance);
+    if (status != NNC_ERROR_DIVERGED)
+        model_ok(model, status);
+    return status;
 }
 
 // Weighting by shares gives the batch's gradient only if the loss is a mean over the samples.

@@ -108,9 +108,9 @@ static bool set_rate(Trainer *trainer, int64_t step)
 
 static Outcome report_divergence(Trainer *trainer)
 {
-    fail(trainer->context, "the loss%s is not finite at step %lld, in epoch %lld",
-         model_variable(trainer->model, "training.loss_scale") ? " or the gradient" : "",
-         (long long)trainer->standing.step + 1, (long long)trainer->standing.epoch + 1);
+    fail(trainer->context, "%s is not finite at step %lld, in epoch %lld",
+         model_divergence_cause(trainer->model, "the loss"), (long long)trainer->standing.step + 1,
+         (long long)trainer->standing.epoch + 1);
     return DIVERGED;
 }
 
@@ -198,7 +198,7 @@ static Outcome take_steps(Trainer *trainer)
     return GOING;
 }
 
-// A finite loss can still have an infinite gradient.
+// Steps write only finite weights, but loaded ones, or those of an older library, may be anything.
 static Outcome keep_if_finite(Trainer *trainer)
 {
     if (!snapshot_take(trainer->model, &trainer->standing, &trainer->spare))

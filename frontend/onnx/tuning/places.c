@@ -22,8 +22,9 @@ static const struct {
 };
 
 // These only move the elements of their operands.
-static const char movers[] = "Cast CastLike Concat Expand Flatten Gather Identity Pad Reshape Slice "
-                             "Split Squeeze Tile Transpose Unsqueeze";
+static const char movers[] =
+    "Cast CastLike Concat Expand Flatten Gather Identity Pad Reshape Slice "
+    "Split Squeeze Tile Transpose Unsqueeze";
 
 // The operands after the first are settings.
 static const char with_settings[] = "CastLike Dropout OneHot Range Resize Upsample";
@@ -83,9 +84,8 @@ Phase find_phase(const Step *step)
     if (step_is(step, "Sqrt") || (step_is(step, "Reciprocal") && first == PHASE_DEVIATION))
         return PHASE_DEVIATION;
     if (step_is(step, "Div Mul") && (second == PHASE_DEVIATION || first == PHASE_DEVIATION))
-        return is_data(&step->operands[0]) && is_data(&step->operands[1])
-                   ? PHASE_NORMALIZED
-                   : PHASE_DEVIATION;
+        return is_data(&step->operands[0]) && is_data(&step->operands[1]) ? PHASE_NORMALIZED
+                                                                          : PHASE_DEVIATION;
     if (step_is(step, "InstanceNormalization")) // how exporters write a group norm
         return PHASE_NORMALIZED;
     bool has_gain = step_is(step, "Mul") && find_affine_operand(step) >= 0;

@@ -1,4 +1,5 @@
-// Records the nodes and the stored tensors in the first import, and replaces readings in the second.
+// Records the nodes and the stored tensors in the first import, and replaces readings in the
+// second.
 #include "frontend/onnx/tuning/tuning.h"
 
 static bool is_surveying(const Importer *importer)
@@ -53,8 +54,9 @@ void survey_node(const Call *call, size_t number)
     const char *name = call->node->output[0];
     Stored *copied = find_word("Identity", call->row->name) == 0 ? call->operands[0].stored : NULL;
     if (result->node && copied) {
-        result->stored = add_stored(
-            importer, (Stored){name, copied->original, copied->is_initializer, .node = copied->node});
+        result->stored =
+            add_stored(importer, (Stored){name, copied->original, copied->is_initializer,
+                                          .node = copied->node});
     } else if (result->node && find_word("Constant", call->row->name) == 0) {
         result->stored = add_stored(importer, (Stored){name, .node = result->node});
     } else {

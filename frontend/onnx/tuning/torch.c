@@ -161,7 +161,8 @@ bool is_made_up(const Exporter *exporter, const Stored *stored)
         return !table_get_string(&exporter->arguments, name);
     if (!stored->is_initializer && (is_literal(stored) || starts_with(name, "onnx::")))
         return true;
-    for (size_t i = 0; i < COUNT_OF(stems) && !(exporter->marks_twins && stored->is_initializer); i++) {
+    for (size_t i = 0; i < COUNT_OF(stems) && !(exporter->marks_twins && stored->is_initializer);
+         i++) {
         const char *rest = starts_with(name, stems[i]) ? name + strlen(stems[i]) : NULL;
         if (rest && !rest[strspn(rest, "_0123456789")])
             return true;

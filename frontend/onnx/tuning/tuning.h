@@ -61,7 +61,7 @@ struct Stored {
 struct Weight {
     OnnxWeight public;
     const Stored *stored;
-    Node *node;        // in the second import
+    Node *node; // in the second import
 };
 
 struct Survey {
@@ -89,8 +89,8 @@ void find_places(Importer *importer);
 typedef struct {
     bool is_torch;
     bool marks_twins; // it stores equal tensors once, but gives each further one an Identity
-    Table targets;    // "p_norm_weight" → "norm.weight", if the file has the newer one's notes …
-    Table arguments;  // … and the other way
+    Table targets;   // "p_norm_weight" → "norm.weight", if the file has the newer one's notes …
+    Table arguments; // … and the other way
 } Exporter;
 
 Exporter find_exporter(Importer *importer);

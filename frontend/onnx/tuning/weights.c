@@ -37,7 +37,9 @@ static Contents contents_of(const Judge *judge, const Stored *stored)
     } else {
         while (node->operand_count) // a single number, with axes
             node = node->operands[0];
-        contents.data = convert_elements(judge->arena, arena_copy(judge->arena, &node->number.real, sizeof(double)), 1, ELEMENT_F64, module->real);
+        contents.data = convert_elements(
+            judge->arena, arena_copy(judge->arena, &node->number.real, sizeof(double)), 1,
+            ELEMENT_F64, module->real);
     }
     double first = number_load(module->real, contents.data, 0).real;
     int64_t zeros = 0, huge = 0;
@@ -71,7 +73,8 @@ static Verdict judge_in_layer(const Judge *judge, const Stored *stored, const Co
                    : (Verdict){ONNX_UNDECIDED, "it could be a weight or a constant"};
     if (is_literal(stored) && (judge->has_initializers || judge->names_its_constants))
         return exporters_constant;
-    return (Verdict){ONNX_LEARNED, places & PLACES_OF_BIASES ? "a layer's bias" : "a layer's weight"};
+    return (Verdict){ONNX_LEARNED,
+                     places & PLACES_OF_BIASES ? "a layer's bias" : "a layer's weight"};
 }
 
 static bool is_plain_constant(const Judge *judge, const Stored *stored, const Contents *contents,
@@ -287,8 +290,9 @@ static void check_names(const Judge *judge, StringList names, const char *option
         FOR_EACH (stored, survey->stored)
             is_known |= strcmp(stored->name, name) == 0;
         if (!is_known)
-            refuse(judge->importer, "'%s' lists '%s', but the model stores no such tensor of floats",
-                   option, printable(judge->arena, name));
+            refuse(judge->importer,
+                   "'%s' lists '%s', but the model stores no such tensor of floats", option,
+                   printable(judge->arena, name));
     }
 }
 
@@ -320,7 +324,8 @@ void judge_weights(Importer *importer)
         if (!stored->node->shape.rank)
             continue;
         judge.has_initializers |= stored->is_initializer;
-        judge.names_its_constants |= !stored->is_initializer && !is_made_up(&judge.exporter, stored);
+        judge.names_its_constants |=
+            !stored->is_initializer && !is_made_up(&judge.exporter, stored);
     }
     FOR_EACH (stored, survey->stored)
         if (stored->readings.count || saved_variable(&judge, stored))
