@@ -183,3 +183,11 @@ def test_functions_are_inlined(nnc):
 def test_narrow_integers_wrap_in_casts(nnc):
     model = parse("(int32[4] x) => (y, z) { y = Cast<to=2>(x) z = Cast<to=3>(y) }")
     agree(nnc, model, {"x": np.int32([-1, 127, 128, 300])})
+
+
+def test_integer_powers_are_exact(nnc, device):
+    x = np.array([3, -7, 2**62 + 1, 2, -1, 0, 5, 3037000499])
+    n = np.array([39, 21, 1, 62, 101, 0, -1, 2])
+    model = save(nnc, parse("(int64[8] x, int64[8] n) => (y) { y = Pow(x, n) }"))
+    actual = nnc.compile(model, device=device).run({"x": x, "n": n})
+    assert actual.tolist() == [int(a**b) for a, b in zip(x.tolist(), n.tolist(), strict=True)]

@@ -111,6 +111,30 @@ static Node *import_mod(Call *call)
 
 // ---- Other arithmetic ----
 
+// By squaring. Only bases of 0 and ±1 have other exponents without overflow, and `rough` is right
+// for those, and for negative or fractional exponents.
+static Node *exact_power(Builder *builder, Node *base, Node *exponent, Node *rough)
+{
+    enum { EXPONENT_BITS = 6 };
+    Node *one = build_constant(builder, ELEMENT_I64, 1), *power = one;
+    Node *bounded = build_with_constant(
+        builder, OP_MAXIMUM,
+        build_with_constant(builder, OP_MINIMUM, exponent, (1 << EXPONENT_BITS) - 1), 0);
+    Node *rest = build_cast(builder, bounded, ELEMENT_I64);
+    Node *applies =
+        build_binary(builder, OP_EQUAL, build_cast(builder, rest, ELEMENT_F64), exponent);
+    for (int bit = 0; bit < EXPONENT_BITS; bit++) {
+        Node *half = build_with_constant(builder, OP_DIVIDE, rest, 2);
+        Node *is_even = build_binary(builder, OP_EQUAL, build_add(builder, half, half), rest);
+        power = build_multiply(builder, power, build_select(builder, is_even, one, base));
+        // A square that is not needed must not overflow.
+        base = build_select(builder, build_with_constant(builder, OP_EQUAL, half, 0), one, base);
+        base = build_multiply(builder, base, base);
+        rest = half;
+    }
+    return build_select(builder, applies, power, rough);
+}
+
 // Mixed types meet in f64, which holds every i32 power exactly.
 static Node *import_pow(Call *call)
 {
@@ -122,7 +146,8 @@ static Node *import_pow(Call *call)
     Node *power = build_binary(builder, OP_POWER, build_cast(builder, pair[0], working), exponent);
     if (!element_is_float(result)) // so that 8.999…, from a vector pow, is not cut to 8
         power = build_with_constant(builder, OP_MULTIPLY, power, 1 + 0x1p-50);
-    return build_cast(builder, power, result);
+    power = build_cast(builder, power, result);
+    return result == ELEMENT_I64 ? exact_power(builder, pair[0], exponent, power) : power;
 }
 
 static Node *import_reciprocal(Call *call)
