@@ -67,7 +67,7 @@ def test_blocks_of_samples_give_what_whole_batches_do(compile_model, nnc, layers
     flags = ["--epochs", 2] + ["--batch", 530] * ("adam" in training)
     trained = load_file(compile_model(source, "--precision", "f64").train(data, *flags))
     plain = nnc.compile(source, "--precision", "f64", "-O0", name="plain")
-    for name, value in load_file(plain.train(data, *flags)).items():
+    for name, value in load_file(plain.train(data, *flags, output="plain.safetensors")).items():
         np.testing.assert_allclose(trained[name], value, 1e-6, 1e-8, err_msg=name)
 
 
