@@ -61,8 +61,7 @@ static bool load_library(Model *model, const char *path)
     if (!describe)
         return fail(context, "'%s' is a library that nnc did not make", path);
     const nnc_descriptor *library = describe();
-    if (library->abi_version != NNC_ABI_VERSION ||
-        library->size < offsetof(nnc_descriptor, mixing_layer))
+    if (library->abi_version != NNC_ABI_VERSION || library->size < sizeof *library)
         return fail(context, "'%s' was made by another version of nnc; compile it again", path);
     model->library = library;
     return true;

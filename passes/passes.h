@@ -15,9 +15,9 @@ void fold_norms(Module *module);
 void split_moments(Module *module);
 void join_step(Module *module);
 void derive_stream(Module *module, int64_t attention_capacity);
-void expand_attention(Module *module);
 void add_member_axis(Module *module);
 
+void expand_attention(Module *module, const Target *target);
 void use_winograd(Module *module, const Target *target);
 void pad_inputs(Module *module, const Target *target);
 void choose_layouts(Module *module, const Target *target);

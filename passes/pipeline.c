@@ -23,6 +23,15 @@ static void add_stream(Module *module, const PassOptions *options)
         derive_stream(module, options->stream_capacity);
 }
 
+// Each layer of a stream works out the same positions.
+static void tidy_stream(Module *module)
+{
+    if (module->functions[FUNCTION_STREAM]) {
+        simplify(module);
+        share_common_values(module);
+    }
+}
+
 static void add_loss_scale(Module *module, const PassOptions *options)
 {
     if (options->scales_loss)
@@ -43,11 +52,12 @@ static const Pass graph_passes[] = {
     {"split-moments", .run = split_moments, .optional = true},
     {"join-step", .run = join_step, .optional = true},
     {"stream", .run_with = add_stream},
-    {"expand-attention", .run = expand_attention},
+    {"tidy-stream", .run = tidy_stream, .optional = true},
     {"ensemble", .run = add_member_axis},
 };
 
 static const Pass target_passes[] = {
+    {"expand-attention", .run_for = expand_attention},
     {"winograd", .run_for = use_winograd, .optional = true},
     {"pad-inputs", .run_for = pad_inputs, .optional = true},
     {"choose-layouts", .run_for = choose_layouts, .optional = true},
@@ -122,6 +132,8 @@ static void start_plan(Planner *planner, const Function *function, bool fusing)
 {
     form_stages(planner, function, fusing);
     FOR_EACH (stage, planner->stages) {
+        if (stage->anchor == ANCHOR_ATTEND)
+            continue;
         make_indices_affine(planner, stage);
         order_axes(planner, stage);
     }

@@ -57,8 +57,7 @@ static bool varies_by_call(const Module *module, const Node *node)
         for (int d = 0; d < node->maps[i].rank; d++)
             if (uses_run_time_size(node->maps[i].index[d]))
                 return true;
-    return node->opcode == OP_SCAN || node->loop ||
-           (node->index && uses_run_time_size(node->index)) ||
+    return node->opcode == OP_SCAN || (node->index && uses_run_time_size(node->index)) ||
            !size_is_constant(shape_count(module->sizes, &node->shape)) ||
            !size_is_constant(shape_count(module->sizes, &node->summed));
 }

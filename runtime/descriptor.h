@@ -181,6 +181,11 @@ typedef struct nnc_descriptor {
     // A layer through which one sample's outputs may depend on the others in the call, or NULL if
     // a batch may be split.
     const char *mixing_layer;
+
+    // Starts a new sequence for one sample of a stream. The others go on.
+    nnc_status (*reset_sample)(nnc_instance *instance, int64_t sample);
+    // The steps that the sample has taken since its reset, or -1 if there is no such sample.
+    int64_t (*position)(const nnc_instance *instance, int64_t sample);
 } nnc_descriptor;
 
 typedef const nnc_descriptor *nnc_describe_function(void);

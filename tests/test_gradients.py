@@ -68,15 +68,19 @@ for name, a, b, product in [
 HALVES = "%i = index i0 / 2 : i32[5]"
 sample("gather", MATRIX, "[]", HALVES, "%y = gather @a[0, i1], %i[i0] axis 0 : f64[5, 4]")
 sample("scatter", "[5, 4]", "[]", HALVES, elementwise("y", "scatter_add @a[0, i1], %i[i0] axis 0"))
-for count in [3, 67]:  # one block of keys, and two
+for count in [1, 7]:
     sample(
         f"attention over {count} keys",
-        f"[2, {count}, 2]",
-        f"[2, {count}, 1]",
-        f"%keys = cos @a : f64[2, {count}, 2]",
-        f"%first = index i1 - 65 : i32[1, {count}, 1]",
-        f"%end = index i0 + i1 : i32[2, {count}, 1]",
-        f"%y = attend @a, %keys, @b, %first, %end : f64[2, {count}, 1]",
+        f"[2, 1, {count}, 2]",
+        f"[2, 1, {count}, 1]",
+        f"%keys = cos @a : f64[2, 1, {count}, 2]",
+        f"%first = index i2 - 4 : i32[1, 1, {count}, 1]",
+        f"%end = index i0 + i2 : i32[2, 1, {count}, 1]",
+        f"%bias = view @b[i0, 0, i3, 0] : f64[2, 1, 1, {count}]",
+        f"%factor = sin %bias : f64[2, 1, 1, {count}]",
+        f"%scored = less %bias, f64(0.5) : bool[2, 1, 1, {count}]",
+        "%y = attend @a, %keys, @b, %first, %end, %scored, %bias, %factor scale 0.7 yield mix"
+        f" : f64[2, 1, {count}, 1]",
     )
 for direction in ["", " reverse"]:
     sample(
@@ -142,7 +146,8 @@ def test_gradients_match_central_differences(which, tmp_path):
 def test_the_samples_cover_every_primitive():
     spellings = set(re.findall(r'X\(\w+, "(\w+)"', (ROOT / "ir/tensor/primitives.h").read_text()))
     used = set(re.findall(r"= (\w+)", " ".join(lines for _, _, lines in SAMPLES.values())))
-    assert spellings - used == {"load", "constant", "stop_gradient"}  # operands, and the next test
+    # Operands; the next test; and what only a stream has, which is never differentiated.
+    assert spellings - used == {"load", "constant", "stop_gradient", "overwrite"}
 
 
 def test_stop_gradient_holds_a_factor_still(tmp_path):

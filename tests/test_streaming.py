@@ -20,6 +20,9 @@ CAUSAL = {
         output y = concat(global_avgpool(a), global_maxpool(-abs(a)), a -> gru(3) -> last_step)""",
     "attention": "output y = x -> sinusoidal_positions -> attention(heads = 2, causal = true)",
     "a window": "output y = x -> attention(heads = 3, causal = true, window = 5) -> softmax",
+    "rotary groups": """
+        k = x -> learned_positions(101) -> dense(4) -> rotary(1, interleaved = true)
+        output y = attend(x -> dense(12) -> rotary(3), k, x, 3, causal = true, window = 70)""",
 }
 
 

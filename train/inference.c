@@ -82,6 +82,32 @@ static bool run_in_batches(Inference *inference, int64_t batch)
     return true;
 }
 
+// A mask's lengths count the steps of each chunk.
+static void feed_lengths(Inference *inference, const Binding *input, int64_t first, int64_t steps)
+{
+    int64_t count = array_count(&input->array);
+    void **buffer = &inference->buffers[input->index];
+    if (!*buffer)
+        *buffer = NEW_ARRAY(inference->dataset->model->context->arena, int32_t, count);
+    int32_t *lengths = inference->tensors[input->index] = *buffer;
+    array_copy(&input->array, STORAGE_I32, lengths);
+    for (int64_t i = 0; i < count; i++)
+        lengths[i] = lengths[i] < first           ? 0
+                     : lengths[i] - first < steps ? lengths[i] - first
+                                                  : steps;
+}
+
+// Whether the most that it may hold follows the length of the stream's sequences.
+static bool is_lengths(const Dataset *dataset, const Binding *input)
+{
+    const nnc_descriptor *library = dataset->model->library;
+    int64_t longer[library->size_count], low, end, longer_end;
+    memcpy(longer, dataset->sizes, sizeof longer);
+    longer[library->time_size]++;
+    return library->range(input->index, dataset->sizes, &low, &end) &&
+           library->range(input->index, longer, &low, &longer_end) && end != longer_end;
+}
+
 // `made` counts each output's steps so far. One without a time axis is overwritten in place.
 static bool stream_chunk(Inference *inference, const int64_t *sizes, int64_t first, int64_t *made,
                          int64_t *coming)
@@ -89,7 +115,10 @@ static bool stream_chunk(Inference *inference, const int64_t *sizes, int64_t fir
     const Model *model = inference->dataset->model;
     int64_t steps = sizes[model->library->time_size];
     FOR_EACH (input, inference->dataset->bindings)
-        feed(inference, input, input->tensor->time_axis, first, steps);
+        if (is_lengths(inference->dataset, input))
+            feed_lengths(inference, input, first, steps);
+        else
+            feed(inference, input, input->tensor->time_axis, first, steps);
     FOR_EACH (output, inference->outputs) {
         int64_t shape[NNC_MAX_RANK];
         if (!model_ok(model,
@@ -145,8 +174,7 @@ static bool choose_batches(const Dataset *dataset, BindingList outputs, bool *in
         if (output->tensor->sample_axis < 0)
             return misuse(context, "--batch cannot be used: '%s' is one result for all the samples",
                           output->tensor->name);
-    const char *layer =
-        library->size > offsetof(nnc_descriptor, mixing_layer) ? library->mixing_layer : "a layer";
+    const char *layer = library->mixing_layer;
     if (layer)
         notify(context, "all the samples run in one call despite --batch: %s may combine them",
                layer);

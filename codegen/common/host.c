@@ -48,6 +48,7 @@ static const char *address_code(const Module *module, const Buffer *buffer)
         return arena_format(module->arena, "(call->workspace + %s)",
                             size_operand_code(buffer->offset));
     if (role_is_callers(variable->role)) {
+        variable = variable->whole ? variable->whole : variable;
         int number = 0;
         for (size_t i = 0; module->variables.items[i] != variable; i++)
             number += role_is_callers(module->variables.items[i]->role);

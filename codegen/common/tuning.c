@@ -14,7 +14,7 @@ Tuning *tuning_create(Arena *arena)
 
 static bool is_tunable(FunctionKind function)
 {
-    return function != FUNCTION_PREPARE && function != FUNCTION_STREAM;
+    return function != FUNCTION_PREPARE && !function_streams(function);
 }
 
 static bool is_listed(const Tuning *tuning, FunctionKind function)

@@ -1,2 +1,3 @@
-nnc_embed(prelude cpu_prelude prelude/task.h prelude/vector.h prelude/maths.h)
-nnc_component(cpu FOLDERS emit schedule SOURCES ${prelude} LINKS nnc_codegen nnc_ir)
+nnc_embed(prelude cpu_prelude prelude/task.h prelude/vector.h prelude/maths.h prelude/storage.h)
+nnc_embed(attention cpu_attention prelude/attention.h prelude/decoding.h)
+nnc_component(cpu FOLDERS emit schedule SOURCES ${prelude} ${attention} LINKS nnc_codegen nnc_ir)

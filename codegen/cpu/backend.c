@@ -23,6 +23,15 @@ static int64_t panel_width(const Target *target, Element element, int64_t column
            processor_lanes(processor, element);
 }
 
+static bool takes_attention(const Target *target, Element element, int64_t depth,
+                            int64_t value_depth)
+{
+    enum { DEEPEST = 1 << 14 }; // bounds each thread's scratch memory, at about 40 MB
+    const CpuBackend *backend = (const CpuBackend *)target;
+    (void)element;
+    return backend->optimize && depth <= DEEPEST && value_depth <= DEEPEST;
+}
+
 static Tiling tile_chain(const Target *target, const Chain *chain)
 {
     (void)target;
@@ -83,7 +92,10 @@ static int64_t most_local_bytes(Arena *arena, const Plan *plan, int64_t most)
 {
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (part, kernel->parts) {
-            int64_t bytes = place_locals(arena, part, NULL);
+            const Stage *first = part->stages.items[0];
+            int64_t bytes = first->anchor == ANCHOR_ATTEND
+                                ? attention_scratch_bytes(first) - SUMS_BYTES
+                                : place_locals(arena, part, NULL);
             most = bytes > most ? bytes : most;
         }
     return most;
@@ -169,6 +181,7 @@ Backend *cpu_backend(Arena *arena, const BackendOptions *options, const char **e
                    .padded_channels = 16,
                    .local_bytes = LOCAL_BYTES,
                    .panel_width = panel_width,
+                   .takes_attention = takes_attention,
                    .tile_chain = tile_chain},
         .emit = emit,
         .report = report,

@@ -4,6 +4,7 @@
 #include "codegen/cuda/assemble.h"
 #include "codegen/cuda/cost/tiling.h"
 #include "codegen/cuda/emit.h"
+#include "codegen/cuda/families/attention.h"
 #include "codegen/cuda/families/blas.h"
 
 #include <stdlib.h>
@@ -43,6 +44,13 @@ static int64_t panel_width(const Target *target, Element element, int64_t column
 {
     (void)target, (void)element, (void)columns;
     return 0;
+}
+
+static bool takes_attention(const Target *target, Element element, int64_t depth,
+                            int64_t value_depth)
+{
+    const CudaBackend *cuda = (const CudaBackend *)target;
+    return cuda->optimize && attention_fits(&cuda->gpu, element, depth, value_depth);
 }
 
 static Tiling tile_chain(const Target *target, const Chain *chain)
@@ -377,6 +385,7 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
     // All architectures share one source: tuned for the newest, within the limits of the oldest.
     cuda->gpu = gpu_for_arch(LIST_LAST(cuda->archs));
     cuda->gpu.shared_bytes = gpu_for_arch(cuda->archs.items[0]).shared_bytes;
+    cuda->gpu.oldest_arch = cuda->archs.items[0];
     cuda->tiler = NEW(arena, Tiler);
     *cuda->tiler = (Tiler){&cuda->gpu, cuda->format, cuda->tuning, .mappings.arena = arena};
     cuda->backend = (Backend){.target = {.name = "cuda",
@@ -392,6 +401,7 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
                                          .has_narrow_indices = true,
                                          .local_bytes = cuda->gpu.shared_bytes - PART_SCRATCH_BYTES,
                                          .panel_width = panel_width,
+                                         .takes_attention = takes_attention,
                                          .tile_chain = tile_chain},
                               .emit = emit,
                               .assemble = assemble,

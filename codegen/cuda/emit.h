@@ -27,6 +27,8 @@ typedef struct {
 void emit_device_library(Writer *writer, LaunchList launches, bool trains);
 // The type in device/formats.cuh, or NULL for FORMAT_FULL.
 const char *format_code(OperandFormat format);
+// Of the buffer's elements in memory.
+const char *buffer_type(const Buffer *buffer);
 
 // The `__global__` function. Without a name it is anonymous.
 const char *launch_source(SizePool *pool, const Launch *launch, const char *name);

@@ -1,6 +1,6 @@
 // Prints a launch as a `__global__` function: its parameters, its parts, their tiles and loops.
 #include "codegen/common/backend.h"
-#include "codegen/cuda/emit.h"
+#include "codegen/cuda/families/attention.h"
 
 #include <string.h>
 
@@ -64,6 +64,8 @@ static void emit_job(Emitter *emitter, const Schedule *schedule)
     emitter->value_count = 0;
     if (schedule->kind == SCHEDULE_GEMM)
         emit_gemm_job(emitter, schedule);
+    else if (schedule->kind == SCHEDULE_ATTENTION)
+        emit_attention_job(emitter, schedule);
     else if (schedule->kind == SCHEDULE_RESIDENT)
         emit_resident_job(emitter, schedule);
     else

@@ -11,7 +11,15 @@ typedef enum {
     SCHEDULE_SCATTER,       // each thread of a team owns some of the destinations
     SCHEDULE_GEMM,
     SCHEDULE_RESIDENT, // in a recurrence: a few rows at a time, times weights that stay on chip
+    SCHEDULE_ATTENTION,
 } ScheduleKind;
+
+// The parameters of device/attention.cuh.
+typedef struct {
+    OperandFormat format;
+    int step, slice;
+    bool resident, aligned;
+} AttentionShape;
 
 // One side of a GEMM.
 typedef struct {
@@ -41,6 +49,7 @@ typedef struct {
     Pipeline pipeline;
     Operand operands[2];
     ResidentShape resident;
+    AttentionShape attention;
     int64_t storage_offset; // into shared memory, of the resident weights
     int number;             // of the stage in its part
     const Size *jobs;

@@ -66,6 +66,12 @@ static const Call training_calls[] = {
 };
 
 static const Call stream_calls[] = {
+    {"nnc_status ", "reset_sample", MODEL ", int64_t sample",
+     "return nnc_reset_sample(" INSTANCE ", sample);",
+     "Starts a new sequence for one sample, counted from 0. The others go on."},
+    {"int64_t ", "position", "const " MODEL ", int64_t sample",
+     "return nnc_sample_position(" CONST_INSTANCE ", sample);",
+     "The steps that the sample has taken since its reset, or -1 if there is no such sample."},
     {"nnc_status ", "stream_shape",
      MODEL ", int64_t steps, const char *name, int64_t *extents, int *rank",
      "return nnc_named_chunk_extents(" INSTANCE ", name, steps, extents, rank);",

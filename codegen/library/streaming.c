@@ -32,37 +32,54 @@ static uint64_t state_signature(const Module *module)
     return hash;
 }
 
-// What stands for the tensor in a chunk, and its place among the tensors that kernels see.
-static const Variable *chunk_of(const Interface *interface, const Variable *tensor, int *place)
+// What stands for the tensor in a chunk. The lengths of a mask count that chunk's steps, from 0.
+static const Variable *chunk_of(const Interface *interface, const Variable *tensor)
 {
-    FOR_EACH (chunk, interface->chunks) {
-        *place = (int)(interface->tensors.count + chunk_index);
-        if (chunk->whole == tensor)
+    const Module *module = interface->module;
+    FOR_EACH (chunk, interface->chunks)
+        if (chunk->whole == tensor && function_assigned(module->functions[FUNCTION_STREAM], chunk))
             return chunk;
-    }
-    *place = position_of(interface->tensors, tensor);
-    return tensor;
+    if (tensor != module_lengths(module, module->streaming.time))
+        return tensor;
+    Variable *lengths = arena_copy(interface->arena, tensor, sizeof *tensor);
+    lengths->low = size_constant(module->sizes, 0);
+    return lengths;
 }
 
 static void write_tensors(Writer *writer, const Interface *interface, Formulas *formulas)
 {
-    Writer places = {.arena = interface->arena};
+    const Variable *lengths = module_lengths(interface->module, interface->module->streaming.time);
     writer_line(writer, ".tensors = (const nnc_tensor_formulas[]){");
-    FOR_EACH (tensor, interface->tensors) {
-        int place;
-        const Variable *chunk = chunk_of(interface, tensor, &place);
-        writer_line(writer, "    %s,", tensor_formulas_code(formulas, chunk));
-        writer_print(&places, "%s%d", tensor_index ? ", " : "", place);
-    }
-    writer_line(writer, "},\n.places = (const int[]){%s},", writer_text(&places));
+    FOR_EACH (tensor, interface->tensors)
+        writer_line(writer, "    %s,", tensor_formulas_code(formulas, chunk_of(interface, tensor)));
+    writer_line(writer, "},\n.lengths = %d,",
+                lengths ? position_of(interface->tensors, lengths) : -1);
 }
 
-static void write_plan(Writer *writer, Formulas *formulas, const Program *program,
-                       const char *target)
+static void write_memories(Writer *writer, const Module *module, Formulas *formulas)
 {
-    if (program)
-        writer_line(writer, ".%s = %s,", target,
-                    plan_code(formulas, program, target, FUNCTION_STREAM));
+    int count = 0;
+    FOR_EACH (variable, module->variables) {
+        if (variable->role != ROLE_STREAM || !module->streaming.stride)
+            continue;
+        const Size *bytes = size_times(shape_count(module->sizes, &variable->shape),
+                                       element_bytes(variable->element));
+        writer_line(writer, "%s    {%d, %d},", count++ ? "" : ".memories = (const nnc_memory[]){\n",
+                    formula_of(formulas, variable->stream_offset), formula_of(formulas, bytes));
+    }
+    writer_line(writer, "%s.memory_count = %d,", count ? "},\n" : "", count);
+}
+
+static void write_plans(Writer *writer, Formulas *formulas, const Program *program,
+                        const char *target)
+{
+    static const char *const fields[FUNCTION_KIND_COUNT] = {[FUNCTION_STREAM] = "chunk",
+                                                            [FUNCTION_STREAM_START] = "start",
+                                                            [FUNCTION_STREAM_STEP] = "step"};
+    for (int kind = 0; program && kind < FUNCTION_KIND_COUNT; kind++)
+        if (function_streams(kind) && program->plans[kind])
+            writer_line(writer, ".%s.%s = %s,", target, fields[kind],
+                        plan_code(formulas, program, target, kind));
 }
 
 void write_streaming_table(Writer *writer, const Interface *interface)
@@ -72,13 +89,14 @@ void write_streaming_table(Writer *writer, const Interface *interface)
     const Streaming *streaming = &interface->module->streaming;
     Formulas formulas = formulas_create(interface->arena, interface->module);
     Writer fields = {.arena = interface->arena, .depth = 1};
-    writer_line(&fields, ".horizon = %" PRId64 ", .period = %" PRId64 ",", streaming->horizon,
-                streaming->period);
+    writer_line(&fields, ".horizon = %" PRId64 ", .period = %" PRId64 ", .stride = %" PRId64 ",",
+                streaming->horizon, streaming->period, streaming->stride);
     writer_line(&fields, ".signature = %#" PRIx64 "U,", state_signature(interface->module));
     writer_line(&fields, ".bytes = %d,", formula_of(&formulas, program->stream_bytes));
     write_tensors(&fields, interface, &formulas);
-    write_plan(&fields, &formulas, library->cpu.program, "cpu");
-    write_plan(&fields, &formulas, library->cuda.program, "cuda");
+    write_memories(&fields, interface->module, &formulas);
+    write_plans(&fields, &formulas, library->cpu.program, "cpu");
+    write_plans(&fields, &formulas, library->cuda.program, "cuda");
     writer_line(&fields, ".formula_count = %d, .compute = compute_chunk,", formulas.count);
 
     write_formulas(writer, &formulas, "compute_chunk");

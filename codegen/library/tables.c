@@ -249,7 +249,7 @@ static void declare_functions(const Tables *tables, const Program *program, cons
 static void write_program(Tables *tables, const Program *program, const char *target)
 {
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind] && kind != FUNCTION_STREAM)
+        if (program->plans[kind] && !function_streams(kind))
             writer_line(tables->writer, ".program.plans[NNC_FUNCTION_%s] = %s,",
                         function_words[kind], plan_code(&tables->formulas, program, target, kind));
     for (int role = 0; role < ROLE_COUNT; role++)
@@ -343,7 +343,7 @@ static void write_descriptor(const Tables *tables)
     const Streaming *streaming = &module->streaming;
     writer_line(writer, ".time_size = %d, .stream_capacity = %" PRId64 ", .stream_refusal = %s,",
                 streaming->position ? size_index(module, streaming->time->value) : -1,
-                streaming->period ? 0 : streaming->capacity, quoted(tables, streaming->refusal));
+                streaming->capacity, quoted(tables, streaming->refusal));
     writer_line(writer, ".tensor_count = %zu, .tensors = tensors,", interface->tensors.count);
     writer_line(writer, ".variable_count = %zu, .variables = variables,", interface->listed_count);
     writer_line(writer, ".entry_count = NNC_ENTRY_COUNT, .entries = entries,");

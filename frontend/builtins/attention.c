@@ -1,132 +1,337 @@
-// Multi-head self-attention, with the parameters of PyTorch's nn.MultiheadAttention.
+// Scaled dot-product attention: `attend` alone, and `attention` with the projections and parameters
+// of PyTorch's nn.MultiheadAttention.
+#include "ir/tensor/attention.h"
 #include "frontend/builtins/builtin.h"
 
 typedef struct {
-    int64_t heads;
+    int64_t heads, key_heads;
     bool causal;
     int64_t window; // a query sees keys fewer than this many steps away; 0 for all
+    double scale, dropout;
+    const Mask *key_mask; // NULL if being causal already hides the absent keys
 } Attention;
 
-enum { INPUT, IN_WEIGHT, IN_BIAS, OUT_WEIGHT, OUT_BIAS }; // the operands
-enum { QUERIES, KEYS, VALUES };                           // the thirds of the input projection
+// The axes of the operands of the IR's attention.
+enum { BATCH, HEAD, GROUP, STEP, DEPTH, HEADED_RANK };
 
-// Axes of the projections, [batch, head, step, depth].
-enum { BATCH, HEAD, STEP, DEPTH, HEADED_RANK };
-
-// Only parameters are reshaped, so the layout of the activations stays free.
-static Node *lower_projection(Lowering *at, int third, Shape shape)
-{
-    Builder *builder = at->builder;
-    const Size *features = at->shape.extents[AXIS_FEATURES];
-    const Size *start = size_times(features, third);
-    const Size *one = fixed_index(at, 1);
-    Node *weight = build_slice(builder, at->operands.items[IN_WEIGHT], 0, start, features);
-    weight =
-        build_reshape(builder, weight, SHAPE(shape.extents[HEAD], shape.extents[DEPTH], features));
-    Node *bias = build_slice(builder, at->operands.items[IN_BIAS], 0, start, features);
-    bias = build_reshape(builder, bias, SHAPE(one, shape.extents[HEAD], one, shape.extents[DEPTH]));
-
-    const Size *feature = axis_index(at, HEADED_RANK);
-    Node *product = build_contract(
-        builder, at->operands.items[INPUT],
-        INDEX_MAP(axis_index(at, BATCH), feature, axis_index(at, STEP)), weight,
-        INDEX_MAP(axis_index(at, HEAD), axis_index(at, DEPTH), feature), shape, SHAPE(features));
-    return build_add(builder, product, bias);
-}
+// ---- What the two share ----
 
 // A bound on the keys that each query sees, `distance` steps after it.
 static Node *relative_bound(Lowering *at, int64_t distance)
 {
     const Size *one = fixed_index(at, 1);
-    return build_index(at->builder, ELEMENT_I32, SHAPE(one, one, at->shape.extents[AXIS_TIME], one),
+    return build_index(at->builder, ELEMENT_I32,
+                       SHAPE(one, one, one, at->shape.extents[AXIS_TIME], one),
                        size_plus(axis_index(at, STEP), distance));
-}
-
-static Node *first_key(Lowering *at, const Attention *attention)
-{
-    return attention->window ? relative_bound(at, 1 - attention->window)
-                             : build_constant(at->builder, ELEMENT_I32, 0);
 }
 
 static Node *end_of_keys(Lowering *at, const Attention *attention)
 {
-    if (attention->causal) // a present query has no absent step before it
-        return relative_bound(at, 1);
-    Node *end = attention->window ? relative_bound(at, attention->window)
-                                  : build_constant(at->builder, ELEMENT_I32, INFINITY);
-    const Mask *mask = at->layer->type.mask;
-    return mask ? build_binary(at->builder, OP_MINIMUM, end,
-                               lower_to_rank(at, lower_lengths(at, mask), HEADED_RANK))
-                : end;
+    Node *end = attention->causal   ? relative_bound(at, 1)
+                : attention->window ? relative_bound(at, attention->window)
+                                    : NULL;
+    if (!attention->key_mask)
+        return end;
+    Node *lengths = lower_to_rank(at, lower_lengths(at, attention->key_mask), HEADED_RANK);
+    return end ? build_binary(at->builder, OP_MINIMUM, end, lengths) : lengths;
 }
 
-static Node *lower_output(Lowering *at, Node *mixed)
+// Each query has a key of its own for the generator, since the scores may be too many to count.
+static Node *dropout_factors(Lowering *at, double rate, Shape rows, const Size *key_count)
 {
-    const Size *heads = mixed->shape.extents[HEAD];
-    const Size *depth = mixed->shape.extents[DEPTH];
-    Node *weight = build_reshape(at->builder, at->operands.items[OUT_WEIGHT],
-                                 SHAPE(at->shape.extents[AXIS_FEATURES], heads, depth));
-    const Size *head = axis_index(at, at->shape.rank);
-    const Size *inner = axis_index(at, at->shape.rank + 1);
-    Node *y = build_contract(
-        at->builder, mixed,
-        INDEX_MAP(axis_index(at, AXIS_BATCH), head, axis_index(at, AXIS_TIME), inner), weight,
-        INDEX_MAP(axis_index(at, AXIS_FEATURES), head, inner), at->shape, SHAPE(heads, depth));
-    return build_bias(at->builder, y, at->operands.items[OUT_BIAS]);
+    Builder *builder = at->builder;
+    const Size *row = fixed_index(at, 0);
+    for (int d = 0; d < DEPTH; d++)
+        row = size_add(size_multiply(row, rows.extents[d]), axis_index(at, d));
+    rows.extents[DEPTH] = fixed_index(at, 1);
+    Node *draws = build_binary(builder, OP_RANDOM,
+                               lower_draws(at, build_index(builder, ELEMENT_I32, rows, row)),
+                               lower_positions(at, ELEMENT_I32, HEADED_RANK, DEPTH, key_count));
+    return lower_dropped(at, draws, build_constant(builder, at->real, 1), rate);
+}
+
+static Node *lower_heads(Lowering *at, Node *const *matrices, Node *bias)
+{
+    const Attention *attention = at->layer->settings;
+    Node *operands[ATTEND_MOST_OPERANDS] = {
+        matrices[0],
+        matrices[1],
+        matrices[2],
+        [ATTEND_FIRST] = attention->window ? relative_bound(at, 1 - attention->window) : NULL,
+        [ATTEND_END] = end_of_keys(at, attention),
+        [ATTEND_BIAS] = bias,
+    };
+    if (at->training && attention->dropout > 0)
+        operands[ATTEND_FACTOR] = dropout_factors(at, attention->dropout, matrices[0]->shape,
+                                                  matrices[1]->shape.extents[STEP]);
+    return build_attend(at->builder, YIELD_MIX, attention->scale, operands);
+}
+
+static Attention take_reach(Call *call)
+{
+    Attention attention = {.heads = take_count(call, "heads", REQUIRED)};
+    attention.causal = take_flag(call, "causal", false);
+    attention.window = take_count(call, "window", 0);
+    attention.dropout = take_real(call, "dropout", 0, RANGE_BELOW_ONE);
+    return attention;
+}
+
+int64_t head_size(Call *call, const Layer *x, int64_t heads)
+{
+    if (x && !call->failed && features_of(x) % heads != 0)
+        reject_operand(call, x, "choose a number of heads that divides the features",
+                       "'%s' cannot split %d features into %d heads", call->function,
+                       (int)features_of(x), (int)heads);
+    return !x || call->failed ? 0 : features_of(x) / heads;
+}
+
+static bool same_mask(const Mask *left, const Mask *right)
+{
+    return left && right && left->lengths == right->lengths && left->formula == right->formula;
+}
+
+static const Mask *mask_to_apply(const Attention *attention, const Layer *queries, const Mask *mask)
+{
+    return attention->causal && same_mask(queries->type.mask, mask) ? NULL : mask;
+}
+
+// The queries' type, with the batch of whichever operand has one.
+static Type result_type(const Call *call, const Layer *queries, const Layer *other)
+{
+    Type type = queries->type;
+    if (size_is(extent_of(call, queries, AXIS_BATCH), 1))
+        type.shape.extents[AXIS_BATCH] = extent_of(call, other, AXIS_BATCH);
+    return type;
+}
+
+// ---- attend ----
+
+// From [batch, features, time].
+static Node *split_heads(Lowering *at, Node *x, int64_t heads, int64_t group)
+{
+    Builder *builder = at->builder;
+    const Size *depth = size_over(x->shape.extents[AXIS_FEATURES], heads * group);
+    x = build_reshape(builder, x,
+                      SHAPE(x->shape.extents[AXIS_BATCH], fixed_index(at, heads),
+                            fixed_index(at, group), depth, x->shape.extents[AXIS_TIME]));
+    x = build_permute(builder, x, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
+    Shape shape = x->shape;
+    shape.extents[BATCH] = at->shape.extents[AXIS_BATCH];
+    return build_broadcast(builder, x, shape);
+}
+
+// From anything that broadcasts to [batch, heads, queries, keys], lined up at the end.
+static Node *lower_bias(Lowering *at, const Attention *attention, Node *bias)
+{
+    if (!bias || !bias->shape.rank)
+        return bias;
+    const Size *one = fixed_index(at, 1), *extents[4];
+    for (int d = 0; d < 4; d++)
+        extents[d] = d < 4 - bias->shape.rank ? one : bias->shape.extents[d - 4 + bias->shape.rank];
+    const Size *heads = size_is(extents[1], 1) ? one : fixed_index(at, attention->key_heads);
+    return build_reshape(
+        at->builder, bias,
+        SHAPE(extents[0], heads, size_over(extents[1], heads->constant), extents[2], extents[3]));
+}
+
+static Node *lower_attend(Lowering *at)
+{
+    const Attention *attention = at->layer->settings;
+    Node *matrices[3];
+    for (int i = 0; i < 3; i++)
+        matrices[i] = split_heads(at, at->operands.items[i], attention->key_heads,
+                                  i ? 1 : attention->heads / attention->key_heads);
+    Node *mix = lower_heads(at, matrices, lower_bias(at, attention, optional_operand(at, 3)));
+    mix = build_permute(at->builder, mix, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
+    return build_reshape(at->builder, mix, at->shape);
+}
+
+static void check_keys_and_values(Call *call, Attention *attention, int64_t depth, const Layer *k,
+                                  const Layer *v)
+{
+    attention->key_heads = features_of(k) / depth;
+    if (features_of(k) % depth != 0)
+        reject_operand(call, k, "give the keys a whole number of heads of the queries' size",
+                       "'%s' cannot split the keys' %d features into heads of %d", call->function,
+                       (int)features_of(k), (int)depth);
+    else if (attention->heads % attention->key_heads != 0)
+        reject_operand(call, k, "the number of the keys' heads must divide that of the queries'",
+                       "'%s' cannot share %d heads of keys among %d heads of queries",
+                       call->function, (int)attention->key_heads, (int)attention->heads);
+    else if (features_of(v) % attention->key_heads != 0)
+        reject_operand(call, v, "the values have as many heads as the keys",
+                       "'%s' cannot split the values' %d features into %d heads", call->function,
+                       (int)features_of(v), (int)attention->key_heads);
+    else if (graph_equate(call->graph, extent_of(call, k, AXIS_TIME), extent_of(call, v, AXIS_TIME),
+                          false) != SIZES_EQUAL)
+        reject_operand(call, v, NULL, "'%s' needs as many values as keys", call->function);
+    else if (k->type.mask && v->type.mask && !same_mask(k->type.mask, v->type.mask))
+        reject_operand(call, v, NULL, "the keys and the values have different masks");
+}
+
+static Layer *take_bias(Call *call, Shape scores)
+{
+    Layer *bias =
+        is_given(call, "bias") ? to_real(call, as_tensor(call, take(call, "bias"))) : NULL;
+    if (!bias)
+        return NULL;
+    Kind kind = bias->type.kind;
+    int rank = bias->type.shape.rank;
+    bool fits = (kind == KIND_SCALAR || kind == KIND_WEIGHT || kind == KIND_CNN) && rank <= 4;
+    for (int d = 0; fits && d < rank; d++)
+        fits = size_is(extent_of(call, bias, d), 1) ||
+               graph_equate(call->graph, extent_of(call, bias, d),
+                            scores.extents[scores.rank - rank + d], false) == SIZES_EQUAL;
+    return fits ? bias
+                : reject_operand(call, bias,
+                                 "give a param such as [heads, queries, keys], or an image with a "
+                                 "channel for each head, a row for each query and a column for "
+                                 "each key; any of these sizes may be 1",
+                                 "the bias of '%s' does not fit its scores, which are %s",
+                                 call->function, shape_text(call->arena, &scores));
+}
+
+static Value expand_attend(Call *call)
+{
+    Layer *q = to_sequence(call, take_features(call, "q"));
+    Layer *k = to_sequence(call, take_features(call, "k"));
+    Layer *v = to_sequence(call, take_features(call, "v"));
+    Attention attention = take_reach(call);
+    int64_t depth = head_size(call, q, attention.heads);
+    if (!depth || !k || !v)
+        return ERROR_VALUE;
+    attention.scale = take_real(call, "scale", 1 / sqrt((double)depth), RANGE_ANY);
+    check_keys_and_values(call, &attention, depth, k, v);
+    if (call->failed)
+        return ERROR_VALUE;
+    Type type = with_features(call, result_type(call, q, size_is(extent_of(call, k, 0), 1) ? v : k),
+                              features_of(v) / attention.key_heads * attention.heads);
+    Layer *bias =
+        take_bias(call, SHAPE(type.shape.extents[AXIS_BATCH], constant_size(call, attention.heads),
+                              extent_of(call, q, AXIS_TIME), extent_of(call, k, AXIS_TIME)));
+    if (call->failed)
+        return ERROR_VALUE;
+    attention.key_mask = mask_to_apply(&attention, q, k->type.mask ? k->type.mask : v->type.mask);
+
+    Layer *layer = ADD_LAYER(call, lower_attend, type, q, k, v, bias);
+    layer->settings = KEEP(call, attention);
+    count_flops(call, layer, q, 2);
+    layer->flops =
+        size_add(layer->flops, size_times(shape_count(call->graph->sizes, &type.shape), 2));
+    layer->flops = size_multiply(layer->flops, extent_of(call, k, AXIS_TIME));
+    return tensor_value(layer);
+}
+
+// ---- attention ----
+
+// The operands. Where one matrix holds all three projections, it is given three times.
+enum { INPUT, CONTEXT, IN_WEIGHTS, OUT_WEIGHT = IN_WEIGHTS + 3, IN_BIAS, OUT_BIAS };
+
+// Only parameters are reshaped, so the layout of the activations stays free.
+static Node *lower_projection(Lowering *at, int third, int64_t heads)
+{
+    Builder *builder = at->builder;
+    Node *x = at->operands.items[third ? CONTEXT : INPUT];
+    Node *weight = at->operands.items[IN_WEIGHTS + third], *bias = optional_operand(at, IN_BIAS);
+    const Size *features = at->shape.extents[AXIS_FEATURES], *start = size_times(features, third);
+    const Size *one = fixed_index(at, 1), *summed = x->shape.extents[AXIS_FEATURES];
+    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, heads), one,
+                        x->shape.extents[AXIS_TIME], size_over(features, heads));
+    if (weight->shape.extents[0] != features)
+        weight = build_slice(builder, weight, 0, start, features);
+    weight =
+        build_reshape(builder, weight, SHAPE(shape.extents[HEAD], shape.extents[DEPTH], summed));
+
+    const Size *feature = axis_index(at, HEADED_RANK);
+    const Size *sample =
+        size_is(x->shape.extents[AXIS_BATCH], 1) ? fixed_index(at, 0) : axis_index(at, BATCH);
+    Node *product = build_contract(
+        builder, x, INDEX_MAP(sample, feature, axis_index(at, STEP)), weight,
+        INDEX_MAP(axis_index(at, HEAD), axis_index(at, DEPTH), feature), shape, SHAPE(summed));
+    if (!bias)
+        return product;
+    bias = build_reshape(builder, build_slice(builder, bias, 0, start, features),
+                         SHAPE(one, shape.extents[HEAD], one, one, shape.extents[DEPTH]));
+    return build_add(builder, product, bias);
 }
 
 static Node *lower_attention(Lowering *at)
 {
     const Attention *attention = at->layer->settings;
-    Builder *builder = at->builder;
-    const Size *time = at->shape.extents[AXIS_TIME];
-    const Size *depth = size_over(at->shape.extents[AXIS_FEATURES], attention->heads);
-    Shape headed =
-        SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, attention->heads), time, depth);
+    Node *matrices[3];
+    for (int third = 0; third < 3; third++)
+        matrices[third] = lower_projection(at, third, attention->heads);
+    Node *mix = lower_heads(at, matrices, NULL);
 
-    Node *queries = build_with_constant(builder, OP_MULTIPLY, lower_projection(at, QUERIES, headed),
-                                        1 / sqrt((double)depth->constant));
-    Node *keys = lower_projection(at, KEYS, headed);
-    Node *values = lower_projection(at, VALUES, headed);
+    const Size *heads = mix->shape.extents[HEAD], *depth = mix->shape.extents[DEPTH];
+    Node *weight = build_reshape(at->builder, at->operands.items[OUT_WEIGHT],
+                                 SHAPE(at->shape.extents[AXIS_FEATURES], heads, depth));
+    const Size *head = axis_index(at, at->shape.rank);
+    const Size *inner = axis_index(at, at->shape.rank + 1);
+    Node *y = build_contract(at->builder, mix,
+                             INDEX_MAP(axis_index(at, AXIS_BATCH), head, fixed_index(at, 0),
+                                       axis_index(at, AXIS_TIME), inner),
+                             weight, INDEX_MAP(axis_index(at, AXIS_FEATURES), head, inner),
+                             at->shape, SHAPE(heads, depth));
+    return build_bias(at->builder, y, optional_operand(at, OUT_BIAS));
+}
 
-    Node *first = first_key(at, attention);
-    Node *end = end_of_keys(at, attention);
-    return lower_output(at, build_attend(builder, queries, keys, values, first, end));
+// PyTorch keeps the projections apart where the context has other features than the input.
+static void add_projections(Call *call, const Size *features, const Size *of_context,
+                            Layer **weights)
+{
+    static const char *const apart[] = {"q_proj_weight", "k_proj_weight", "v_proj_weight"};
+    Initializer xavier = {.scaling = SCALING_XAVIER};
+    for (int third = 0; third < 3; third++)
+        if (of_context != features)
+            weights[third] = add_parameter(call, apart[third],
+                                           SHAPE(features, third ? of_context : features), xavier);
+        else
+            weights[third] = third
+                                 ? weights[0]
+                                 : add_parameter(call, "in_proj_weight",
+                                                 SHAPE(size_times(features, 3), features), xavier);
 }
 
 static Value expand_attention(Call *call)
 {
     Layer *x = to_sequence(call, take_features(call, "x"));
-    Attention attention = {.heads = take_count(call, "heads", REQUIRED)};
-    attention.causal = take_flag(call, "causal", false);
-    attention.window = take_count(call, "window", 0);
-    if (x && features_of(x) % attention.heads != 0)
-        reject_operand(call, x, "choose a number of heads that divides the features",
-                       "'%s' cannot split %d features into %d heads", call->function,
-                       (int)features_of(x), (int)attention.heads);
-    if (!x || call->failed)
+    Layer *context =
+        is_given(call, "context") ? to_sequence(call, take_features(call, "context")) : x;
+    Attention attention = take_reach(call);
+    bool has_bias = take_flag(call, "bias", true);
+    int64_t depth = head_size(call, x, attention.heads);
+    if (!depth || !context)
         return ERROR_VALUE;
+    attention.scale = 1 / sqrt((double)depth);
+    attention.key_mask = mask_to_apply(&attention, x, context->type.mask);
 
     const Size *features = constant_size(call, features_of(x));
-    const Size *thrice = size_times(features, 3);
-    Layer *operands[OUT_BIAS + 1] = {[INPUT] = x};
-    operands[IN_WEIGHT] = add_parameter(call, "in_proj_weight", SHAPE(thrice, features),
-                                        (Initializer){.scaling = SCALING_XAVIER});
-    operands[IN_BIAS] = add_parameter(call, "in_proj_bias", SHAPE(thrice), constant_initializer(0));
+    Layer *operands[OUT_BIAS + 1] = {[INPUT] = x, [CONTEXT] = context};
+    add_projections(call, features, constant_size(call, features_of(context)),
+                    operands + IN_WEIGHTS);
+    if (has_bias)
+        operands[IN_BIAS] = add_parameter(call, "in_proj_bias", SHAPE(size_times(features, 3)),
+                                          constant_initializer(0));
     operands[OUT_WEIGHT] = add_parameter(call, "out_proj.weight", SHAPE(features, features),
                                          default_initializer((double)features_of(x)));
-    operands[OUT_BIAS] =
-        add_parameter(call, "out_proj.bias", SHAPE(features), constant_initializer(0));
+    if (has_bias)
+        operands[OUT_BIAS] =
+            add_parameter(call, "out_proj.bias", SHAPE(features), constant_initializer(0));
 
-    Layer *layer = add_layer_over(call, lower_attention, x->type, operands, COUNT_OF(operands));
+    Layer *layer = add_layer_over(call, lower_attention, result_type(call, x, context), operands,
+                                  COUNT_OF(operands));
     layer->settings = KEEP(call, attention);
     count_flops(call, layer, layer, 4);
-    layer->flops =
-        size_multiply(layer->flops, size_plus(extent_of(call, x, AXIS_TIME), 2 * features_of(x)));
+    const Size *of_context = shape_count(call->graph->sizes, &context->type.shape);
+    layer->flops = size_add(
+        size_multiply(layer->flops, size_plus(extent_of(call, context, AXIS_TIME), features_of(x))),
+        size_times(of_context, 4 * features_of(x)));
     return tensor_value(layer);
 }
 
 const Builtin attention_builtins[] = {
-    {"attention", "x, heads, causal, window", expand_attention, 0},
+    {"attend", "q, k, v, heads, causal, window, scale, bias, dropout", expand_attend, 0},
+    {"attention", "x, heads, causal, window, context, bias, dropout", expand_attention, 0},
     {0},
 };

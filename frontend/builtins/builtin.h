@@ -22,9 +22,9 @@ typedef struct {
 } Builtin;
 
 extern const Builtin arithmetic_builtins[], attention_builtins[], linear_builtins[],
-    loss_builtins[], normalization_builtins[], onnx_builtins[], preprocessor_builtins[],
-    reduction_builtins[], sequence_builtins[], setting_builtins[], shape_builtins[],
-    stage_builtins[], window_builtins[];
+    loss_builtins[], normalization_builtins[], onnx_builtins[], position_builtins[],
+    preprocessor_builtins[], reduction_builtins[], sequence_builtins[], setting_builtins[],
+    shape_builtins[], stage_builtins[], window_builtins[];
 
 struct Call {
     Expander *expander;
@@ -176,3 +176,9 @@ const Mask *derive_mask(Call *call, const Mask *mask, int64_t offset, int64_t st
 // The scores that x is the softmax of, over features, or the sigmoid of; or NULL.
 Layer *softmax_scores(const Layer *x);
 Layer *sigmoid_scores(const Layer *x);
+// The features of each head, or 0 after an error.
+int64_t head_size(Call *call, const Layer *x, int64_t heads);
+// This layer's random numbers in this training step, one for each of the counters.
+Node *lower_draws(Lowering *at, Node *counters);
+// x, or 0 at that rate by the draws, and scaled to keep its mean.
+Node *lower_dropped(Lowering *at, Node *draws, Node *x, double rate);

@@ -116,20 +116,30 @@ static Node *lower_element_numbers(Lowering *at)
     return build_index(at->builder, ELEMENT_I32, at->shape, number);
 }
 
-static Node *lower_dropout(Lowering *at)
+Node *lower_draws(Lowering *at, Node *counters)
 {
     Builder *builder = at->builder;
+    Node *key =
+        build_with_constant(builder, OP_RANDOM, load_counter(at, STATE_SEED), at->layer->id);
+    key = build_binary(builder, OP_RANDOM, key, load_counter(at, STATE_DRAWS));
+    return build_binary(builder, OP_RANDOM, key, counters);
+}
+
+Node *lower_dropped(Lowering *at, Node *draws, Node *x, double rate)
+{
+    Builder *builder = at->builder;
+    Node *dropped = build_with_constant(builder, OP_LESS, draws, floor(ldexp(rate, 31)));
+    Node *kept = build_with_constant(builder, OP_MULTIPLY, x, 1 / (1 - rate));
+    return build_select(builder, dropped, build_constant(builder, at->real, 0), kept);
+}
+
+static Node *lower_dropout(Lowering *at)
+{
     Node *x = at->operands.items[0];
     double rate = *(const double *)at->layer->settings;
     if (!at->training || rate == 0)
         return x;
-    Node *key =
-        build_with_constant(builder, OP_RANDOM, load_counter(at, STATE_SEED), at->layer->id);
-    key = build_binary(builder, OP_RANDOM, key, load_counter(at, STATE_DRAWS));
-    Node *draws = build_binary(builder, OP_RANDOM, key, lower_element_numbers(at));
-    Node *dropped = build_with_constant(builder, OP_LESS, draws, floor(ldexp(rate, 31)));
-    Node *kept = build_with_constant(builder, OP_MULTIPLY, x, 1 / (1 - rate));
-    return build_select(builder, dropped, build_constant(builder, at->real, 0), kept);
+    return lower_dropped(at, lower_draws(at, lower_element_numbers(at)), x, rate);
 }
 
 static Value expand_dropout(Call *call)

@@ -1,4 +1,4 @@
-// Layers about a step's place in its sequence: masks, the last step, reversal and positions.
+// Layers about a step's place in its sequence: masks, the last step and reversal.
 #include "frontend/builtins/builtin.h"
 
 static Layer *take_sequence(Call *call)
@@ -124,77 +124,9 @@ static Value expand_reverse(Call *call)
     return tensor_value(x ? ADD_LAYER(call, lower_from_end, x->type, x) : NULL);
 }
 
-// ---- Positions ----
-
-// Features 2i and 2i + 1 get the sine and cosine of step / base^(2i / features).
-static Node *lower_sinusoidal(Lowering *at)
-{
-    Builder *builder = at->builder;
-    Node *steps =
-        lower_positions(at, at->real, at->shape.rank, AXIS_TIME, at->shape.extents[AXIS_TIME]);
-    Node *rates = build_align(builder, at->operands.items[1], at->shape.rank, AXIS_FEATURES);
-    Node *is_odd = build_align(builder, at->operands.items[2], at->shape.rank, AXIS_FEATURES);
-    Node *angles = build_multiply(builder, steps, rates);
-    Node *cosines = build_unary(builder, OP_COS, angles);
-    Node *sines = build_unary(builder, OP_SIN, angles);
-    return build_add(
-        builder, at->operands.items[0],
-        build_select(builder, build_cast(builder, is_odd, ELEMENT_BOOL), cosines, sines));
-}
-
-static Value expand_sinusoidal(Call *call)
-{
-    enum { MAX_FEATURES = 1 << 16 }; // bounds the tables below
-    Layer *x = to_sequence(call, take_features(call, "x"));
-    double base = take_real(call, "base", 10000, RANGE_POSITIVE);
-    if (x && features_of(x) > MAX_FEATURES)
-        reject_operand(call, x, NULL, "'%s' takes at most %d features", call->function,
-                       MAX_FEATURES);
-    if (!x || call->failed)
-        return ERROR_VALUE;
-    size_t features = (size_t)features_of(x);
-    double *rates = NEW_ARRAY(call->arena, double, features);
-    double *is_odd = NEW_ARRAY(call->arena, double, features);
-    for (size_t i = 0; i < features; i++) {
-        rates[i] = pow(base, -(double)(i - i % 2) / (double)features);
-        is_odd[i] = (double)(i % 2);
-    }
-    Layer *rate_vector = add_vector(call, rates, features);
-    Layer *layer = ADD_LAYER(call, lower_sinusoidal, x->type, x, rate_vector,
-                             add_vector(call, is_odd, features));
-    count_flops(call, layer, layer, 1);
-    return tensor_value(layer);
-}
-
-static Node *lower_learned(Lowering *at)
-{
-    Shape shape = at->shape;
-    shape.extents[AXIS_BATCH] = fixed_index(at, 1);
-    IndexMap map = INDEX_MAP(axis_index(at, AXIS_TIME), axis_index(at, AXIS_FEATURES));
-    return build_add(at->builder, at->operands.items[0],
-                     build_view(at->builder, at->operands.items[1], shape, map, 0));
-}
-
-static Value expand_learned(Call *call)
-{
-    Layer *x = to_sequence(call, take_features(call, "x"));
-    const Size *count = constant_size(call, take_count(call, "count", REQUIRED));
-    if (call->failed)
-        return ERROR_VALUE;
-    Layer *table = add_parameter(call, "weight", SHAPE(count, constant_size(call, features_of(x))),
-                                 (Initializer){.initial = {INITIAL_NORMAL, 0, 1}});
-    Layer *layer = ADD_LAYER(call, lower_learned, x->type, x, table);
-    require_at_least(call, layer, count, extent_of(call, x, AXIS_TIME),
-                     "has {left} positions, but gets {right} steps");
-    count_flops(call, layer, layer, 1);
-    return tensor_value(layer);
-}
-
 const Builtin sequence_builtins[] = {
     {"mask", "x, lengths", expand_mask, 0},
     {"last_step", "x", expand_last_step, 0},
     {"reverse", "x", expand_reverse, 0},
-    {"sinusoidal_positions", "x, base", expand_sinusoidal, 0},
-    {"learned_positions", "x, count", expand_learned, 0},
     {0},
 };

@@ -13,7 +13,7 @@ static const Builtin *const builtin_tables[] = {
     arithmetic_builtins,    attention_builtins,    linear_builtins,    loss_builtins,
     normalization_builtins, preprocessor_builtins, reduction_builtins, sequence_builtins,
     setting_builtins,       shape_builtins,        stage_builtins,     window_builtins,
-    onnx_builtins,
+    onnx_builtins,          position_builtins,
 };
 
 const Callee *find_function(const Expander *expander, const char *name)

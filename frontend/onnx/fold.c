@@ -173,6 +173,7 @@ static bool fold_element(Importer *importer, const Node *node, int64_t position,
         return fold_reduce(importer, node, position, cell);
     case OP_CONTRACT:
     case OP_ATTEND:
+    case OP_OVERWRITE:
     case OP_SCATTER_ADD:
     case OP_SCAN:
         return false;

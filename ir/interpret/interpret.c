@@ -1,26 +1,9 @@
 // Evaluates a function one element at a time, with nothing clever in the way.
-#include "ir/interpret/interpret.h"
+#include "ir/interpret/step.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct {
-    int rank;
-    int64_t extents[2 * MAX_RANK]; // a contraction has its summed axes too
-    int64_t count;
-} Box;
-
-typedef struct {
-    Box box;
-    Number *elements;
-    int changed_in; // the last sweep that gave it other elements
-} Tensor;
-
-typedef struct {
-    const Machine *machine;
-    int64_t at[2 * MAX_RANK];
-} Point;
 
 static int64_t symbol_value(const Symbol *symbol, void *context)
 {
@@ -50,30 +33,6 @@ static Box extend_box(const Machine *machine, Box box, const Shape *shape)
 static Box box_of(const Machine *machine, const Shape *shape)
 {
     return extend_box(machine, (Box){.count = 1}, shape);
-}
-
-static Point point_at(const Machine *machine, const Box *box, int64_t position)
-{
-    Point point = {.machine = machine};
-    for (int d = box->rank - 1; d >= 0; d--) {
-        point.at[d] = position % box->extents[d];
-        position /= box->extents[d];
-    }
-    return point;
-}
-
-// Axes of extent 1 broadcast.
-static int64_t position_of(const Box *box, const Point *point)
-{
-    int64_t position = 0;
-    for (int d = 0; d < box->rank; d++)
-        position = position * box->extents[d] + (box->extents[d] == 1 ? 0 : point->at[d]);
-    return position;
-}
-
-static Number element_at(const Tensor *tensor, const Point *point)
-{
-    return tensor->elements[position_of(&tensor->box, point)];
 }
 
 // False if the element is absent.
@@ -110,17 +69,6 @@ Number *machine_variable(Machine *machine, const Variable *variable)
     return elements;
 }
 
-typedef struct {
-    Machine *machine;
-    const Node *node;
-    const Tensor *tensors; // by node id
-} Step;
-
-static const Tensor *operand(const Step *step, int i)
-{
-    return &step->tensors[step->node->operands[i]->id];
-}
-
 // Where in the table a gather reads, or a scatter adds, at this point.
 static Point table_point(const Step *step, Point *point, const Box *table)
 {
@@ -152,38 +100,15 @@ static Number concat_element(const Step *step, Point point)
     return element_at(operand(step, i), &point);
 }
 
-static double attention_score(const Step *step, Point query, int64_t key_number)
+static Number overwritten_element(const Step *step, Point point)
 {
-    int last = step->node->shape.rank - 1;
-    Point key = query;
-    key.at[last - 1] = key_number;
-    double score = 0;
-    for (int64_t d = 0; d < operand(step, 0)->box.extents[last]; d++) {
-        query.at[last] = key.at[last] = d;
-        score +=
-            element_at(operand(step, 0), &query).real * element_at(operand(step, 1), &key).real;
-    }
-    return score;
-}
-
-static Number attend_element(const Step *step, Point point)
-{
-    int along = step->node->shape.rank - 2;
-    int64_t first = element_at(operand(step, 3), &point).integer;
-    int64_t end = element_at(operand(step, 4), &point).integer;
-    first = first > 0 ? first : 0;
-    end = end < operand(step, 1)->box.extents[along] ? end : operand(step, 1)->box.extents[along];
-    double largest = -INFINITY, weights = 0, sum = 0;
-    for (int64_t j = first; j < end; j++)
-        largest = fmax(largest, attention_score(step, point, j));
-    for (int64_t j = first; j < end; j++) {
-        Point value = point;
-        value.at[along] = j;
-        double weight = exp(attention_score(step, point, j) - largest);
-        weights += weight;
-        sum += weight * element_at(operand(step, 2), &value).real;
-    }
-    return (Number){.real = first < end ? sum / weights : 0};
+    int axis = step->node->axis;
+    Point fresh = point;
+    fresh.at[axis] = wrapped(point.at[axis] - element_at(operand(step, 2), &point).integer,
+                             operand(step, 0)->box.extents[axis]);
+    return fresh.at[axis] < operand(step, 1)->box.extents[axis]
+               ? element_at(operand(step, 1), &fresh)
+               : element_at(operand(step, 0), &point);
 }
 
 static Number scan_element(const Step *step, Point point)
@@ -222,14 +147,15 @@ static Number compute_element(const Step *step, Point point, int64_t position)
     case OP_GATHER:
         source = table_point(step, &point, &operand(step, 0)->box);
         return element_at(operand(step, 0), &source);
-    case OP_ATTEND:
-        return attend_element(step, point);
+    case OP_OVERWRITE:
+        return overwritten_element(step, point);
     case OP_SCAN:
         return scan_element(step, point);
     case OP_REDUCE:
         return combiner_identity(node->combiner, node->element);
     case OP_CONTRACT:
     case OP_SCATTER_ADD:
+    case OP_ATTEND:
         return number_from(node->element, 0);
     }
     abort();
@@ -311,6 +237,8 @@ static bool compute(const Step *step, Tensor *tensor)
     Opcode opcode = step->node->opcode;
     if (opcode == OP_REDUCE || opcode == OP_SCATTER_ADD || opcode == OP_CONTRACT)
         accumulate_terms(scratch, step, box, result);
+    if (opcode == OP_ATTEND)
+        interpret_attention(step, box, result);
     if (step->machine->bits && element_is_float(step->node->element))
         for (int64_t i = 0; i < box->count; i++)
             result[i].real = round_to_bits(result[i].real, step->machine->bits);
@@ -328,20 +256,6 @@ static bool is_stale(const Step *step, int sweep)
         if (operand(step, i)->changed_in >= sweep - (step->node->operands[i]->id >= step->node->id))
             return true;
     return sweep == 1;
-}
-
-static void assign(Machine *machine, Assignment assignment, const Tensor *value)
-{
-    Number *elements = machine_variable(machine, assignment.variable);
-    Box box = box_of(machine, &assignment.variable->shape);
-    for (int64_t i = 0; i < value->box.count; i++) {
-        Point point = point_at(machine, &value->box, i);
-        if (assignment.start)
-            point.at[assignment.axis] =
-                (machine_size(machine, assignment.start) + point.at[assignment.axis]) %
-                box.extents[assignment.axis];
-        elements[position_of(&box, &point)] = value->elements[i];
-    }
 }
 
 // A scan reads a value from further down, so the function is swept until nothing changes: each
@@ -362,6 +276,9 @@ void machine_run(Machine *machine, const Function *function)
             if (is_stale(&step, sweep) && compute(&step, &tensors[node->id]))
                 tensors[node->id].changed_in = sweep;
         }
-    FOR_EACH (assignment, function->assignments)
-        assign(machine, assignment, &tensors[assignment.value->id]);
+    FOR_EACH (assignment, function->assignments) {
+        const Tensor *value = &tensors[assignment.value->id];
+        memcpy(machine_variable(machine, assignment.variable), value->elements,
+               (size_t)value->box.count * sizeof(Number));
+    }
 }

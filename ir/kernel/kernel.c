@@ -1,5 +1,7 @@
 #include "ir/kernel/kernel.h"
 
+#include "ir/kernel/attention.h"
+
 #include <string.h>
 
 static void collect_unseen(Arena *arena, const Scalar *root, ScalarList *scalars, Table *seen)
@@ -28,6 +30,8 @@ ScalarList stage_scalars(Arena *arena, const Stage *stage)
     ScalarList scalars = {0};
     FOR_EACH (accumulator, stage->accumulators)
         collect_unseen(arena, accumulator.term, &scalars, &seen);
+    FOR_EACH (operand, stage->operands)
+        collect_unseen(arena, operand, &scalars, &seen);
     FOR_EACH (store, stage->stores) {
         collect_unseen(arena, store.access.displacement, &scalars, &seen);
         collect_unseen(arena, store.value, &scalars, &seen);
@@ -93,6 +97,8 @@ static int64_t count_operations(ScalarList scalars, size_t first)
 
 const Size *stage_flops(SizePool *pool, const Stage *stage)
 {
+    if (stage->anchor == ANCHOR_ATTEND)
+        return attention_flops(pool, stage);
     Arena *arena = size_pool_arena(pool);
     ScalarList scalars = {0};
     FOR_EACH (accumulator, stage->accumulators)

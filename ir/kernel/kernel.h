@@ -76,6 +76,7 @@ typedef enum {
     ANCHOR_REDUCE,   // one or more accumulators over the reduced axes
     ANCHOR_CONTRACT, // one accumulator, a sum of products
     ANCHOR_SCATTER,  // no accumulator: at each reduced point in order, the one store adds its value
+    ANCHOR_ATTEND,   // no accumulator and no epilogue: see attention.h
 } Anchor;
 
 // for each point of `axes` where every guard is >= 0:
@@ -92,6 +93,8 @@ typedef struct {
     SizeList guards; // where these fail, even a load without guards may be out of bounds
     LIST(Accumulator) accumulators;
     LIST(Store) stores;
+    ScalarList operands; // of an attention
+    double scale;        // of its scores
     // A step of a recurrence. Neighbours with the same `loop` run together, once for each of its
     // values in rising order: within their part, or from the host if it is the kernel's too.
     const Symbol *loop;
@@ -161,6 +164,12 @@ bool scalar_depends_on(Arena *arena, const Scalar *scalar, const Symbol *symbol)
 // Whether the part's stage of that number is the first, or the last, of those that repeat.
 bool begins_repeat(const Part *part, size_t stage);
 bool ends_repeat(const Part *part, size_t stage);
+
+// Whether the stage is a plain loop nest, which can be cut into tiles.
+static inline bool stage_can_tile(const Stage *stage)
+{
+    return stage->anchor != ANCHOR_SCATTER && stage->anchor != ANCHOR_ATTEND;
+}
 
 // The number of points of some axes.
 const Size *axes_count(SizePool *pool, SymbolList axes);

@@ -71,6 +71,9 @@ struct Target {
     // elements, innermost too. Weights are repacked to that end, in panels this wide unless it is
     // 0.
     int64_t (*panel_width)(const Target *target, Element element, int64_t columns);
+    // Whether it has attention kernels for heads of these sizes.
+    bool (*takes_attention)(const Target *target, Element element, int64_t depth,
+                            int64_t value_depth);
     // Asked each time a chain could grow by its last stage. A chain of one stage is offered only
     // with its reduced axes as the rows, which splits the reduction. A chain that is all of a
     // recurrence's loop is offered whole; declining it runs the loop from the host.

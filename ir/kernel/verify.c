@@ -80,12 +80,14 @@ static const char *stage_problem(Scope *scope)
 {
     const Stage *stage = scope->stage;
     const char *problem = NULL;
-    bool scatter = stage->anchor == ANCHOR_SCATTER;
+    bool scatter = stage->anchor == ANCHOR_SCATTER, attention = stage->anchor == ANCHOR_ATTEND;
+    FOR_EACH (operand, stage->operands)
+        problem = problem ? problem : tree_problem(scope, operand, true);
     FOR_EACH (accumulator, stage->accumulators)
         problem = problem ? problem : tree_problem(scope, accumulator.term, true);
     FOR_EACH (store, stage->stores) {
-        problem = problem ? problem : tree_problem(scope, store.value, scatter);
-        problem = problem ? problem : access_problem(scope, &store.access, scatter);
+        problem = problem || attention ? problem : tree_problem(scope, store.value, scatter);
+        problem = problem ? problem : access_problem(scope, &store.access, scatter || attention);
         if (store.value->element != store.access.buffer->element)
             problem = "a store's value has another type than its buffer";
     }

@@ -10,7 +10,7 @@ static Node *append(Builder *builder, Node model, Node *const *operands)
 {
     Arena *arena = builder->module->arena;
     model.origin = builder->origin;
-    if (model.opcode != OP_CONCAT)
+    if (primitives[model.opcode].arity != VARIADIC)
         model.operand_count = primitives[model.opcode].arity;
     Node *node = function_append(arena, builder->function, &model, operands);
     const char *problem = node_problem(arena, node);
@@ -173,12 +173,10 @@ Node *build_scatter_add(Builder *builder, Node *updates, IndexMap table_map, int
                          table_shape);
 }
 
-Node *build_attend(Builder *builder, Node *queries, Node *keys, Node *values, Node *first,
-                   Node *end)
+Node *build_overwrite(Builder *builder, Node *ring, Node *steps, Node *start, int axis)
 {
-    Node model = {OP_ATTEND, queries->element, .shape = queries->shape};
-    model.shape.extents[model.shape.rank - 1] = values->shape.extents[values->shape.rank - 1];
-    return append(builder, model, (Node *[]){queries, keys, values, first, end});
+    Node model = {OP_OVERWRITE, ring->element, ring->shape, .axis = axis};
+    return append(builder, model, (Node *[]){ring, steps, start});
 }
 
 Node *build_scan(Builder *builder, Node *initial, Shape shape, int axis, bool reverse)

@@ -53,11 +53,10 @@ Node *build_gather(Builder *builder, Node *table, IndexMap table_map, int axis, 
 Node *build_scatter_add(Builder *builder, Node *updates, IndexMap table_map, int axis,
                         Node *indices, IndexMap indices_map, Shape table_shape);
 
-// For each query [..., i, :], the mean of values [..., j, :] over first <= j < end, weighted by the
-// softmax of query · keys[..., j, :]; zeros if there is no such j. `first` and `end` are i32, and
-// broadcast to [..., queries, 1]. It stays whole so that it never needs memory for every (i, j).
-Node *build_attend(Builder *builder, Node *queries, Node *keys, Node *values, Node *first,
-                   Node *end);
+// The ring, with element i of `steps` along the axis in slot (start + i) modulo its length. `start`
+// is an i32 that broadcasts, with extent 1 along the axis. It works in place, so the ring is a load
+// of a variable, and the result's only use is to be assigned to that.
+Node *build_overwrite(Builder *builder, Node *ring, Node *steps, Node *start, int axis);
 
 // A state carried along `axis`: result[t] is `initial` at the first step and next[t - 1] after it
 // (from the last step and next[t + 1], if reversed). `initial` broadcasts, with extent 1 along the
@@ -79,6 +78,9 @@ Node *build_divide(Builder *builder, Node *left, Node *right);
 // opcode(left, a constant of left's element type).
 Node *build_with_constant(Builder *builder, Opcode opcode, Node *left, double right);
 Node *build_not(Builder *builder, Node *condition);
+// Of whole numbers, rounding down as sizes do.
+Node *build_quotient(Builder *builder, Node *dividend, Node *positive);
+Node *build_modulo(Builder *builder, Node *dividend, const Size *positive);
 // A run-time size as a scalar.
 Node *build_size(Builder *builder, Element element, const Size *size);
 
@@ -86,6 +88,8 @@ Node *build_size(Builder *builder, Element element, const Size *size);
 Node *build_permute(Builder *builder, Node *operand, const int *order);
 // Elements [start, start + extent) along the axis; zero where there are none.
 Node *build_slice(Builder *builder, Node *operand, int axis, const Size *start, const Size *extent);
+// A gather along one axis, by indices that broadcast to `shape`. That may add axes to the table's.
+Node *build_gather_along(Builder *builder, Node *table, int axis, Node *indices, Shape shape);
 // From a scalar, or from the same rank with extents of 1.
 Node *build_broadcast(Builder *builder, Node *operand, Shape shape);
 // A rank-1 operand as axis `axis` of a rank-`rank` value whose other extents are 1.

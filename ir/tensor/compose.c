@@ -193,3 +193,31 @@ Node *build_grand_total(Builder *builder, Combiner combiner, NodeList tensors)
         totals[tensor_index] = build_reshape(builder, build_total(builder, combiner, tensor), one);
     return build_total(builder, combiner, build_concat(builder, totals, (int)tensors.count, 0));
 }
+
+Node *build_quotient(Builder *builder, Node *dividend, Node *positive)
+{
+    Node *truncated = build_divide(builder, dividend, positive);
+    Node *rounded_up =
+        build_binary(builder, OP_LESS, dividend, build_multiply(builder, truncated, positive));
+    return build_subtract(builder, truncated, build_cast(builder, rounded_up, dividend->element));
+}
+
+Node *build_modulo(Builder *builder, Node *dividend, const Size *positive)
+{
+    Node *divisor = build_size(builder, dividend->element, positive);
+    return build_subtract(
+        builder, dividend,
+        build_multiply(builder, build_quotient(builder, dividend, divisor), divisor));
+}
+
+Node *build_gather_along(Builder *builder, Node *table, int axis, Node *indices, Shape shape)
+{
+    SizePool *sizes = builder->module->sizes;
+    IndexMap table_map = index_map_identity(sizes, table->shape.rank);
+    IndexMap indices_map = index_map_identity(sizes, indices->shape.rank);
+    table_map.index[axis] = size_constant(sizes, 0);
+    for (int d = 0; d < indices_map.rank; d++)
+        if (size_is(indices->shape.extents[d], 1))
+            indices_map.index[d] = size_constant(sizes, 0);
+    return build_gather(builder, table, table_map, axis, indices, indices_map, shape);
+}

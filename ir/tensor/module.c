@@ -52,17 +52,35 @@ bool role_is_callers(Role role)
 const char *function_name(FunctionKind kind)
 {
     static const char *const names[FUNCTION_KIND_COUNT] = {
-        [FUNCTION_PREPARE] = "prepare",   [FUNCTION_RUN] = "run",
-        [FUNCTION_STREAM] = "stream",     [FUNCTION_EVALUATE] = "evaluate",
-        [FUNCTION_GRADIENT] = "gradient", [FUNCTION_UPDATE] = "update",
+        [FUNCTION_PREPARE] = "prepare",
+        [FUNCTION_RUN] = "run",
+        [FUNCTION_STREAM] = "stream",
+        [FUNCTION_STREAM_START] = "stream_start",
+        [FUNCTION_STREAM_STEP] = "stream_step",
+        [FUNCTION_EVALUATE] = "evaluate",
+        [FUNCTION_GRADIENT] = "gradient",
+        [FUNCTION_UPDATE] = "update",
         [FUNCTION_STEP] = "step",
     };
     return names[kind];
 }
 
+bool function_streams(FunctionKind kind)
+{
+    return kind == FUNCTION_STREAM || kind == FUNCTION_STREAM_START || kind == FUNCTION_STREAM_STEP;
+}
+
+const Variable *module_lengths(const Module *module, const Symbol *time)
+{
+    FOR_EACH (variable, module->variables)
+        if (variable->role == ROLE_INPUT && variable->end && size_depends_on(variable->end, time))
+            return variable;
+    return NULL;
+}
+
 bool function_is_inference(FunctionKind kind)
 {
-    return kind == FUNCTION_RUN || kind == FUNCTION_STREAM || kind == FUNCTION_EVALUATE;
+    return kind == FUNCTION_RUN || function_streams(kind) || kind == FUNCTION_EVALUATE;
 }
 
 Module *module_create(Arena *arena, SizePool *sizes, const char *name, Element real)
@@ -209,4 +227,12 @@ bool function_uses(const Function *function, const Variable *variable)
         if (node->variable == variable)
             return true;
     return function_assigned(function, variable) != NULL;
+}
+
+bool function_has(const Function *function, Opcode opcode)
+{
+    FOR_EACH (node, function->nodes)
+        if (node->opcode == opcode)
+            return true;
+    return false;
 }

@@ -63,7 +63,8 @@ struct Variable {
     Layout layout; // row-major unless derived
     Span span;
     Variable *subject; // see ROLE_GRADIENT and INITIAL_MEAN; on an output, the input whose
-                       // gradient FUNCTION_GRADIENT stores in it
+                       // gradient FUNCTION_GRADIENT stores in it; on an imported weight, the one
+                       // that stands in for it in a file that lacks it
 
     Variable
         *whole; // on an output of FUNCTION_STREAM, the output of FUNCTION_RUN that it is part of
@@ -94,6 +95,16 @@ const char *combiner_name(Combiner combiner);
 Opcode combiner_opcode(Combiner combiner);
 Number combiner_identity(Combiner combiner, Element element);
 
+// What a node takes from an attention; see attention.h.
+typedef enum {
+    YIELD_MIX,
+    YIELD_STATISTICS,
+    YIELD_QUERY_GRADIENT,
+    YIELD_KEY_GRADIENT,
+    YIELD_VALUE_GRADIENT,
+} Yield;
+enum { YIELD_COUNT = YIELD_VALUE_GRADIENT + 1 };
+
 // Where a node came from. `layer` is the model's own name for it: "trunk.0.1", "probs.softmax".
 typedef struct {
     const char *layer;
@@ -109,18 +120,16 @@ struct Node {
     Node **operands;
 
     Variable *variable; // load
-    Number number;      // constant; view: what absent elements hold
+    Number number;      // constant; view: what absent elements hold; attend: the scale
     const Size *index;  // index
     IndexMap maps[2];   // view, contract, gather, scatter_add
     Shape summed;       // contract: its axes after the result's
     Combiner combiner;  // reduce
     unsigned axes;      // reduce: bit d is set if axis d is reduced
-    int axis;           // concat, gather, scatter_add, scan
+    int axis;           // concat, gather, scatter_add, overwrite, scan
     bool reverse;       // scan
+    Yield yield;        // attend
 
-    // If not 0, the node runs in the loop with this number although no cycle forces it to, one
-    // step of its `step_axis` at a time, so that the steps never exist together (attention.c).
-    int loop, step_axis;
     Layout layout; // used if the value is stored (choose_layouts)
     Origin origin;
     int id; // its place in the function
@@ -132,20 +141,18 @@ typedef LIST(Variable *) VariableList;
 typedef struct {
     Variable *variable;
     Node *value;
-    // If set, the variable is a ring along `axis`, and only the value's elements are replaced:
-    // element i goes to (start + i) modulo the ring's extent.
-    const Size *start;
-    int axis;
 } Assignment;
 
 typedef enum {
-    FUNCTION_PREPARE,  // derived variables; run before inference whenever weights changed
-    FUNCTION_RUN,      // outputs
-    FUNCTION_STREAM,   // the outputs for the next steps of a sequence; see Streaming
-    FUNCTION_EVALUATE, // the loss, as inference computes it
-    FUNCTION_GRADIENT, // the loss in training, gradients and running statistics
-    FUNCTION_UPDATE,   // parameters and optimizer state, from the gradients
-    FUNCTION_STEP,     // a whole training step; if there is none, the two above make one
+    FUNCTION_PREPARE,      // derived variables; run before inference whenever weights changed
+    FUNCTION_RUN,          // outputs
+    FUNCTION_STREAM,       // the outputs for the next steps of a sequence; see Streaming
+    FUNCTION_STREAM_START, // runs before the first chunk: what a stream computes only once
+    FUNCTION_STREAM_STEP,  // if there is one, it takes the chunks of one step
+    FUNCTION_EVALUATE,     // the loss, as inference computes it
+    FUNCTION_GRADIENT,     // the loss in training, gradients and running statistics
+    FUNCTION_UPDATE,       // parameters and optimizer state, from the gradients
+    FUNCTION_STEP,         // a whole training step; if there is none, the two above make one
 } FunctionKind;
 enum { FUNCTION_KIND_COUNT = FUNCTION_STEP + 1 };
 
@@ -200,13 +207,19 @@ typedef struct {
 // How FUNCTION_STREAM is called. It takes the inputs of FUNCTION_RUN, with `time` the length of
 // a chunk. Requirements that involve `time` do not apply. An output may get no steps from a
 // chunk; one without a time axis holds the result for the sequence so far.
+//
+// `position` is the stream's clock, which sets the phase of strides and rings. Whatever needs a
+// sample's own place in its sequence reads that from a stream variable, in 64 bits.
 typedef struct {
     const Symbol *time;
     const Symbol *position; // 1 + the steps streamed since the reset; last of the module's symbols
     // Once `position` passes horizon + period, subtracting any multiple of `period` that leaves
-    // it above `horizon` changes nothing, so a stream can go on for ever. 0 if that is not so.
+    // it above `horizon` changes nothing, so the clock can go on for ever. 0 if that is not so.
     int64_t horizon, period;
-    int64_t capacity;    // without a period, the most steps in all
+    int64_t capacity; // the most steps of one sample, or 0 if there is no limit
+    // A sample may lag the clock by any multiple of this, and the stream variables have the batch
+    // as their first axis. 0 if the samples must keep in step.
+    int64_t stride;
     const char *refusal; // for a sequence model that cannot stream: "memory looks ahead: …"
 } Streaming;
 
@@ -224,7 +237,6 @@ typedef struct {
     Optimizer optimizer;
     Ensemble ensemble;
     Streaming streaming;
-    int loop_count; // the highest Node.loop so far
 } Module;
 
 Module *module_create(Arena *arena, SizePool *sizes, const char *name, Element real);
@@ -249,8 +261,12 @@ void function_drop_dead_nodes(Arena *arena, Function *function);
 const char *role_name(Role role);
 bool role_is_callers(Role role);
 const char *function_name(FunctionKind kind);
+bool function_streams(FunctionKind kind);
+// The input that holds the lengths of a mask along that size, or NULL.
+const Variable *module_lengths(const Module *module, const Symbol *time);
 // Whether FUNCTION_PREPARE runs before it, so that it may read derived variables.
 bool function_is_inference(FunctionKind kind);
 // What the function assigns to the variable, or NULL.
 Node *function_assigned(const Function *function, const Variable *variable);
 bool function_uses(const Function *function, const Variable *variable);
+bool function_has(const Function *function, Opcode opcode);

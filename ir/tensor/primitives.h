@@ -49,7 +49,8 @@
     X(CONTRACT, "contract", 2, TYPING_OWN)       \
     X(GATHER, "gather", 2, TYPING_OWN)           \
     X(SCATTER_ADD, "scatter_add", 2, TYPING_OWN) \
-    X(ATTEND, "attend", 5, TYPING_OWN)           \
+    X(ATTEND, "attend", VARIADIC, TYPING_OWN)    \
+    X(OVERWRITE, "overwrite", 3, TYPING_OWN)     \
     X(SCAN, "scan", 2, TYPING_OWN)
 
 #define AS_OPCODE(tag, ...) OP_##tag,

@@ -1,6 +1,7 @@
 // Tarjan's strongly connected components, which come out with their operands first.
 #include "ir/tensor/recurrence.h"
 
+#include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
 
 #include <assert.h>
@@ -19,7 +20,6 @@ typedef struct {
     bool *placed;
     int counter;
     NodeList open;
-    Node **fellow; // by node id: the next in a ring of those with one `loop`, which makes a cycle
 } Search;
 
 static int step_axis_after(SizePool *pool, const Node *node, int which, int operand_axis)
@@ -37,10 +37,11 @@ static int step_axis_after(SizePool *pool, const Node *node, int which, int oper
         int axis = index_map_plain_axis(&node->maps[which], operand_axis);
         return axis < node->shape.rank ? axis : -1;
     }
-    bool mixes_steps = node->opcode == OP_SCATTER_ADD ||
-                       (node->opcode == OP_REDUCE && node->axes >> operand_axis & 1) ||
-                       (node->opcode == OP_ATTEND && operand_axis >= node->shape.rank - 2) ||
-                       (node->opcode == OP_CONCAT && node->axis == operand_axis);
+    bool mixes_steps =
+        node->opcode == OP_SCATTER_ADD ||
+        (node->opcode == OP_REDUCE && node->axes >> operand_axis & 1) ||
+        (node->opcode == OP_ATTEND && operand_axis >= node->shape.rank + GROUP_AXIS) ||
+        (node->opcode == OP_CONCAT && node->axis == operand_axis);
     return mixes_steps ? -1 : operand_axis;
 }
 
@@ -66,8 +67,7 @@ static const Node *find_step_axes(Search *search, const Recurrence *recurrence)
 {
     const Node *scan = recurrence->scan;
     FOR_EACH (node, recurrence->nodes) {
-        int axis = node->loop                       ? node->step_axis
-                   : node->opcode != OP_SCAN        ? inherited_step_axis(search, node)
+        int axis = node->opcode != OP_SCAN          ? inherited_step_axis(search, node)
                    : node->reverse == scan->reverse ? node->axis
                                                     : -1;
         if (axis < 0 || node->shape.extents[axis] != scan->shape.extents[scan->axis])
@@ -75,8 +75,7 @@ static const Node *find_step_axes(Search *search, const Recurrence *recurrence)
         search->found.step_axis[node->id] = axis;
     }
     FOR_EACH (node, recurrence->nodes)
-        if (node->opcode == OP_SCAN && !node->loop &&
-            inherited_step_axis(search, node) != node->axis)
+        if (node->opcode == OP_SCAN && inherited_step_axis(search, node) != node->axis)
             return node;
     return NULL;
 }
@@ -129,15 +128,13 @@ static void search_from(Search *search, Node *start)
             *lowest = search->number[node->id] = ++search->counter;
             LIST_PUSH(arena, search->open, node);
         }
-        if (frame->next_operand == node->operand_count + (node->loop != 0)) {
+        if (frame->next_operand == node->operand_count) {
             frames.count--;
             if (*lowest == search->number[node->id])
                 close_component(search, node);
             continue;
         }
-        Node *operand = frame->next_operand < node->operand_count
-                            ? node->operands[frame->next_operand]
-                            : search->fellow[node->id];
+        Node *operand = node->operands[frame->next_operand];
         if (!search->number[operand->id]) {
             LIST_PUSH(arena, frames, (Frame){operand, 0});
             continue;
@@ -146,20 +143,6 @@ static void search_from(Search *search, Node *start)
             *lowest = search->lowest[operand->id];
         frame->next_operand++;
     }
-}
-
-static Node **link_fellows(Arena *arena, const Function *function)
-{
-    Node **fellow = NEW_ARRAY(arena, Node *, function->nodes.count);
-    Table firsts = {.arena = arena};
-    FOR_EACH (node, function->nodes) {
-        Node *first = table_get(&firsts, &node->loop, sizeof node->loop);
-        if (!first)
-            table_put(&firsts, &node->loop, sizeof node->loop, first = node);
-        fellow[node->id] = fellow[first->id];
-        fellow[first->id] = node;
-    }
-    return fellow;
 }
 
 Recurrences find_recurrences(Arena *arena, const Module *module, const Function *function)
@@ -172,7 +155,6 @@ Recurrences find_recurrences(Arena *arena, const Module *module, const Function 
                   .step_axis = NEW_ARRAY(arena, int, count)},
         .number = NEW_ARRAY(arena, int, count),
         .lowest = NEW_ARRAY(arena, int, count),
-        .fellow = link_fellows(arena, function),
         .placed = NEW_ARRAY(arena, bool, count),
     };
     FOR_EACH (node, function->nodes)

@@ -139,6 +139,16 @@ bool shape_equal(const Shape *left, const Shape *right)
            memcmp(left->extents, right->extents, (size_t)left->rank * sizeof(Size *)) == 0;
 }
 
+bool shape_broadcasts_to(const Shape *from, const Shape *to)
+{
+    if (from->rank && from->rank != to->rank)
+        return false;
+    for (int d = 0; d < from->rank; d++)
+        if (from->extents[d] != to->extents[d] && !size_is(from->extents[d], 1))
+            return false;
+    return true;
+}
+
 const Size *shape_count(SizePool *pool, const Shape *shape)
 {
     const Size *count = size_constant(pool, 1);

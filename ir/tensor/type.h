@@ -38,6 +38,8 @@ typedef struct {
 #define SHAPE(...) ((Shape){COUNT_OF(((const Size *[]){__VA_ARGS__})), {__VA_ARGS__}})
 
 bool shape_equal(const Shape *left, const Shape *right);
+// Whether it is a scalar, or has the rank of `to` and extents that are the same or 1.
+bool shape_broadcasts_to(const Shape *from, const Shape *to);
 const Size *shape_count(SizePool *pool, const Shape *shape);
 void shape_append(Shape *shape, const Size *extent);
 const char *shape_text(Arena *arena, const Shape *shape); // "[batch, 10]"

@@ -1,5 +1,5 @@
 // The IR's typing rules. They run on each node as it is built, and on the module after each pass.
-#include "ir/tensor/builder.h"
+#include "ir/tensor/attention.h"
 #include "ir/tensor/recurrence.h"
 #include "ir/text/text.h"
 
@@ -26,16 +26,6 @@ static bool element_fits(const Node *node, Typing typing)
     return false;
 }
 
-static bool broadcasts_to(const Shape *from, const Shape *to)
-{
-    if (from->rank && from->rank != to->rank)
-        return false;
-    for (int d = 0; d < from->rank; d++)
-        if (from->extents[d] != to->extents[d] && !size_is(from->extents[d], 1))
-            return false;
-    return true;
-}
-
 static const char *pointwise_problem(Arena *arena, const Node *node)
 {
     Typing typing = primitives[node->opcode].typing;
@@ -45,7 +35,7 @@ static const char *pointwise_problem(Arena *arena, const Node *node)
     if (!element_fits(node, typing))
         return "the operation is not defined on these element types";
     for (int i = 0; i < node->operand_count; i++)
-        if (!broadcasts_to(&node->operands[i]->shape, &node->shape))
+        if (!shape_broadcasts_to(&node->operands[i]->shape, &node->shape))
             return arena_format(arena, "%s does not broadcast to %s",
                                 shape_text(arena, &node->operands[i]->shape),
                                 shape_text(arena, &node->shape));
@@ -151,26 +141,24 @@ static const char *contract_problem(const Node *node)
                    : map_problem(&node->maps[1], node->operands[1]->shape.rank, axis_count);
 }
 
-static const char *attend_problem(const Node *node)
+static const char *overwrite_problem(const Node *node)
 {
-    int last = node->shape.rank - 1;
-    Node *const *operands = node->operands;
-    for (int i = 0; i < 3; i++)
-        if (last < 1 || operands[i]->shape.rank != last + 1 ||
-            operands[i]->element != node->element || !element_is_float(node->element))
-            return "queries, keys and values are not matrices of one float type";
-    Shape queries = node->shape, values = node->shape, rows = node->shape;
-    values.extents[last - 1] = operands[1]->shape.extents[last - 1];
-    Shape keys = values;
-    queries.extents[last] = keys.extents[last] = operands[0]->shape.extents[last];
-    rows.extents[last] = size_constant(rows.extents[last]->pool, 1);
-    if (!shape_equal(&queries, &operands[0]->shape) || !shape_equal(&keys, &operands[1]->shape) ||
-        !shape_equal(&values, &operands[2]->shape))
-        return "the shapes of queries, keys and values do not fit";
-    for (int i = 3; i < 5; i++)
-        if (operands[i]->element != ELEMENT_I32 || !broadcasts_to(&operands[i]->shape, &rows))
-            return "the range of keys is not an i32 for each query";
-    return NULL;
+    const Node *ring = node->operands[0], *steps = node->operands[1], *start = node->operands[2];
+    if (node->axis < 0 || node->axis >= node->shape.rank || steps->shape.rank != node->shape.rank)
+        return "no such axis";
+    const Size *slots = node->shape.extents[node->axis];
+    if (ring->opcode != OP_LOAD || !shape_equal(&ring->shape, &node->shape) ||
+        !size_is_constant(slots) || slots->constant < 1)
+        return "the ring is not a variable of constant length";
+    Shape shape = steps->shape;
+    bool fits = size_is_nonnegative(size_subtract(slots, shape.extents[node->axis]));
+    shape.extents[node->axis] = slots;
+    if (!fits || steps->element != node->element || !shape_equal(&shape, &node->shape))
+        return "the steps do not fit the ring";
+    shape.extents[node->axis] = size_constant(slots->pool, 1);
+    return start->element == ELEMENT_I32 && shape_broadcasts_to(&start->shape, &shape)
+               ? NULL
+               : "the start is not an i32 for each ring";
 }
 
 static const char *scan_problem(const Node *node)
@@ -178,7 +166,7 @@ static const char *scan_problem(const Node *node)
     const Node *initial = node->operands[0], *next = node->operands[1];
     if (node->axis < 0 || node->axis >= node->shape.rank)
         return "no such axis";
-    if (!broadcasts_to(&initial->shape, &node->shape) ||
+    if (!shape_broadcasts_to(&initial->shape, &node->shape) ||
         (initial->shape.rank && !size_is(initial->shape.extents[node->axis], 1)))
         return "the initial value is not one step";
     if (next && (next->element != node->element || !shape_equal(&next->shape, &node->shape)))
@@ -237,6 +225,8 @@ static const char *operation_problem(Arena *arena, const Node *node)
         return indexed_problem(node, &node->shape, first);
     case OP_ATTEND:
         return attend_problem(node);
+    case OP_OVERWRITE:
+        return overwrite_problem(node);
     case OP_SCAN:
         return scan_problem(node);
     }
@@ -276,6 +266,8 @@ static const char *placement_problem(const Module *module, const Function *funct
         if (!belongs(function, node->operands[i]) ||
             (!may_follow && node->operands[i]->id >= node->id))
             return "an operand is not defined before its use";
+        if (node->operands[i]->opcode == OP_OVERWRITE)
+            return "an overwritten ring can only be assigned";
     }
     return NULL;
 }
@@ -289,12 +281,10 @@ static const char *assignment_problem(const Function *function, Assignment assig
     if (variable->role == ROLE_INPUT || variable->role == ROLE_TARGET ||
         variable->role == ROLE_CONSTANT)
         return "it is read-only";
-    Shape shape = assignment.value->shape;
-    if (assignment.start && assignment.axis < shape.rank && shape.rank == variable->shape.rank &&
-        size_is_nonnegative(size_subtract(variable->shape.extents[assignment.axis],
-                                          shape.extents[assignment.axis])))
-        shape.extents[assignment.axis] = variable->shape.extents[assignment.axis];
-    if (variable->element != assignment.value->element || !shape_equal(&variable->shape, &shape))
+    const Node *value = assignment.value;
+    if (value->opcode == OP_OVERWRITE && value->operands[0]->variable != variable)
+        return "the value overwrites another variable";
+    if (variable->element != value->element || !shape_equal(&variable->shape, &value->shape))
         return "the value has another type";
     if (table_get_pointer(assigned, variable))
         return "it is assigned twice";

@@ -42,8 +42,12 @@ static bool has_fitting_subject(const Variable *variable)
 
 static bool is_computed(const Module *module, const Variable *output)
 {
-    const Function *function = module->functions[output->whole ? FUNCTION_STREAM : FUNCTION_RUN];
-    return output->subject || (function && function_assigned(function, output));
+    bool assigned = false;
+    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
+        if (module->functions[kind] &&
+            (output->whole ? function_streams(kind) : kind == FUNCTION_RUN))
+            assigned |= function_assigned(module->functions[kind], output) != NULL;
+    return output->subject || assigned;
 }
 
 static const char *variable_problem(const Module *module, const Variable *variable)

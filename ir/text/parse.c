@@ -1,5 +1,5 @@
 // Reads a module back from the text that print.c writes.
-#include "ir/tensor/builder.h"
+#include "ir/tensor/attention.h"
 #include "ir/text/reader.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
@@ -157,12 +157,13 @@ static Node *read_operand(Body *body)
     return constant;
 }
 
-static void read_node_attributes(Reader *reader, Node *node, const char **fill)
+// Notes where the node's number is, to be read once the element type is known.
+static void read_node_attributes(Reader *reader, Node *node, const char **number)
 {
     if (node->opcode == OP_INDEX)
         node->index = read_index(reader);
     if (node->opcode == OP_VIEW && reader_accept(reader, "fill")) {
-        *fill = reader->cursor; // read once the element type is known
+        *number = reader->cursor;
         read_number(reader, ELEMENT_F64);
     }
     if (node->opcode == OP_CONTRACT) {
@@ -181,12 +182,14 @@ static void read_node_attributes(Reader *reader, Node *node, const char **fill)
     if (reader_accept(reader, "axis"))
         node->axis = (int)read_integer(reader, 0, MAX_RANK - 1);
     node->reverse = node->opcode == OP_SCAN && reader_accept(reader, "reverse");
-    if (reader_accept(reader, "loop")) {
-        node->loop = (int)read_integer(reader, 1, INT32_MAX / 2);
-        if (node->loop > reader->module->loop_count)
-            reader->module->loop_count = node->loop;
-        reader_expect(reader, "along");
-        node->step_axis = (int)read_integer(reader, 0, MAX_RANK - 1);
+    if (node->opcode == OP_ATTEND) {
+        reader_expect(reader, "scale");
+        *number = reader->cursor;
+        read_number(reader, ELEMENT_F64);
+        reader_expect(reader, "yield");
+        while (!reader_accept(reader, yield_names[node->yield]))
+            if ((int)++node->yield == YIELD_COUNT)
+                reader_fail(reader, "expected mix, statistics or a gradient");
     }
 }
 
@@ -202,7 +205,7 @@ static Opcode read_opcode(Reader *reader)
 static void read_node(Body *body)
 {
     Reader *reader = body->reader;
-    const char *start = reader->cursor, *fill = NULL, *layer;
+    const char *start = reader->cursor, *number = NULL, *layer;
     Node model = {0};
     const char *name = read_value_name(reader, &layer);
     model.origin.layer = text_made_safe(reader->arena, layer, ""); // plans and profiles print it
@@ -221,15 +224,15 @@ static void read_node(Body *body)
             model.maps[operands.count - 1] = read_map(reader);
     }
     model.operand_count = (int)operands.count;
-    read_node_attributes(reader, &model, &fill);
+    read_node_attributes(reader, &model, &number);
     reader_expect(reader, ":");
     model.element = read_element(reader);
     model.shape = read_shape(reader);
     model.layout = read_layout(reader, model.shape.rank);
 
     const char *end = reader->cursor;
-    if (fill) {
-        reader->cursor = fill;
+    if (number) {
+        reader->cursor = number;
         model.number = read_number(reader, model.element);
     }
     reader->cursor = start;
@@ -251,11 +254,6 @@ static void read_assignment(Body *body)
     Assignment assignment = {.variable = find_variable(reader, read_name(reader))};
     reader_expect(reader, "=");
     assignment.value = read_operand(body);
-    if (reader_accept(reader, "around")) {
-        assignment.axis = (int)read_integer(reader, 0, assignment.value->shape.rank - 1);
-        reader_expect(reader, "from");
-        assignment.start = read_size(reader);
-    }
     LIST_PUSH(reader->arena, body->builder.function->assignments, assignment);
 }
 
@@ -347,7 +345,9 @@ static void read_streaming(Reader *reader, Streaming *streaming)
     reader_expect(reader, "period");
     streaming->period = read_integer(reader, 0, INT32_MAX);
     reader_expect(reader, "capacity");
-    streaming->capacity = read_integer(reader, 0, INT32_MAX);
+    streaming->capacity = read_integer(reader, 0, INT64_MAX);
+    reader_expect(reader, "stride");
+    streaming->stride = read_integer(reader, 0, INT32_MAX);
 }
 
 static void read_ensemble(Reader *reader, Ensemble *ensemble)

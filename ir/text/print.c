@@ -1,4 +1,5 @@
 // Prints a module in the form that parse.c reads.
+#include "ir/tensor/attention.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
 
@@ -107,7 +108,12 @@ static void print_attributes(Writer *writer, const Node *node)
                 writer_print(writer, "%s%d", printed++ ? ", " : "", d);
         writer_append(writer, "]");
     }
-    if (opcode == OP_CONCAT || opcode == OP_GATHER || opcode == OP_SCATTER_ADD || opcode == OP_SCAN)
+    if (opcode == OP_ATTEND)
+        writer_print(writer, " scale %s yield %s",
+                     number_text(writer->arena, node->element, node->number),
+                     yield_names[node->yield]);
+    if (opcode == OP_CONCAT || opcode == OP_GATHER || opcode == OP_SCATTER_ADD ||
+        opcode == OP_OVERWRITE || opcode == OP_SCAN)
         writer_print(writer, " axis %d%s", node->axis, node->reverse ? " reverse" : "");
 }
 
@@ -127,8 +133,6 @@ static void print_function(Writer *writer, const Function *function)
                 print_map(writer, &node->maps[i]);
         }
         print_attributes(writer, node);
-        if (node->loop)
-            writer_print(writer, " loop %d along %d", node->loop, node->step_axis);
         writer_append(writer, " ");
         print_type(writer, node->element, &node->shape, &node->layout);
         writer_blank_line(writer);
@@ -136,9 +140,6 @@ static void print_function(Writer *writer, const Function *function)
     FOR_EACH (assignment, function->assignments) {
         writer_print(writer, "@%s = ", name_text(writer->arena, assignment.variable->name));
         print_operand(writer, assignment.value, names);
-        if (assignment.start)
-            writer_print(writer, " around %d from %s", assignment.axis,
-                         size_text(assignment.start));
         writer_blank_line(writer);
     }
     writer_close_block(writer);
@@ -170,9 +171,10 @@ void module_print(Writer *writer, const Module *module)
     const Streaming *streaming = &module->streaming;
     if (streaming->position)
         writer_line(writer,
-                    "streams %s from %s horizon %" PRId64 " period %" PRId64 " capacity %" PRId64,
+                    "streams %s from %s horizon %" PRId64 " period %" PRId64 " capacity %" PRId64
+                    " stride %" PRId64,
                     streaming->time->name, streaming->position->name, streaming->horizon,
-                    streaming->period, streaming->capacity);
+                    streaming->period, streaming->capacity, streaming->stride);
     if (module->ensemble.members)
         writer_line(writer, "ensemble %" PRId64 "%s", module->ensemble.members,
                     module->ensemble.has_axis ? " with_axis" : "");

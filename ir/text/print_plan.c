@@ -1,4 +1,5 @@
 // Prints a plan's kernels as loop nests, in comments.
+#include "ir/kernel/attention.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
 
@@ -77,6 +78,19 @@ static const char *name_scalar(Listing *listing, const Scalar *scalar)
     return name;
 }
 
+static void print_attention(Listing *listing, const Stage *stage)
+{
+    Writer *writer = listing->writer;
+    writer_open_block(writer, "attend %s", axes_text(writer->arena, stage->reduced));
+    FOR_EACH (operand, stage->operands)
+        writer_line(writer, "%s = %s", stage_operand_name(stage, operand_index),
+                    name_scalar(listing, operand));
+    FOR_EACH (store, stage->stores)
+        writer_line(writer, "%s = %s", access_text(listing, &store.access),
+                    yield_names[store.value->accumulator]);
+    writer_close_block(writer);
+}
+
 static void print_stage(Writer *writer, const Stage *stage)
 {
     Arena *arena = writer->arena;
@@ -84,6 +98,11 @@ static void print_stage(Writer *writer, const Stage *stage)
     writer_open_block(writer, "for %s%s%s%s", axes_text(arena, stage->axes),
                       guards_text(arena, stage->guards), stage->loop ? " at each " : "",
                       stage->loop ? stage->loop->name : "");
+    if (stage->anchor == ANCHOR_ATTEND) {
+        print_attention(&listing, stage);
+        writer_close_block(writer);
+        return;
+    }
     if (stage->anchor != ANCHOR_NONE)
         writer_open_block(writer, "over %s", axes_text(arena, stage->reduced));
     FOR_EACH (accumulator, stage->accumulators)

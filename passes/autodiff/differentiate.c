@@ -16,9 +16,10 @@ typedef struct {
     bool *active;      // by node id: it depends on something whose gradient is wanted
     Node **cotangents; // by node id
     Node **returns;    // by a scan's id: the reverse scan that carries its cotangent back
-    Node *attended[3]; // what the latest attention passes back, since its operands share the work
     Table gradients;   // by variable: the variable that takes its gradient
     Table totals;      // by variable: the sum over its loads
+    // What the latest attention passes back, since its operands share the work.
+    Node *attended[ATTEND_OPERAND_COUNT];
 } Backward;
 
 static void declare_gradients(Backward *backward)
@@ -37,14 +38,19 @@ static void declare_gradients(Backward *backward)
     }
 }
 
+static bool passes_gradients(const Node *node)
+{
+    return node->opcode == OP_ATTEND ? node->yield == YIELD_MIX && !attend_has_past(node)
+                                     : node->opcode != OP_STOP_GRADIENT;
+}
+
 static void find_active_nodes(Backward *backward)
 {
     bool *active = backward->active;
     for (bool changed = true; changed;) { // more than twice only for scans
         changed = false;
         FOR_EACH (node, backward->builder.function->nodes) {
-            if (active[node->id] || !element_is_float(node->element) ||
-                node->opcode == OP_STOP_GRADIENT)
+            if (active[node->id] || !element_is_float(node->element) || !passes_gradients(node))
                 continue;
             active[node->id] =
                 node->variable && table_get_pointer(&backward->gradients, node->variable);
@@ -116,6 +122,7 @@ static Node *operand_gradient(Backward *backward, Node *node, int which)
     case OP_SCAN:
         return which ? NULL // see open_reverse_scans
                      : build_sum_to(builder, first_step(builder, node, cotangent), operand->shape);
+    case OP_OVERWRITE:
     case OP_LOAD:
     case OP_CONSTANT:
     case OP_INDEX:

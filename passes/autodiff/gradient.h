@@ -4,7 +4,7 @@
 // node, as long as it broadcasts to it: what is constant along an axis is then computed once.
 #pragma once
 
-#include "ir/tensor/builder.h"
+#include "ir/tensor/attention.h"
 
 // What an element-wise node passes to operand `which`, before broadcasting is undone; NULL if none.
 Node *pointwise_gradient(Builder *builder, Node *node, Node *cotangent, int which);
@@ -14,7 +14,7 @@ Node *reduce_gradient(Builder *builder, Node *node, Node *cotangent);
 Node *view_gradient(Builder *builder, const Node *view, Node *cotangent);
 Node *contract_gradient(Builder *builder, const Node *contract, Node *cotangent, int which);
 
-// The gradients of queries, keys and values, of which unused ones are dropped later (attention.c).
+// The gradient of each real operand. Those that are not used are dropped later.
 void attend_gradients(Builder *builder, Node *attend, Node *cotangent, Node **gradients);
 
 // Sums `term`, taken as broadcast to `whole`, down to something that broadcasts to `shape`.

@@ -29,24 +29,57 @@ Buffer *assignment_buffer(Fuser *fuser, const Variable *variable)
     return staged;
 }
 
+// (start + step) modulo the ring's length, for any start.
+static const Scalar *slot_at(ScalarPool *pool, const Scalar *start, const Size *step,
+                             const Size *slots)
+{
+    const Scalar *length = scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = slots});
+    const Scalar *slot = scalar_binary(
+        pool, OP_ADD, start, scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = step}));
+    for (int round = 0; round < 2; round++) { // the first leaves it above -length
+        const Scalar *turns = scalar_binary(pool, OP_DIVIDE, slot, length);
+        slot =
+            scalar_binary(pool, OP_SUBTRACT, slot, scalar_binary(pool, OP_MULTIPLY, turns, length));
+        slot = round ? slot : scalar_binary(pool, OP_ADD, slot, length);
+    }
+    return slot;
+}
+
+static void fill_ring(Fuser *fuser, const Node *overwrite)
+{
+    ScalarPool *pool = &fuser->planner->scalars;
+    const Node *steps = overwrite->operands[1], *start = overwrite->operands[2];
+    Place ring = place_of(fuser, overwrite->operands[0]);
+    const Size *slots = overwrite->shape.extents[overwrite->axis];
+    const Size *zero = size_constant(fuser->sizes, 0);
+    Site *site = open_site(fuser, steps, fuser->sites.count ? LIST_LAST(fuser->sites) : NULL);
+    Index slot = site->index, in_start = site->index;
+    for (int d = 0; d < start->shape.rank; d++)
+        in_start.at[d] = size_is(start->shape.extents[d], 1) ? zero : in_start.at[d];
+    const Scalar *first = lower_value(fuser, site, start, &in_start);
+    const Size *step = slot.at[overwrite->axis];
+    const Size *known = first->kind == SCALAR_CONSTANT ? size_plus(zero, first->number.integer)
+                        : first->kind == SCALAR_INDEX  ? first->index
+                                                       : NULL;
+    slot.at[overwrite->axis] = known ? size_modulo(size_add(known, step), slots) : zero;
+    Access access = access_at(ring, &slot);
+    if (!known)
+        access.displacement =
+            displacement_of(pool, ring.buffer, overwrite->axis, slot_at(pool, first, step, slots));
+    LIST_PUSH(fuser->arena, site->stage->stores,
+              (Store){access, lower_value(fuser, site, steps, &site->index)});
+}
+
 void fill_rings(Fuser *fuser, const Function *function)
 {
-    FOR_EACH (assignment, function->assignments) // from memory, since a value may come from a ring
-        if (assignment.start)
-            provide(fuser, assignment.value, USE_STORED);
-    FOR_EACH (assignment, function->assignments) {
-        if (!assignment.start)
-            continue;
-        Site *site =
-            open_site(fuser, assignment.value, fuser->sites.count ? LIST_LAST(fuser->sites) : NULL);
-        Index slot = site->index;
-        slot.at[assignment.axis] = size_modulo(size_add(assignment.start, slot.at[assignment.axis]),
-                                               assignment.variable->shape.extents[assignment.axis]);
-        LIST_PUSH(fuser->arena, site->stage->stores,
-                  (Store){access_at((Place){.buffer = variable_buffer(fuser, assignment.variable)},
-                                    &slot),
-                          lower_value(fuser, site, assignment.value, &site->index)});
-    }
+    FOR_EACH (node, function->nodes)
+        if (node->opcode == OP_OVERWRITE) {
+            provide(fuser, node->operands[1], USE_STORED); // since a step may come from a ring
+            provide(fuser, node->operands[2], USE_REPEATED);
+        }
+    FOR_EACH (assignment, function->assignments)
+        if (assignment.value->opcode == OP_OVERWRITE)
+            fill_ring(fuser, assignment.value);
 }
 
 // Whether the load reads just the element that its own stage then replaces.

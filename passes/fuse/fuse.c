@@ -26,6 +26,11 @@ static Site *last_site(const Fuser *fuser)
     return fuser->sites.count ? LIST_LAST(fuser->sites) : NULL;
 }
 
+Site *append_site(Fuser *fuser, Site site)
+{
+    return insert_site(fuser, site, last_site(fuser));
+}
+
 Site *open_site(Fuser *fuser, const Node *node, Site *previous)
 {
     Site site = {.stage = NEW(fuser->arena, Stage), .first = node};
@@ -128,7 +133,7 @@ static void fuse_scatter(Fuser *fuser, Node *node)
     Stage *stage = NEW(fuser->arena, Stage);
     *stage = (Stage){.anchor = ANCHOR_SCATTER, .layers = clearing->stage->layers};
     stage->layers.capacity = stage->layers.count;
-    Site *site = insert_site(fuser, (Site){.stage = stage, .first = node}, last_site(fuser));
+    Site *site = append_site(fuser, (Site){.stage = stage, .first = node});
     for (int d = 0; d < updates->shape.rank; d++)
         site->index.at[d] = axes_add(
             fuser->sizes, index_map_find(&node->maps[0], d) >= 0 ? &stage->axes : &stage->reduced,
@@ -170,6 +175,10 @@ static void fuse_node(Fuser *fuser, Node *node)
         fuse_concat(fuser, node);
     else if (node->opcode == OP_VIEW || node->opcode == OP_RESHAPE)
         bound_indices(fuser, node);
+    else if (node->opcode == OP_ATTEND)
+        complete(fuser, node, fuse_attention(fuser, node));
+    else if (node->opcode == OP_OVERWRITE)
+        return; // see fill_rings
 
     bool does_work = node->operand_count && node->opcode != OP_VIEW && node->opcode != OP_RESHAPE &&
                      node->opcode != OP_SCAN && node->opcode != OP_STOP_GRADIENT;
@@ -198,7 +207,7 @@ static void survey(Fuser *fuser, const Function *function)
             value_of(fuser, node->operands[1])->compared = true;
     }
     FOR_EACH (assignment, function->assignments) {
-        if (assignment.start)
+        if (assignment.value->opcode == OP_OVERWRITE)
             continue;
         const Node *node = assignment.value;
         Value *value = value_of(fuser, node);
@@ -227,7 +236,7 @@ static void enter_recurrence(Fuser *fuser, const Recurrence *recurrence)
     fuser->epoch++;
     if (!recurrence)
         return;
-    fuser->opening = insert_site(fuser, (Site){.recurrence = recurrence}, last_site(fuser));
+    fuser->opening = append_site(fuser, (Site){.recurrence = recurrence});
     fuser->step = symbol_create(fuser->sizes, "step",
                                 recurrence->scan->shape.extents[recurrence->scan->axis]);
 }
@@ -245,6 +254,7 @@ void form_stages(Planner *planner, const Function *function, bool fusing)
         .epoch = 1,
         .variable_buffers.arena = arena,
         .staged_buffers.arena = arena,
+        .attentions.arena = arena,
     };
     survey(&fuser, function);
     FOR_EACH (node, fuser.recurrences.order) {

@@ -4,6 +4,7 @@
 //   trace.c    answers what a value needs, and where it could be computed;
 //   indices.c  keeps the indices that views compose short;
 //   lower.c    turns a value at an index into scalars;
+//   attention.c opens the stage of an attention;
 //   assign.c   gives results their variables' memory.
 #pragma once
 
@@ -49,13 +50,15 @@ typedef enum {
 } Use;
 
 typedef struct {
-    // Once some stage computes it. Concats and scatters have no scalar: `site` only completes them.
+    // Once some stage computes it. Concats, scatters and attentions have no scalar: `site` only
+    // completes them.
     Site *site;
     Index index;
     const Scalar *scalar;
     bool stored;
 
     Place place;
+    Place matrix; // a row-major copy, for an attention that cannot read it where it lies
     Node *concat; // whose buffer it is to share
     BufferList assigned;
     bool carried;  // to the next step of a recurrence
@@ -80,6 +83,7 @@ typedef struct {
     unsigned epoch, visit;
     int preparing_epilogue; // then no store may come later than it has to
     Table variable_buffers, staged_buffers;
+    Table attentions; // their stages, by their operands
 } Fuser;
 
 static inline Value *value_of(const Fuser *fuser, const Node *node)
@@ -102,6 +106,12 @@ static inline bool is_stepping(const Fuser *fuser, const Node *node)
 
 // A stage over the node's elements, or over one step of them, placed right after `previous`.
 Site *open_site(Fuser *fuser, const Node *node, Site *previous);
+Site *append_site(Fuser *fuser, Site site);
+
+// ---- attention.c ----
+
+// Returns the stage that stores the node.
+Site *fuse_attention(Fuser *fuser, Node *node);
 
 // ---- store.c ----
 
@@ -144,6 +154,8 @@ const Scalar *lower_value(Fuser *fuser, Site *site, const Node *node, const Inde
 // An operand read through the node's map, at a point of all its axes.
 const Scalar *lower_mapped(Fuser *fuser, Site *site, const Node *node, int which,
                            const Size *const *point);
+// What to add to an offset to move that many rows along the buffer's axis.
+const Scalar *displacement_of(ScalarPool *pool, const Buffer *buffer, int axis, const Scalar *rows);
 // The table's element that a gather or a scatter names at this point.
 Access lower_table_access(Fuser *fuser, Site *site, const Node *node, const Index *point);
 

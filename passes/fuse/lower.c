@@ -133,6 +133,16 @@ static Index apply_bare_map(const IndexMap *map, const Index *point)
     return index;
 }
 
+const Scalar *displacement_of(ScalarPool *pool, const Buffer *buffer, int axis, const Scalar *rows)
+{
+    Index unit = {0};
+    for (int d = 0; d < buffer->shape.rank; d++)
+        unit.at[d] = size_constant(pool->sizes, d == axis);
+    const Size *stride = layout_offset(pool->sizes, &buffer->layout, &buffer->shape, unit.at);
+    return scalar_binary(pool, OP_MULTIPLY, rows,
+                         scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = stride}));
+}
+
 static Access table_access(Lowering *lowering, const Node *node, const Index *point,
                            SizeList guards)
 {
@@ -152,14 +162,7 @@ static Access table_access(Lowering *lowering, const Node *node, const Index *po
         row = scalar_make(
             pool, (Scalar){SCALAR_POINTWISE, ELEMENT_I32, .opcode = OP_CAST, .operands = {row}});
 
-    Index unit = {0};
-    for (int d = 0; d < table->shape.rank; d++)
-        unit.at[d] = size_constant(pool->sizes, d == node->axis);
-    const Size *stride =
-        layout_offset(pool->sizes, &access.buffer->layout, &access.buffer->shape, unit.at);
-    access.displacement =
-        scalar_binary(pool, OP_MULTIPLY, row,
-                      scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = stride}));
+    access.displacement = displacement_of(pool, access.buffer, node->axis, row);
     return access;
 }
 
@@ -207,7 +210,8 @@ static const Scalar *compute(Lowering *lowering, const Node *node, const Index *
     case OP_CONTRACT:
     case OP_SCATTER_ADD:
     case OP_ATTEND:
-        break; // provide() has stored these, and expand_attention replaced the last
+    case OP_OVERWRITE:
+        break; // provide() has stored these, and nothing reads the last
     }
     abort();
 }

@@ -127,7 +127,12 @@ const Scalar *scalar_guarded(ScalarPool *pool, SizeList guards, const Scalar *in
 Stage *stage_copy(Arena *arena, const Stage *stage)
 {
     Stage *copy = NEW(arena, Stage);
-    *copy = (Stage){.anchor = stage->anchor, .guards = stage->guards, .loop = stage->loop};
+    *copy = (Stage){.anchor = stage->anchor,
+                    .guards = stage->guards,
+                    .loop = stage->loop,
+                    .scale = stage->scale};
+    FOR_EACH (operand, stage->operands)
+        LIST_PUSH(arena, copy->operands, operand);
     FOR_EACH (axis, stage->axes)
         LIST_PUSH(arena, copy->axes, axis);
     FOR_EACH (axis, stage->reduced)
@@ -156,6 +161,8 @@ void stage_edit(ScalarPool *pool, Stage *stage, ScalarEdit *edit, void *context)
         Accumulator *accumulator = &stage->accumulators.items[i];
         accumulator->term = table_get_pointer(&edited, accumulator->term);
     }
+    for (size_t i = 0; i < stage->operands.count; i++)
+        stage->operands.items[i] = table_get_pointer(&edited, stage->operands.items[i]);
     for (size_t i = 0; i < stage->stores.count; i++) {
         Store *store = &stage->stores.items[i];
         store->value = table_get_pointer(&edited, store->value);

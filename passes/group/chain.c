@@ -167,7 +167,7 @@ static bool try_to_join(Grouper *grouper, MemberList unit)
     if (reads_any(unit, &grouper->later_written) || replaces_any(unit, &grouper->later_read)) {
         reason = arena_format(grouper->arena, "%s also waits for work outside this group",
                               first_layer(unit));
-    } else if (unit.items->stage->anchor != ANCHOR_SCATTER) {
+    } else if (stage_can_tile(unit.items->stage)) {
         bool split_first = can_split(unit) && prefers_split(grouper, unit);
         if (offer(grouper, unit, split_first, &reason) ||
             (can_split(unit) && offer(grouper, unit, !split_first, &reason)))
@@ -274,8 +274,7 @@ static void form_part_at(Grouper *grouper, size_t first, bool grouping)
     alone.items = arena_copy(grouper->arena, unit.items, unit.count * sizeof(Member));
     const Stage *stage = alone.items->stage;
     start_chain(grouper);
-    bool can_grow = grouping && stage->anchor != ANCHOR_SCATTER &&
-                    !reads_only_weights(alone.items) &&
+    bool can_grow = grouping && stage_can_tile(stage) && !reads_only_weights(alone.items) &&
                     (!stage->loop || offer(grouper, alone, false, &grouper->reason));
     grouper->members = alone;
     take(grouper, unit);

@@ -63,7 +63,8 @@ static void finish_stage(ScalarPool *pool, Stage *stage)
 {
     stage_edit(pool, stage, resolve_access, pool->sizes);
     merge_axes(pool, stage, &stage->axes);
-    merge_axes(pool, stage, &stage->reduced);
+    if (stage->anchor != ANCHOR_ATTEND)
+        merge_axes(pool, stage, &stage->reduced);
     name_axes(pool, stage, &stage->axes, 'i');
     name_axes(pool, stage, &stage->reduced, 'k');
 }

@@ -82,7 +82,7 @@ static bool any_writes(StageList stages, const Buffer *buffer)
 static bool copy_last_kernel(Joiner *joiner, const Kernel *last)
 {
     FOR_EACH (part, last->parts) {
-        if (part->tiles.count || part->stages.items[0]->anchor == ANCHOR_SCATTER)
+        if (part->tiles.count || !stage_can_tile(part->stages.items[0]))
             return false;
         LIST_PUSH(joiner->arena, joiner->stages, stage_copy(joiner->arena, part->stages.items[0]));
     }

@@ -74,7 +74,8 @@ static bool sort_stages(Planner *planner, StageList *shared, StageList *own, Sym
     Table written = {.arena = arena};
     FOR_EACH (stage, planner->stages) {
         const Symbol *axis;
-        if (!find_member_axis(planner, &written, stage, &axis) || (stage->loop && !axis))
+        if (stage->anchor == ANCHOR_ATTEND || !find_member_axis(planner, &written, stage, &axis) ||
+            (stage->loop && !axis))
             return false;
         if (axis) {
             LIST_PUSH(arena, *own, stage);

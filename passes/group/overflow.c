@@ -195,7 +195,9 @@ static const Size *note_axes(Survey *survey, SymbolList axes)
 static void note_stage(Survey *survey, const Stage *stage, ScalarList scalars)
 {
     note_axes(survey, stage->axes);
-    const Size *terms = note_axes(survey, stage->reduced);
+    // An attention counts only the rows of its matrices, never the pairs of them.
+    const Size *terms =
+        note_axes(survey, stage->anchor == ANCHOR_ATTEND ? (SymbolList){0} : stage->reduced);
     if (stage->anchor == ANCHOR_CONTRACT && outgrows_buffers(survey, terms))
         limit_to_32_bits(survey, size_over(terms, SHALLOWEST_TURN));
     if (stage->loop)

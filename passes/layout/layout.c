@@ -4,6 +4,7 @@
 // in the operand and in the result; for a convolution this makes channels last. The other values
 // follow their operands. Guarantees a copy, packed for the target, where a right operand lies
 // otherwise.
+#include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -122,6 +123,16 @@ static Strides strides_of_scan(const Chooser *chooser, const Node *scan)
     return strides;
 }
 
+// Each result lies as the matrix that it stands beside, with its depth innermost.
+static Strides strides_of_attention(const Chooser *chooser, const Node *attend)
+{
+    int beside = yield_is_gradient(attend->yield) ? attend->yield - YIELD_QUERY_GRADIENT : 0;
+    Strides strides = *strides_of(chooser, attend->operands[ATTEND_QUERIES + beside]);
+    strides.along[attend->shape.rank + DEPTH_AXIS] = 0.25;
+    strides.chosen = true;
+    return strides;
+}
+
 static Strides preferred_strides(const Chooser *chooser, SizePool *pool, const Node *node)
 {
     if (node->opcode == OP_LOAD || node->opcode == OP_COPY)
@@ -129,6 +140,8 @@ static Strides preferred_strides(const Chooser *chooser, SizePool *pool, const N
                             !node->variable);
     if (node->opcode == OP_SCATTER_ADD)
         return strides_from(&(Layout){0}, &node->shape, false);
+    if (node->opcode == OP_ATTEND)
+        return strides_of_attention(chooser, node);
     if (node->opcode == OP_SCAN)
         return strides_of_scan(chooser, node);
     if (node->opcode == OP_RESHAPE)
@@ -149,7 +162,7 @@ static Node *settle(Chooser *chooser, Node *node, Strides strides)
     // What is stored is dense. Views keep their operand's strides, and broadcasts their
     // indifference.
     if (node->opcode == OP_CONTRACT || node->opcode == OP_REDUCE || node->opcode == OP_CONCAT ||
-        node->opcode == OP_GATHER)
+        node->opcode == OP_GATHER || node->opcode == OP_ATTEND)
         strides = strides_from(&node->layout, &node->shape, strides.chosen);
     for (int axis = 0; axis < node->shape.rank; axis++)
         if (size_is(node->shape.extents[axis], 1))

@@ -189,7 +189,7 @@ static Node *rewrite_convolution(Builder *builder, const Node *node, Node *const
 {
     const bool *fixed = context;
     if (!is_plain_convolution(node) || !fixed[node->operands[1]->id] || fixed[node->id] ||
-        node->loop || !pays(node))
+        !pays(node))
         return NULL;
     const Layout filters_last = {.permuted = true, .order = {2, 3, 1, 0}};
     Node *image = transform_windows(builder, image_windows(builder, node, operands[0]), &of_image);

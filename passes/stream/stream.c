@@ -3,32 +3,15 @@
 // A value that has L(T) steps after T steps of input has its steps [L(p), L(p + n)) in a chunk of
 // n that follows p. So strides need no state but p. Steps from before the chunk come from a ring,
 // and a reduction over time keeps its running result. Guarantees the results of the whole run.
-#include "passes/stream/stream.h"
-
+#include "ir/tensor/attention.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/stream/streamer.h"
+#include "passes/train/copy.h"
 
 #include <string.h>
 
-typedef struct {
-    const Size *start, *count;
-} Steps;
-
-typedef struct {
-    StreamAnalysis analysis;
-    Builder builder;
-    SizePool *sizes;
-    const Size *before, *after; // the steps of input without and with this chunk
-    Node **chunks;              // by the run's node id
-    Variable **rings;
-} Streamer;
-
-static Flow flow_of(const Streamer *streamer, const Node *node)
-{
-    return streamer->analysis.flows[node->id];
-}
-
-static Steps steps_of(const Streamer *streamer, const Node *node)
+Steps steps_of(const Streamer *streamer, const Node *node)
 {
     const Size *length = node->shape.extents[flow_of(streamer, node).axis];
     const Size *start = length_after(&streamer->analysis.streaming, length, streamer->before);
@@ -56,93 +39,6 @@ static const Size *in_chunk(const Streamer *streamer, const Node *node, const Si
     const Size *step = size_axis(streamer->sizes, flow.axis);
     return size_substitute(index, size_as_symbol(step),
                            size_add(step, steps_of(streamer, node).start));
-}
-
-static Variable *add_state(Streamer *streamer, const Node *node, Shape shape)
-{
-    Module *module = streamer->builder.module;
-    const char *layer = node->variable       ? node->variable->name
-                        : node->origin.layer ? node->origin.layer
-                                             : "value";
-    const char *name = arena_format(module->arena, "%s.stream", layer);
-    for (int number = 2; module_find_variable(module, name); number++)
-        name = arena_format(module->arena, "%s.stream%d", layer, number);
-    return module_add_variable(module, name, ROLE_STREAM, node->element, shape);
-}
-
-static Variable *ring_of(Streamer *streamer, const Node *node)
-{
-    Flow flow = flow_of(streamer, node);
-    Variable **ring = &streamer->rings[node->id];
-    if (*ring)
-        return *ring;
-    Shape shape = node->shape;
-    shape.extents[flow.axis] = size_constant(streamer->sizes, flow.history);
-    *ring = add_state(streamer, node, shape);
-    // Time goes right after the samples, so that each step's features lie together.
-    Layout *layout = &(*ring)->layout;
-    layout->permuted = true;
-    for (int position = 1; position < shape.rank; position++)
-        layout->order[position] = position > flow.axis ? position
-                                  : position == 1      ? flow.axis
-                                                       : position - 1;
-    return *ring;
-}
-
-// Some steps of a value, as a shape whose time axis, and any axes after the value's own, pick them.
-typedef struct {
-    Shape shape;
-    const Size *step; // counted from the reset, in size_axis(…)
-} Selection;
-
-static Node *index_over(Streamer *streamer, Selection selection, const Size *index)
-{
-    for (int d = 0; d < selection.shape.rank; d++)
-        if (!size_depends_on(selection.step, size_as_symbol(size_axis(streamer->sizes, d))))
-            selection.shape.extents[d] = size_constant(streamer->sizes, 1);
-    return build_index(&streamer->builder, ELEMENT_I32, selection.shape, index);
-}
-
-// The ring holds zeros for the steps before the first.
-static Node *from_ring(Streamer *streamer, const Node *node, Selection selection)
-{
-    Builder *builder = &streamer->builder;
-    Flow flow = flow_of(streamer, node);
-    Node *ring = build_load(builder, ring_of(streamer, node));
-    IndexMap map = index_map_identity(streamer->sizes, node->shape.rank);
-    map.index[flow.axis] = size_constant(streamer->sizes, 0);
-    if (flow.history == 1)
-        return build_view(builder, ring, selection.shape, map, 0);
-    Node *slots = index_over(streamer, selection,
-                             size_modulo(selection.step, ring->shape.extents[flow.axis]));
-    IndexMap slots_map = index_map_identity(streamer->sizes, slots->shape.rank);
-    for (int d = 0; d < slots_map.rank; d++)
-        if (size_is(slots->shape.extents[d], 1))
-            slots_map.index[d] = size_constant(streamer->sizes, 0);
-    return build_gather(builder, ring, map, flow.axis, slots, slots_map, selection.shape);
-}
-
-static Node *is_negative(Streamer *streamer, Selection selection, const Size *index)
-{
-    return build_with_constant(&streamer->builder, OP_LESS, index_over(streamer, selection, index),
-                               0);
-}
-
-// The selected steps, whether in this chunk or an earlier one; `fill` before the first.
-static Node *recall(Streamer *streamer, const Node *node, Selection selection, Number fill)
-{
-    Builder *builder = &streamer->builder;
-    Flow flow = flow_of(streamer, node);
-    IndexMap map = index_map_identity(streamer->sizes, node->shape.rank);
-    map.index[flow.axis] = size_subtract(selection.step, steps_of(streamer, node).start);
-    Node *steps = build_view(builder, streamer->chunks[node->id], selection.shape, map, 0);
-    if (flow.history)
-        steps = build_select(builder, is_negative(streamer, selection, map.index[flow.axis]),
-                             from_ring(streamer, node, selection), steps);
-    if (fill.integer != 0)
-        steps = build_select(builder, is_negative(streamer, selection, selection.step),
-                             build_number(builder, node->element, fill), steps);
-    return steps;
 }
 
 // Gathers just the steps that a window touches, one axis for each of its taps, so that a wide
@@ -185,147 +81,276 @@ static void restate_maps(Streamer *streamer, const Node *node, Node *chunk, Node
     }
 }
 
-// The keys are those in the ring and then the chunk's, and the bounds count from the first of them.
-static void restate_attention(Streamer *streamer, const Node *node, Node **operands)
-{
-    int along = node->shape.rank - 2;
-    Steps steps = steps_of(streamer, node);
-    int64_t history = flow_of(streamer, node->operands[1]).history;
-    if (flow_of(streamer, node->operands[2]).history < history)
-        history = flow_of(streamer, node->operands[2]).history;
-    const Size *past = size_minimum(steps.start, size_constant(streamer->sizes, history));
-    const Size *first_key = size_subtract(steps.start, past);
-    for (int i = 1; i <= 2; i++) {
-        Selection selection = {node->operands[i]->shape,
-                               size_add(size_axis(streamer->sizes, along), first_key)};
-        selection.shape.extents[along] = size_add(past, steps.count);
-        operands[i] = recall(streamer, node->operands[i], selection, (Number){0});
-    }
-    for (int i = 3; i <= 4; i++)
-        if (operands[i]->index)
-            operands[i] = build_index(&streamer->builder, ELEMENT_I32, operands[i]->shape,
-                                      size_subtract(operands[i]->index, first_key));
-}
-
-static Node *has_begun(Streamer *streamer, const Node *node)
-{
-    Node *start = build_size(&streamer->builder, ELEMENT_I32, steps_of(streamer, node).start);
-    return build_not(&streamer->builder,
-                     build_with_constant(&streamer->builder, OP_EQUAL, start, 0));
-}
-
-static Node *resume_scan(Streamer *streamer, const Node *scan, Node *initial)
-{
-    Selection selection = {scan->shape, size_plus(steps_of(streamer, scan).start, -1)};
-    selection.shape.extents[scan->axis] = size_constant(streamer->sizes, 1);
-    Node *latest = from_ring(streamer, scan->operands[1], selection);
-    if (initial->opcode == OP_CONSTANT && initial->number.integer == 0)
-        return latest;
-    return build_select(&streamer->builder, has_begun(streamer, scan), latest, initial);
-}
-
-static Node *keep_running(Streamer *streamer, const Node *reduce, Node *of_chunk)
+// Past the end of the table, the view gives its fill.
+static Node *read_table(Streamer *streamer, const Node *view, int rows, Node *table)
 {
     Builder *builder = &streamer->builder;
-    Variable *state = add_state(streamer, reduce, reduce->shape);
-    Node *total = build_binary(builder, combiner_opcode(reduce->combiner),
-                               build_load(builder, state), of_chunk);
-    if (reduce->combiner != COMBINE_SUM)
-        total = build_select(builder, has_begun(streamer, reduce->operands[0]), total, of_chunk);
-    build_assign(builder, state, total);
-    return total;
+    Shape shape = chunk_shape(streamer, view);
+    const Size *step = size_axis(streamer->sizes, flow_of(streamer, view).axis);
+    Node *steps = own_index(streamer, view, step, shape);
+    shape = broadcast_shape((Node *[]){steps, &(Node){.shape = shape}}, 2);
+    IndexMap table_map = view->maps[0],
+             steps_map = index_map_identity(streamer->sizes, steps->shape.rank);
+    table_map.index[rows] = size_constant(streamer->sizes, 0);
+    for (int d = 0; d < table_map.rank; d++)
+        if (size_is(table->shape.extents[d], 1))
+            table_map.index[d] = size_constant(streamer->sizes, 0);
+    for (int d = 0; d < steps_map.rank; d++)
+        if (size_is(steps->shape.extents[d], 1))
+            steps_map.index[d] = size_constant(streamer->sizes, 0);
+    Node *inside = build_binary(builder, OP_LESS, steps,
+                                build_size(builder, ELEMENT_I64, table->shape.extents[rows]));
+    return build_select(builder, inside,
+                        build_gather(builder, table, table_map, rows, steps, steps_map, shape),
+                        build_number(builder, view->element, view->number));
+}
+
+// Whole numbers that count steps stay in 64 bits for as long as the work on them is element-wise.
+static Node *stream_index(Streamer *streamer, const Node *node)
+{
+    Builder *builder = &streamer->builder;
+    Shape shape = chunk_shape(streamer, node);
+    Node *index = own_index(streamer, node, node->index, shape);
+    index = build_broadcast(builder, index,
+                            broadcast_shape((Node *[]){index, &(Node){.shape = shape}}, 2));
+    return node->element == ELEMENT_I32 ? index : build_cast(builder, index, node->element);
+}
+
+static Node *stream_pointwise(Streamer *streamer, const Node *node, Node **operands)
+{
+    Builder *builder = &streamer->builder;
+    Node chunk = *node;
+    bool wide = false;
+    for (int i = 0; i < node->operand_count; i++)
+        wide |= operands[i]->element != node->operands[i]->element && node->opcode != OP_RANDOM;
+    for (int i = 0; i < node->operand_count; i++) {
+        if (node->operands[i]->element == ELEMENT_I32)
+            operands[i] = build_cast(builder, operands[i], wide ? ELEMENT_I64 : ELEMENT_I32);
+        operands[i] = to_rank(streamer, operands[i], node->shape.rank);
+    }
+    if (wide && node->element == ELEMENT_I32)
+        chunk.element = ELEMENT_I64;
+    return build_like(builder, &chunk, operands);
+}
+
+static Node *stream_attention(Streamer *streamer, const Node *node, Node *const *given)
+{
+    Node *operands[ATTEND_MOST_OPERANDS] = {0};
+    memcpy(operands, given, node->operand_count * sizeof *given);
+    if (flow_of(streamer, node->operands[ATTEND_KEYS]).timing == TIMING_STEPS)
+        recall_past(streamer, node, operands);
+    return build_attend(&streamer->builder, node->yield, node->number.real, operands);
+}
+
+static Node *stream_structural(Streamer *streamer, const Node *node, Node **operands)
+{
+    Builder *builder = &streamer->builder;
+    Flow flow = flow_of(streamer, node);
+    if (node->opcode == OP_ATTEND)
+        return stream_attention(streamer, node, operands);
+    if (table_axis(&streamer->analysis, node) >= 0)
+        return read_table(streamer, node, table_axis(&streamer->analysis, node), operands[0]);
+    if (node->opcode == OP_GATHER && shifted_read(&streamer->analysis, node, 0))
+        return recall_latest(streamer, node->operands[0], node->shape);
+    Node chunk = *node;
+    chunk.shape = chunk_shape(streamer, node);
+    if (opcode_has_maps(node->opcode))
+        restate_maps(streamer, node, &chunk, operands);
+    if (node->opcode == OP_SCAN && flow.timing == TIMING_STEPS && node->axis == flow.axis)
+        operands[0] = resume_scan(streamer, node, operands[0]);
+    Node *built = build_like(builder, &chunk, operands);
+    bool over_time = node->opcode == OP_REDUCE && flow.timing == TIMING_SUMMARY &&
+                     flow_of(streamer, node->operands[0]).timing == TIMING_STEPS;
+    return over_time && flow.gives_output ? keep_running(streamer, node, built) : built;
+}
+
+static Node *stream_load(Streamer *streamer, const Node *node)
+{
+    Builder *builder = &streamer->builder;
+    if (node->variable == streamer->analysis.lengths)
+        return build_reshape(builder, steps_taken(streamer, AFTER_CHUNK, 0), node->shape);
+    Node *load = build_like(builder, node, NULL);
+    Shape shape = chunk_shape(streamer, node);
+    return shape_equal(&shape, &load->shape)
+               ? load
+               : build_view(builder, load, shape, index_map_identity(streamer->sizes, shape.rank),
+                            0);
+}
+
+// Views and reshapes of a mask's lengths keep its 64 bits too.
+static bool keeps_width(const Streamer *streamer, const Node *node)
+{
+    return opcode_is_pointwise(node->opcode) ||
+           ((node->opcode == OP_VIEW || node->opcode == OP_RESHAPE) &&
+            flow_of(streamer, node->operands[0]).timing == TIMING_SUMMARY);
 }
 
 static Node *stream_node(Streamer *streamer, const Node *node)
 {
-    Flow flow = flow_of(streamer, node);
-    Node chunk = *node,
-         **operands = NEW_ARRAY(streamer->builder.module->arena, Node *, node->operand_count);
-    for (int i = 0; i < (node->opcode == OP_SCAN ? 1 : node->operand_count); i++)
-        operands[i] = streamer->chunks[node->operands[i]->id];
-    streamer->builder.origin = node->origin;
-    if (flow.timing == TIMING_STATIC)
-        return build_like(&streamer->builder, node, operands);
-
-    chunk.shape = chunk_shape(streamer, node);
-    if (node->index)
-        chunk.index = in_chunk(streamer, node, node->index);
-    if (opcode_has_maps(node->opcode))
-        restate_maps(streamer, node, &chunk, operands);
-    if (node->opcode == OP_ATTEND)
-        restate_attention(streamer, node, operands);
-    if (node->opcode == OP_SCAN && flow.timing == TIMING_STEPS && node->axis == flow.axis)
-        operands[0] = resume_scan(streamer, node, operands[0]);
-    Node *built = build_like(&streamer->builder, &chunk, operands);
-    bool over_time = node->opcode == OP_REDUCE && flow.timing == TIMING_SUMMARY &&
-                     flow_of(streamer, node->operands[0]).timing == TIMING_STEPS;
-    return over_time ? keep_running(streamer, node, built) : built;
-}
-
-static void fill_ring(Streamer *streamer, const Node *node)
-{
     Builder *builder = &streamer->builder;
-    Flow flow = flow_of(streamer, node);
-    Steps steps = steps_of(streamer, node);
-    const Size *kept = size_minimum(steps.count, size_constant(streamer->sizes, flow.history));
-    const Size *skipped = size_subtract(steps.count, kept);
+    Node **operands = NEW_ARRAY(builder->module->arena, Node *, node->operand_count);
     builder->origin = node->origin;
-    Assignment assignment = {
-        streamer->rings[node->id],
-        build_slice(builder, streamer->chunks[node->id], flow.axis, skipped, kept),
-        size_add(steps.start, skipped), flow.axis};
-    LIST_PUSH(builder->module->arena, builder->function->assignments, assignment);
+    for (int i = 0; i < (node->opcode == OP_SCAN ? 1 : node->operand_count); i++) {
+        operands[i] = streamer->chunks[node->operands[i]->id];
+        if (!keeps_width(streamer, node))
+            operands[i] = build_cast(builder, operands[i], node->operands[i]->element);
+    }
+    if (streamer->memories[node->id].once)
+        return build_load(builder, streamer->memories[node->id].once);
+    if (flow_of(streamer, node).timing == TIMING_STATIC)
+        return build_like(builder, node, operands);
+    if (node->opcode == OP_LOAD)
+        return stream_load(streamer, node);
+    if (node->opcode == OP_INDEX)
+        return stream_index(streamer, node);
+    if (opcode_is_pointwise(node->opcode))
+        return stream_pointwise(streamer, node, operands);
+    Node wide = *node;
+    if (keeps_width(streamer, node))
+        wide.element = operands[0]->element;
+    return stream_structural(streamer, &wide, operands);
 }
+
+// ---- Functions ----
 
 static void assign_result(Streamer *streamer, Assignment assignment)
 {
-    Module *module = streamer->builder.module;
+    Builder *builder = &streamer->builder;
+    Module *module = builder->module;
     Variable *variable = assignment.variable;
-    Node *value = streamer->chunks[assignment.value->id];
+    Node *value = build_cast(builder, streamer->chunks[assignment.value->id], variable->element);
     if (variable->role == ROLE_OUTPUT) {
+        const char *part = builder->function->kind == FUNCTION_STREAM ? "chunk" : "step";
         variable =
-            module_add_variable(module, arena_format(module->arena, "%s.chunk", variable->name),
+            module_add_variable(module, arena_format(module->arena, "%s.%s", variable->name, part),
                                 ROLE_OUTPUT, value->element, value->shape);
         variable->whole = assignment.variable;
         variable->feature_axis = assignment.variable->feature_axis;
     }
-    build_assign(&streamer->builder, variable, value);
+    build_assign(builder, variable, value);
+    if (!variable->fault || !streamer->analysis.lengths)
+        return;
+    Node *is_clear = build_with_constant(builder, OP_EQUAL, value, INT32_MAX);
+    streamer->accepted = streamer->accepted
+                             ? build_binary(builder, OP_MINIMUM, streamer->accepted, is_clear)
+                             : is_clear;
+}
+
+static void add_chunk_function(Streamer *streamer, FunctionKind kind, const Size *steps)
+{
+    Builder *builder = &streamer->builder;
+    Module *module = builder->module;
+    const Function *run = module->functions[FUNCTION_RUN];
+    builder->function = module_add_function(module, kind);
+    streamer->after = size_add(streamer->before, steps);
+    streamer->chunks = NEW_ARRAY(module->arena, Node *, run->nodes.count);
+    streamer->totals = NEW_ARRAY(module->arena, Node *, run->nodes.count);
+    streamer->accepted = NULL;
+
+    // The host checks the lengths of each chunk. That a sample is still too short is no fault.
+    bool *skipped = NEW_ARRAY(module->arena, bool, run->nodes.count);
+    FOR_EACH (node, run->nodes) {
+        Flow flow = flow_of(streamer, node);
+        skipped[node->id] = !flow.gives_output && flow.summary && !flow.summary->operand_count;
+        for (int i = 0; i < node->operand_count; i++)
+            skipped[node->id] |= skipped[node->operands[i]->id];
+        if (!skipped[node->id])
+            streamer->chunks[node->id] = stream_node(streamer, node);
+    }
+    FOR_EACH (assignment, run->assignments)
+        if (!skipped[assignment.value->id])
+            assign_result(streamer, assignment);
+    FOR_EACH (node, run->nodes) {
+        if (node->opcode == OP_SCAN && streamer->chunks[node->id]->opcode == OP_SCAN)
+            scan_set_next(streamer->chunks[node->id], streamer->chunks[node->operands[1]->id]);
+        remember(streamer, node);
+    }
+    if (streamer->taken)
+        build_assign(builder, streamer->taken, steps_taken(streamer, AS_KEPT, 0));
+    function_drop_dead_nodes(module->arena, builder->function);
+}
+
+// The keys and values of another sequence, such as an encoder's, are the same in every chunk.
+static void add_start_function(Streamer *streamer)
+{
+    Builder *builder = &streamer->builder;
+    Module *module = builder->module;
+    const Function *run = module->functions[FUNCTION_RUN];
+    const bool *fixed = find_fixed_values(module, run);
+    const Symbol *batch = module_batch(module);
+    NodeList kept = {0};
+    FOR_EACH (node, run->nodes)
+        for (int i = ATTEND_KEYS; node->opcode == OP_ATTEND && i <= ATTEND_VALUES; i++) {
+            Node *matrix = node->operands[i];
+            Variable **once = &streamer->memories[matrix->id].once;
+            if (*once || fixed[matrix->id] || flow_of(streamer, matrix).timing != TIMING_STATIC ||
+                flow_of(streamer, node).timing != TIMING_STEPS ||
+                (batch && matrix->shape.extents[0] != batch->value))
+                continue;
+            *once = add_stream_variable(streamer, matrix, matrix->element, matrix->shape);
+            LIST_PUSH(module->arena, kept, matrix);
+        }
+    if (!kept.count)
+        return;
+    builder->function = module_add_function(module, FUNCTION_STREAM_START);
+    Copier copier = copier_create(builder, NULL);
+    copy_function(&copier, run);
+    FOR_EACH (matrix, kept)
+        build_assign(builder, streamer->memories[matrix->id].once, copy_of(&copier, matrix));
+    function_drop_dead_nodes(module->arena, builder->function);
+}
+
+static bool is_time(const Symbol *symbol)
+{
+    const char *last_word = strrchr(symbol->name, '_');
+    return strcmp(last_word ? last_word + 1 : symbol->name, "time") == 0;
+}
+
+static bool reaches_output(const Function *run, const Symbol *time)
+{
+    FOR_EACH (assignment, run->assignments)
+        for (int d = 0; d < assignment.value->shape.rank; d++)
+            if (size_depends_on(assignment.value->shape.extents[d], time))
+                return true;
+    return false;
+}
+
+// Of several sequences, the stream is the first along which nothing looks ahead. The refusal is
+// about one that an output has, if there is such.
+static bool choose_time(Module *module, StreamAnalysis *analysis)
+{
+    StreamAnalysis blank = *analysis;
+    FOR_EACH (symbol, module->symbols) {
+        if (!is_time(symbol))
+            continue;
+        *analysis = blank;
+        analysis->streaming.time = symbol;
+        if (analyse_stream(analysis))
+            return true;
+        if (!module->streaming.refusal || reaches_output(module->functions[FUNCTION_RUN], symbol))
+            module->streaming.refusal = analysis->streaming.refusal;
+    }
+    return false;
 }
 
 void derive_stream(Module *module, int64_t attention_capacity)
 {
     const Function *run = module->functions[FUNCTION_RUN];
     Streamer streamer = {.analysis = {module, .attention_capacity = attention_capacity},
+                         .builder.module = module,
                          .sizes = module->sizes};
+    if (!run || module->functions[FUNCTION_STREAM] || !choose_time(module, &streamer.analysis))
+        return;
     Streaming *streaming = &streamer.analysis.streaming;
-    FOR_EACH (symbol, module->symbols)
-        if (strcmp(symbol->name, "time") == 0)
-            streaming->time = symbol;
-    if (!run || !streaming->time || module->functions[FUNCTION_STREAM])
-        return;
-    if (!analyse_stream(&streamer.analysis)) {
-        module->streaming.refusal = streaming->refusal;
-        return;
-    }
     streaming->position = symbol_create(module->sizes, "position", NULL);
     LIST_PUSH(module->arena, module->symbols, streaming->position);
     module->streaming = *streaming;
-    streamer.builder =
-        (Builder){.module = module, .function = module_add_function(module, FUNCTION_STREAM)};
     streamer.before = size_plus(streaming->position->value, -1);
-    streamer.after = size_add(streamer.before, streaming->time->value);
-    streamer.chunks = NEW_ARRAY(module->arena, Node *, run->nodes.count);
-    streamer.rings = NEW_ARRAY(module->arena, Variable *, run->nodes.count);
+    streamer.memories = NEW_ARRAY(module->arena, Memory, run->nodes.count);
 
-    FOR_EACH (node, run->nodes)
-        streamer.chunks[node->id] = stream_node(&streamer, node);
-    FOR_EACH (node, run->nodes) {
-        if (node->opcode == OP_SCAN)
-            scan_set_next(streamer.chunks[node->id], streamer.chunks[node->operands[1]->id]);
-        if (streamer.rings[node->id])
-            fill_ring(&streamer, node);
-    }
-    FOR_EACH (assignment, run->assignments)
-        assign_result(&streamer, assignment);
-    function_drop_dead_nodes(module->arena, streamer.builder.function);
+    add_start_function(&streamer);
+    add_chunk_function(&streamer, FUNCTION_STREAM, streaming->time->value);
+    // Generating a token and reading a prompt need quite different kernels.
+    if (function_has(module->functions[FUNCTION_STREAM], OP_ATTEND))
+        add_chunk_function(&streamer, FUNCTION_STREAM_STEP, size_constant(module->sizes, 1));
 }

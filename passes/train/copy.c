@@ -2,6 +2,8 @@
 // as they are, so work on shared data is done once.
 #include "passes/train/copy.h"
 
+#include "ir/tensor/attention.h"
+
 Copier copier_create(Builder *builder, const Size *extent)
 {
     return (Copier){builder, extent, .bindings.arena = builder->module->arena};
@@ -83,7 +85,12 @@ static Node *map_operand(Copier *copier, const Node *original, Node *node, int w
         node->axis++;
         return align(copier, operand, node->shape.rank);
     case OP_ATTEND:
-        return which < 3 ? spread(copier, operand) : align(copier, operand, node->shape.rank);
+        return attend_operand_is_matrix(node->yield, which)
+                   ? spread(copier, operand)
+                   : align(copier, operand, node->shape.rank);
+    case OP_OVERWRITE:
+        node->axis = original->axis + 1;
+        return which < 2 ? spread(copier, operand) : align(copier, operand, node->shape.rank);
     case OP_CONCAT:
         node->axis = original->axis + 1;
         break;
@@ -117,7 +124,6 @@ static Node *copy_node(Copier *copier, const Node *original, bool mapped)
     if (mapped) {
         node.shape = shape_with_first_axis(copier->extent, &original->shape);
         node.layout = layout_with_first_axis(node.layout, original->shape.rank);
-        node.step_axis += node.loop != 0;
     }
     Node **operands = NEW_ARRAY(copier->builder->module->arena, Node *, node.operand_count);
     for (int i = 0; i < (node.opcode == OP_SCAN ? 1 : node.operand_count); i++)

@@ -26,7 +26,6 @@ static void map_function(Module *module, const Function *single, const Size *mem
     FOR_EACH (assignment, single->assignments) {
         builder.origin = assignment.value->origin;
         assignment.value = copy_of(&copier, assignment.value);
-        assignment.axis += assignment.start != NULL;
         LIST_PUSH(module->arena, builder.function->assignments, assignment);
     }
 }

@@ -153,4 +153,6 @@ class Descriptor(Structure):
         ("pick", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_int64)),
         ("train_steps", CFUNCTYPE(c_int, c_void_p, c_int64, c_void_p, c_void_p, c_void_p)),
         ("mixing_layer", c_char_p),
+        ("reset_sample", CFUNCTYPE(c_int, c_void_p, c_int64)),
+        ("position", CFUNCTYPE(c_int64, c_void_p, c_int64)),
     ]

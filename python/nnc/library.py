@@ -98,7 +98,7 @@ class Library:
             raise FileError(f"'{path}' is a library that nnc did not make")
         loaded.nnc_describe.restype = ctypes.POINTER(abi.Descriptor)
         self.api = api = loaded.nnc_describe().contents
-        if api.abi_version != abi.ABI_VERSION or api.size < abi.Descriptor.mixing_layer.offset:
+        if api.abi_version != abi.ABI_VERSION or api.size < ctypes.sizeof(abi.Descriptor):
             raise FileError(f"'{path}' was made by another version of nnc; compile it again")
 
         self.size_names = [decode(name) for name in api.size_names[: api.size_count]]

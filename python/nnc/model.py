@@ -143,6 +143,17 @@ class Model:
         """Takes the next steps of the inputs, and returns those of the output or outputs."""
         return _unwrap(self._entry(EntryKind.STREAM)(arrays, named))
 
+    def reset_sample(self, sample: int) -> None:
+        """Starts a new sequence for one sample, counted from 0. The others go on."""
+        self._open.do(self._open.api.reset_sample, sample)
+
+    def position(self, sample: int = 0) -> int:
+        """The steps that the sample has taken since its reset."""
+        steps: int = self._open.ask(self._open.api.position, sample)
+        if steps < 0:
+            raise ArgumentError(f"the stream has no sample {sample}")
+        return steps
+
     def get_state(self) -> bytes:
         """All that the stream remembers."""
         instance = self._open

@@ -89,13 +89,27 @@ static nnc_status infer(nnc_instance *instance, const nnc_plan *plan, const nnc_
     return perform(instance, plan, sizing);
 }
 
+static nnc_status perform_chunk(nnc_instance *instance, const nnc_sizing *sizing)
+{
+    const nnc_plan *start = &nnc_plans_of_stream(instance)->start;
+    if (start->run && !instance->stream.started)
+        NNC_TRY(infer(instance, start, sizing));
+    return infer(instance, nnc_chunk_plan(instance, sizing->sizes[instance->descriptor->time_size]),
+                 sizing);
+}
+
 static nnc_status stream_chunk(nnc_instance *instance, const nnc_sizing *sizing)
 {
-    nnc_status status = infer(instance, nnc_stream_plan(instance), sizing);
-    if (status == NNC_OK)
-        instance->stream.position = nnc_position_after_chunk(instance);
-    else if (!nnc_is_capturing(instance))
+    NNC_TRY(nnc_admit_chunk(instance));
+    nnc_status status = perform_chunk(instance, sizing);
+    if (status != NNC_OK && !nnc_is_capturing(instance))
         instance->stream.position = 0; // the state may be half way through the chunk
+    // Only the kernels know which tokens a mask leaves. If one is bad, they keep the state.
+    if (status == NNC_OK && instance->model->streaming->lengths >= 0 &&
+        instance->model->fault_count > 0)
+        status = nnc_collect_results(instance, NULL);
+    if (status == NNC_OK)
+        nnc_end_chunk(instance);
     return status;
 }
 

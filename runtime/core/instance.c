@@ -132,8 +132,7 @@ static nnc_status allocate_tables(nnc_instance *instance)
         sizing->tensors = streaming ? streaming->tensors : model->tensors;
     }
     instance->bindings = allocate_table(descriptor->tensor_count, sizeof(nnc_binding), &complete);
-    // Each output may have a second place, for a stream's chunks.
-    instance->tensors = allocate_table(2 * descriptor->tensor_count, sizeof(void *), &complete);
+    instance->tensors = allocate_table(descriptor->tensor_count, sizeof(void *), &complete);
     instance->fits = allocate_table(model->variable_count, sizeof(nnc_fit), &complete);
     instance->results =
         allocate_table(instance->program->arena_bytes[NNC_ARENA_RESULT], 1, &complete);
@@ -210,6 +209,9 @@ void nnc_destroy_instance(nnc_instance *instance)
     nnc_pool_destroy(instance->pool);
     nnc_end_fitting(instance);
     nnc_metadata_clear(&instance->metadata);
+    free(instance->stream.lags);
+    for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++)
+        free(instance->bindings[i].read_back);
     for (int kind = 0; kind < NNC_ENTRY_COUNT; kind++) {
         free(instance->sizings[kind].sizes);
         free(instance->sizings[kind].values);

@@ -39,7 +39,10 @@ typedef struct {
 typedef struct {
     char *pointer;
     size_t bytes;
-    bool on_device; // always, on the CPU
+    bool on_device;       // always, on the CPU
+    const char *readable; // in a stream, a tensor with a range as the host can read it; or NULL
+    char *read_back;      // for that
+    size_t read_back_bytes;
     nnc_buffer staging;
     nnc_buffer ahead; // two places, which training steps on the host's data take in turn
 } nnc_binding;
@@ -54,6 +57,11 @@ typedef struct {
     int64_t position; // 0 until the first reset
     nnc_buffer state;
     size_t bytes; // of it in use
+    bool started; // its `start` plan has run since the last reset of any sample
+    int64_t samples;
+    int64_t steps;     // since the reset; `position` wraps around, but this does not
+    int64_t *lags;     // by sample: how many of those it has not taken
+    int64_t least_lag; // that of the sample which is furthest on
 } nnc_stream;
 
 struct nnc_instance {
@@ -138,6 +146,8 @@ void nnc_release(nnc_instance *instance, char *memory);
 // Growing loses the contents.
 nnc_status nnc_reserve(nnc_instance *instance, nnc_buffer *buffer, size_t bytes);
 // These two are queued.
+// Zeros, which on the CPU take no memory until they are written if there are many.
+nnc_status nnc_clear(nnc_instance *instance, char *memory, size_t bytes);
 nnc_status nnc_fill(nnc_instance *instance, char *memory, unsigned char byte, size_t bytes);
 nnc_status nnc_transfer(nnc_instance *instance, nnc_direction direction, void *to, const void *from,
                         size_t bytes);
@@ -186,11 +196,27 @@ nnc_status nnc_prepare_weights(nnc_instance *instance);
 
 // ---- One chunk of a stream (stream.c) ----
 
-static inline const nnc_plan *nnc_stream_plan(const nnc_instance *instance)
+static inline const nnc_stream_plans *nnc_plans_of_stream(const nnc_instance *instance)
 {
     return instance->gpu ? &instance->model->streaming->cuda : &instance->model->streaming->cpu;
 }
 
+static inline const nnc_plan *nnc_chunk_plan(const nnc_instance *instance, int64_t steps)
+{
+    const nnc_stream_plans *plans = nnc_plans_of_stream(instance);
+    return steps == 1 && plans->step.run ? &plans->step : &plans->chunk;
+}
+
+// Fails unless there has been a reset.
+nnc_status nnc_require_stream(const nnc_instance *instance);
+// The highest value of `position`.
+int64_t nnc_last_position(const nnc_instance *instance);
+// Whether the stream can take a chunk, as far as that is known without the lengths of a mask.
+nnc_status nnc_check_room(const nnc_instance *instance, int64_t steps);
+// Once the tensors are bound: whether every sample can take the steps that a mask gives it.
+nnc_status nnc_admit_chunk(nnc_instance *instance);
+void nnc_end_chunk(nnc_instance *instance);
+void nnc_find_least_lag(nnc_stream *stream);
 // Checks the sizes, and fills in the stream's sizing.
 nnc_status nnc_begin_chunk(nnc_instance *instance, const int64_t *sizes);
 // Where the stream will be after that chunk.

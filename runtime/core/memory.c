@@ -109,6 +109,19 @@ nnc_status nnc_copy_anywhere(nnc_instance *instance, void *to, const void *from,
     return NNC_OK;
 }
 
+nnc_status nnc_clear(nnc_instance *instance, char *memory, size_t bytes)
+{
+    enum { PAGES = 1 << 16, MANY = 1 << 20 }; // a multiple of any page size
+    size_t before = -(uintptr_t)memory % PAGES, whole = (bytes - before) / PAGES * PAGES;
+    if (instance->gpu || bytes < MANY)
+        return nnc_fill(instance, memory, 0, bytes);
+    madvise(memory + before, whole, MADV_NOHUGEPAGE); // or one step would touch it all
+    if (madvise(memory + before, whole, MADV_DONTNEED) != 0)
+        return nnc_fill(instance, memory, 0, bytes);
+    memset(memory, 0, before);
+    return nnc_fill(instance, memory + before + whole, 0, bytes - before - whole);
+}
+
 nnc_status nnc_allocate_for_caller(nnc_instance *instance, size_t bytes, void **memory)
 {
     NNC_REQUIRE(instance, "the model");

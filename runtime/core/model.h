@@ -83,16 +83,29 @@ typedef struct {
     const char *text; // "has a token outside 0 to 28"
 } nnc_fault;
 
+typedef struct {
+    nnc_plan chunk;
+    nnc_plan start, step; // before the first chunk, and for chunks of one step; `run` may be NULL
+} nnc_stream_plans;
+
+// One variable of a stream's state. Its first axes are the members, if any, and the samples.
+typedef struct {
+    int offset, bytes; // formulas
+} nnc_memory;
+
 // Its formulas are its own. They take one more size, the position: 1 + the steps streamed so far.
 typedef struct {
     int64_t horizon, period; // past the horizon, positions a period apart are alike; or 0
+    int64_t stride;          // a sample may lag the others by multiples of this; or 0
     uint64_t signature;      // of the state's layout
     int formula_count;
     void (*compute)(const int64_t *sizes, int64_t *values);
     int bytes; // of the state
     const nnc_tensor_formulas *tensors;
-    const int *places; // where in nnc_call.tensors each tensor's chunk goes
-    nnc_plan cpu, cuda;
+    int lengths; // the tensor that says how many of a chunk's steps each sample has, or -1
+    int memory_count;
+    const nnc_memory *memories; // if there is a stride
+    nnc_stream_plans cpu, cuda;
 } nnc_streaming;
 
 #define NNC_HASH_PRIME 0x100000001b3U // FNV's
@@ -176,6 +189,8 @@ nnc_status nnc_take_steps(nnc_instance *instance, int64_t count, const int64_t *
                           void *const *tensors, void *loss);
 nnc_status nnc_reset_stream(nnc_instance *instance, const int64_t *sizes);
 nnc_status nnc_chunk_extents(nnc_instance *instance, int tensor, int64_t steps, int64_t *extents);
+nnc_status nnc_reset_sample(nnc_instance *instance, int64_t sample);
+int64_t nnc_sample_position(const nnc_instance *instance, int64_t sample);
 size_t nnc_stream_state_size(const nnc_instance *instance);
 nnc_status nnc_save_stream(nnc_instance *instance, void *data, size_t bytes);
 nnc_status nnc_restore_stream(nnc_instance *instance, const void *data, size_t bytes);
@@ -199,4 +214,5 @@ nnc_status nnc_named_extents(const nnc_model *model, const char *name, const int
     .release = nnc_release_for_caller, .copy = nnc_copy_for_caller, .reset = nnc_reset_stream,    \
     .stream_shape = nnc_chunk_extents, .state_bytes = nnc_stream_state_size,                      \
     .get_state = nnc_save_stream, .set_state = nnc_restore_stream, .pick = nnc_pick_rows,         \
-    .train_steps = nnc_take_steps
+    .train_steps = nnc_take_steps, .reset_sample = nnc_reset_sample,                              \
+    .position = nnc_sample_position

@@ -2,6 +2,7 @@
 #include "runtime/core/instance.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     CUDA_ALIGNMENT = 16,   // kernels load this many bytes at once
@@ -58,6 +59,28 @@ static nnc_status check_overlap(const nnc_instance *instance, const nnc_entry *e
     return NNC_OK;
 }
 
+// What is on a GPU is left to the kernels, which report faults. But a stream could not take a bad
+// token back, so it looks first.
+static nnc_status make_readable(nnc_instance *instance, nnc_entry_kind kind, nnc_binding *binding)
+{
+    if (!instance->gpu || !binding->on_device) {
+        binding->readable = binding->pointer;
+        return NNC_OK;
+    }
+    if (kind != NNC_ENTRY_STREAM || nnc_is_capturing(instance))
+        return NNC_OK;
+    if (binding->bytes > binding->read_back_bytes) {
+        char *larger = realloc(binding->read_back, binding->bytes);
+        if (!larger)
+            return NNC_FAIL(NNC_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes",
+                            binding->bytes);
+        binding->read_back = larger;
+        binding->read_back_bytes = binding->bytes;
+    }
+    binding->readable = binding->read_back;
+    return nnc_copy_anywhere(instance, binding->read_back, binding->pointer, binding->bytes);
+}
+
 nnc_status nnc_bind_tensors(nnc_instance *instance, nnc_entry_kind kind, void *const *tensors)
 {
     const nnc_entry *entry = &instance->descriptor->entries[kind];
@@ -71,13 +94,15 @@ nnc_status nnc_bind_tensors(nnc_instance *instance, nnc_entry_kind kind, void *c
         binding->pointer = tensors[index];
         binding->bytes = values[formulas->count] * nnc_element_bytes(tensor->element);
         binding->on_device = true;
+        binding->readable = NULL;
         if (binding->bytes == 0 || (!binding->pointer && tensor->role == NNC_ROLE_INPUT_GRADIENT))
             continue;
         NNC_REQUIRE(binding->pointer, tensor->name);
         NNC_TRY(nnc_locate(instance, binding->pointer, &binding->on_device));
-        // What is on a GPU is left to the kernels, which report faults.
-        if (tensor->meaning && !(instance->gpu && binding->on_device))
-            NNC_TRY(check_range(tensor, formulas, values, binding->pointer));
+        if (tensor->meaning)
+            NNC_TRY(make_readable(instance, kind, binding));
+        if (binding->readable)
+            NNC_TRY(check_range(tensor, formulas, values, binding->readable));
         if (is_written(tensor))
             NNC_TRY(check_overlap(instance, entry, i));
     }
@@ -131,8 +156,6 @@ nnc_status nnc_stage_tensors(nnc_instance *instance, nnc_entry_kind kind, bool a
             NNC_TRY(stage(instance, index));
         if (instance->poisons && is_written(tensor))
             NNC_TRY(nnc_fill(instance, instance->tensors[index], NNC_POISON_BYTE, binding->bytes));
-        if (kind == NNC_ENTRY_STREAM)
-            instance->tensors[instance->model->streaming->places[index]] = instance->tensors[index];
     }
     return NNC_OK;
 }

@@ -41,12 +41,13 @@ void nnc_note_change(nnc_instance *instance)
 static nnc_status check_chunk(const nnc_instance *instance)
 {
     const nnc_streaming *streaming = instance->model->streaming;
+    if (instance->descriptor->stream_capacity || streaming->lengths >= 0)
+        return NNC_FAIL(NNC_ERROR_STATE, "the chunks of %s cannot be captured, since %s",
+                        instance->descriptor->name,
+                        streaming->lengths >= 0 ? "their lengths are checked on the host"
+                                                : "what it remembers grows");
     if (nnc_position_after_chunk(instance) == instance->stream.position)
         return NNC_OK;
-    if (!streaming->period)
-        return NNC_FAIL(NNC_ERROR_STATE,
-                        "the chunks of %s cannot be captured, since what it remembers grows",
-                        instance->descriptor->name);
     return NNC_FAIL(NNC_ERROR_STATE,
                     "a chunk of %s can be captured only after the first %" PRId64
                     " steps, and if its own are a multiple of %" PRId64,

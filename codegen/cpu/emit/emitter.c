@@ -83,6 +83,12 @@ const char *buffer_name(Arena *arena, const Buffer *buffer)
     return arena_format(arena, "%s_data", buffer->identifier);
 }
 
+const char *storage_code(const Buffer *buffer)
+{
+    (void)buffer;
+    return "NNC_FULL";
+}
+
 const char *guards_test(Arena *arena, SizeList guards)
 {
     const char *code = NULL;

@@ -36,6 +36,8 @@ Scope axis_scope(const Emitter *emitter, const Symbol *axis);
 void emitter_forget(Emitter *emitter, size_t mark);
 
 const char *buffer_name(Arena *arena, const Buffer *buffer);
+// As prelude/storage.h names it.
+const char *storage_code(const Buffer *buffer);
 // "a >= 0 && b >= 0"; NULL if there is nothing to test.
 const char *guards_test(Arena *arena, SizeList guards);
 // Defines the axes as the digits of `index`, a C operand.
@@ -53,7 +55,7 @@ void open_loop(Emitter *emitter, const char *variable, Range range, int64_t step
 // Sets `partial`, and defines `count` if so, for a vector that starts at the vector axis.
 void emit_lane_count(Emitter *emitter);
 
-// ---- Values (emit_value.c, operations.c) ----
+// ---- Values (value.c, operations.c) ----
 
 const char *scalar_type(Element element);
 const char *vector_type(const Emitter *emitter, Element element);
@@ -78,12 +80,18 @@ const char *scalar_operation(const Emitter *emitter, const Operation *operation)
 // NULL if it has to go lane by lane.
 const char *vector_operation(const Emitter *emitter, const Operation *operation);
 
-// ---- Whole stages (emit_loops.c, emit_filter.c, emit_product.c): the body of a task ----
+// ---- Whole stages (loops.c, filter.c, product.c): the body of a task ----
 
 void emit_loops(Emitter *emitter, const LoopSchedule *schedule);
 void emit_filter(Emitter *emitter, const FilterSchedule *schedule);
 
-// Sums a block of products over a list of segments (emit_microkernel.c).
+// `sources` names the functions whose bodies the other two print: the bounds' at ATTEND_FIRST.
+void emit_attention(Emitter *emitter, const AttentionSchedule *schedule,
+                    const char *const *sources);
+void emit_attention_bounds(Emitter *emitter);
+void emit_attention_tile(Emitter *emitter, const AttentionSchedule *schedule, AttendOperand which);
+
+// Sums a block of products over a list of segments (microkernel.c).
 typedef struct {
     int rows, vectors;
     bool partial;     // the columns are counted at run time, and only those are read

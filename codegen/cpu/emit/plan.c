@@ -43,7 +43,7 @@ static Routine routine_named(const Context *context, const char *name, const cha
         .processor = context->options->processor,
         // What only calls other functions shows in nothing but the shortest calls.
         .effort =
-            function == FUNCTION_RUN || function == FUNCTION_STREAM ? EFFORT_USUAL : EFFORT_LIGHT,
+            function == FUNCTION_RUN || function_streams(function) ? EFFORT_USUAL : EFFORT_LIGHT,
     };
 }
 
@@ -106,17 +106,60 @@ static void unpack_sizes(Writer *writer, Routine *routine, SymbolList sizes, siz
 
 // ---- Stages ----
 
+static void unpack_nest(Writer *writer, Routine *routine, const Nest *nest)
+{
+    FOR_EACH (buffer, nest->buffers)
+        unpack_buffer(writer, routine, buffer, nest_writes(nest, buffer), buffer_index);
+    unpack_sizes(writer, routine, nest->parameters, nest->buffers.count);
+}
+
+// The function that works out an attention's bounds, or a tile of one of its other operands.
+static const char *attention_source(const Context *context, const Schedule *schedule,
+                                    const char *name, AttendOperand which)
+{
+    const Stage *stage = &schedule->nest->stage;
+    const char *what = which == ATTEND_FIRST ? "bounds" : stage_operand_name(stage, which);
+    Routine routine = routine_named(context, arena_format(context->arena, "%s_%s", name, what),
+                                    arena_format(context->arena, "An attention's `%s`.", what));
+    Writer writer = {.arena = context->arena, .depth = 1};
+    unpack_nest(&writer, &routine, schedule->nest);
+    Emitter emitter = emitter_create(schedule, &writer);
+    if (which == ATTEND_FIRST)
+        emit_attention_bounds(&emitter);
+    else
+        emit_attention_tile(&emitter, &schedule->attention, which);
+    routine.parameters = arena_format(
+        context->arena, "const nnc_argument *given, int64_t head, int64_t group, %s",
+        which == ATTEND_FIRST
+            ? "int64_t query, int64_t count, int64_t *first, int64_t *end"
+            : "int64_t own, int64_t own_end, int64_t other, int64_t other_end, nnc_real *tile");
+    routine.effort = EFFORT_FULL;
+    routine.body = writer_text(&writer);
+    return routines_add(context->options->routines, routine);
+}
+
+static void write_attention(const Context *context, Emitter *emitter, const Schedule *schedule,
+                            const char *name)
+{
+    const char *sources[ATTEND_OPERAND_COUNT] = {
+        [ATTEND_FIRST] = attention_source(context, schedule, name, ATTEND_FIRST)};
+    for (int which = ATTEND_SCORED; which <= ATTEND_FACTOR; which++)
+        if (!stage_operand_is_neutral(&schedule->nest->stage, which))
+            sources[which] = attention_source(context, schedule, name, which);
+    emit_attention(emitter, &schedule->attention, sources);
+}
+
 static Effort stage_effort(const Context *context, const Schedule *schedule)
 {
     FunctionKind function = context->plan->function;
     if (!context->options->optimize)
         return EFFORT_LIGHT;
-    if (function == FUNCTION_RUN)
+    if (function == FUNCTION_RUN || schedule->kind == SCHEDULE_ATTENTION)
         return EFFORT_FULL;
     // A stage with parameters may be one of many tiles or steps.
     bool is_brief = size_is_constant(schedule->work) && schedule->work->constant < BRIEF_WORK &&
                     !schedule->nest->parameters.count;
-    return is_brief && function != FUNCTION_STREAM ? EFFORT_LIGHT : EFFORT_USUAL;
+    return is_brief && !function_streams(function) ? EFFORT_LIGHT : EFFORT_USUAL;
 }
 
 static Task stage_task(Context *context, const Stage *stage, const char *name)
@@ -133,9 +176,7 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
 
     Writer writer = {.arena = arena, .depth = 1};
     writer_line(&writer, "const nnc_argument *given = arguments;");
-    FOR_EACH (buffer, nest->buffers)
-        unpack_buffer(&writer, &routine, buffer, nest_writes(nest, buffer), buffer_index);
-    unpack_sizes(&writer, &routine, nest->parameters, nest->buffers.count);
+    unpack_nest(&writer, &routine, nest);
     Emitter emitter = emitter_create(&schedule, &writer);
     switch (schedule.kind) {
     case SCHEDULE_LOOPS:
@@ -146,6 +187,10 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
         break;
     case SCHEDULE_FILTER:
         emit_filter(&emitter, &schedule.filter);
+        break;
+    case SCHEDULE_ATTENTION:
+        write_attention(context, &emitter, &schedule, name);
+        routine.attends = true;
         break;
     }
 

@@ -1,12 +1,13 @@
 // Finds generated functions that differ only in their names, and writes the units.
 #include "codegen/cpu/emit/routines.h"
 
+#include "codegen/cpu/schedule/schedule.h"
 #include "support/embedded.h"
 
 #include <ctype.h>
 #include <string.h>
 
-extern const EmbeddedFile cpu_prelude[];
+extern const EmbeddedFile cpu_prelude[], cpu_attention[];
 
 // A C compiler takes about as long to start as to compile a twentieth of this.
 enum { UNIT_BYTES = 96 * 1024 };
@@ -84,6 +85,14 @@ static void write_unit(const Routines *routines, RoutineList members, Code *code
     writer_line(&writer, "#define NNC_VECTOR_BYTES %d", first->processor->vector_bytes);
     for (const EmbeddedFile *file = cpu_prelude; file->path; file++)
         writer_print(&writer, "\n%s", file->text);
+    if (first->attends) {
+        writer_line(
+            &writer,
+            "\n#define NNC_OWN_VECTORS %d\n#define NNC_TILE_ROWS %d\n#define NNC_ROW_GROUPS %d",
+            attention_own_vectors(first->processor), TILE_ROWS, ROW_GROUPS);
+        for (const EmbeddedFile *file = cpu_attention; file->path; file++)
+            writer_print(&writer, "\n%s", file->text);
+    }
     writer_blank_line(&writer);
     write_prototypes(&writer, routines, members);
     FOR_EACH (member, members)
@@ -135,7 +144,8 @@ void routines_write_units(const Routines *routines, Code *code)
             continue;
         RoutineList group = {0};
         FOR_EACH (routine, routines->routines)
-            if (routine->processor == first->processor && routine->effort == first->effort) {
+            if (routine->processor == first->processor && routine->effort == first->effort &&
+                routine->attends == first->attends) {
                 LIST_PUSH(routines->arena, group, routine);
                 table_put_pointer(&written, routine, routine);
             }

@@ -16,6 +16,7 @@ typedef struct {
     StringList own_names; // identifiers in the body that another function may spell differently
     const Processor *processor;
     Effort effort;
+    bool attends; // it calls the prelude's kernels for that
 } Routine;
 
 // Set `arena` (in the tables too) and `real`, and zero the rest.

@@ -244,6 +244,19 @@ static SymbolList merge_axes(Rewriter *rewriter, SymbolList axes, char letter)
     return merged;
 }
 
+static SymbolList rename_axes(Rewriter *rewriter, SymbolList axes, char letter)
+{
+    Nest *nest = rewriter->nest;
+    SymbolList renamed = {0};
+    FOR_EACH (axis, axes) {
+        const char *name = arena_format(nest->arena, "%c%zu", letter, axis_index);
+        LIST_PUSH(nest->arena, renamed,
+                  symbol_create(nest->pool, name, rewrite_size(rewriter, axis->extent)));
+        table_put_pointer(&rewriter->symbols, axis, LIST_LAST(renamed)->value);
+    }
+    return renamed;
+}
+
 Nest *nest_create(const Module *module, const Stage *stage)
 {
     Arena *arena = module->arena;
@@ -256,7 +269,11 @@ Nest *nest_create(const Module *module, const Stage *stage)
     result->anchor = stage->anchor;
     result->layers = stage->layers;
     result->axes = merge_axes(&rewriter, stage->axes, 'i');
-    result->reduced = merge_axes(&rewriter, stage->reduced, 'k');
+    result->reduced =
+        (stage->anchor == ANCHOR_ATTEND ? rename_axes : merge_axes)(&rewriter, stage->reduced, 'k');
+    result->scale = stage->scale;
+    FOR_EACH (operand, stage->operands)
+        LIST_PUSH(arena, result->operands, rewrite_scalar(&rewriter, operand));
     result->guards = rewrite_guards(&rewriter, stage->guards);
     FOR_EACH (accumulator, stage->accumulators)
         LIST_PUSH(arena, result->accumulators,

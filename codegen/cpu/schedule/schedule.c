@@ -47,6 +47,15 @@ Schedule choose_schedule(const Module *module, const Stage *stage, const Process
     const Nest *nest = nest_create(module, stage);
     SizePool *pool = nest->pool;
     Schedule schedule = {.nest = nest, .lanes = processor_lanes(processor, nest->real)};
+    if (stage->anchor == ANCHOR_ATTEND) {
+        schedule.kind = SCHEDULE_ATTENTION;
+        schedule.attention = schedule_attention(nest, processor);
+        schedule.items =
+            size_multiply(axes_count(pool, nest->stage.axes),
+                          size_multiply(schedule.attention.blocks, schedule.attention.group_items));
+        schedule.work = stage_flops(pool, &nest->stage);
+        return schedule;
+    }
     const Size *points =
         size_multiply(axes_count(pool, nest->stage.axes), axes_count(pool, nest->stage.reduced));
     if (optimize && schedule_filter(nest, schedule.lanes, &schedule.filter)) {
@@ -71,6 +80,8 @@ Schedule choose_schedule(const Module *module, const Stage *stage, const Process
 const char *schedule_summary(const Schedule *schedule)
 {
     const Nest *nest = schedule->nest;
+    if (schedule->kind == SCHEDULE_ATTENTION)
+        return sweep_name(stage_sweep(&nest->stage));
     if (schedule->kind == SCHEDULE_FILTER)
         return arena_format(nest->arena, "sliding filter %d×%d", schedule->filter.results,
                             schedule->lanes);

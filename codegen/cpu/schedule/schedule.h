@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/processor.h"
 #include "codegen/cpu/schedule/nest.h"
+#include "ir/kernel/attention.h"
 #include "ir/kernel/target.h"
 
 // Cuts some axes into pieces. A piece is one point of each axis before `position`, `block` points
@@ -18,7 +19,7 @@ typedef struct {
 Split split_axes(SymbolList axes, int64_t points, const Symbol *stepped, int64_t step);
 const Size *split_count(SizePool *pool, const Split *split);
 
-// ---- Loop nests (schedule_loops.c): any stage at all ----
+// ---- Loop nests (loops.c): any stage at all ----
 
 typedef struct {
     const Symbol *vector_axis; // parallel or reduced; NULL for scalar code
@@ -48,7 +49,7 @@ LanePattern lane_pattern(const Nest *nest, const Access *access, SizeList guards
 LoopSchedule schedule_generic(const Nest *nest);
 LoopSchedule schedule_vectors(const Nest *nest, int lanes);
 
-// ---- Contractions (schedule_product.c) ----
+// ---- Contractions (product.c) ----
 
 enum {
     CACHE_LINE = 64,
@@ -141,7 +142,7 @@ const Size *product_blocks(SizePool *pool, const ProductSchedule *schedule);
 // The widest block of columns, in vectors, that leaves few lanes idle.
 int product_vectors(const Processor *processor, Element real, int64_t columns);
 
-// ---- Depthwise convolutions (schedule_filter.c) ----
+// ---- Depthwise convolutions (filter.c) ----
 
 // Vectors run along the last axis. A block is `results` neighbours along `line`, and result r reads
 // at tap t what the first would at t + stride × r.
@@ -154,9 +155,27 @@ typedef struct {
 
 bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule);
 
+// ---- Attention (attention.c) ----
+
+enum {
+    TILE_ROWS = 48, // with heads of 64, a tile and its two operands fit in 48 KiB of cache
+    ROW_GROUPS = 8, // heads of a group that take a single query together
+};
+
+// An item is one block of the own rows, for `item_groups` heads of one group.
+typedef struct {
+    int own_rows, item_groups;
+    const Size *blocks, *group_items;
+    bool takes_single; // whether a call with one query uses prelude/decoding.h
+} AttentionSchedule;
+
+int attention_own_vectors(const Processor *processor);
+AttentionSchedule schedule_attention(const Nest *nest, const Processor *processor);
+int64_t attention_scratch_bytes(const Stage *stage);
+
 // ---- Any of these (schedule.c) ----
 
-typedef enum { SCHEDULE_LOOPS, SCHEDULE_PRODUCT, SCHEDULE_FILTER } ScheduleKind;
+typedef enum { SCHEDULE_LOOPS, SCHEDULE_PRODUCT, SCHEDULE_FILTER, SCHEDULE_ATTENTION } ScheduleKind;
 
 typedef struct {
     const Nest *nest;
@@ -165,6 +184,7 @@ typedef struct {
     LoopSchedule loops;
     ProductSchedule product;
     FilterSchedule filter;
+    AttentionSchedule attention;
     const Size *items; // independent pieces of work
     const Size *work;  // their operations, roughly
 } Schedule;

@@ -21,7 +21,10 @@ enum {
 };
 
 // GTX 1080, V100, T4, A100, RTX 3090, RTX 4090, H100, B200, RTX 5090.
-static const Gpu gpus[] = {
+static const struct {
+    int arch, processors;
+    int64_t shared_bytes;
+} gpus[] = {
     {61, 20, 48 << 10},  {70, 80, 64 << 10},   {75, 40, 64 << 10},
     {80, 108, 99 << 10}, {86, 82, 99 << 10},   {89, 128, 99 << 10},
     {90, 132, 99 << 10}, {100, 148, 99 << 10}, {120, 170, 99 << 10},
@@ -32,7 +35,7 @@ Gpu gpu_for_arch(int arch)
     size_t i = COUNT_OF(gpus) - 1;
     while (i > 0 && gpus[i].arch > arch)
         i--;
-    return gpus[i];
+    return (Gpu){gpus[i].arch, gpus[i].processors, gpus[i].shared_bytes, arch};
 }
 
 bool function_trains(FunctionKind function)
@@ -42,7 +45,7 @@ bool function_trains(FunctionKind function)
 
 Scenarios typical_scenarios(FunctionKind function)
 {
-    if (function == FUNCTION_STREAM)
+    if (function == FUNCTION_STREAM || function == FUNCTION_STREAM_STEP)
         return (Scenarios){{{1, .time = 1}, {1, .time = 2}, {8, .time = 2}}};
     int64_t small = function_trains(function) ? 8 : 1;
     return (Scenarios){
@@ -157,6 +160,13 @@ void give_room(Arena *arena, Work *work, const Stage *stage, StageList stages, i
 }
 
 // ---- One job ----
+
+double multiply_adds_per_cycle(OperandFormat format, int element_bytes)
+{
+    if (format == FORMAT_FULL)
+        return LANES_PER_CYCLE * 4.0 / element_bytes;
+    return 8.0 * MMA_BYTES_PER_CYCLE / operand_bytes(format, element_bytes);
+}
 
 int gemm_slices(GemmShape shape)
 {

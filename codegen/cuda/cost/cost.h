@@ -24,6 +24,7 @@ typedef struct {
     int arch;
     int processors;
     int64_t shared_bytes; // that a block gets on every GPU that can run this architecture's code
+    int oldest_arch;      // that the same source must suit
 } Gpu;
 
 // The table's entry for that architecture, or for the nearest older one.
@@ -101,6 +102,8 @@ typedef struct {
 
 // Of an operand in shared memory.
 int operand_bytes(OperandFormat format, int element_bytes);
+// On one processor.
+double multiply_adds_per_cycle(OperandFormat format, int element_bytes);
 int gemm_slices(GemmShape shape);
 int gemm_passes(GemmShape shape, int element_bytes);
 int64_t gemm_scratch_bytes(GemmShape shape, int element_bytes);

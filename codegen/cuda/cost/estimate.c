@@ -1,5 +1,5 @@
 // The modelled time of a launch that is scheduled, at any sizes.
-#include "codegen/cuda/schedule.h"
+#include "codegen/cuda/families/attention.h"
 
 #include <math.h>
 
@@ -16,6 +16,8 @@ Extents nest_extents(SizePool *pool, Roles roles, SymbolList reduced, SymbolList
 Cost stage_cost(SizePool *pool, const Part *part, const Schedule *schedule, Mapping mapping,
                 Scenario sizes)
 {
+    if (schedule->kind == SCHEDULE_ATTENTION)
+        return attention_cost(schedule, sizes);
     Work work = *schedule->work;
     work.extents[0] =
         nest_extents(pool, schedule->roles, schedule->stage->reduced, part->tiles, sizes);

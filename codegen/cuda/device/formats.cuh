@@ -149,3 +149,41 @@ DEVICE void mma(Format, float (&sums)[4], const unsigned (&left)[4], unsigned ri
 }
 
 #endif
+
+// ---- A single-precision number that is stored in 16 bits ----
+
+template <class Format> struct Stored {
+    typename Format::Bits bits;
+
+    DEVICE operator float() const
+    {
+        return Format::widen(bits);
+    }
+
+    // Beyond the range of f16 it is NaN, for the reason at `finish`.
+    DEVICE void operator=(float value)
+    {
+        bits = Format::round(value);
+        if (IS_SAME<Format, F16> && (bits & 0x7fff) == 0x7c00)
+            bits = 0x7fff;
+    }
+};
+
+template <int WIDTH, class Format> DEVICE Vector<float, WIDTH> load(const Stored<Format> *address)
+{
+    const auto narrow = load<WIDTH>(&address->bits);
+    Vector<float, WIDTH> wide;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+        wide.lanes[lane] = Format::widen(narrow.lanes[lane]);
+    return wide;
+}
+
+template <int WIDTH, class Format> DEVICE void store(Stored<Format> *address, Vector<float, WIDTH> wide)
+{
+    Vector<Stored<Format>, WIDTH> narrow;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+        narrow.lanes[lane] = wide.lanes[lane];
+    store(&address->bits, *(Vector<typename Format::Bits, WIDTH> *)&narrow);
+}

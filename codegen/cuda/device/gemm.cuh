@@ -102,18 +102,8 @@ template <class Base, int BUFFERS_, bool REREAD> struct Copied : Base {
     {
 #if __CUDA_ARCH__ >= 800
         const int place = this->place(this->position(fetch), this->depth(fetch));
-#define COPY(cache)                                                                         \
-    asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;"                     \
-                 :                                                                          \
-                 : "r"(shared_address(tile, place)), "l"(__cvta_generic_to_global(source)), \
-                   "n"(BYTES), "r"(present ? BYTES : 0)                                     \
-                 : "memory")
-        if (!this->has(fetch))
-            return;
-        if constexpr (BYTES == 16 && !REREAD)
-            COPY("cg");
-        else
-            COPY("ca");
+        if (this->has(fetch))
+            start_copy<BYTES, REREAD>(shared_address(tile, place), source, present);
 #else
         this->fetched[fetch] = present ? load<Base::WIDTH>(source) : Vector<T, Base::WIDTH>{};
 #endif
@@ -125,14 +115,6 @@ template <class Base, int BUFFERS_, bool REREAD> struct Copied : Base {
     }
 #endif
 };
-
-// Ends a turn's copies, and waits until only those of the latest PENDING turns are under way.
-template <int PENDING> DEVICE void await_copies()
-{
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;\n\tcp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-}
 
 // Both operands' buffers. The sums take their place after the last turn.
 template <class Left, class Right> struct Buffers {

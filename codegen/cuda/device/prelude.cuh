@@ -12,6 +12,9 @@ typedef long long int64_t;
 
 extern __shared__ __align__(16) char shared[];
 
+template <class A, class B> constexpr bool IS_SAME = false;
+template <class A> constexpr bool IS_SAME<A, A> = true;
+
 // ---- Indices. They have 32 bits, or 64 in a kernel for sizes that need them. ----
 
 template <class A, class B> DEVICE auto nnc_floor_divide(A dividend, B positive)

@@ -2,6 +2,7 @@
 #include "codegen/cuda/schedule.h"
 
 #include "codegen/cuda/cost/questions.h"
+#include "codegen/cuda/families/attention.h"
 
 #include <math.h>
 
@@ -140,6 +141,7 @@ static Schedule team_schedule(const Scheduler *scheduler, const Stage *stage)
         return elementwise_schedule(scheduler, stage);
     case ANCHOR_SCATTER:
         return scatter_schedule(scheduler, stage);
+    case ANCHOR_ATTEND:
     case ANCHOR_REDUCE:
     case ANCHOR_CONTRACT:
         break;
@@ -363,6 +365,8 @@ static Schedule apply_mapping(const Scheduler *scheduler, const Work *work, Mapp
 
 Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting setting)
 {
+    if (stage->anchor == ANCHOR_ATTEND)
+        return attention_schedule(scheduler, stage);
     SizePool *pool = scheduler->pool;
     Arena *arena = size_pool_arena(pool);
     Schedule teams =
@@ -375,7 +379,7 @@ Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting 
     work.one_block = setting.one_block;
     work.spare_bytes = scheduler->gpu->shared_bytes - scratch_offset(setting.part);
     work.format = scheduler->format;
-    work.streams = scheduler->function == FUNCTION_STREAM;
+    work.streams = function_streams(scheduler->function);
     Roles roles = stage_roles(arena, stage);
     if (scheduler->optimize && work.anchor == ANCHOR_CONTRACT) {
         gemm = gemm_schedule(scheduler, stage, roles);
@@ -423,6 +427,9 @@ const char *schedule_text(Arena *arena, const Schedule *schedule)
         return arena_format(arena, "scatter by %d", schedule->team);
     case SCHEDULE_RESIDENT:
         return arena_format(arena, "weights on chip%s", formats[schedule->resident.format]);
+    case SCHEDULE_ATTENTION:
+        return arena_format(arena, "%s by %d rows%s", sweep_name(stage_sweep(schedule->stage)),
+                            schedule->attention.step, formats[schedule->attention.format]);
     case SCHEDULE_GEMM:
         break;
     }

@@ -1,0 +1,512 @@
+// Attention and its gradients, for one head of keys and values. The formulas are in
+// ir/tensor/attention.h and passes/attention/written_out.c.
+//
+// A block owns 128 rows of one side, 16 for each warp, and keeps their sums in registers. The other
+// side passes through shared memory, STEP rows at a time, while the next rows are on their way. The
+// heads of a group are interleaved as rows of the queries' side, so they share each tile of keys.
+
+// In place of an operand that changes nothing, or a result that is not wanted.
+struct Absent {};
+template <class T> constexpr bool IS_GIVEN = !IS_SAME<T, Absent>;
+
+template <class T> struct Rows {
+    T *data;
+    int group_step, row_step;
+};
+
+struct Head {
+    int groups, queries, keys;
+    int slots, next_slot; // of the rings
+    int earliest, latest; // no query sees a key further from its own place
+    int block, slice;     // of the own rows, and of the results' columns
+};
+
+// Within 2 units in the last place, for the arguments below 0 that a softmax has.
+DEVICE float softmax_exp(float x)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+    return power;
+}
+
+DEVICE double softmax_exp(double x)
+{
+    return exp(x);
+}
+
+// If the own rows are not RESIDENT in registers, they are read again for each tile. A job sums
+// SLICE chunks of 16 columns. ALIGNED says that all rows can be moved 16 bytes at a time.
+template <class Products, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE, bool ALIGNED>
+struct Attention {
+    typedef typename Products::Real Real;
+    typedef typename Products::Element Element;
+    typedef Real Scores[STEP / 8][4];
+    static constexpr int OWN_ROWS = THREADS / 2, WIDTH = 16 / sizeof(Element);
+
+    // What concerns the rows of one length: the keys' and the queries', or the values'.
+    template <int LENGTH> struct Side {
+        static constexpr int CHUNKS = (LENGTH + 15) / 16, SUMMED = CHUNKS < SLICE ? CHUNKS : SLICE;
+        // An odd number of 16 bytes keeps neighbouring rows in different banks.
+        static constexpr int PITCH = 16 * CHUNKS + WIDTH;
+        typedef Element Tile[STEP * PITCH];
+
+        // `row_at` gives each row's address, and is not asked past `count`.
+        template <class RowAt> static DEVICE void fetch(Element *tile, int count, RowAt row_at)
+        {
+            constexpr int PER_ROW = 16 * CHUNKS / WIDTH;
+#pragma unroll
+            for (int first = 0; first < STEP * PER_ROW; first += THREADS) {
+                const int row = (first + threadIdx.x) / PER_ROW, column = (first + threadIdx.x) % PER_ROW * WIDTH;
+                if (STEP * PER_ROW % THREADS == 0 || row < STEP)
+                    fetch_vector(tile + row * PITCH + column, row_at(min(row, count - 1)), row < count, column);
+            }
+        }
+
+        template <class T> static DEVICE void fetch_vector(Element *to, const T *row, bool present, int column)
+        {
+            if constexpr (__CUDA_ARCH__ >= 800 && ALIGNED && IS_SAME<T, typename Products::Copied>) {
+                const bool inside = LENGTH % 16 == 0 || column < LENGTH;
+                start_copy<16, false>(__cvta_generic_to_shared(to), row + (inside ? column : 0), present && inside);
+            } else {
+                const auto wide = load_columns<Real, WIDTH, LENGTH, ALIGNED>(present ? row : nullptr, column);
+                Vector<Element, WIDTH> narrow;
+#pragma unroll
+                for (int i = 0; i < WIDTH; i++)
+                    narrow.lanes[i] = Products::narrow(wide.lanes[i]);
+                store(to, narrow);
+            }
+        }
+
+        // The thread's two own rows, of which either may be null.
+        template <class T> struct Own {
+            const T *rows[2];
+            typename Products::Chunk chunks[RESIDENT ? CHUNKS : 1];
+
+            DEVICE Own(const T *first, const T *second) : rows{first, second}
+            {
+#pragma unroll
+                for (int chunk = 0; chunk < CHUNKS && RESIDENT; chunk++)
+                    chunks[chunk] = Products::template load_chunk<LENGTH, ALIGNED>(rows, 16 * chunk);
+            }
+
+            DEVICE void dot_products(Scores &scores, const Element *tile) const
+            {
+#pragma unroll
+                for (int i = 0; i < STEP / 2; i++)
+                    scores[i / 4][i % 4] = 0;
+#pragma unroll(RESIDENT ? CHUNKS : 1)
+                for (int chunk = 0; chunk < CHUNKS; chunk++)
+                    Products::template add_dot_products<PITCH>(
+                        scores,
+                        RESIDENT ? chunks[chunk] : Products::template load_chunk<LENGTH, ALIGNED>(rows, 16 * chunk),
+                        tile + 16 * chunk);
+            }
+        };
+
+        template <class T> static DEVICE Own<T> own(const T *first, const T *second)
+        {
+            return {first, second};
+        }
+
+        struct Sums {
+            Real of[SUMMED][2][4];
+            int first; // chunk
+
+            DEVICE Sums(Head head) : of{}, first(head.slice * SLICE)
+            {
+            }
+
+            DEVICE void add(const Scores &weights, const Element *tile)
+            {
+                Products::template add_weighted<PITCH>(of, CHUNKS - first, weights, tile + 16 * first);
+            }
+
+            DEVICE void rescale(int half, Real factor)
+            {
+#pragma unroll
+                for (int i = 0; i < 4 * SUMMED; i++)
+                    of[i / 4][i / 2 % 2][2 * half + i % 2] *= factor;
+            }
+
+            template <class T> DEVICE void write(int half, T *row, Real factor) const
+            {
+#pragma unroll
+                for (int i = 0; i < 2 * SUMMED; i++) {
+                    const int column = 16 * (first + i / 2) + Products::column(i % 2);
+                    const Real *pair = &of[i / 2][i % 2][2 * half];
+                    const Vector<Real, 2> values = {{Products::checked(pair[0]) * factor, Products::checked(pair[1]) * factor}};
+                    if (ALIGNED && column < LENGTH)
+                        store(row + column, values);
+#pragma unroll
+                    for (int j = 0; j < 2 && !ALIGNED; j++)
+                        if (column + j < LENGTH)
+                            row[column + j] = values.lanes[j];
+                }
+            }
+        };
+    };
+    typedef Side<DEPTH> Scored;
+    typedef Side<VALUE_DEPTH> Valued;
+
+    struct alignas(16) Stage {
+        typename Scored::Tile scored;
+        typename Valued::Tile valued;
+        // Of the queries, where they are the other side.
+        Real largest[STEP], inverse[STEP], expected[STEP];
+        int first[STEP], end[STEP];
+    };
+
+    // ---- Rows ----
+
+    static DEVICE int own_row(Head head, int half)
+    {
+        return head.block * OWN_ROWS + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
+    }
+
+    // Of the score scores[n][i], within its tile.
+    static DEVICE int other_row(int n, int i)
+    {
+        return 8 * n + 2 * quad_lane() + i % 2;
+    }
+
+    template <class T> static DEVICE T *query_row(Head head, Rows<T> rows, int row)
+    {
+        const int query = peel_last(row, head.groups);
+        return rows.data + row * rows.group_step + query * rows.row_step;
+    }
+
+    // Leaves the group in `row`.
+    static DEVICE int peel_last(int &row, int groups)
+    {
+        const int query = (unsigned)row / (unsigned)groups;
+        row -= query * groups;
+        return query;
+    }
+
+    template <class T> static DEVICE T *own_query(Head head, Rows<T> rows, int half)
+    {
+        const int row = own_row(head, half);
+        return row < head.groups * head.queries ? query_row(head, rows, row) : nullptr;
+    }
+
+    template <class T> static DEVICE T *own_key(Head head, Rows<T> rows, int half)
+    {
+        const int row = own_row(head, half);
+        return row < head.keys ? rows.data + row * rows.row_step : nullptr;
+    }
+
+    // A row past the last sees nothing.
+    template <class Bounds> static DEVICE int2 bounds_of(Head head, Bounds bounds, int row)
+    {
+        if (row >= head.groups * head.queries)
+            return {0, 0};
+        const int query = peel_last(row, head.groups);
+        const int2 given = bounds(row, query);
+        return {max(given.x, -head.slots), min(given.y, head.keys)};
+    }
+
+    // ---- Scores ----
+
+    // Calls change(score, operand's value) for each score. Rows past the last read the last's.
+    template <bool OWNS_KEYS, class Operand, class Change>
+    static DEVICE void modify(Head head, Scores &scores, int other, Operand operand, Change change)
+    {
+        if constexpr (IS_GIVEN<Operand>) {
+#pragma unroll
+            for (int i = 0; i < STEP / 2; i++) {
+                const int own = own_row(head, i % 4 / 2), passing = other + other_row(i / 4, i);
+                int row = min(OWNS_KEYS ? passing : own, head.groups * head.queries - 1);
+                const int query = peel_last(row, head.groups);
+                change(scores[i / 4][i % 4], operand(row, query, max(min(OWNS_KEYS ? own : passing, head.keys - 1), 0)));
+            }
+        }
+    }
+
+    template <class IsScored, class Bias, class Factor> struct Modifiers {
+        Real scale;
+        IsScored is_scored;
+        Bias bias;
+        Factor factor;
+
+        template <bool OWNS_KEYS> DEVICE void gate(Head head, Scores &scores, int other) const
+        {
+            modify<OWNS_KEYS>(head, scores, other, is_scored, [](Real &score, bool keeps) { score = keeps ? score : 0; });
+        }
+
+        template <bool OWNS_KEYS> DEVICE void score(Head head, Scores &scores, int other) const
+        {
+#pragma unroll
+            for (int i = 0; i < STEP / 2; i++)
+                scores[i / 4][i % 4] = exact_product(Products::checked(scores[i / 4][i % 4]), scale);
+            gate<OWNS_KEYS>(head, scores, other);
+            modify<OWNS_KEYS>(head, scores, other, bias, [](Real &score, Real term) { score += term; });
+        }
+
+        template <bool OWNS_KEYS> DEVICE void weigh(Head head, Scores &weights, int other) const
+        {
+            modify<OWNS_KEYS>(head, weights, other, factor, [](Real &weight, Real by) { weight *= by; });
+        }
+    };
+
+    template <class IsScored, class Bias, class Factor>
+    static DEVICE Modifiers<IsScored, Bias, Factor> modifiers(Real scale, IsScored is_scored, Bias bias, Factor factor)
+    {
+        return {scale, is_scored, bias, factor};
+    }
+
+    // Never fused with what follows, so that every sweep finds the same scores.
+    static DEVICE Real exact_product(Real left, Real right)
+    {
+        if constexpr (sizeof(Real) == 4)
+            return __fmul_rn(left, right);
+        else
+            return __dmul_rn(left, right);
+    }
+
+    // ---- Sweeps ----
+
+    // Calls fetch(stage, first row, count) for each tile, and a turn later work(…) likewise. A tile
+    // does not cross row 0.
+    template <class Fetch, class Work> static DEVICE void sweep(char *scratch, int first, int end, Fetch fetch, Work work)
+    {
+        Stage *stages = (Stage *)scratch;
+#pragma unroll 1
+        for (int turn = 0, count = 0;; turn ^= 1) {
+            await_copies<0>();
+            __syncthreads();
+            const int next = first + count, coming = next < end ? min((next < 0 ? min(end, 0) : end) - next, STEP) : 0;
+            if (coming)
+                fetch(stages[turn], next, coming);
+            if (count)
+                work(stages[turn ^ 1], first, count);
+            if (!coming)
+                return;
+            first = next;
+            count = coming;
+        }
+    }
+
+    // The keys from the first to the last that any of the block's queries sees.
+    static DEVICE int2 block_reach(char *scratch, const int2 (&seen)[2])
+    {
+        int2 reach = {0x7fffffff, -0x7fffffff}, *of_warps = (int2 *)scratch;
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (seen[half].x < seen[half].y)
+                reach = {min(reach.x, seen[half].x), max(reach.y, seen[half].y)};
+#pragma unroll
+        for (int distance = 4; distance < 32; distance *= 2)
+            reach = {min(reach.x, __shfl_xor_sync(~0u, reach.x, distance)), max(reach.y, __shfl_xor_sync(~0u, reach.y, distance))};
+        if (threadIdx.x % 32 == 0)
+            of_warps[threadIdx.x / 32] = reach;
+        __syncthreads();
+#pragma unroll
+        for (int warp = 0; warp < THREADS / 32; warp++)
+            reach = {min(reach.x, of_warps[warp].x), max(reach.y, of_warps[warp].y)};
+        return reach;
+    }
+
+    // Calls work(stage, key, scores) for each tile of keys that the warp's queries see. The scores
+    // of the keys that a query does not see are -∞.
+    template <class Q, class K, class V, class PastK, class PastV, class Bounds, class Changes, class Work>
+    static DEVICE void sweep_keys(char *scratch, Head head, Q queries, K keys, V values, PastK past_keys,
+                                  PastV past_values, Bounds bounds, Changes changes, Work work)
+    {
+        const auto own = Scored::own(own_query(head, queries, 0), own_query(head, queries, 1));
+        const int2 seen[2] = {bounds_of(head, bounds, own_row(head, 0)), bounds_of(head, bounds, own_row(head, 1))};
+        const int2 reach = block_reach(scratch, seen);
+        const auto fetch = [&](Stage &stage, int key, int count) {
+            if constexpr (IS_GIVEN<PastK>)
+                if (key < 0) {
+                    const int first = (head.next_slot % head.slots + head.slots + key % head.slots) % head.slots;
+                    const auto slot = [&](int row) { return first + row - (first + row < head.slots ? 0 : head.slots); };
+                    Scored::fetch(stage.scored, count, [&](int row) { return past_keys.data + slot(row) * past_keys.row_step; });
+                    Valued::fetch(stage.valued, count, [&](int row) { return past_values.data + slot(row) * past_values.row_step; });
+                    return;
+                }
+            Scored::fetch(stage.scored, count, [&](int row) { return keys.data + (key + row) * keys.row_step; });
+            Valued::fetch(stage.valued, count, [&](int row) { return values.data + (key + row) * values.row_step; });
+        };
+        sweep(scratch, reach.x, reach.y, fetch, [&](const Stage &stage, int key, int count) {
+            const int from[2] = {max(seen[0].x, key) - key, max(seen[1].x, key) - key};
+            const int to[2] = {min(max(seen[0].y, key), key + count) - key, min(max(seen[1].y, key), key + count) - key};
+            if (!__any_sync(~0u, from[0] < to[0] || from[1] < to[1]))
+                return;
+            Scores scores;
+            own.dot_products(scores, stage.scored);
+            changes.template score<false>(head, scores, key);
+            if (__any_sync(~0u, (from[0] | from[1]) != 0 || min(to[0], to[1]) < STEP))
+#pragma unroll
+                for (int i = 0; i < STEP / 2; i++)
+                    if (other_row(i / 4, i) < from[i % 4 / 2] || other_row(i / 4, i) >= to[i % 4 / 2])
+                        scores[i / 4][i % 4] = -INFINITY;
+            work(stage, key, scores);
+        });
+    }
+
+    // The softmax is online: each tile rescales what came before by exp(largest then - largest now).
+    template <class Q, class K, class V, class PastK, class PastV, class Bounds, class Changes, class Mix, class Statistics>
+    static DEVICE void forward(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
+                               PastK past_keys, PastV past_values, Mix mix, Statistics statistics)
+    {
+        const Real lowest = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+        Real largest[2] = {lowest, lowest}, total[2] = {0, 0};
+        typename Valued::Sums sums(head);
+        sweep_keys(scratch, head, queries, keys, values, past_keys, past_values, bounds, changes,
+                   [&](const Stage &stage, int key, Scores &scores) {
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                Real highest = largest[half];
+#pragma unroll
+                for (int i = 0; i < STEP / 4; i++)
+                    highest = fmax(highest, scores[i / 2][2 * half + i % 2]);
+                highest = fmax(highest, __shfl_xor_sync(~0u, highest, 1));
+                highest = fmax(highest, __shfl_xor_sync(~0u, highest, 2));
+                const Real rescale = softmax_exp(largest[half] - highest);
+                largest[half] = highest;
+                sums.rescale(half, rescale);
+                total[half] *= rescale;
+#pragma unroll
+                for (int i = 0; i < STEP / 4; i++) {
+                    Real &score = scores[i / 2][2 * half + i % 2];
+                    total[half] += score = softmax_exp(score - highest);
+                }
+            }
+            changes.template weigh<false>(head, scores, key);
+            if constexpr (IS_GIVEN<Mix>)
+                sums.add(scores, stage.valued);
+        });
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            total[half] += __shfl_xor_sync(~0u, total[half], 1);
+            total[half] += __shfl_xor_sync(~0u, total[half], 2);
+            const Real inverse = total[half] == 0 ? 0 : 1 / total[half];
+            if constexpr (IS_GIVEN<Mix>)
+                if (auto *row = own_query(head, mix, half))
+                    sums.write(half, row, inverse);
+            if constexpr (IS_GIVEN<Statistics>)
+                if (auto *row = own_query(head, statistics, half); row && quad_lane() < 2 && head.slice == 0)
+                    row[quad_lane()] = quad_lane() ? inverse : largest[half];
+        }
+    }
+
+    template <class Q, class K, class V, class Bounds, class Changes, class Cotangent, class Saved, class Gradient>
+    static DEVICE void query_gradient(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
+                                      Cotangent cotangent, Saved statistics, Saved expected, Gradient gradient)
+    {
+        const auto own = Valued::own(own_query(head, cotangent, 0), own_query(head, cotangent, 1));
+        Real largest[2] = {0, 0}, inverse[2] = {0, 0}, mean[2] = {0, 0};
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (const Real *row = own_query(head, statistics, half)) {
+                largest[half] = row[0];
+                inverse[half] = row[1];
+                mean[half] = *own_query(head, expected, half);
+            }
+        typename Scored::Sums sums(head);
+        sweep_keys(scratch, head, queries, keys, values, Absent{}, Absent{}, bounds, changes,
+                   [&](const Stage &stage, int key, Scores &scores) {
+            Scores slopes;
+            own.dot_products(slopes, stage.valued);
+            changes.template weigh<false>(head, slopes, key);
+#pragma unroll
+            for (int i = 0; i < STEP / 2; i++) {
+                const int half = i % 4 / 2;
+                Real &slope = slopes[i / 4][i % 4];
+                slope = softmax_exp(scores[i / 4][i % 4] - largest[half]) * inverse[half] * (slope - mean[half]);
+            }
+            changes.template gate<false>(head, slopes, key);
+            sums.add(slopes, stage.scored);
+        });
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (auto *row = own_query(head, gradient, half))
+                sums.write(half, row, changes.scale);
+    }
+
+    // Whether the warp's keys are seen by any of the tile's queries, and by all of them.
+    static DEVICE int2 warp_sight(Head head, const Stage &stage)
+    {
+        const int first = head.block * OWN_ROWS + threadIdx.x / 32 * 16, end = first + 16;
+        bool any = false, all = true;
+#pragma unroll
+        for (int row = 0; row < STEP; row += 32) {
+            const int query = (row + threadIdx.x % 32) % STEP;
+            any |= max(stage.first[query], first) < min(stage.end[query], end);
+            all &= stage.first[query] <= first && end <= stage.end[query];
+        }
+        return {__any_sync(~0u, any), __all_sync(~0u, all)};
+    }
+
+    template <class Q, class K, class V, class Bounds, class Changes, class Cotangent, class Saved, class OfKeys, class OfValues>
+    static DEVICE void key_gradients(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
+                                     Cotangent cotangent, Saved statistics, Saved expected, OfKeys of_keys, OfValues of_values)
+    {
+        const auto own_keys = Scored::own(own_key(head, keys, 0), own_key(head, keys, 1));
+        const auto own_values = Valued::own(own_key(head, values, 0), own_key(head, values, 1));
+        typename Scored::Sums key_sums(head);
+        typename Valued::Sums value_sums(head);
+        const auto fetch = [&](Stage &stage, int first, int count) {
+            Scored::fetch(stage.scored, count, [&](int row) { return query_row(head, queries, first + row); });
+            Valued::fetch(stage.valued, count, [&](int row) { return query_row(head, cotangent, first + row); });
+            if (const int row = threadIdx.x; row < STEP) {
+                const int2 seen = row < count ? bounds_of(head, bounds, first + row) : int2{0, 0};
+                const int held = first + min(row, count - 1);
+                stage.first[row] = seen.x;
+                stage.end[row] = seen.y;
+                stage.largest[row] = query_row(head, statistics, held)[0];
+                stage.inverse[row] = query_row(head, statistics, held)[1];
+                stage.expected[row] = *query_row(head, expected, held);
+            }
+        };
+        const auto work = [&](const Stage &stage, int first, int) {
+            const int2 sight = warp_sight(head, stage);
+            if (!sight.x)
+                return;
+            Scores weights;
+            own_keys.dot_products(weights, stage.scored);
+            changes.template score<true>(head, weights, first);
+            if (!sight.y)
+#pragma unroll
+                for (int i = 0; i < STEP / 2; i++) {
+                    const int key = own_row(head, i % 4 / 2), row = other_row(i / 4, i);
+                    if (key < stage.first[row] || key >= stage.end[row])
+                        weights[i / 4][i % 4] = -INFINITY;
+                }
+#pragma unroll
+            for (int i = 0; i < STEP / 2; i++) {
+                const int pair = other_row(i / 4, 0);
+                Real &weight = weights[i / 4][i % 4];
+                weight = softmax_exp(weight - load<2>(stage.largest + pair).lanes[i % 2]) * load<2>(stage.inverse + pair).lanes[i % 2];
+            }
+            if constexpr (IS_GIVEN<OfKeys>) {
+                Scores slopes;
+                own_values.dot_products(slopes, stage.valued);
+                changes.template weigh<true>(head, slopes, first);
+#pragma unroll
+                for (int i = 0; i < STEP / 2; i++) {
+                    Real &slope = slopes[i / 4][i % 4];
+                    slope = weights[i / 4][i % 4] * (slope - load<2>(stage.expected + other_row(i / 4, 0)).lanes[i % 2]);
+                }
+                changes.template gate<true>(head, slopes, first);
+                key_sums.add(slopes, stage.scored);
+            }
+            changes.template weigh<true>(head, weights, first);
+            if constexpr (IS_GIVEN<OfValues>)
+                value_sums.add(weights, stage.valued);
+        };
+        const int64_t first_key = head.block * OWN_ROWS;
+        const int64_t first = min(max(first_key - head.latest, 0LL), (int64_t)head.queries);
+        const int64_t end = min(max(first_key + OWN_ROWS - head.earliest, 0LL), (int64_t)head.queries);
+        sweep(scratch, (int)first * head.groups, (int)end * head.groups, fetch, work);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if constexpr (IS_GIVEN<OfKeys>)
+                if (auto *row = own_key(head, of_keys, half))
+                    key_sums.write(half, row, changes.scale);
+            if constexpr (IS_GIVEN<OfValues>)
+                if (auto *row = own_key(head, of_values, half))
+                    value_sums.write(half, row, 1);
+        }
+    }
+};

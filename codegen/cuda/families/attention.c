@@ -1,0 +1,175 @@
+// Sizes an attention's tiles for the kernels in device/attention.cuh, and estimates its time.
+#include "codegen/cuda/families/attention.h"
+
+#include <math.h>
+
+enum {
+    OWN_ROWS = THREADS / 2,
+    CHUNK = 16, // columns
+    // For operands, scores and sums. Addresses, bounds and statistics take the rest of 255, or of
+    // the 128 that let two blocks share a processor.
+    MOST_REGISTERS = 168,
+    FEW_REGISTERS = 80,
+};
+
+typedef struct {
+    int64_t chunks[2]; // of the keys' and the values' depth
+    int element_bytes, operand_bytes;
+    Sweep sweep;
+} Heads;
+
+static Heads heads_of(Element element, OperandFormat format, int64_t depth, int64_t value_depth)
+{
+    return (Heads){{(depth + CHUNK - 1) / CHUNK, (value_depth + CHUNK - 1) / CHUNK},
+                   element_bytes(element),
+                   operand_bytes(format, element_bytes(element)),
+                   SWEEP_FORWARD};
+}
+
+static Heads stage_heads(const Stage *stage, OperandFormat format)
+{
+    Heads heads = heads_of(stage->stores.items[0].value->element, format,
+                           attention_axis(stage, ALONG_DEPTH)->extent->constant,
+                           attention_axis(stage, ALONG_VALUE_DEPTH)->extent->constant);
+    heads.sweep = stage_sweep(stage);
+    return heads;
+}
+
+static int least_step(Heads heads)
+{
+    return heads.operand_bytes == 2 ? 16 : 8; // the depth of one mma
+}
+
+// Two of Attention::Stage.
+static int64_t shared_bytes(Heads heads, int step)
+{
+    int64_t row =
+        (heads.chunks[0] + heads.chunks[1]) * CHUNK * heads.operand_bytes + 2 * VECTOR_BYTES;
+    return 2 * step * (row + 3 * heads.element_bytes + 2 * (int64_t)sizeof(int32_t));
+}
+
+bool attention_fits(const Gpu *gpu, Element element, int64_t depth, int64_t value_depth)
+{
+    Heads heads = heads_of(element, FORMAT_FULL, depth, value_depth);
+    Heads narrow = heads_of(element, FORMAT_BF16, depth, value_depth);
+    return shared_bytes(heads, least_step(heads)) <= gpu->shared_bytes &&
+           shared_bytes(narrow, least_step(narrow)) <= gpu->shared_bytes;
+}
+
+// The chunks of the results that a sweep sums.
+static int64_t summed_chunks(Heads heads, int64_t slice)
+{
+    int64_t of_keys = heads.chunks[0] < slice ? heads.chunks[0] : slice;
+    int64_t of_values = heads.chunks[1] < slice ? heads.chunks[1] : slice;
+    return (heads.sweep != SWEEP_FORWARD) * of_keys + (heads.sweep != SWEEP_QUERIES) * of_values;
+}
+
+// A thread has 8 of each chunk's 16 × 16 numbers.
+static int64_t registers(Heads heads, AttentionShape shape)
+{
+    bool backward = heads.sweep != SWEEP_FORWARD;
+    int64_t own = shape.resident ? heads.chunks[0] + backward * heads.chunks[1] : 1;
+    int64_t numbers = 8 * summed_chunks(heads, shape.slice) + (1 + backward) * shape.step / 2;
+    return (8 * own * heads.operand_bytes + numbers * heads.element_bytes) / 4;
+}
+
+static bool is_aligned(HeadMatrix matrix, int64_t depth)
+{
+    enum { WIDEST = VECTOR_BYTES / 2 };
+    return !matrix.buffer || (depth % WIDEST == 0 && size_is_multiple(matrix.start, WIDEST) &&
+                              size_is_multiple(matrix.group_step, WIDEST) &&
+                              size_is_multiple(matrix.row_step, WIDEST));
+}
+
+static bool all_aligned(const Stage *stage)
+{
+    int64_t depth = attention_axis(stage, ALONG_DEPTH)->extent->constant;
+    int64_t value_depth = attention_axis(stage, ALONG_VALUE_DEPTH)->extent->constant;
+    int64_t either = depth | value_depth;
+    size_t count = stage_sweep(stage) == SWEEP_FORWARD ? stage->operands.count : ATTEND_STATISTICS;
+    bool aligned = true;
+    for (size_t i = 0; i < count; i++)
+        aligned &=
+            !stage_operand_is_matrix(stage, i) || is_aligned(operand_matrix(stage, i), either);
+    for (int yield = 0; yield < YIELD_COUNT; yield++)
+        aligned &= yield == YIELD_STATISTICS || is_aligned(result_matrix(stage, yield), either);
+    return aligned;
+}
+
+// Large heads give up, in turn: long tiles, their own rows in registers, and summing all columns
+// in one job, which has each job find the scores again.
+static AttentionShape choose_shape(const Gpu *gpu, Heads heads, OperandFormat format)
+{
+    int longest = format == FORMAT_FULL ? 128 / heads.element_bytes : 64;
+    AttentionShape shape = {.step = longest,
+                            .resident = true,
+                            .format = format,
+                            .slice = (int)fmax((double)heads.chunks[0], (double)heads.chunks[1])};
+    if (registers(heads, shape) > MOST_REGISTERS)
+        shape.step /= 2;
+    while (shape.step > least_step(heads) && shared_bytes(heads, shape.step) > gpu->shared_bytes)
+        shape.step /= 2;
+    shape.resident = registers(heads, shape) <= MOST_REGISTERS;
+    while (registers(heads, shape) > MOST_REGISTERS)
+        shape.slice = (shape.slice + 1) / 2;
+    return shape;
+}
+
+const Size *attention_blocks(const Stage *stage)
+{
+    const Size *queries = size_multiply(attention_axis(stage, ALONG_GROUP)->extent,
+                                        attention_axis(stage, ALONG_QUERIES)->extent);
+    return size_over_up(stage_sweep(stage) == SWEEP_KEYS ? attention_axis(stage, ALONG_KEYS)->extent
+                                                         : queries,
+                        OWN_ROWS);
+}
+
+int64_t attention_slices(const Schedule *schedule)
+{
+    Heads heads = stage_heads(schedule->stage, schedule->attention.format);
+    int64_t most = heads.sweep == SWEEP_KEYS
+                       ? (int64_t)fmax((double)heads.chunks[0], (double)heads.chunks[1])
+                       : heads.chunks[heads.sweep == SWEEP_FORWARD];
+    return (most + schedule->attention.slice - 1) / schedule->attention.slice;
+}
+
+Schedule attention_schedule(const Scheduler *scheduler, const Stage *stage)
+{
+    bool on_tensor_cores =
+        stage->stores.items[0].value->element == ELEMENT_F32 && scheduler->gpu->oldest_arch >= 80;
+    OperandFormat format = on_tensor_cores ? scheduler->format : FORMAT_FULL;
+    Heads heads = stage_heads(stage, format);
+    Schedule schedule = {.kind = SCHEDULE_ATTENTION,
+                         .stage = stage,
+                         .axes = stage->axes,
+                         .lanes.width = 1,
+                         .attention = choose_shape(scheduler->gpu, heads, format)};
+    schedule.attention.aligned = all_aligned(stage);
+    schedule.scratch_bytes = shared_bytes(heads, schedule.attention.step);
+    schedule.hungry = registers(heads, schedule.attention) > FEW_REGISTERS ||
+                      stage_modifies_scores(stage) || stage_modifies_weights(stage) ||
+                      stage_has_past(stage) || !schedule.attention.aligned;
+    schedule.jobs =
+        size_times(size_multiply(axes_count(scheduler->pool, stage->axes), attention_blocks(stage)),
+                   attention_slices(&schedule));
+    return schedule;
+}
+
+// A block's warps work side by side, however few of them have rows.
+Cost attention_cost(const Schedule *schedule, Scenario sizes)
+{
+    enum { TURN_LATENCY = 500 }; // a barrier, and whatever of the fetch the work does not hide
+    const Stage *stage = schedule->stage;
+    SizePool *pool = schedule->jobs->pool;
+    Heads heads = stage_heads(stage, schedule->attention.format);
+    double blocks = fmax(size_in_scenario(schedule->jobs, sizes), 1);
+    double products = size_in_scenario(stage_flops(pool, stage), sizes) / 2 / blocks;
+    double busy =
+        products / multiply_adds_per_cycle(schedule->attention.format, heads.element_bytes);
+    AttentionAxis other = heads.sweep == SWEEP_KEYS ? ALONG_QUERIES : ALONG_KEYS;
+    double rows = size_in_scenario(
+        size_add(attention_axis(stage, other)->extent, attention_axis(stage, ALONG_SLOTS)->extent),
+        sizes);
+    return (Cost){blocks, busy + ceil(rows / schedule->attention.step) * TURN_LATENCY, busy,
+                  schedule->hungry ? 1 : 2};
+}
