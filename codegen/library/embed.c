@@ -27,7 +27,10 @@ static nnc_status embed(Module *module, const nnc_safetensors *file)
         if (variable->role == ROLE_PARAMETER || variable->role == ROLE_STATISTIC)
             LIST_PUSH(arena, wanted,
                       (nnc_wanted){describe(arena, variable), .optional = is_fitted(variable)});
-    NNC_TRY(nnc_match_weights(file, module->name, wanted.items, wanted.count));
+    const char **ignored = NEW_ARRAY(arena, const char *, module->ignored.count + 1);
+    FOR_EACH (pattern, module->ignored)
+        ignored[pattern_index] = pattern;
+    NNC_TRY(nnc_match_weights(file, module->name, ignored, wanted.items, wanted.count));
     FOR_EACH (match, wanted) {
         if (!match.stored)
             continue;

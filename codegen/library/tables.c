@@ -366,7 +366,8 @@ static void write_model(const Tables *tables, int fault_count)
                 library->cuda.program ? "&cuda" : "NULL");
     if (tables->interface->entries[NNC_ENTRY_STREAM].name)
         writer_line(writer, ".streaming = &streaming,");
-    writer_line(writer, ".seed = %" PRIu64 "U,\n.metadata = metadata,", library->seed);
+    writer_line(writer, ".seed = %" PRIu64 "U,\n.metadata = metadata, .ignored = ignored,",
+                library->seed);
     writer_line(writer, ".formula_count = %d, .compute = compute, .tensors = tensor_formulas,",
                 tables->formulas.count);
     writer_line(writer, ".requirement_count = %zu, .requirements = requirements,",
@@ -402,6 +403,7 @@ const char *tables_text(const Interface *interface, const size_t *data_offsets)
     write_variables(&tables, data_offsets);
     int fault_count = write_faults(&tables);
     write_strings(&tables, "metadata", library->metadata);
+    write_strings(&tables, "ignored", interface->module->ignored);
     if (library->cpu.program)
         write_cpu(&tables, &library->cpu);
     if (library->cuda.program)

@@ -127,6 +127,8 @@ bool check_not_masked(Call *call, const Layer *x, const char *what);
 
 // `init =` on the call overrides `initializer`.
 Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
+// Takes the shape [out, in], and holds a matrix of [in, out] with the same distribution.
+Layer *add_transposed_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
 // Saved with the weights, but not trained.
 Layer *add_statistic(Call *call, const char *name, Shape shape, double initial);
 // The mean or deviation of a port's features.

@@ -1,22 +1,33 @@
 // Layers that multiply the features by a matrix, or look rows up in one.
 #include "frontend/builtins/builtin.h"
 
-static Node *lower_linear(Lowering *at)
+static Node *lower_product(Lowering *at, bool transposed)
 {
     Node *x = at->operands.items[0];
-    const Size *feature = axis_index(at, at->shape.rank);
+    const Size *feature = axis_index(at, at->shape.rank), *unit = axis_index(at, AXIS_FEATURES);
     IndexMap x_map = index_map_identity(at->sizes, x->shape.rank);
     x_map.index[AXIS_FEATURES] = feature;
     Node *product = build_contract(at->builder, x, x_map, at->operands.items[1],
-                                   INDEX_MAP(axis_index(at, AXIS_FEATURES), feature), at->shape,
-                                   SHAPE(x->shape.extents[AXIS_FEATURES]));
+                                   transposed ? INDEX_MAP(feature, unit) : INDEX_MAP(unit, feature),
+                                   at->shape, SHAPE(x->shape.extents[AXIS_FEATURES]));
     return build_bias(at->builder, product, optional_operand(at, 2));
 }
 
-static Layer *add_linear(Call *call, Layer *x, Layer *weight, Layer *bias)
+static Node *lower_linear(Lowering *at)
 {
-    Type type = with_features(call, x->type, weight->type.shape.extents[0]->constant);
-    Layer *layer = ADD_LAYER(call, lower_linear, type, x, weight, bias);
+    return lower_product(at, false);
+}
+
+static Node *lower_transposed(Lowering *at)
+{
+    return lower_product(at, true);
+}
+
+static Layer *add_linear(Call *call, Layer *x, Layer *weight, Layer *bias, bool transposed)
+{
+    Type type = with_features(call, x->type, weight->type.shape.extents[transposed]->constant);
+    Layer *layer =
+        ADD_LAYER(call, transposed ? lower_transposed : lower_linear, type, x, weight, bias);
     count_flops(call, layer, layer, 2 * features_of(x));
     return layer;
 }
@@ -26,6 +37,7 @@ static Value expand_dense(Call *call)
     Layer *x = take_features(call, "x");
     const Size *units = constant_size(call, take_count(call, "units", REQUIRED));
     bool has_bias = take_flag(call, "bias", true);
+    bool transposed = take_flag(call, "transposed", false);
     if (call->failed)
         return ERROR_VALUE;
     Kind kind = x->type.kind;
@@ -37,10 +49,10 @@ static Value expand_dense(Call *call)
         return ERROR_VALUE;
 
     Initializer initializer = default_initializer((double)features_of(x));
-    Layer *weight = add_parameter(call, "weight", SHAPE(units, constant_size(call, features_of(x))),
-                                  initializer);
+    Layer *weight = (transposed ? add_transposed_parameter : add_parameter)(
+        call, "weight", SHAPE(units, constant_size(call, features_of(x))), initializer);
     Layer *bias = has_bias ? add_parameter(call, "bias", SHAPE(units), initializer) : NULL;
-    Layer *y = add_linear(call, x, weight, bias);
+    Layer *y = add_linear(call, x, weight, bias, transposed);
     return tensor_value(kind == KIND_RNN ? from_steps(call, y, true) : y);
 }
 
@@ -55,7 +67,7 @@ static Value expand_linear(Call *call)
         return ERROR_VALUE;
     int64_t expected = w.layer->type.shape.extents[1]->constant;
     if (expected == features_of(x))
-        return tensor_value(add_linear(call, x, w.layer, NULL));
+        return tensor_value(add_linear(call, x, w.layer, NULL, false));
     reject_operand(call, x, NULL, "'%s' gets %d features, but its weights expect %d",
                    call->function, (int)features_of(x), (int)expected);
     note_operand(call, w.layer);
@@ -95,7 +107,7 @@ static Value expand_embedding(Call *call)
 }
 
 const Builtin linear_builtins[] = {
-    {"dense", "x, units, bias", expand_dense, 0},
+    {"dense", "x, units, bias, transposed", expand_dense, 0},
     {"linear", "x, w", expand_linear, 0},
     {"embedding", "x, count, size", expand_embedding, 0},
     {0},

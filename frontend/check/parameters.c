@@ -127,6 +127,15 @@ Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer init
                          overridden(call->expander, name, &shape, initializer));
 }
 
+Layer *add_transposed_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
+{
+    Initial initial = initial_for(overridden(call->expander, name, &shape, initializer), &shape);
+    if (initial.kind == INITIAL_SPHERE)
+        call_error(call, call->site->span, "'nguyen_widrow' cannot initialise transposed weights");
+    return add_trainable(call, call->label, name, SHAPE(shape.extents[1], shape.extents[0]),
+                         (Initializer){.initial = initial});
+}
+
 Layer *add_declared_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
 {
     const Frame *frame = call->expander->frame;

@@ -57,6 +57,25 @@ static Value expand_param(Expander *expander, const Statement *statement)
     return tensor_value(call.failed ? NULL : layer);
 }
 
+static void add_ignored(Call *call, Value pattern)
+{
+    if (pattern.kind == VALUE_STRING)
+        LIST_PUSH(call->arena, call->graph->ignored, pattern.text);
+    else
+        reject_value(call, pattern, "a name such as \"h.*.attn.bias\", or a list of them");
+}
+
+static void expand_ignore(Expander *expander, const Statement *statement)
+{
+    Value patterns = evaluate(expander, statement->value);
+    Call call = begin_statement(expander, "ignore", statement);
+    if (patterns.kind != VALUE_LIST)
+        add_ignored(&call, patterns);
+    else
+        FOR_EACH (pattern, *patterns.list)
+            add_ignored(&call, pattern);
+}
+
 // ---- Inputs, targets and outputs ----
 
 // After a colon, ff, rnn and cnn are the types even if a def has taken the name.
@@ -319,6 +338,9 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
         return (Value){0};
     case STATEMENT_ENSEMBLE:
         expand_ensemble(expander, statement);
+        return (Value){0};
+    case STATEMENT_IGNORE:
+        expand_ignore(expander, statement);
         return (Value){0};
     }
     abort();

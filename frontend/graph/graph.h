@@ -129,6 +129,7 @@ struct Graph {
     LayerList layers; // operands first
     LIST(Port *) ports;
     LIST(Parameter *) parameters;
+    StringList ignored; // see Module
     const Symbol *batch;
     const Symbol *length; // stands for a sample's length in masks
     LIST(FreeSize *) free_sizes;

@@ -177,6 +177,7 @@ Module *graph_lower(const Graph *graph)
     Module *module = module_create(graph->arena, graph->sizes, graph->name, real);
     bool trains = graph->loss && !graph->options.inference_only;
     module->ensemble.members = graph->members;
+    module->ignored = graph->ignored;
     declare_variables(module, graph, trains);
 
     LayerList outputs = {0};

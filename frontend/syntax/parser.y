@@ -55,7 +55,7 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %token ARROW "'->'" WITH "'with'"
 %token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
 %token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
-%token ENSEMBLE "'ensemble'"
+%token ENSEMBLE "'ensemble'" IGNORE "'ignore'"
 
 %nterm <statements> lines block body
 %nterm <statement> line statement
@@ -100,6 +100,7 @@ statement:
 | RETURN expression                 { $$ = STATEMENT(RETURN, @$, .value = $2); }
 | TRAIN expression WITH expression  { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizer = $4); }
 | ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
+| IGNORE expression                 { $$ = STATEMENT(IGNORE, @$, .value = $2); }
 ;
 
 initial: %empty { $$ = NULL; } | '=' expression { $$ = $2; };

@@ -25,7 +25,7 @@ const char *span_text(Arena *arena, Span span);
 void parser_accept(Parser *parser, Span span, bool continues);
 // Whether the line breaks just scanned end the statement; if so, starts the next.
 bool parser_ends_statement(Parser *parser);
-// Whether the word just scanned opens a statement, and a name follows it.
+// Whether the word just scanned opens a statement, and a name, a string or a list follows it.
 bool parser_at_keyword(const Parser *parser);
 void parser_reject_character(Parser *parser, Span span);
 // Scans and parses the whole source.

@@ -57,6 +57,7 @@ true      { WORD(TOKEN_TRUE); }
 false     { WORD(TOKEN_FALSE); }
 with      { OPERATOR(TOKEN_WITH); }
 state     { WORD(parser_at_keyword(yyextra) ? TOKEN_STATE : TOKEN_NAME); }
+ignore    { WORD(parser_at_keyword(yyextra) ? TOKEN_IGNORE : TOKEN_NAME); }
 
 {name}'?     { WORD(TOKEN_NAME); }
 {number}     { WORD(TOKEN_NUMBER); }

@@ -42,7 +42,8 @@ bool parser_at_keyword(const Parser *parser)
 {
     const char *rest = parser->source->text + parser->offset;
     char next = rest[strspn(rest, " \t")];
-    return parser->token_count == 0 && (next == '_' || isalpha((unsigned char)next));
+    return parser->token_count == 0 &&
+           (next == '_' || next == '"' || next == '[' || isalpha((unsigned char)next));
 }
 
 static bool statement_goes_on(const Parser *parser, const char *next)

@@ -57,6 +57,7 @@ typedef enum {
     STATEMENT_RETURN,
     STATEMENT_TRAIN,
     STATEMENT_ENSEMBLE,
+    STATEMENT_IGNORE,
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -67,7 +68,7 @@ struct Statement {
     Span span;
     Name name;
     const Expression *type;      // what follows the colon
-    const Expression *value;     // what follows `=`, `return`, `train` or `ensemble`
+    const Expression *value;     // what follows `=`, `return`, `train`, `ensemble` or `ignore`
     const Expression *optimizer; // what follows `with`
     ItemList parameters;
     StatementList body; // `def f(x) = y` has the one statement `return y`

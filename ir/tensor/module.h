@@ -233,6 +233,7 @@ typedef struct {
     LIST(Requirement) requirements;
     VariableList variables; // in order of declaration
     Table variables_by_name;
+    StringList ignored; // patterns of names that a file of weights may hold besides the variables'
     Function *functions[FUNCTION_KIND_COUNT]; // NULL where the model has none
     Optimizer optimizer;
     Ensemble ensemble;

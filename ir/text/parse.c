@@ -378,6 +378,8 @@ static void read_module(Reader *reader)
             read_requirement(reader);
         else if (reader_accept(reader, "streams"))
             read_streaming(reader, &module->streaming);
+        else if (reader_accept(reader, "ignore"))
+            LIST_PUSH(reader->arena, module->ignored, read_string(reader));
         else if (reader_accept(reader, "ensemble"))
             read_ensemble(reader, &module->ensemble);
         else if (reader_accept(reader, "mixes_samples"))

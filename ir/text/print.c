@@ -178,6 +178,11 @@ void module_print(Writer *writer, const Module *module)
     if (module->ensemble.members)
         writer_line(writer, "ensemble %" PRId64 "%s", module->ensemble.members,
                     module->ensemble.has_axis ? " with_axis" : "");
+    FOR_EACH (pattern, module->ignored) {
+        writer_append(writer, "ignore ");
+        writer_quoted(writer, pattern);
+        writer_line(writer, "%s", "");
+    }
     if (module->mixes_samples)
         writer_line(writer, "mixes_samples");
     if (module->optimizer.kind != OPTIMIZER_NONE)

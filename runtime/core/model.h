@@ -117,6 +117,7 @@ typedef struct {
     const nnc_streaming *streaming; // or NULL
     uint64_t seed;
     const char *const *metadata; // keys and values in turn, then NULL
+    const char *const *ignored;  // patterns of names that a file may hold besides, then NULL
 
     int formula_count;
     void (*compute)(const int64_t *sizes, int64_t *values);

@@ -130,8 +130,8 @@ static nnc_status load_file(nnc_instance *instance, Loading *loading, const char
     NNC_TRY(nnc_take_snapshot(instance, loading->checkpoint, &loading->snapshot));
     loading->needs_stand_ins = needs_stand_ins(instance, &loading->file);
     NNC_TRY(list_wanted(instance, loading));
-    NNC_TRY(nnc_match_weights(&loading->file, instance->descriptor->name, loading->wanted,
-                              loading->wanted_count));
+    NNC_TRY(nnc_match_weights(&loading->file, instance->descriptor->name, instance->model->ignored,
+                              loading->wanted, loading->wanted_count));
     NNC_TRY(read_contents(loading));
     fill_absent(instance, loading);
     NNC_TRY(nnc_enter(instance));

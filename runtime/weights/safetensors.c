@@ -330,10 +330,29 @@ void nnc_safetensors_close(nnc_safetensors *file)
     free(file->texts);
 }
 
+typedef struct {
+    const char *prefix, *rest;
+    size_t prefix_length;
+} SplitName;
+
+static int compare_split_name(const void *key, const void *tensor)
+{
+    const SplitName *split = key;
+    const char *name = ((const nnc_stored_tensor *)tensor)->name;
+    int order = strncmp(split->prefix, name, split->prefix_length);
+    return order ? order : strcmp(split->rest, name + split->prefix_length);
+}
+
+const nnc_stored_tensor *nnc_safetensors_find_under(const nnc_safetensors *file, const char *prefix,
+                                                    size_t length, const char *name)
+{
+    return bsearch(&(SplitName){prefix, name, length}, file->tensors, file->tensor_count,
+                   sizeof *file->tensors, compare_split_name);
+}
+
 const nnc_stored_tensor *nnc_safetensors_find(const nnc_safetensors *file, const char *name)
 {
-    return bsearch(&(nnc_stored_tensor){.name = name}, file->tensors, file->tensor_count,
-                   sizeof *file->tensors, compare_names);
+    return nnc_safetensors_find_under(file, "", 0, name);
 }
 
 const char *nnc_safetensors_text(const nnc_safetensors *file, const char *key)

@@ -36,4 +36,7 @@ void nnc_safetensors_close(nnc_safetensors *file);
 
 // NULL if there is none.
 const nnc_stored_tensor *nnc_safetensors_find(const nnc_safetensors *file, const char *name);
+// The one whose name is the first `length` characters of `prefix`, and then `name`.
+const nnc_stored_tensor *nnc_safetensors_find_under(const nnc_safetensors *file, const char *prefix,
+                                                    size_t length, const char *name);
 const char *nnc_safetensors_text(const nnc_safetensors *file, const char *key);

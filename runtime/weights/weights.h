@@ -11,10 +11,11 @@ typedef struct {
 
 bool nnc_is_checkpoint(const nnc_safetensors *file);
 
-// Fails with one message that lists what is missing, unexpected and misshapen. A checkpoint's
-// training state and PyTorch's num_batches_tracked may be left over.
-nnc_status nnc_match_weights(const nnc_safetensors *file, const char *model, nnc_wanted *wanted,
-                             size_t count);
+// Fails with one message that lists what is missing, unexpected and misshapen. A prefix on
+// every name is dropped if that makes them match. A checkpoint's training state, PyTorch's
+// num_batches_tracked and what fits a pattern in `ignored`, which ends with NULL, may be left over.
+nnc_status nnc_match_weights(const nnc_safetensors *file, const char *model,
+                             const char *const *ignored, nnc_wanted *wanted, size_t count);
 
 // Converts from any numeric type. Floats round; any other change of value is an error.
 nnc_status nnc_convert_weights(const nnc_safetensors *file, const nnc_stored_tensor *stored,

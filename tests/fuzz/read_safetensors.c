@@ -27,7 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_status(status);
     if (status == NNC_OK) {
         nnc_variable weight = {.name = "y.weight", .rank = 2, .extents = (int64_t[]){1, 2}};
-        check_status(nnc_match_weights(&file, "model", &(nnc_wanted){.variable = &weight}, 1));
+        check_status(nnc_match_weights(&file, "model", (const char *[]){"*.a*b", NULL},
+                                       &(nnc_wanted){.variable = &weight}, 1));
         for (size_t i = 0; i < file.tensor_count; i++)
             convert(arena, &file, &file.tensors[i]);
     }

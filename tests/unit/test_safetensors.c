@@ -134,7 +134,8 @@ START_TEST(every_mismatch_is_listed_together)
     nnc_wanted wanted[COUNT_OF(variables)];
     for (size_t i = 0; i < COUNT_OF(variables); i++)
         wanted[i] = (nnc_wanted){.variable = &variables[i], .optional = i == 3};
-    ck_assert(nnc_match_weights(&sample.file, "net", wanted, COUNT_OF(wanted)) == NNC_ERROR_FILE);
+    ck_assert(nnc_match_weights(&sample.file, "net", NULL, wanted, COUNT_OF(wanted)) ==
+              NNC_ERROR_FILE);
     ck_assert_str_eq(nnc_message(),
                      "the weights in 'w' do not match the model net\n"
                      "  missing: first, second\n"
@@ -148,7 +149,7 @@ START_TEST(a_later_format_is_refused)
 {
     Sample sample;
     ck_assert(!parse(&sample, "{'__metadata__':{'nnc.format_version':'2'}}", "", 0));
-    ck_assert(nnc_match_weights(&sample.file, "net", NULL, 0) == NNC_ERROR_FILE);
+    ck_assert(nnc_match_weights(&sample.file, "net", NULL, NULL, 0) == NNC_ERROR_FILE);
     assert_message_has("format version 2, but this nnc reads version 1");
     nnc_safetensors_close(&sample.file);
 }

@@ -1,0 +1,76 @@
+"""Files that differ from the model by a prefix, by names to ignore, or by transposed matrices."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from helpers import Nnc
+
+SOURCE = """
+    const extras = ["*.mask", "head.weight"]
+    ignore extras
+    ignore "fc.bias"
+    input  x: ff(3)
+    target t: ff(2)
+    ignore = x -> dense(2, transposed = true, name = "fc")
+    output y = ignore
+    train mse(y, t) with sgd(lr = 1)
+"""
+WEIGHT, BIAS, X = np.arange(6, dtype="f4").reshape(3, 2), np.ones(2, "f4"), np.eye(3, dtype="f4")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return Nnc(tmp_path_factory.mktemp("names")).compile(SOURCE)
+
+
+def write(model, weight, bias, *others):
+    tensors = {weight: WEIGHT, bias: BIAS} | dict.fromkeys(others, BIAS)
+    save_file(tensors, model.nnc.folder / "w.safetensors")
+    return "--weights", "w.safetensors"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["fc.weight", "fc.bias"],
+        ["module.fc.weight", "module.fc.bias"],
+        ["_orig_mod.module.fc.weight", "_orig_mod.module.fc.bias"],
+        ["fc.weight", "fc.bias", "a.b.mask", "a.mask.mask", "head.weight"],
+        ["net.fc.weight", "net.fc.bias", "head.weight", "net.head.weight", "net.a.mask"],
+    ],
+)
+def test_files_that_match(model, names):
+    np.testing.assert_array_equal(model.run({"x": X}, *write(model, *names)), WEIGHT + BIAS)
+
+
+@pytest.mark.parametrize(
+    ("names", "problems"),
+    [
+        (["module.fc.weight", "fc.bias"], ["missing: fc.bias"]),
+        (["module.fc.weight", "module.fc.bias", "other"], ["unexpected: other"]),
+        (["a.fc.weight", "a.fc.bias", "b.fc.weight"], ["unexpected: b.fc.weight"]),
+        (["fc.weight", "fc.bias", "mask", "a.masks"], ["unexpected: a.masks, mask"]),
+        (
+            ["xfc.weight", "xfc.bias"],
+            ["missing: fc.weight, fc.bias", "unexpected: xfc.bias, xfc.weight"],
+        ),
+    ],
+)
+def test_files_that_do_not(model, names, problems):
+    flags = *write(model, *names), *model.bind("--input", {"x": X})
+    message = model.command("run", *flags, status=1).stderr
+    assert [line.strip() for line in message.splitlines()[1:]] == problems
+
+
+def test_embedding_follows_the_same_rules_through_ir(model):
+    flags = write(model, "module.fc.weight", "module.fc.bias", "head.weight")
+    model.nnc("model.nn", "--emit=ir", "--no-train", "-o", "model.ir")
+    embedded = model.nnc.compile(model.nnc.folder / "model.ir", *flags, name="embedded")
+    np.testing.assert_array_equal(embedded.run({"x": X}), WEIGHT + BIAS)
+
+
+def test_transposed_weights_train_and_are_saved_as_they_came(model):
+    flags = *write(model, "fc.weight", "fc.bias"), "--epochs", 1
+    trained = load_file(model.train({"x": X, "t": np.zeros((3, 2), "f4")}, *flags))
+    np.testing.assert_allclose(trained["fc.weight"], WEIGHT - (WEIGHT + BIAS) / 3, atol=1e-6)
