@@ -5,7 +5,13 @@ import numpy as np
 from helpers import ROOT
 
 VOCABULARY, WIDTH, HEADS, LAYERS, HIDDEN, POSITIONS = 53, 32, 4, 2, 40, 24
-SIZES = dict(vocabulary=VOCABULARY, width=WIDTH, heads=HEADS, layers=LAYERS, hidden=HIDDEN)
+SIZES = {
+    "vocabulary": VOCABULARY,
+    "width": WIDTH,
+    "heads": HEADS,
+    "layers": LAYERS,
+    "hidden": HIDDEN,
+}
 
 
 def draw(shapes):

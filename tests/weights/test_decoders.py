@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
-
 from decoders import VOCABULARY, Gpt2, Llama
+from safetensors.numpy import save_file
 
 TOKENS = np.random.default_rng(1).integers(0, VOCABULARY, (2, 7, 1), "i4")
 
