@@ -101,12 +101,21 @@ static bool check_pass_name(Context *context, const char *name)
     return suggest(context, name, names);
 }
 
+static OperandFormat operand_format(const char *precision)
+{
+    return strcmp(precision, "tf32") == 0   ? FORMAT_TF32
+           : strcmp(precision, "bf16") == 0 ? FORMAT_BF16
+           : strcmp(precision, "f16") == 0  ? FORMAT_F16
+                                            : FORMAT_FULL;
+}
+
 static bool choose_passes(Context *context, PassOptions *passes)
 {
     const Options *options = &context->options;
     *passes = (PassOptions){.optimize = !options->unoptimized,
                             .skipped = options->skipped_passes,
                             .scales_loss = strcmp(options->precision, "f16") == 0,
+                            .stored = storage_for(operand_format(options->precision)),
                             .dump = options->dump,
                             .dump_writer = NEW(context->arena, Writer)};
     passes->dump_writer->arena = context->arena;
@@ -147,14 +156,6 @@ bool driver_start(Driver *driver, Context *context, bool training, const char *w
     return driver_start_share(driver, context, training, 0) &&
            (!weights ||
             succeeded(context, embed_weights(driver->module, weights, &driver->library.metadata)));
-}
-
-static OperandFormat operand_format(const char *precision)
-{
-    return strcmp(precision, "tf32") == 0   ? FORMAT_TF32
-           : strcmp(precision, "bf16") == 0 ? FORMAT_BF16
-           : strcmp(precision, "f16") == 0  ? FORMAT_F16
-                                            : FORMAT_FULL;
 }
 
 Build driver_build(const Driver *driver)

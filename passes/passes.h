@@ -14,11 +14,14 @@ void remove_dead_code(Module *module);
 void fold_norms(Module *module);
 void split_moments(Module *module);
 void join_step(Module *module);
-void derive_stream(Module *module, int64_t attention_capacity);
+void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches);
+void add_stream_step(Module *module);
 void add_member_axis(Module *module);
 
 void expand_attention(Module *module, const Target *target);
+void split_attention(Module *module, const Target *target);
 void use_winograd(Module *module, const Target *target);
 void pad_inputs(Module *module, const Target *target);
 void choose_layouts(Module *module, const Target *target);
+void assign_storage(Module *module, const Target *target);
 void hoist_weight_work(Module *module);

@@ -20,7 +20,7 @@ typedef struct {
 static void add_stream(Module *module, const PassOptions *options)
 {
     if (options->stream_capacity)
-        derive_stream(module, options->stream_capacity);
+        derive_stream(module, options->stream_capacity, options->stored);
 }
 
 // Each layer of a stream works out the same positions.
@@ -52,15 +52,18 @@ static const Pass graph_passes[] = {
     {"split-moments", .run = split_moments, .optional = true},
     {"join-step", .run = join_step, .optional = true},
     {"stream", .run_with = add_stream},
+    {"stream-step", .run = add_stream_step, .optional = true},
     {"tidy-stream", .run = tidy_stream, .optional = true},
     {"ensemble", .run = add_member_axis},
 };
 
 static const Pass target_passes[] = {
     {"expand-attention", .run_for = expand_attention},
+    {"split-attention", .run_for = split_attention, .optional = true},
     {"winograd", .run_for = use_winograd, .optional = true},
     {"pad-inputs", .run_for = pad_inputs, .optional = true},
     {"choose-layouts", .run_for = choose_layouts, .optional = true},
+    {"assign-storage", .run_for = assign_storage, .optional = true},
     {"hoist", .run = hoist_weight_work, .optional = true},
 };
 
@@ -170,17 +173,21 @@ static void make_plan(Program *program, const Function *function, const Target *
     };
     planner.plan->function = function->kind;
     start_plan(&planner, function, fusing);
+    // One token has no rows to share out, so its small stages are repeated rather than tiled.
+    bool folds = grouping && target->joins_update && function->kind == FUNCTION_STREAM_STEP;
     bool by_members = grouping && form_member_part(&planner);
     if (!by_members) {
         if (grouping && target->chains_pools)
             split_into_bands(&planner);
-        form_parts(&planner, grouping);
+        form_parts(&planner, grouping && !folds);
     }
     drop_unread_stores(&planner);
     choose_locals(&planner);
     if (by_members && function->kind == FUNCTION_STEP)
         repeat_steps(&planner);
     form_kernels(&planner, grouping);
+    if (folds)
+        fold_small_kernels(&planner);
     size_t joined = fusing && grouping ? add_joint_kernels(&planner) : 0;
     finish_kernels(&planner);
     plan_workspace(&planner);

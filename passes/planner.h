@@ -6,6 +6,9 @@
 
 typedef LIST(Part *) PartList;
 
+// A CUDA launch takes 4096 bytes of arguments, and the sizes need a few.
+enum { MOST_ARGUMENTS = 480 };
+
 // What the steps hand on.
 typedef struct {
     Module *module;
@@ -41,6 +44,8 @@ bool place_local(Planner *planner, Part *part, Buffer *buffer);
 // For a training step that has a member part.
 void repeat_steps(Planner *planner);
 void form_kernels(Planner *planner, bool grouping);
+// For a target that takes common parts.
+void fold_small_kernels(Planner *planner);
 void add_part_to_kernel(Arena *arena, Kernel *kernel, Part *part);
 // A copy of the update function, in the form whose stages join_update takes.
 const Function *update_for_joining(Module *module);

@@ -86,8 +86,7 @@ def test_each_precision_has_its_compute_type(nnc, precision, roundoff):
     x, weight, bias = (normal(*shape, dtype=dtype) for shape in [(512, 2048), (256, 2048), (256,)])
     x[5, 7] = np.nan
     y, products = run(model, x, {"y.weight": weight, "y.bias": bias})
-    arithmetic = "tf32" if precision == "f16" else precision
-    product = {"m": 256, "n": 512, "k": 2048, "count": 1, "arithmetic": arithmetic}
+    product = {"m": 256, "n": 512, "k": 2048, "count": 1, "arithmetic": precision}
     assert products in (None, [product | {"from_graph": True}])
 
     # Two rounded operands, and sums whose errors add like a random walk.

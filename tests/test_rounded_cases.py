@@ -16,7 +16,7 @@ from test_cases import CASES, OUTPUT_ERROR, ROUNDING, UPDATE_ERROR
 from helpers import ROUNDOFF
 
 TRIALS, MARGIN = 3, 4
-SAMPLE = [("many_nets", "f16"), ("siamese", "tf32"), ("conv_lstm", "bf16")]
+SAMPLE = [("many_nets", "f16"), ("siamese", "tf32"), ("conv_lstm", "bf16"), ("llama", "bf16")]
 BUILDS = [
     pytest.param(case, precision, id=f"{case.folder.name}-{precision}")
     for case in CASES
@@ -70,10 +70,10 @@ def check_results(case, roundoff, outputs, weights):
 
 
 @pytest.mark.parametrize(("case", "precision"), BUILDS)
-def test_the_library_is_within_its_rounding(nnc, cuda, case, precision, monkeypatch):
+def test_the_library_is_within_its_rounding(nnc, device, case, precision, monkeypatch):
     monkeypatch.setenv("NNC_POISON", "1")
     flags = ["--weights", case.weights, *case.flags, "--precision", precision, "--no-stream"]
-    model = nnc.compile(case.model, *flags, device="cuda")
+    model = nnc.compile(case.model, *flags, device=device)
     outputs = model.run(case.arrays("inputs"), outputs=case.settings["outputs"])
     training = case.settings["train"]
     flags = ["--epochs", training["epochs"], "--batch", training["batch"], "--no-shuffle"]

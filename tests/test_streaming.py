@@ -36,6 +36,9 @@ def test_chunks_give_the_whole_result(name, compile_model, monkeypatch):
     assert np.abs(whole).max() > 0.01
     for steps in [1, 2, 7, 70]:
         np.testing.assert_allclose(model.run(inputs, "--stream", steps), whole, 1e-4, 1e-5)
+    if "atten" in CAUSAL[name]:  # one step of one sample has kernels of its own
+        single = model.run({"x": inputs["x"][:1]}, "--stream", 1)
+        np.testing.assert_allclose(single, whole[:1], 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize(

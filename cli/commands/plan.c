@@ -209,6 +209,16 @@ static bool find_sizes(Context *context, const Module *module, Survey *survey)
     return true;
 }
 
+static FunctionKind stream_function(const Survey *survey)
+{
+    const Module *module = survey->target->program->module;
+    const Symbol *batch = module_batch(module);
+    bool single = size_at(module, module->streaming.time->value, survey->sizes) == 1 &&
+                  (!batch || size_at(module, batch->value, survey->sizes) == 1);
+    return single && module->functions[FUNCTION_STREAM_STEP] ? FUNCTION_STREAM_STEP
+                                                             : FUNCTION_STREAM;
+}
+
 bool command_plan(Context *context)
 {
     const Options *options = &context->options;
@@ -235,7 +245,8 @@ bool command_plan(Context *context)
         add_launches(context->arena, &survey, FUNCTION_GRADIENT);
         add_launches(context->arena, &survey, FUNCTION_UPDATE);
     } else {
-        add_launches(context->arena, &survey, options->stream ? FUNCTION_STREAM : FUNCTION_RUN);
+        add_launches(context->arena, &survey,
+                     options->stream ? stream_function(&survey) : FUNCTION_RUN);
         survey.preparing_count = preparing ? preparing->kernels.count : 0;
     }
     (options->json ? print_json : print_text)(context, &survey);

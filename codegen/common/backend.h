@@ -8,12 +8,17 @@
 // What the operands of single-precision contractions may be rounded to, for tensor cores.
 typedef enum { FORMAT_FULL, FORMAT_TF32, FORMAT_BF16, FORMAT_F16 } OperandFormat;
 
+static inline StoredAs storage_for(OperandFormat format)
+{
+    return format == FORMAT_BF16 ? STORED_BF16 : format == FORMAT_F16 ? STORED_F16 : STORED_FULL;
+}
+
 typedef struct {
     bool optimize;        // false under -O0: only the generic schedule
     bool profile;         // on the CPU, times each kernel; see cpu/profile.h
     const char *cpu;      // "native", "x86-64-v3", …; NULL for native
     StringList archs;     // "sm_80", …; empty for the default ones
-    OperandFormat format; // the CPU ignores it
+    OperandFormat format; // on the CPU, it sets only how weights, keys and values are stored
     bool blas;            // whether CUDA code may use cuBLAS
     Tuning *tuning;       // may be NULL; the CPU ignores it
 } BackendOptions;

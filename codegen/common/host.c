@@ -47,8 +47,8 @@ static const char *address_code(const Module *module, const Buffer *buffer)
     if (buffer->kind == BUFFER_WORKSPACE)
         return arena_format(module->arena, "(call->workspace + %s)",
                             size_operand_code(buffer->offset));
+    variable = variable->whole ? variable->whole : variable;
     if (role_is_callers(variable->role)) {
-        variable = variable->whole ? variable->whole : variable;
         int number = 0;
         for (size_t i = 0; module->variables.items[i] != variable; i++)
             number += role_is_callers(module->variables.items[i]->role);
@@ -76,7 +76,7 @@ void write_entry_body(Writer *writer, const Program *program, const Plan *plan,
     if (plan->steps)
         writer_line(writer, "int64_t %s = call->steps;", plan->steps->name);
     FOR_EACH (buffer, plan->buffers) {
-        const char *type = element_c_type(buffer->element);
+        const char *type = stored_c_type(buffer->element, &buffer->layout);
         writer_line(writer, "%s *%s = (%s *)%s;", type, buffer->identifier, type,
                     address_code(module, buffer));
     }

@@ -177,6 +177,8 @@ Backend *cpu_backend(Arena *arena, const BackendOptions *options, const char **e
                        options->optimize ? backend->processors.items[0]->vector_bytes * 3 / 16 : 0,
                    .fewest_tiled_members = 4,
                    .member_bytes = 64 << 10,
+                   .stored = storage_for(options->format),
+                   .busy_heads = 16,
                    .uses_winograd = true,
                    .padded_channels = 16,
                    .local_bytes = LOCAL_BYTES,

@@ -49,7 +49,7 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
     writer->depth++;
     FOR_EACH (argument, launch->arguments)
         writer_print(writer, "%s\n%s%s *%s%s", argument_index ? "," : "",
-                     argument.written ? "" : "const ", element_c_type(argument.buffer->element),
+                     argument.written ? "" : "const ", buffer_type(argument.buffer),
                      argument.written && talks ? "" : "__restrict__ ",
                      name_buffer(emitter, argument.buffer));
     FOR_EACH (size, launch->kernel->sizes)

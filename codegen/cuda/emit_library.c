@@ -30,7 +30,10 @@ const char *format_code(OperandFormat format)
 
 const char *buffer_type(const Buffer *buffer)
 {
-    return element_c_type(buffer->element);
+    static const char *const types[] = {
+        [STORED_BF16] = "Stored<Bf16>", [STORED_F16] = "Stored<F16>"};
+    return buffer_is_narrow(buffer) ? types[buffer->layout.stored]
+                                    : element_c_type(buffer->element);
 }
 
 void emit_device_library(Writer *writer, LaunchList launches, bool trains)
@@ -45,7 +48,10 @@ void emit_device_library(Writer *writer, LaunchList launches, bool trains)
                 needed[FILE_RESIDENT] |= schedule.kind == SCHEDULE_RESIDENT;
                 needed[FILE_MMA_ROWS] |= schedule.resident.format != FORMAT_FULL;
             }
-    needed[FILE_FORMATS] = needed[FILE_MMA] || needed[FILE_MMA_ROWS] || needed[FILE_ATTENTION];
+    FOR_EACH (launch, launches)
+        FOR_EACH (argument, launch.arguments)
+            needed[FILE_FORMATS] |= buffer_is_narrow(argument.buffer);
+    needed[FILE_FORMATS] |= needed[FILE_MMA] || needed[FILE_MMA_ROWS] || needed[FILE_ATTENTION];
     needed[FILE_COPIES] = needed[FILE_GEMM] || needed[FILE_ATTENTION];
     needed[FILE_ATTENTION_PRODUCTS] = needed[FILE_ATTENTION];
     writer_line(writer, "constexpr int THREADS = %d;", THREADS);

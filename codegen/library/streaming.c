@@ -20,10 +20,11 @@ static uint64_t state_signature(const Module *module)
     uint64_t hash = hash_text(0, arena_format(arena, "%s %" PRId64 " %" PRId64, module->name,
                                               module->streaming.horizon, module->streaming.period));
     FOR_EACH (variable, module->variables) {
-        if (variable->role != ROLE_STREAM)
+        if (variable->role != ROLE_STREAM || variable->whole)
             continue;
         hash = hash_text(hash, variable->name);
         hash = hash_text(hash, element_name(variable->element));
+        hash = hash_text(hash, stored_name(variable->layout.stored));
         hash = hash_text(hash, shape_text(arena, &variable->shape));
         hash = hash_text(hash, size_text(variable->stream_offset));
         for (int position = 0; position < variable->shape.rank; position++)
@@ -60,10 +61,10 @@ static void write_memories(Writer *writer, const Module *module, Formulas *formu
 {
     int count = 0;
     FOR_EACH (variable, module->variables) {
-        if (variable->role != ROLE_STREAM || !module->streaming.stride)
+        if (variable->role != ROLE_STREAM || variable->whole || !module->streaming.stride)
             continue;
         const Size *bytes = size_times(shape_count(module->sizes, &variable->shape),
-                                       element_bytes(variable->element));
+                                       stored_bytes(variable->element, &variable->layout));
         writer_line(writer, "%s    {%d, %d},", count++ ? "" : ".memories = (const nnc_memory[]){\n",
                     formula_of(formulas, variable->stream_offset), formula_of(formulas, bytes));
     }

@@ -165,6 +165,19 @@ static Table reach_of_loads(SizePool *pool, const Kernel *kernel)
     return reaches;
 }
 
+// The elements that the kernel writes to a stream's variable, or NULL for any other buffer.
+static const Size *ring_steps(SizePool *pool, const Kernel *kernel, const Buffer *buffer)
+{
+    if (!buffer->variable || buffer->variable->role != ROLE_STREAM)
+        return NULL;
+    FOR_EACH (part, kernel->parts)
+        FOR_EACH (stage, part->stages)
+            FOR_EACH (store, stage->stores)
+                if (store.access.buffer == buffer && !part->tiles.count && !stage->loop)
+                    return axes_count(pool, stage->axes);
+    return NULL;
+}
+
 const Size *kernel_bytes(SizePool *pool, const Kernel *kernel)
 {
     Table reaches = reach_of_loads(pool, kernel);
@@ -172,9 +185,11 @@ const Size *kernel_bytes(SizePool *pool, const Kernel *kernel)
     FOR_EACH (argument, kernel->arguments) {
         const Size *count = shape_count(pool, &argument.buffer->shape);
         const Size *reach = table_get_pointer(&reaches, argument.buffer);
-        if (reach && !argument.written) // a lookup or a slice reads only a part
+        if (argument.written)
+            reach = ring_steps(pool, kernel, argument.buffer);
+        if (reach) // a lookup, a slice or a step of a ring touches only a part
             count = size_minimum(count, reach);
-        bytes = size_add(bytes, size_times(count, element_bytes(argument.buffer->element)));
+        bytes = size_add(bytes, size_times(count, buffer_element_bytes(argument.buffer)));
     }
     return bytes;
 }

@@ -27,6 +27,16 @@ typedef struct {
     const Size *origin[MAX_RANK];
 } Buffer;
 
+static inline int buffer_element_bytes(const Buffer *buffer)
+{
+    return stored_bytes(buffer->element, &buffer->layout);
+}
+
+static inline bool buffer_is_narrow(const Buffer *buffer)
+{
+    return buffer->layout.stored != STORED_FULL;
+}
+
 typedef LIST(Buffer *) BufferList;
 typedef struct Scalar Scalar;
 

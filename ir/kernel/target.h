@@ -64,6 +64,10 @@ struct Target {
     int64_t padded_channels;
     // Whether kernels index with 32 bits, except where Kernel.excess says that they cannot.
     bool has_narrow_indices;
+    StoredAs stored;      // for the operands of products
+    bool rounds_operands; // both of them; otherwise only weights, keys and values gain from 16 bits
+    // How many heads of attention it takes to keep the device busy.
+    int64_t busy_heads;
     // The most local memory for a part. What does not fit stays in the workspace.
     int64_t local_bytes;
 

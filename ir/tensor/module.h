@@ -66,8 +66,9 @@ struct Variable {
                        // gradient FUNCTION_GRADIENT stores in it; on an imported weight, the one
                        // that stands in for it in a file that lacks it
 
-    Variable
-        *whole; // on an output of FUNCTION_STREAM, the output of FUNCTION_RUN that it is part of
+    // In a stream's functions, the variable whose memory this is, under the shape of a chunk or
+    // step.
+    Variable *whole;
 
     Initial initial;
     const void *data; // row-major elements that replace `initial`, or NULL
@@ -148,7 +149,7 @@ typedef enum {
     FUNCTION_RUN,          // outputs
     FUNCTION_STREAM,       // the outputs for the next steps of a sequence; see Streaming
     FUNCTION_STREAM_START, // runs before the first chunk: what a stream computes only once
-    FUNCTION_STREAM_STEP,  // if there is one, it takes the chunks of one step
+    FUNCTION_STREAM_STEP,  // if there is one, it takes one step of one sample
     FUNCTION_EVALUATE,     // the loss, as inference computes it
     FUNCTION_GRADIENT,     // the loss in training, gradients and running statistics
     FUNCTION_UPDATE,       // parameters and optimizer state, from the gradients

@@ -213,12 +213,29 @@ static int next_long_axis(const Layout *layout, const Shape *shape, int *positio
 
 bool layout_equal(const Layout *left, const Layout *right, const Shape *shape)
 {
-    if (left->panel != right->panel)
+    if (left->panel != right->panel || left->stored != right->stored)
         return false;
     for (int l = 0, r = 0; l < shape->rank;)
         if (next_long_axis(left, shape, &l) != next_long_axis(right, shape, &r))
             return false;
     return true;
+}
+
+const char *stored_name(StoredAs stored)
+{
+    static const char *const names[] = {
+        [STORED_FULL] = "full", [STORED_BF16] = "bf16", [STORED_F16] = "f16"};
+    return names[stored];
+}
+
+int stored_bytes(Element element, const Layout *layout)
+{
+    return layout->stored == STORED_FULL ? element_bytes(element) : (int)sizeof(uint16_t);
+}
+
+const char *stored_c_type(Element element, const Layout *layout)
+{
+    return layout->stored == STORED_FULL ? element_c_type(element) : "uint16_t";
 }
 
 const Size *layout_span(SizePool *pool, const Layout *layout, const Shape *shape)

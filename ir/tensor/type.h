@@ -62,6 +62,13 @@ int index_map_plain_axis(const IndexMap *map, int d);
 // The first d whose index involves the axis, or -1.
 int index_map_find(const IndexMap *map, int axis);
 
+// How f32 elements are kept in memory. A store rounds them to nearest, and a load widens them
+// again, so arithmetic never sees another type.
+typedef enum { STORED_FULL, STORED_BF16, STORED_F16 } StoredAs;
+enum { STORED_AS_COUNT = STORED_F16 + 1 };
+
+const char *stored_name(StoredAs stored); // "bf16"
+
 // How a tensor lies in memory. Zeroed, it is row-major.
 typedef struct {
     bool permuted;
@@ -69,11 +76,15 @@ typedef struct {
     // If not 0, the innermost axis is cut into panels this wide, and the panel number is outermost.
     // The last panel is padded: its spare elements may be read, and hold anything.
     int64_t panel;
+    StoredAs stored;
 } Layout;
 
 // The axis at `position`, counted from the outermost.
 int layout_axis(const Layout *layout, int position);
 bool layout_equal(const Layout *left, const Layout *right, const Shape *shape);
+// Of one element in memory.
+int stored_bytes(Element element, const Layout *layout);
+const char *stored_c_type(Element element, const Layout *layout);
 // In elements, with any padding.
 const Size *layout_span(SizePool *pool, const Layout *layout, const Shape *shape);
 const Size *layout_offset(SizePool *pool, const Layout *layout, const Shape *shape,

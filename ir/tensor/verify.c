@@ -174,8 +174,10 @@ static const char *scan_problem(const Node *node)
     return NULL;
 }
 
-static const char *layout_problem(const Layout *layout, int rank)
+static const char *layout_problem(const Layout *layout, Element element, int rank)
 {
+    if (layout->stored != STORED_FULL && element != ELEMENT_F32)
+        return "only f32 is stored in 16 bits";
     unsigned seen = 0;
     for (int position = 0; position < rank; position++) {
         int axis = layout_axis(layout, position);
@@ -244,7 +246,7 @@ const char *node_problem(Arena *arena, const Node *node)
         if (!axes_are_below(node->shape.extents[d], 0) ||
             size_upper_bound(node->shape.extents[d]) < 0)
             return "an extent is negative or uses an axis";
-    const char *problem = layout_problem(&node->layout, node->shape.rank);
+    const char *problem = layout_problem(&node->layout, node->element, node->shape.rank);
     return problem ? problem : operation_problem(arena, node);
 }
 
@@ -261,6 +263,9 @@ static const char *placement_problem(const Module *module, const Function *funct
         return "the variable is not the module's";
     if (node->variable && node->variable->role == ROLE_OUTPUT)
         return "outputs cannot be read";
+    if (node->layout.stored != STORED_FULL &&
+        (module->real != ELEMENT_F32 || node->opcode == OP_SCATTER_ADD))
+        return "it cannot be stored in 16 bits";
     for (int i = 0; i < node->operand_count; i++) {
         bool may_follow = node->opcode == OP_SCAN && i == 1;
         if (!belongs(function, node->operands[i]) ||
@@ -332,10 +337,13 @@ static const char *function_problem(const Module *module, const Function *functi
 const char *module_problem(const Module *module)
 {
     FOR_EACH (variable, module->variables) {
-        const char *problem = layout_problem(&variable->layout, variable->shape.rank);
+        const char *problem =
+            layout_problem(&variable->layout, variable->element, variable->shape.rank);
         if (!role_is_callers(variable->role) && variable->role != ROLE_STREAM &&
             !size_is_constant(shape_count(module->sizes, &variable->shape)))
             problem = "its shape is not constant";
+        if (variable->layout.stored != STORED_FULL && module->real != ELEMENT_F32)
+            problem = "only a model in f32 stores in 16 bits";
         if (problem)
             return arena_format(module->arena, "variable %s: %s", variable->name, problem);
     }

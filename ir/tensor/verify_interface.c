@@ -61,7 +61,8 @@ static const char *variable_problem(const Module *module, const Variable *variab
     if (variable->role == ROLE_PARAMETER && !element_is_float(variable->element))
         return "a parameter is f32 or f64";
     bool is_hidden = variable->role == ROLE_DERIVED || variable->role == ROLE_STREAM;
-    if (!is_hidden && (variable->layout.permuted || variable->layout.panel))
+    if (!is_hidden &&
+        (variable->layout.permuted || variable->layout.panel || variable->layout.stored))
         return "only derived and stream variables have a layout";
     return NULL;
 }

@@ -23,6 +23,10 @@ static Layout read_layout(Reader *reader, int rank)
         layout.order[count] = (int)read_integer(reader, 0, rank - 1);
     if (reader_accept(reader, "panel"))
         layout.panel = read_integer(reader, 1, INT32_MAX);
+    if (reader_accept(reader, "in"))
+        while (!reader_accept(reader, stored_name(layout.stored)))
+            if ((int)++layout.stored == STORED_AS_COUNT)
+                reader_fail(reader, "expected bf16 or f16");
     return layout;
 }
 

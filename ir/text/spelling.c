@@ -88,5 +88,7 @@ const char *layout_text(Arena *arena, const Layout *layout, int rank)
     }
     if (layout->panel)
         writer_print(&writer, " panel %" PRId64, layout->panel);
+    if (layout->stored != STORED_FULL)
+        writer_print(&writer, " in %s", stored_name(layout->stored));
     return writer_text(&writer);
 }

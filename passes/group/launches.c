@@ -2,9 +2,6 @@
 // independent ones, such as sibling branches or the updates of all parameters, share a launch.
 #include "passes/planner.h"
 
-// A CUDA launch takes 4096 bytes of arguments, and the sizes need a few.
-enum { MOST_ARGUMENTS = 480 };
-
 typedef struct {
     Planner *planner;
     Arena *arena;

@@ -68,6 +68,7 @@ bool place_local(Planner *planner, Part *part, Buffer *buffer)
         bytes->constant > planner->target->local_bytes - part->local_bytes)
         return false;
     buffer->kind = BUFFER_LOCAL;
+    buffer->layout.stored = STORED_FULL; // on chip, narrowing would only cost instructions
     buffer->offset = size_constant(sizes, part->local_bytes);
     part->local_bytes += (bytes->constant + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     LIST_PUSH(planner->module->arena, part->locals, buffer);

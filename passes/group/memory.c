@@ -30,7 +30,8 @@ Buffer *planner_add_buffer(Planner *planner, const char *label, Element element,
 static const Size *aligned_bytes(SizePool *sizes, Element element, const Shape *shape,
                                  const Layout *layout)
 {
-    const Size *bytes = size_times(layout_span(sizes, layout, shape), element_bytes(element));
+    const Size *bytes =
+        size_times(layout_span(sizes, layout, shape), stored_bytes(element, layout));
     return size_times(size_over_up(bytes, ALIGNMENT), ALIGNMENT);
 }
 
@@ -115,7 +116,7 @@ void plan_arenas(Program *program)
     Module *module = program->module;
     program->stream_bytes = size_constant(module->sizes, 0);
     FOR_EACH (variable, module->variables) {
-        if (role_is_callers(variable->role) || variable->role == ROLE_GRADIENT)
+        if (role_is_callers(variable->role) || variable->role == ROLE_GRADIENT || variable->whole)
             continue;
         const Size *bytes =
             aligned_bytes(module->sizes, variable->element, &variable->shape, &variable->layout);

@@ -278,8 +278,10 @@ static Node *lay_out_contraction(Chooser *chooser, Builder *builder, const Node 
     }
     // Packing weights is free in inference; in training it must earn its keep at every step.
     bool transposed = chooser->target->transposes_operands && sums_contiguously(chooser, &contract);
+    // A product with one row streams its weights best a row at a time, which is how they lie.
+    bool decodes = chooser->module->functions[FUNCTION_STREAM_STEP] && transposed;
     if (vector.axis >= 0 && sides[1]->opcode != OP_COPY &&
-        ((weights && chooser->inference) ||
+        ((weights && chooser->inference && !decodes) ||
          !(transposed || is_innermost(strides_of(chooser, sides[1]), vector.operand_axis))))
         sides[1] = pack(chooser, builder, &contract, vector, weights);
 

@@ -16,7 +16,7 @@ static Key key_of(Arena *arena, const Node *node, Node *const *operands)
     intptr_t fields[] = {node->opcode,   node->element,        (intptr_t)node->variable,
                          node->combiner, node->number.integer, (intptr_t)node->index,
                          node->axes,     node->layout.panel,   node->axis,
-                         node->yield};
+                         node->yield,    node->layout.stored};
     Key key = {fields, COUNT_OF(fields), COUNT_OF(fields)};
     add_shape(arena, &key, &node->shape);
     add_shape(arena, &key, &node->summed);

@@ -166,6 +166,7 @@ void recall_past(Streamer *streamer, const Node *attend, Node **operands)
         Variable **cache = &streamer->memories[node->id].cache;
         if (!*cache)
             *cache = add_ring(streamer, node, flow_of(streamer, node).cached);
+        (*cache)->layout.stored = node->element == ELEMENT_F32 ? streamer->caches : STORED_FULL;
         operands[ATTEND_PAST_KEYS + i] = build_load(builder, *cache);
     }
     operands[ATTEND_NEXT_SLOT] =

@@ -164,19 +164,6 @@ static Node *stream_structural(Streamer *streamer, const Node *node, Node **oper
     return over_time && flow.gives_output ? keep_running(streamer, node, built) : built;
 }
 
-static Node *stream_load(Streamer *streamer, const Node *node)
-{
-    Builder *builder = &streamer->builder;
-    if (node->variable == streamer->analysis.lengths)
-        return build_reshape(builder, steps_taken(streamer, AFTER_CHUNK, 0), node->shape);
-    Node *load = build_like(builder, node, NULL);
-    Shape shape = chunk_shape(streamer, node);
-    return shape_equal(&shape, &load->shape)
-               ? load
-               : build_view(builder, load, shape, index_map_identity(streamer->sizes, shape.rank),
-                            0);
-}
-
 // Views and reshapes of a mask's lengths keep its 64 bits too.
 static bool keeps_width(const Streamer *streamer, const Node *node)
 {
@@ -200,7 +187,9 @@ static Node *stream_node(Streamer *streamer, const Node *node)
     if (flow_of(streamer, node).timing == TIMING_STATIC)
         return build_like(builder, node, operands);
     if (node->opcode == OP_LOAD)
-        return stream_load(streamer, node);
+        return node->variable == streamer->analysis.lengths
+                   ? build_reshape(builder, steps_taken(streamer, AFTER_CHUNK, 0), node->shape)
+                   : build_like(builder, node, NULL);
     if (node->opcode == OP_INDEX)
         return stream_index(streamer, node);
     if (opcode_is_pointwise(node->opcode))
@@ -220,9 +209,8 @@ static void assign_result(Streamer *streamer, Assignment assignment)
     Variable *variable = assignment.variable;
     Node *value = build_cast(builder, streamer->chunks[assignment.value->id], variable->element);
     if (variable->role == ROLE_OUTPUT) {
-        const char *part = builder->function->kind == FUNCTION_STREAM ? "chunk" : "step";
         variable =
-            module_add_variable(module, arena_format(module->arena, "%s.%s", variable->name, part),
+            module_add_variable(module, arena_format(module->arena, "%s.chunk", variable->name),
                                 ROLE_OUTPUT, value->element, value->shape);
         variable->whole = assignment.variable;
         variable->feature_axis = assignment.variable->feature_axis;
@@ -236,16 +224,15 @@ static void assign_result(Streamer *streamer, Assignment assignment)
                              : is_clear;
 }
 
-static void add_chunk_function(Streamer *streamer, FunctionKind kind, const Size *steps)
+static void add_chunk_function(Streamer *streamer)
 {
     Builder *builder = &streamer->builder;
     Module *module = builder->module;
     const Function *run = module->functions[FUNCTION_RUN];
-    builder->function = module_add_function(module, kind);
-    streamer->after = size_add(streamer->before, steps);
+    builder->function = module_add_function(module, FUNCTION_STREAM);
+    streamer->after = size_add(streamer->before, module->streaming.time->value);
     streamer->chunks = NEW_ARRAY(module->arena, Node *, run->nodes.count);
     streamer->totals = NEW_ARRAY(module->arena, Node *, run->nodes.count);
-    streamer->accepted = NULL;
 
     // The host checks the lengths of each chunk. That a sample is still too short is no fault.
     bool *skipped = NEW_ARRAY(module->arena, bool, run->nodes.count);
@@ -288,6 +275,8 @@ static void add_start_function(Streamer *streamer)
                 (batch && matrix->shape.extents[0] != batch->value))
                 continue;
             *once = add_stream_variable(streamer, matrix, matrix->element, matrix->shape);
+            (*once)->layout.stored =
+                matrix->element == ELEMENT_F32 ? streamer->caches : STORED_FULL;
             LIST_PUSH(module->arena, kept, matrix);
         }
     if (!kept.count)
@@ -333,12 +322,13 @@ static bool choose_time(Module *module, StreamAnalysis *analysis)
     return false;
 }
 
-void derive_stream(Module *module, int64_t attention_capacity)
+void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
 {
     const Function *run = module->functions[FUNCTION_RUN];
     Streamer streamer = {.analysis = {module, .attention_capacity = attention_capacity},
                          .builder.module = module,
-                         .sizes = module->sizes};
+                         .sizes = module->sizes,
+                         .caches = caches};
     if (!run || module->functions[FUNCTION_STREAM] || !choose_time(module, &streamer.analysis))
         return;
     Streaming *streaming = &streamer.analysis.streaming;
@@ -349,8 +339,5 @@ void derive_stream(Module *module, int64_t attention_capacity)
     streamer.memories = NEW_ARRAY(module->arena, Memory, run->nodes.count);
 
     add_start_function(&streamer);
-    add_chunk_function(&streamer, FUNCTION_STREAM, streaming->time->value);
-    // Generating a token and reading a prompt need quite different kernels.
-    if (function_has(module->functions[FUNCTION_STREAM], OP_ATTEND))
-        add_chunk_function(&streamer, FUNCTION_STREAM_STEP, size_constant(module->sizes, 1));
+    add_chunk_function(&streamer);
 }

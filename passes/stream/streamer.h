@@ -20,8 +20,9 @@ typedef struct {
     Builder builder;
     SizePool *sizes;
     const Size *before, *after; // by the clock: the steps of input without and with this chunk
-    Memory *memories;           // by the run's node id
-    Variable *taken;            // i64: each sample's steps of input so far, once anything asks
+    StoredAs caches;
+    Memory *memories; // by the run's node id
+    Variable *taken;  // i64: each sample's steps of input so far, once anything asks
 
     Node **chunks;  // by the run's node id
     Node **totals;  // likewise, the running results that are to be kept

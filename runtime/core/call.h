@@ -18,9 +18,11 @@ typedef enum {
 
 typedef struct nnc_call nnc_call;
 
+enum { NNC_STORED_FULL, NNC_STORED_BF16, NNC_STORED_F16 };
+
 // Column-major, on the device. `leading` and `stride` count elements.
 typedef struct {
-    int64_t address, transposed, leading, stride;
+    int64_t address, transposed, leading, stride, stored;
 } nnc_matrix;
 
 enum { NNC_GEMM_F32, NNC_GEMM_F64, NNC_GEMM_TF32, NNC_GEMM_BF16 };

@@ -204,7 +204,8 @@ static inline const nnc_stream_plans *nnc_plans_of_stream(const nnc_instance *in
 static inline const nnc_plan *nnc_chunk_plan(const nnc_instance *instance, int64_t steps)
 {
     const nnc_stream_plans *plans = nnc_plans_of_stream(instance);
-    return steps == 1 && plans->step.run ? &plans->step : &plans->chunk;
+    return steps == 1 && instance->stream.samples == 1 && plans->step.run ? &plans->step
+                                                                          : &plans->chunk;
 }
 
 // Fails unless there has been a reset.

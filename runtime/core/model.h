@@ -85,7 +85,8 @@ typedef struct {
 
 typedef struct {
     nnc_plan chunk;
-    nnc_plan start, step; // before the first chunk, and for chunks of one step; `run` may be NULL
+    nnc_plan start,
+        step; // before the first chunk, and for one step of one sample; `run` may be NULL
 } nnc_stream_plans;
 
 // One variable of a stream's state. Its first axes are the members, if any, and the samples.

@@ -12,6 +12,8 @@ enum {
     GEMM_DEFAULT = -1,
     REAL_32 = 0,
     REAL_64 = 1,
+    REAL_16F = 2,
+    REAL_16BF = 14,
     COMPUTE_32F = 68,
     COMPUTE_64F = 70,
     COMPUTE_32F_FAST_16BF = 75,
@@ -153,6 +155,13 @@ static void *data_of(nnc_matrix matrix)
     return (void *)(intptr_t)matrix.address; // NOLINT(performance-no-int-to-ptr)
 }
 
+static int type_of(const nnc_gemm *gemm, nnc_matrix matrix)
+{
+    static const int types[] = {
+        [NNC_STORED_FULL] = REAL_32, [NNC_STORED_BF16] = REAL_16BF, [NNC_STORED_F16] = REAL_16F};
+    return gemm->arithmetic == NNC_GEMM_F64 ? REAL_64 : types[matrix.stored];
+}
+
 static nnc_status call_gemm(const nnc_gpu *gpu, const nnc_gemm *gemm)
 {
     static const float singles[] = {1, 0};
@@ -161,16 +170,17 @@ static nnc_status call_gemm(const nnc_gpu *gpu, const nnc_gemm *gemm)
     bool wide = gemm->arithmetic == NNC_GEMM_F64;
     const void *one = wide ? (const void *)&doubles[0] : &singles[0];
     const void *zero = wide ? (const void *)&doubles[1] : &singles[1];
-    int type = wide ? REAL_64 : REAL_32, compute = compute_type(gpu, gemm->arithmetic);
+    int compute = compute_type(gpu, gemm->arithmetic);
     nnc_matrix a = gemm->a, b = gemm->b, c = gemm->c;
     if (gemm->count == 1)
         return BLAS_CALL(blas, cublasGemmEx, blas->handle, a.transposed, b.transposed, gemm->m,
-                         gemm->n, gemm->k, one, data_of(a), type, a.leading, data_of(b), type,
-                         b.leading, zero, data_of(c), type, c.leading, compute, GEMM_DEFAULT);
+                         gemm->n, gemm->k, one, data_of(a), type_of(gemm, a), a.leading, data_of(b),
+                         type_of(gemm, b), b.leading, zero, data_of(c), type_of(gemm, c), c.leading,
+                         compute, GEMM_DEFAULT);
     return BLAS_CALL(blas, cublasGemmStridedBatchedEx, blas->handle, a.transposed, b.transposed,
-                     gemm->m, gemm->n, gemm->k, one, data_of(a), type, a.leading, a.stride,
-                     data_of(b), type, b.leading, b.stride, zero, data_of(c), type, c.leading,
-                     c.stride, gemm->count, compute, GEMM_DEFAULT);
+                     gemm->m, gemm->n, gemm->k, one, data_of(a), type_of(gemm, a), a.leading,
+                     a.stride, data_of(b), type_of(gemm, b), b.leading, b.stride, zero, data_of(c),
+                     type_of(gemm, c), c.leading, c.stride, gemm->count, compute, GEMM_DEFAULT);
 }
 
 // Setting the stream takes the workspace away.

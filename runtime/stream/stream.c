@@ -100,9 +100,9 @@ static nnc_status reset(nnc_instance *instance, const int64_t *sizes)
         sizing->sizes[i] = 1;
     for (int i = 0; i < entry->size_count; i++)
         sizing->sizes[entry->sizes[i]] = sizes[entry->sizes[i]];
-    NNC_TRY(clear_state(instance, sizes[descriptor->time_size]));
     NNC_TRY(clear_lags(&instance->stream,
                        descriptor->sample_size < 0 ? 1 : sizing->sizes[descriptor->sample_size]));
+    NNC_TRY(clear_state(instance, sizes[descriptor->time_size]));
     instance->stream.position = 1;
     return NNC_OK;
 }

@@ -54,7 +54,7 @@ static void emit_matrix(Emitter *emitter, const char *field, HeadMatrix matrix)
         writer_line(emitter->writer, ".%s = {%s + %s, %s, %s, %s},", field,
                     buffer_name(emitter->arena, matrix.buffer), size_operand_code(matrix.start),
                     size_code(matrix.group_step), size_code(matrix.row_step),
-                    storage_code(matrix.buffer));
+                    storage_code(matrix.buffer->layout.stored));
 }
 
 static void emit_description(Emitter *emitter, const char *const *sources)

@@ -83,10 +83,11 @@ const char *buffer_name(Arena *arena, const Buffer *buffer)
     return arena_format(arena, "%s_data", buffer->identifier);
 }
 
-const char *storage_code(const Buffer *buffer)
+const char *storage_code(StoredAs stored)
 {
-    (void)buffer;
-    return "NNC_FULL";
+    static const char *const names[] = {
+        [STORED_FULL] = "NNC_FULL", [STORED_BF16] = "NNC_BF16", [STORED_F16] = "NNC_F16"};
+    return names[stored];
 }
 
 const char *guards_test(Arena *arena, SizeList guards)

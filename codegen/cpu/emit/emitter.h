@@ -37,7 +37,7 @@ void emitter_forget(Emitter *emitter, size_t mark);
 
 const char *buffer_name(Arena *arena, const Buffer *buffer);
 // As prelude/storage.h names it.
-const char *storage_code(const Buffer *buffer);
+const char *storage_code(StoredAs stored);
 // "a >= 0 && b >= 0"; NULL if there is nothing to test.
 const char *guards_test(Arena *arena, SizeList guards);
 // Defines the axes as the digits of `index`, a C operand.
@@ -100,6 +100,7 @@ typedef struct {
     int64_t row_step, left_step, right_step;
     bool even_depth; // every segment has a multiple of 4 steps
     Pairing pairing;
+    StoredAs right_stored;
     bool resumes;                         // if `adds` is set, it adds to the sums already there
     bool has_bias, has_addend, rectifies; // see Finish
     int lines_ahead; // of the right operand, that each step prefetches `ahead` elements on

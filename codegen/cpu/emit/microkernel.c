@@ -41,6 +41,11 @@ static const char *right_code(const Printer *printer, int vector, int ahead)
     const char *address = arena_format(
         arena, "right + %d * %s + %d", ahead,
         step_code(printer, printer->kernel->right_step, "right_step"), vector * printer->lanes);
+    if (printer->kernel->right_stored != STORED_FULL)
+        return arena_format(arena, "nnc_widen_lanes(%s, %s, 0, %s)",
+                            storage_code(printer->kernel->right_stored), address,
+                            printer->kernel->partial ? arena_format(arena, "count%d", vector)
+                                                     : "NNC_LANES");
     return printer->kernel->partial
                ? arena_format(arena, "nnc_load_lanes(%s, 0, count%d)", address, vector)
                : arena_format(arena, "nnc_load(%s)", address);
@@ -137,7 +142,8 @@ static void emit_segment(const Printer *printer)
 {
     Writer *writer = printer->writer;
     const Microkernel *kernel = printer->kernel;
-    writer_line(writer, "const nnc_real *right = (const nnc_real *)segment->right + shift;");
+    const char *type = kernel->right_stored == STORED_FULL ? "nnc_real" : "uint16_t";
+    writer_line(writer, "const %s *right = (const %s *)segment->right + shift;", type, type);
     if (kernel->has_spacing) {
         writer_line(writer, "const nnc_real *left = (const nnc_real *)segment->left[0] + row * %s;",
                     step_code(printer, kernel->row_step, "row_step"));

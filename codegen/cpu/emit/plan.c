@@ -88,7 +88,7 @@ static void unpack_buffer(Writer *writer, Routine *routine, const Buffer *buffer
                           size_t place)
 {
     const char *name = buffer_name(writer->arena, buffer);
-    const char *type = element_c_type(buffer->element);
+    const char *type = stored_c_type(buffer->element, &buffer->layout);
     if (writes)
         writer_line(writer, "%s *const %s = (%s *)given[%zu].pointer;", type, name, type, place);
     else
@@ -307,8 +307,9 @@ static void write_reused_slices(Writer *writer, const Context *context, const Ke
                 writer_line(
                     writer,
                     "const void *const %s = (const %s *)given[%zu].pointer - (item - begin) * %s;",
-                    buffer_name(context->arena, slices.buffer), element_c_type(host->element),
-                    1 + host_index, size_operand_code(slices.step));
+                    buffer_name(context->arena, slices.buffer),
+                    stored_c_type(host->element, &host->layout), 1 + host_index,
+                    size_operand_code(slices.step));
 }
 
 static Task tiled_task(Context *context, const Kernel *kernel, const Part *part)

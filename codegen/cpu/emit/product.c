@@ -155,6 +155,7 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
         walk->right_step,
         is_shared && !size_is(walk->right_step, kernel->vectors * product->emitter->lanes), &more);
 
+    kernel->right_stored = schedule->right->access.buffer->layout.stored;
     kernel->rectifies = schedule->finish.rectifies;
     kernel->left_ahead = is_shared ? 0 : walk->left_ahead;
 

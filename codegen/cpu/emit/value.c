@@ -55,6 +55,11 @@ static const char *element_at_point(Emitter *emitter, const Access *access, bool
                         offset);
 }
 
+static const char *storage_of(const Access *access)
+{
+    return storage_code(access->buffer->layout.stored);
+}
+
 static Operation operation_of(const Scalar *scalar)
 {
     const Scalar *last = scalar->operands[primitives[scalar->opcode].arity - 1];
@@ -76,6 +81,9 @@ static const char *code_at_point(Emitter *emitter, const Scalar *scalar, bool in
         return guards ? guards : "1";
     case SCALAR_LOAD: {
         const char *element = element_at_point(emitter, &scalar->access, in_lane);
+        if (buffer_is_narrow(scalar->access.buffer))
+            element =
+                arena_format(arena, "nnc_widen_one(%s, %s)", storage_of(&scalar->access), element);
         return guards ? arena_format(arena, "%s ? %s : 0", guards, element) : element;
     }
     case SCALAR_POINTWISE: {
@@ -165,6 +173,7 @@ static const char *vector_load(Emitter *emitter, const Scalar *scalar)
     LanePattern pattern = lane_pattern(emitter->nest, access, scalar->guards, axis, emitter->lanes);
     LaneRange range;
     if (scalar->element != emitter->nest->real || pattern == LANES_SCATTERED ||
+        (buffer_is_narrow(access->buffer) && pattern != LANES_CONTIGUOUS) ||
         !find_lane_range(emitter, scalar->guards, &range))
         return NULL;
 
@@ -173,6 +182,9 @@ static const char *vector_load(Emitter *emitter, const Scalar *scalar)
     if (pattern != LANES_CONTIGUOUS)
         code = arena_format(arena, "nnc_gather(&%s, %s, %s)", element,
                             size_code(nest_stride(emitter->nest, access->offset, axis)), range.end);
+    else if (buffer_is_narrow(access->buffer))
+        code = arena_format(arena, "nnc_widen_lanes(%s, &%s, %s, %s)", storage_of(access), element,
+                            range.first, range.end);
     else if (range.whole)
         code = arena_format(arena, "nnc_load(&%s)", element);
     else
@@ -230,8 +242,9 @@ static const char *whole_transfer(Emitter *emitter, const Access *access, const 
                                   bool loads)
 {
     Arena *arena = emitter->arena;
-    if (lane_pattern(emitter->nest, access, (SizeList){0}, emitter->vector_axis, emitter->lanes) !=
-        LANES_CONTIGUOUS)
+    if (buffer_is_narrow(access->buffer) ||
+        lane_pattern(emitter->nest, access, (SizeList){0}, emitter->vector_axis, emitter->lanes) !=
+            LANES_CONTIGUOUS)
         return NULL;
     const char *element = element_at_point(emitter, access, false);
     if (access->buffer->element == ELEMENT_BOOL)
@@ -327,8 +340,10 @@ static void emit_store(Emitter *emitter, const Store *store, bool adds)
         lane_pattern(emitter->nest, access, (SizeList){0}, axis, emitter->lanes) !=
             LANES_CONTIGUOUS) {
         const char *element = element_at_point(emitter, access, in_lanes);
-        const char *statement = arena_format(arena, "%s %s %s", element, adds ? "+=" : "=",
-                                             operand_at_point(emitter, store->value, in_lanes));
+        const char *value = operand_at_point(emitter, store->value, in_lanes);
+        if (buffer_is_narrow(access->buffer))
+            value = arena_format(arena, "nnc_narrow_one(%s, %s)", storage_of(access), value);
+        const char *statement = arena_format(arena, "%s %s %s", element, adds ? "+=" : "=", value);
         const char *whole =
             in_lanes && !adds
                 ? whole_transfer(emitter, access, vector_code(emitter, store->value), false)
@@ -345,7 +360,10 @@ static void emit_store(Emitter *emitter, const Store *store, bool adds)
     if (adds)
         value = arena_format(arena, "nnc_load_lanes(&%s, 0, %s) + %s", element, lane_count(emitter),
                              value);
-    if (emitter->partial)
+    if (buffer_is_narrow(access->buffer))
+        writer_line(emitter->writer, "nnc_narrow_lanes(%s, &%s, %s, %s);", storage_of(access),
+                    element, value, lane_count(emitter));
+    else if (emitter->partial)
         writer_line(emitter->writer, "nnc_store_lanes(&%s, %s, count);", element, value);
     else
         writer_line(emitter->writer, "nnc_store(&%s, %s);", element, value);

@@ -82,7 +82,11 @@ NNC_SHARED void nnc_attend_single(const nnc_attention *attention, int64_t first_
     for (int g = 0; g < groups; g++) {
         nnc_real total = nnc_fold_sum(singles[g].totals, NNC_LANES),
                  inverse = total == 0 ? 0 : 1 / total;
-        for (int d = 0; d < value_depth; d += NNC_LANES)
+        if (attention->statistics.data)
+            nnc_write_lanes(&attention->statistics,
+                            (first_group + g) * attention->statistics.group_step,
+                            (nnc_vector){singles[g].largest, inverse}, 2);
+        for (int d = 0; attention->mix.data && d < value_depth; d += NNC_LANES)
             nnc_write_lanes(&attention->mix, (first_group + g) * attention->mix.group_step + d,
                             nnc_load(singles[g].sums + d) * inverse,
                             nnc_clamp_lane(value_depth - d));

@@ -69,3 +69,13 @@ NNC_INLINE void nnc_narrow_lanes(nnc_storage storage, uint16_t *to, nnc_vector v
         for (int lane = 0; lane < end; lane++)
             to[lane] = halves[lane];
 }
+
+NNC_INLINE nnc_real nnc_widen_one(nnc_storage storage, uint16_t half)
+{
+    return nnc_widen(storage, (nnc_vhalves){half})[0];
+}
+
+NNC_INLINE uint16_t nnc_narrow_one(nnc_storage storage, nnc_real value)
+{
+    return nnc_narrow(storage, nnc_splat(value))[0];
+}

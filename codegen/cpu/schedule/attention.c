@@ -17,9 +17,10 @@ AttentionSchedule schedule_attention(const Nest *nest, const Processor *processo
     int own_rows = attention_own_vectors(processor) * processor_lanes(processor, nest->real);
     AttentionSchedule schedule = {.own_rows = own_rows, .blocks = size_over_up(rows, own_rows)};
     // The gradients must find the very scores that the statistics came from.
-    schedule.takes_single = sweep == SWEEP_FORWARD &&
-                            !result_matrix(stage, YIELD_STATISTICS).buffer &&
-                            !stage_modifies_scores(stage) && !stage_modifies_weights(stage);
+    schedule.takes_single =
+        sweep == SWEEP_FORWARD &&
+        (stage_has_past(stage) || !result_matrix(stage, YIELD_STATISTICS).buffer) &&
+        !stage_modifies_scores(stage) && !stage_modifies_weights(stage);
     schedule.item_groups = schedule.takes_single && size_is(rows, 1) ? ROW_GROUPS : 1;
     schedule.group_items = sweep == SWEEP_KEYS ? size_constant(nest->pool, 1)
                                                : size_over_up(groups, schedule.item_groups);

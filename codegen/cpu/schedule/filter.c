@@ -33,7 +33,7 @@ static bool find_stride(const Nest *nest, FilterSchedule *schedule)
 static bool has_adjacent_channels(const Nest *nest, const Scalar *operand, int lanes)
 {
     return operand->kind == SCALAR_LOAD && operand->element == nest->real &&
-           !operand->access.displacement &&
+           !operand->access.displacement && !buffer_is_narrow(operand->access.buffer) &&
            lane_pattern(nest, &operand->access, operand->guards, LIST_LAST(nest->stage.axes),
                         lanes) == LANES_CONTIGUOUS;
 }

@@ -220,7 +220,8 @@ static SymbolList with_innermost(const Nest *nest, const Symbol *innermost)
 
 static bool can_turn(const Nest *nest, const Scalar *load, const Symbol *axis, const Symbol *turn)
 {
-    if (load->kind != SCALAR_LOAD || load->element != nest->real || load->access.displacement)
+    if (load->kind != SCALAR_LOAD || load->element != nest->real || load->access.displacement ||
+        buffer_is_narrow(load->access.buffer))
         return false;
     const Size *across = nest_stride(nest, load->access.offset, axis);
     const Size *along = nest_stride(nest, load->access.offset, turn);

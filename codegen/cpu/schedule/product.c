@@ -47,7 +47,8 @@ static bool find_column(const Nest *nest, ProductSchedule *schedule, int lanes)
             ProductSchedule candidate = {operands[side], operands[1 - side], .column = axis};
             int64_t score =
                 smaller(likely_extent(axis->extent), lanes / 2) + suits_store(nest, axis, lanes);
-            if (score > best && is_column(nest, &candidate, axis, lanes)) {
+            if (score > best && !buffer_is_narrow(candidate.left->access.buffer) &&
+                is_column(nest, &candidate, axis, lanes)) {
                 best = score;
                 *schedule = candidate;
             }
@@ -90,7 +91,8 @@ static Matrix as_matrix(const Nest *nest, const ProductSchedule *schedule, const
 {
     const Size *column_step = nest_stride(nest, access->offset, schedule->column);
     const Size *row_step = block_row_step(nest, schedule, access->offset);
-    bool fits = !access->displacement && row_step && column_step && size_is(column_step, 1);
+    bool fits = !access->displacement && !buffer_is_narrow(access->buffer) && row_step &&
+                column_step && size_is(column_step, 1);
     return fits ? (Matrix){access, row_step} : (Matrix){0};
 }
 

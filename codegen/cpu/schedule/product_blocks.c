@@ -171,7 +171,8 @@ static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
 // On Ice Lake, 16 columns went from 96 to 160 GFLOP/s.
 Pairing choose_pairing(const ProductSchedule *schedule, const Walk *walk, int lanes)
 {
-    if (lanes != 16 || schedule->block_vectors > 2)
+    if (lanes != 16 || schedule->block_vectors > 2 ||
+        buffer_is_narrow(schedule->right->access.buffer))
         return PAIR_NONE;
     if (walk->row_step && size_is(walk->row_step, 1))
         return PAIR_ROWS;

@@ -48,7 +48,7 @@ static LifeList find_lives(Arena *arena, const Part *part)
 static void place_lowest(Life *life, LifeList placed)
 {
     const Buffer *buffer = life->buffer;
-    int64_t bytes = element_bytes(buffer->element);
+    int64_t bytes = buffer_element_bytes(buffer);
     for (int d = 0; d < buffer->shape.rank; d++)
         bytes *= buffer->shape.extents[d]->constant;
     bytes += -bytes & (CACHE_LINE - 1);

@@ -98,7 +98,7 @@ static double bytes_per_point(const Stage *stage, SymbolList rows, const Access 
     for (int d = 0; d < buffer->shape.rank; d++)
         if (!size_depends_on_any(access->index[d], rows))
             held *= (double)likely_extent(buffer->shape.extents[d]);
-    return smaller(touched, held) * element_bytes(buffer->element);
+    return smaller(touched, held) * buffer_element_bytes(buffer);
 }
 
 // Whether more rows make better use of an operand. An ensemble's members share none.

@@ -91,7 +91,7 @@ static void add_access(Effort *effort, const Buffer *buffer, const Table *on_chi
 {
     effort->instructions += 2;
     if (buffer->kind != BUFFER_LOCAL && !(on_chip && table_get_pointer(on_chip, buffer)))
-        effort->bytes += element_bytes(buffer->element);
+        effort->bytes += buffer_element_bytes(buffer);
 }
 
 static Effort scalars_effort(ScalarList scalars, const Table *on_chip)
@@ -133,6 +133,8 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         scalar_collect(arena, product->operands[side], &scalars);
         work.operands[side] = scalars_effort(scalars, on_chip);
         work.plain_loads[side] = scalars.count == 1 && work.operands[side].bytes > 0;
+        work.narrow_loads[side] =
+            work.plain_loads[side] && buffer_is_narrow(product->operands[side]->access.buffer);
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
     return work;

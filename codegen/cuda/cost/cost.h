@@ -73,7 +73,8 @@ typedef struct {
     Effort term, epilogue;
     Effort operands[2];
     int operand_widths[2];
-    bool plain_loads[2]; // whether the operand comes from global memory as it is
+    bool plain_loads[2];  // whether the operand comes from global memory as it is
+    bool narrow_loads[2]; // and if so, in 16 bits
     bool along;     // whether memory is contiguous along a reduced axis, and not a parallel one
     int width;      // of the lanes along that axis
     bool one_block; // for each tile; otherwise each job gets a block

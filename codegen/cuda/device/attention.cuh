@@ -21,25 +21,89 @@ struct Head {
     int block, slice;     // of the own rows, and of the results' columns
 };
 
-// Within 2 units in the last place, for the arguments below 0 that a softmax has.
-DEVICE float softmax_exp(float x)
+constexpr float LOG2_E = 1.44269504f;
+
+// Within 2 units in the last place.
+DEVICE float softmax_exp2(float x)
 {
     float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
     return power;
 }
 
-DEVICE double softmax_exp(double x)
-{
-    return exp(x);
-}
+// How scores become weights. Each query has a Level, from its largest score and a multiplier.
+//
+// This one subtracts first, so that it holds at any size of score, as under a mask of -10³⁸.
+template <class Real> struct ExactSoftmax {
+    static constexpr Real LOWEST = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+    struct Level {
+        Real largest, multiplier;
+    };
+    Real scale;
+
+    // Never fused with what follows, so that every sweep finds the same scores.
+    DEVICE Real score(Real product) const
+    {
+        if constexpr (sizeof(Real) == 4)
+            return __fmul_rn(product, scale);
+        else
+            return __dmul_rn(product, scale);
+    }
+
+    DEVICE Real statistic(Real largest) const
+    {
+        return largest;
+    }
+
+    DEVICE Level level(Real statistic, Real multiplier) const
+    {
+        return {statistic, multiplier};
+    }
+
+    DEVICE Real weight(Real score, Level level) const
+    {
+        if constexpr (sizeof(Real) == 4)
+            return softmax_exp2((score - level.largest) * LOG2_E) * level.multiplier;
+        else
+            return exp(score - level.largest) * level.multiplier;
+    }
+};
+
+// This one leaves the products unscaled, and takes a multiply-add and a power for each. Its rounding
+// is far below that of the operands on tensor cores. It needs a moderate scale above 0, and no bias.
+struct FoldedSoftmax {
+    static constexpr float LOWEST = -1e30f;
+    typedef float Level;
+    float scale;
+
+    DEVICE float score(float product) const
+    {
+        return product;
+    }
+
+    DEVICE float statistic(float largest) const
+    {
+        return largest * scale;
+    }
+
+    DEVICE Level level(float statistic, float multiplier) const
+    {
+        return log2f(multiplier) - statistic * LOG2_E;
+    }
+
+    DEVICE float weight(float score, Level level) const
+    {
+        return softmax_exp2(fmaf(score, scale * LOG2_E, level));
+    }
+};
 
 // If the own rows are not RESIDENT in registers, they are read again for each tile. A job sums
 // SLICE chunks of 16 columns. ALIGNED says that all rows can be moved 16 bytes at a time.
-template <class Products, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE, bool ALIGNED>
+template <class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE, bool ALIGNED>
 struct Attention {
     typedef typename Products::Real Real;
     typedef typename Products::Element Element;
+    typedef typename Softmax::Level Level;
     typedef Real Scores[STEP / 8][4];
     static constexpr int OWN_ROWS = THREADS / 2, WIDTH = 16 / sizeof(Element);
 
@@ -152,7 +216,8 @@ struct Attention {
         typename Scored::Tile scored;
         typename Valued::Tile valued;
         // Of the queries, where they are the other side.
-        Real largest[STEP], inverse[STEP], expected[STEP];
+        Level levels[STEP];
+        Real expected[STEP];
         int first[STEP], end[STEP];
     };
 
@@ -223,7 +288,7 @@ struct Attention {
     }
 
     template <class IsScored, class Bias, class Factor> struct Modifiers {
-        Real scale;
+        Softmax softmax;
         IsScored is_scored;
         Bias bias;
         Factor factor;
@@ -237,7 +302,7 @@ struct Attention {
         {
 #pragma unroll
             for (int i = 0; i < STEP / 2; i++)
-                scores[i / 4][i % 4] = exact_product(Products::checked(scores[i / 4][i % 4]), scale);
+                scores[i / 4][i % 4] = softmax.score(Products::checked(scores[i / 4][i % 4]));
             gate<OWNS_KEYS>(head, scores, other);
             modify<OWNS_KEYS>(head, scores, other, bias, [](Real &score, Real term) { score += term; });
         }
@@ -251,16 +316,7 @@ struct Attention {
     template <class IsScored, class Bias, class Factor>
     static DEVICE Modifiers<IsScored, Bias, Factor> modifiers(Real scale, IsScored is_scored, Bias bias, Factor factor)
     {
-        return {scale, is_scored, bias, factor};
-    }
-
-    // Never fused with what follows, so that every sweep finds the same scores.
-    static DEVICE Real exact_product(Real left, Real right)
-    {
-        if constexpr (sizeof(Real) == 4)
-            return __fmul_rn(left, right);
-        else
-            return __dmul_rn(left, right);
+        return {{scale}, is_scored, bias, factor};
     }
 
     // ---- Sweeps ----
@@ -349,8 +405,8 @@ struct Attention {
     static DEVICE void forward(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
                                PastK past_keys, PastV past_values, Mix mix, Statistics statistics)
     {
-        const Real lowest = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
-        Real largest[2] = {lowest, lowest}, total[2] = {0, 0};
+        const Softmax softmax = changes.softmax;
+        Real largest[2] = {Softmax::LOWEST, Softmax::LOWEST}, total[2] = {0, 0};
         typename Valued::Sums sums(head);
         sweep_keys(scratch, head, queries, keys, values, past_keys, past_values, bounds, changes,
                    [&](const Stage &stage, int key, Scores &scores) {
@@ -362,14 +418,15 @@ struct Attention {
                     highest = fmax(highest, scores[i / 2][2 * half + i % 2]);
                 highest = fmax(highest, __shfl_xor_sync(~0u, highest, 1));
                 highest = fmax(highest, __shfl_xor_sync(~0u, highest, 2));
-                const Real rescale = softmax_exp(largest[half] - highest);
+                const Level level = softmax.level(softmax.statistic(highest), 1);
+                const Real rescale = highest == largest[half] ? 1 : softmax.weight(largest[half], level);
                 largest[half] = highest;
                 sums.rescale(half, rescale);
                 total[half] *= rescale;
 #pragma unroll
                 for (int i = 0; i < STEP / 4; i++) {
                     Real &score = scores[i / 2][2 * half + i % 2];
-                    total[half] += score = softmax_exp(score - highest);
+                    total[half] += score = softmax.weight(score, level);
                 }
             }
             changes.template weigh<false>(head, scores, key);
@@ -386,7 +443,7 @@ struct Attention {
                     sums.write(half, row, inverse);
             if constexpr (IS_GIVEN<Statistics>)
                 if (auto *row = own_query(head, statistics, half); row && quad_lane() < 2 && head.slice == 0)
-                    row[quad_lane()] = quad_lane() ? inverse : largest[half];
+                    row[quad_lane()] = quad_lane() ? inverse : softmax.statistic(largest[half]);
         }
     }
 
@@ -395,12 +452,12 @@ struct Attention {
                                       Cotangent cotangent, Saved statistics, Saved expected, Gradient gradient)
     {
         const auto own = Valued::own(own_query(head, cotangent, 0), own_query(head, cotangent, 1));
-        Real largest[2] = {0, 0}, inverse[2] = {0, 0}, mean[2] = {0, 0};
+        Level levels[2] = {};
+        Real mean[2] = {};
 #pragma unroll
         for (int half = 0; half < 2; half++)
             if (const Real *row = own_query(head, statistics, half)) {
-                largest[half] = row[0];
-                inverse[half] = row[1];
+                levels[half] = changes.softmax.level(row[0], row[1]);
                 mean[half] = *own_query(head, expected, half);
             }
         typename Scored::Sums sums(head);
@@ -413,7 +470,7 @@ struct Attention {
             for (int i = 0; i < STEP / 2; i++) {
                 const int half = i % 4 / 2;
                 Real &slope = slopes[i / 4][i % 4];
-                slope = softmax_exp(scores[i / 4][i % 4] - largest[half]) * inverse[half] * (slope - mean[half]);
+                slope = changes.softmax.weight(scores[i / 4][i % 4], levels[half]) * (slope - mean[half]);
             }
             changes.template gate<false>(head, slopes, key);
             sums.add(slopes, stage.scored);
@@ -421,7 +478,7 @@ struct Attention {
 #pragma unroll
         for (int half = 0; half < 2; half++)
             if (auto *row = own_query(head, gradient, half))
-                sums.write(half, row, changes.scale);
+                sums.write(half, row, changes.softmax.scale);
     }
 
     // Whether the warp's keys are seen by any of the tile's queries, and by all of them.
@@ -454,8 +511,8 @@ struct Attention {
                 const int held = first + min(row, count - 1);
                 stage.first[row] = seen.x;
                 stage.end[row] = seen.y;
-                stage.largest[row] = query_row(head, statistics, held)[0];
-                stage.inverse[row] = query_row(head, statistics, held)[1];
+                const Real *saved = query_row(head, statistics, held);
+                stage.levels[row] = changes.softmax.level(saved[0], saved[1]);
                 stage.expected[row] = *query_row(head, expected, held);
             }
         };
@@ -469,15 +526,15 @@ struct Attention {
             if (!sight.y)
 #pragma unroll
                 for (int i = 0; i < STEP / 2; i++) {
-                    const int key = own_row(head, i % 4 / 2), row = other_row(i / 4, i);
-                    if (key < stage.first[row] || key >= stage.end[row])
-                        weights[i / 4][i % 4] = -INFINITY;
+                    const int key = own_row(head, i % 4 / 2), pair = other_row(i / 4, 0);
+                    const bool seen = (key >= load<2>(stage.first + pair).lanes[i % 2]) &
+                                      (key < load<2>(stage.end + pair).lanes[i % 2]);
+                    weights[i / 4][i % 4] = seen ? weights[i / 4][i % 4] : -INFINITY;
                 }
 #pragma unroll
             for (int i = 0; i < STEP / 2; i++) {
-                const int pair = other_row(i / 4, 0);
                 Real &weight = weights[i / 4][i % 4];
-                weight = softmax_exp(weight - load<2>(stage.largest + pair).lanes[i % 2]) * load<2>(stage.inverse + pair).lanes[i % 2];
+                weight = changes.softmax.weight(weight, load<2>(stage.levels + other_row(i / 4, 0)).lanes[i % 2]);
             }
             if constexpr (IS_GIVEN<OfKeys>) {
                 Scores slopes;
@@ -503,7 +560,7 @@ struct Attention {
         for (int half = 0; half < 2; half++) {
             if constexpr (IS_GIVEN<OfKeys>)
                 if (auto *row = own_key(head, of_keys, half))
-                    key_sums.write(half, row, changes.scale);
+                    key_sums.write(half, row, changes.softmax.scale);
             if constexpr (IS_GIVEN<OfValues>)
                 if (auto *row = own_key(head, of_values, half))
                     value_sums.write(half, row, 1);

@@ -98,14 +98,14 @@ template <class Base, int BUFFERS_, bool REREAD> struct Copied : Base {
     static constexpr int BUFFERS = BUFFERS_, BYTES = Base::WIDTH * sizeof(T);
 
     // What is not `present` becomes zeros, and is not read.
-    DEVICE void copy(T *tile, int fetch, const T *source, bool present)
+    template <class Source> DEVICE void copy(T *tile, int fetch, const Source *source, bool present)
     {
 #if __CUDA_ARCH__ >= 800
         const int place = this->place(this->position(fetch), this->depth(fetch));
         if (this->has(fetch))
             start_copy<BYTES, REREAD>(shared_address(tile, place), source, present);
 #else
-        this->fetched[fetch] = present ? load<Base::WIDTH>(source) : Vector<T, Base::WIDTH>{};
+        this->fetched[fetch] = present ? load<Base::WIDTH>(source) : decltype(load<Base::WIDTH>(source)){};
 #endif
     }
 

@@ -79,6 +79,13 @@ static bool stage_loads(Arena *arena, const Stage *stage, const Buffer *buffer)
     return false;
 }
 
+// cuBLAS rounds sums to bf16 only from operands in bf16, and would overflow f16 to an infinity.
+static bool can_hold_sums(const Buffer *result, const Buffer *operand)
+{
+    return !buffer_is_narrow(result) ||
+           (result->layout.stored == STORED_BF16 && buffer_is_narrow(operand));
+}
+
 // Whether the stage's sums can be left where it will store through `result`.
 static bool as_product(SizePool *pool, const Stage *stage, const Access *result, Product *product)
 {
@@ -86,6 +93,8 @@ static bool as_product(SizePool *pool, const Stage *stage, const Access *result,
     const Scalar *const *operands = stage->accumulators.items[0].term->operands;
     if (!is_plain_load(operands[0]) || !is_plain_load(operands[1]) ||
         result->buffer->element != operands[0]->element ||
+        !can_hold_sums(result->buffer, operands[0]->access.buffer) ||
+        operands[0]->access.buffer->layout.stored != operands[1]->access.buffer->layout.stored ||
         stage_loads(arena, stage, result->buffer))
         return false;
     Roles roles = stage_roles(arena, stage);
@@ -121,11 +130,12 @@ static const Store *find_product(const Scheduler *scheduler, const Kernel *kerne
     for (const Store *store = stage->stores.items;
          store < stage->stores.items + stage->stores.count; store++)
         if (as_product(scheduler->pool, stage, &store->access, product) &&
+            (scheduler->gpu->oldest_arch >= 80 || !buffer_is_narrow(product->a.buffer)) &&
             is_large(product, scheduler->scenarios.at[SCENARIO_COUNT - 1])) {
             product->format =
                 product->c.buffer->element == ELEMENT_F32 ? scheduler->format : FORMAT_FULL;
             // cuBLAS would overflow f16 to an infinity, which an activation can hide.
-            if (product->format == FORMAT_F16)
+            if (product->format == FORMAT_F16 && !buffer_is_narrow(product->a.buffer))
                 product->format = FORMAT_TF32;
             return store;
         }
@@ -280,10 +290,12 @@ const char *product_text(Arena *arena, const Product *product, Scenario sizes)
 
 static void write_matrix(Writer *writer, const char *name, Matrix matrix)
 {
-    writer_line(writer, "    .%s = {(intptr_t)(%s + %s), %s, %s, %s},", name,
+    static const char *const formats[] = {
+        [STORED_FULL] = "FULL", [STORED_BF16] = "BF16", [STORED_F16] = "F16"};
+    writer_line(writer, "    .%s = {(intptr_t)(%s + %s), %s, %s, %s, NNC_STORED_%s},", name,
                 matrix.buffer->identifier, size_operand_code(matrix.offset),
                 matrix.transposed ? "true" : "false", size_code(matrix.leading),
-                size_code(matrix.stride));
+                size_code(matrix.stride), formats[matrix.buffer->layout.stored]);
 }
 
 void write_product(Writer *writer, const Product *product)
@@ -291,10 +303,13 @@ void write_product(Writer *writer, const Product *product)
     static const char *const arithmetics[] = {
         [FORMAT_FULL] = "F32", [FORMAT_TF32] = "TF32", [FORMAT_BF16] = "BF16"};
     writer_line(writer, "call->multiply(call, &(nnc_gemm){");
-    writer_line(writer, "    .arithmetic = NNC_GEMM_%s, .m = %s, .n = %s, .k = %s, .count = %s,",
-                product->c.buffer->element == ELEMENT_F64 ? "F64" : arithmetics[product->format],
-                size_code(product->m), size_code(product->n), size_code(product->k),
-                size_code(product->count));
+    writer_line(
+        writer, "    .arithmetic = NNC_GEMM_%s, .m = %s, .n = %s, .k = %s, .count = %s,",
+        product->c.buffer->element == ELEMENT_F64
+            ? "F64"
+            : arithmetics[buffer_is_narrow(product->a.buffer) ? FORMAT_FULL : product->format],
+        size_code(product->m), size_code(product->n), size_code(product->k),
+        size_code(product->count));
     write_matrix(writer, "a", product->a);
     write_matrix(writer, "b", product->b);
     write_matrix(writer, "c", product->c);

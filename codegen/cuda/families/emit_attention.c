@@ -104,13 +104,24 @@ static const char *products_code(Emitter *emitter, const Schedule *schedule)
                : arena_format(emitter->arena, "HalfProducts<%s>", format_code(format));
 }
 
+static const char *softmax_code(Emitter *emitter, const Schedule *schedule)
+{
+    const Stage *stage = schedule->stage;
+    bool is_moderate = stage->scale > 1e-6 && stage->scale < 1e3; // so LOWEST times it is finite
+    if (schedule->attention.format != FORMAT_FULL && is_moderate && !stage_modifies_scores(stage))
+        return "FoldedSoftmax";
+    return arena_format(emitter->arena, "ExactSoftmax<%s>",
+                        element_c_type(stage->stores.items[0].value->element));
+}
+
 void emit_attention_job(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
     const Stage *stage = schedule->stage;
     AttentionShape shape = schedule->attention;
-    writer_line(writer, "typedef Attention<%s, %s, %s, %d, %s, %d, %s> Kernels;",
-                products_code(emitter, schedule), extent_code(emitter, stage, ALONG_DEPTH),
+    writer_line(writer, "typedef Attention<%s, %s, %s, %s, %d, %s, %d, %s> Kernels;",
+                products_code(emitter, schedule), softmax_code(emitter, schedule),
+                extent_code(emitter, stage, ALONG_DEPTH),
                 extent_code(emitter, stage, ALONG_VALUE_DEPTH), shape.step,
                 shape.resident ? "true" : "false", shape.slice, shape.aligned ? "true" : "false");
     const char *blocks = index_operand(emitter, attention_blocks(stage));

@@ -31,8 +31,9 @@ static const char *tile_type(Emitter *emitter, const Schedule *schedule, int sid
     const Operand *operand = &schedule->operands[side];
     bool copied = schedule->pipeline.copied[side];
     const char *format = format_code(schedule->shape.format);
-    const char *element = format && !copied ? arena_format(arena, "%s::Bits", format)
-                                            : element_c_type(operand->value->element);
+    const char *element = format && (!copied || buffer_is_narrow(operand->value->access.buffer))
+                              ? arena_format(arena, "%s::Bits", format)
+                              : element_c_type(operand->value->element);
     const char *tile = arena_format(arena, "%s%s, %d, %d, %s, %d>",
                                     format ? arena_format(arena, "MmaTile<%s, ", format) : "Tile<",
                                     element, tile_size(schedule, side), schedule->shape.depth,

@@ -182,7 +182,22 @@ static int unrolled_steps(const Scheduler *scheduler, const Schedule *schedule)
     ScalarList terms = term_scalars(size_pool_arena(scheduler->pool), schedule->stage);
     if (terms.count > MAX_UNROLLED_SCALARS || (!constant && steps < 2 * MAX_UNROLLED))
         return 1;
-    return (int)fmin(steps, MAX_UNROLLED);
+    // A single token has nothing but the weights to wait for.
+    return (int)fmin(steps,
+                     scheduler->function == FUNCTION_STREAM_STEP ? 2 * MAX_UNROLLED : MAX_UNROLLED);
+}
+
+// For a product with one row. A warp for each row of the weights reads whole sectors. Larger teams
+// only fill idle processors, since every further block repeats the kernel's common part.
+static int row_team(const Scheduler *scheduler, const Schedule *schedule)
+{
+    double rows = points_at(scheduler, schedule->axes, 0);
+    double vectors = points_at(scheduler, schedule->reduced, 0) / schedule->lanes.width;
+    int team = THREADS;
+    while (team > 1 &&
+           (team > vectors || (team > WARP && rows * team / THREADS > scheduler->gpu->processors)))
+        team /= 2;
+    return team;
 }
 
 static Schedule count_team_jobs(SizePool *pool, Schedule schedule)
@@ -317,6 +332,9 @@ static bool describe_operands(Work *work, const Schedule *gemm)
         bool plain = work->plain_loads[0];
         work->plain_loads[0] = work->plain_loads[1];
         work->plain_loads[1] = plain;
+        bool narrow = work->narrow_loads[0];
+        work->narrow_loads[0] = work->narrow_loads[1];
+        work->narrow_loads[1] = narrow;
     }
     for (int side = 0; side < 2; side++)
         work->operand_widths[side] = gemm->operands[side].lanes.width;
@@ -392,7 +410,10 @@ Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting 
                                               scheduler->scenarios.at[scenario]);
     Mapping mapping = {.team = teams.team};
     bool chooses = scheduler->optimize && stage->accumulators.count;
-    if (chooses)
+    if (scheduler->function == FUNCTION_STREAM_STEP && work.anchor == ANCHOR_CONTRACT &&
+        work.along && !setting.one_block)
+        mapping.team = row_team(scheduler, &teams);
+    else if (chooses)
         mapping = setting.mapping ? *setting.mapping : best_mapping(scheduler->gpu, &work);
     if (chooses && scheduler->tuning)
         mapping =

@@ -111,7 +111,23 @@ static const char *invalid_value(const Request *request, const Product *product)
     return NULL;
 }
 
-// Of the combinations that cuBLAS supports, those whose matrices are all f32 or all f64.
+// Operands of 16 bits with sums in f32, which are stored in f32 or as the operands are.
+static bool choose_narrow_arithmetic(const Request *request, Product *product)
+{
+    const cudaDataType *types = request->types;
+    if (request->compute != CUBLAS_COMPUTE_32F ||
+        (types[0] != CUDA_R_16BF && types[0] != CUDA_R_16F) || types[1] != types[0] ||
+        (types[2] != types[0] && types[2] != CUDA_R_32F))
+        return false;
+    product->arithmetic = types[0] == CUDA_R_16BF ? "bf16" : "f16";
+    product->digits = 24;
+    product->element_bytes = 4;
+    for (int i = 0; i < 3; i++)
+        product->matrices[i].narrow = types[i] != CUDA_R_32F;
+    return true;
+}
+
+// Of the combinations that cuBLAS supports, those above and those that are all f32 or all f64.
 static bool choose_arithmetic(const Request *request, Product *product)
 {
     static const struct {
@@ -135,7 +151,7 @@ static bool choose_arithmetic(const Request *request, Product *product)
             product->element_bytes = known[i].type == CUDA_R_64F ? 8 : 4;
             return true;
         }
-    return false;
+    return choose_narrow_arithmetic(request, product);
 }
 
 static cublasStatus_t multiply(cublasHandle_t handle, const Request *request, Product product)

@@ -39,6 +39,7 @@ typedef struct {
     uint64_t address;
     int64_t leading, stride;
     bool transposed;
+    bool narrow; // in the 16 bits that the product's arithmetic names
 } ProductMatrix;
 
 // Of cuBLAS: `count` times, c = alpha × a × b + beta × c.

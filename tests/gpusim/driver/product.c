@@ -1,5 +1,6 @@
 // Does a product that the stand-in for cuBLAS has queued, with the checks that a kernel would face.
 #include "tests/gpusim/driver/driver.h"
+#include "tests/gpusim/machine/formats.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -45,7 +46,8 @@ static bool exchange(CUcontext context, const Product *product, int matrix, int6
 {
     ProductMatrix place = product->matrices[matrix];
     int64_t rows = stored_rows(product, matrix), columns = stored_columns(product, matrix);
-    int bytes = product->element_bytes;
+    int bytes = place.narrow ? 2 : product->element_bytes;
+    bool brain = !strcmp(product->arithmetic, "bf16");
     for (int64_t column = 0; column < columns && rows; column++) {
         uint64_t address = place.address + (number * place.stride + column * place.leading) * bytes;
         Allocation *allocation = heap_find(&driver.heap, address, rows * bytes);
@@ -66,7 +68,12 @@ static bool exchange(CUcontext context, const Product *product, int matrix, int6
         for (int64_t row = 0; row < rows; row++) {
             double *value =
                 &values[place.transposed ? column + row * columns : row + column * rows];
-            if (use == READING)
+            uint16_t *half = (uint16_t *)data + row;
+            if (place.narrow && use == READING)
+                *value = brain ? float_from_bf16(*half) : float_from_f16(*half);
+            else if (place.narrow)
+                *half = round_to_16_bits(*value, brain ? 7 : 10);
+            else if (use == READING)
                 *value = bytes == 8 ? ((double *)data)[row] : ((float *)data)[row];
             else if (bytes == 8)
                 ((double *)data)[row] = *value;
