@@ -1,6 +1,7 @@
 // Runs the passes in order, verifying and dumping after each.
 #include "passes/pipeline.h"
 
+#include "ir/tensor/sizes.h"
 #include "ir/text/text.h"
 #include "passes/passes.h"
 #include "passes/planner.h"
@@ -39,7 +40,7 @@ static void add_loss_scale(Module *module, const PassOptions *options)
 }
 
 static const Pass graph_passes[] = {
-    {.name = "lower"},
+    {"lower", .run = require_rows_to_gather},
     {"choose-samples", .run = choose_samples},
     {"scale-loss", .run_with = add_loss_scale},
     {"differentiate", .run = differentiate},

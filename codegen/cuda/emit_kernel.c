@@ -15,7 +15,7 @@ static const char *name_buffer(Emitter *emitter, const Buffer *buffer)
 
 static const char *rename_symbol(Emitter *emitter, const Symbol *symbol, const char *name)
 {
-    const Symbol *renamed = symbol_create(emitter->pool, name, symbol->extent);
+    const Symbol *renamed = symbol_create_like(symbol, name, symbol->extent);
     table_put_pointer(&emitter->symbols, symbol, renamed->value);
     return name;
 }

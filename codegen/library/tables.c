@@ -141,6 +141,12 @@ static void write_tensors(Tables *tables)
         LIST_PUSH(tables->arena, size_names, symbol->name);
     write_strings(tables, "size_names", size_names);
 
+    open_table(tables, "int64_t least_sizes[]");
+    FOR_EACH (symbol, interface->sizes)
+        writer_line(tables->writer, "%" PRId64 ",", symbol->least);
+    writer_line(tables->writer, "0,");
+    close_table(tables, false);
+
     open_table(tables, "nnc_tensor tensors[]");
     FOR_EACH (tensor, interface->tensors)
         write_tensor(tables, tensor);
@@ -368,6 +374,7 @@ static void write_model(const Tables *tables, int fault_count)
         writer_line(writer, ".streaming = &streaming,");
     writer_line(writer, ".seed = %" PRIu64 "U,\n.metadata = metadata, .ignored = ignored,",
                 library->seed);
+    writer_line(writer, ".least_sizes = least_sizes,");
     writer_line(writer, ".formula_count = %d, .compute = compute, .tensors = tensor_formulas,",
                 tables->formulas.count);
     writer_line(writer, ".requirement_count = %zu, .requirements = requirements,",

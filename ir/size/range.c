@@ -49,8 +49,7 @@ static bool holds_at(const Line *line, const Size *value)
 static bool holds_for_symbol(const Line *line, const Symbol *symbol)
 {
     if (line->rising)
-        return holds_at(line,
-                        size_constant(line->rest->pool, !symbol->extent && symbol->position < 0));
+        return holds_at(line, size_constant(line->rest->pool, symbol->least));
     return symbol->extent && holds_at(line, size_plus(symbol->extent, -1));
 }
 
@@ -130,7 +129,7 @@ static Interval interval_of_atom(const Atom *atom)
 {
     if (atom->kind == ATOM_SYMBOL) {
         const Size *extent = atom->symbol->extent;
-        return (Interval){!involves_axes(atom),
+        return (Interval){atom->symbol->least,
                           extent ? saturating_add(interval_of(extent).high, -1) : SIZE_LIMIT};
     }
     Interval left = interval_of(atom->left), right = interval_of(atom->right);

@@ -188,8 +188,15 @@ const Size *size_of_atom(AtomKind kind, const Size *left, const Size *right)
 Symbol *symbol_create(SizePool *pool, const char *name, const Size *extent)
 {
     Symbol *symbol = NEW(pool->arena, Symbol);
-    *symbol = (Symbol){.name = name, .extent = extent, .position = -1};
+    *symbol = (Symbol){.name = name, .extent = extent, .position = -1, .least = !extent};
     symbol->value = size_of_new_atom(pool, (Atom){.kind = ATOM_SYMBOL, .symbol = symbol});
+    return symbol;
+}
+
+Symbol *symbol_create_like(const Symbol *model, const char *name, const Size *extent)
+{
+    Symbol *symbol = symbol_create(model->value->pool, name, extent);
+    symbol->least = model->least;
     return symbol;
 }
 
@@ -199,6 +206,7 @@ const Size *size_axis(SizePool *pool, int position)
         Symbol *axis =
             symbol_create(pool, arena_format(pool->arena, "i%zu", pool->axes.count), NULL);
         axis->position = (int)pool->axes.count;
+        axis->least = 0;
         LIST_PUSH(pool->arena, pool->axes, axis->value);
     }
     return pool->axes.items[position];

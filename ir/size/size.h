@@ -13,12 +13,15 @@
 typedef struct SizePool SizePool;
 typedef struct Size Size;
 
-// Either a run-time size such as `batch` (no extent, at least 1), or an axis in [0, extent).
+// Either a run-time size such as `batch`, which has no extent, or an axis in [0, extent).
 typedef struct Symbol {
     const char *name; // a C identifier
     const Size *extent;
     const Size *value; // the symbol as an expression
     int position;      // which of an index map's axes it stands for (size_axis), or -1
+    // Its least value: 0 for an axis, and 1 for a run-time size. A front end lowers that to 0
+    // before it builds anything from the size, since proofs are remembered.
+    int64_t least;
 } Symbol;
 
 typedef LIST(const Symbol *) SymbolList;
@@ -54,6 +57,8 @@ Arena *size_pool_arena(const SizePool *pool);
 
 // Each call makes a distinct symbol. `extent` is NULL for a run-time size.
 Symbol *symbol_create(SizePool *pool, const char *name, const Size *extent);
+// A distinct symbol of which all that is known about `model` holds too.
+Symbol *symbol_create_like(const Symbol *model, const char *name, const Size *extent);
 
 const Size *size_constant(SizePool *pool, int64_t value);
 // The placeholder that index maps use for axis `position` of the node that holds them.

@@ -328,7 +328,10 @@ static void declare_size(Reader *reader)
     FOR_EACH (symbol, module->symbols)
         if (strcmp(symbol->name, name) == 0)
             reader_fail(reader, "the size %s is declared twice", name);
-    LIST_PUSH(reader->arena, module->symbols, symbol_create(module->sizes, name, NULL));
+    Symbol *symbol = symbol_create(module->sizes, name, NULL);
+    if (reader_accept(reader, "from"))
+        symbol->least = read_integer(reader, 0, 1);
+    LIST_PUSH(reader->arena, module->symbols, symbol);
 }
 
 static const Symbol *read_run_time_size(Reader *reader)

@@ -160,7 +160,7 @@ void module_print(Writer *writer, const Module *module)
 {
     writer_line(writer, "module %s %s", module->name, element_name(module->real));
     FOR_EACH (symbol, module->symbols)
-        writer_line(writer, "size %s", symbol->name);
+        writer_line(writer, "size %s%s", symbol->name, symbol->least ? "" : " from 0");
     FOR_EACH (requirement, module->requirements) {
         writer_print(writer, "require %s %s %s", size_text(requirement.left),
                      requirement.exact ? "==" : ">=", size_text(requirement.right));

@@ -120,6 +120,7 @@ typedef struct {
     const char *const *metadata; // keys and values in turn, then NULL
     const char *const *ignored;  // patterns of names that a file may hold besides, then NULL
 
+    const int64_t *least_sizes; // 0 or 1 for each
     int formula_count;
     void (*compute)(const int64_t *sizes, int64_t *values);
     const nnc_tensor_formulas *tensors;

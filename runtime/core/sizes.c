@@ -23,16 +23,27 @@ nnc_status nnc_find_entry(const nnc_model *model, nnc_entry_kind kind, const nnc
     return NNC_FAIL(NNC_ERROR_STATE, "%s has no %s", descriptor->name, lacking);
 }
 
-static nnc_status take_sizes(const nnc_descriptor *descriptor, nnc_entry_kind kind,
-                             const int64_t *sizes, int64_t *taken)
+// A call with no samples runs no kernel, so every model takes one. A chunk is never empty.
+static int least_size(const nnc_model *model, nnc_entry_kind kind, int size)
 {
+    const nnc_descriptor *descriptor = model->descriptor;
+    if (size == descriptor->sample_size)
+        return kind == NNC_ENTRY_STREAM;
+    if (size == descriptor->time_size && kind == NNC_ENTRY_STREAM)
+        return 1;
+    return (int)model->least_sizes[size];
+}
+
+static nnc_status take_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes,
+                             int64_t *taken)
+{
+    const nnc_descriptor *descriptor = model->descriptor;
     const nnc_entry *entry = &descriptor->entries[kind];
     NNC_REQUIRE(sizes || entry->size_count == 0, "the list of sizes");
     for (int i = 0; i <= descriptor->size_count; i++)
         taken[i] = 1;
     for (int i = 0; i < entry->size_count; i++) {
-        int size = entry->sizes[i],
-            least = size == descriptor->sample_size && kind != NNC_ENTRY_STREAM ? 0 : 1;
+        int size = entry->sizes[i], least = least_size(model, kind, size);
         if (sizes[size] < least || sizes[size] > INT32_MAX)
             return NNC_FAIL(NNC_ERROR_SIZE,
                             "%s is %" PRId64 ", but must be at least %d and below 2^31",
@@ -133,7 +144,7 @@ nnc_status nnc_work_out_sizes(const nnc_model *model, nnc_entry_kind kind, const
     const nnc_descriptor *descriptor = model->descriptor;
     const nnc_entry *entry = &descriptor->entries[kind];
     sizing->valid = false;
-    NNC_TRY(take_sizes(descriptor, kind, sizes, sizing->sizes));
+    NNC_TRY(take_sizes(model, kind, sizes, sizing->sizes));
     model->compute(sizing->sizes, sizing->values);
     sizing->empty = descriptor->sample_size >= 0 && sizing->sizes[descriptor->sample_size] == 0;
     sizing->valid = sizing->empty ? has_empty_outputs(model, entry, sizing->values)

@@ -132,7 +132,7 @@ static const Size *rewrite_symbol(const Symbol *symbol, void *context)
         return known;
     const Size *extent = symbol->extent ? rewrite_size(rewriter, symbol->extent) : NULL;
     const char *name = arena_format(nest->arena, "%s_%s", symbol->name, extent ? "index" : "size");
-    const Symbol *parameter = symbol_create(nest->pool, name, extent);
+    const Symbol *parameter = symbol_create_like(symbol, name, extent);
     LIST_PUSH(nest->arena, nest->parameters, parameter);
     LIST_PUSH(nest->arena, nest->arguments, symbol);
     table_put_pointer(&rewriter->symbols, symbol, parameter->value);
