@@ -1,8 +1,9 @@
-"""Times ONNX models in nnc and in ONNX Runtime on one core, after checking that they agree.
+"""Times ONNX models in nnc, ONNX Runtime and OpenVINO on one core, and checks that they agree.
 
-Both are called from C, into buffers that they are given. NAME.npz beside NAME.onnx may hold the
-inputs (in0, ...) and expected outputs (out0, ...) in graph order; otherwise floats are random and
-integers are 1.
+All work in buffers that they are given. The first two are called from C, and OpenVINO from Python.
+NAME.npz beside NAME.onnx may hold the inputs (in0, ...) and expected outputs (out0, ...) in graph
+order; otherwise floats are random and integers are 1. Without files, it exports whisper-tiny's
+encoder, ViT and BERT from PyTorch and times those.
 """
 
 import argparse
@@ -16,12 +17,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
 from compare import header, row, take_turn
 
+import exports
 import native
 from workloads import Array, Arrays, Runner
 
 TOLERANCE = 1e-4  # of the largest element
+EXPORTS = native.BENCH.parent / "build/exports"
 
 
 class Port(ctypes.Structure):
@@ -86,6 +90,23 @@ def peer_runner(harness: native.Harness, path: Path, tensors: Arrays, inputs: in
     return run
 
 
+def openvino_runner(path: Path, tensors: Arrays, inputs: int) -> Runner:
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: array.shape for name, array in list(tensors.items())[:inputs]})
+    settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    for name, array in tensors.items():
+        request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
+
+    def run(calls: int) -> Array:
+        for _ in range(calls):
+            request.infer(share_outputs=True)
+        return list(tensors.values())[-1]
+
+    return run
+
+
 def largest_error(tensors: Arrays, expected: Arrays) -> float:
     pairs = [(tensors[name].astype(float), array.astype(float)) for name, array in expected.items()]
     return float(np.max([abs(got - want).max() / (abs(want).max() or 1) for got, want in pairs]))
@@ -100,32 +121,39 @@ def measure(options: argparse.Namespace, folder: Path, path: Path) -> None:
     sizes = {name: int(length) for name, length in (word.split("=") for word in options.size)}
     inputs, expected = load_data(path, sizes)
     blank = inputs | {name: np.zeros_like(array) for name, array in expected.items()}
-    ours, theirs = ({name: native.aligned(a) for name, a in blank.items()} for _ in range(2))
+    buffers = [{name: native.aligned(a) for name, a in blank.items()} for _ in range(3)]
     harness = native.Harness(folder, 1)
-    runners = [nnc_runner(harness, library, ours), peer_runner(harness, path, theirs, len(inputs))]
+    runners = [
+        nnc_runner(harness, library, buffers[0]),
+        peer_runner(harness, path, buffers[1], len(inputs)),
+        openvino_runner(path, buffers[2], len(inputs)),
+    ]
     turns = np.array(
         [[take_turn(run, time.process_time) for run in runners] for _ in range(options.rounds)]
     )
-    errors = [largest_error(tensors, expected) for tensors in (ours, theirs)]
+    errors = [largest_error(tensors, expected) for tensors in buffers]
     if not np.max(errors) < TOLERANCE:
-        raise SystemExit(f"bench: on {path.name}, nnc and ONNX Runtime are off by {errors}")
+        raise SystemExit(f"bench: on {path.name}, nnc and its two peers are off by {errors}")
     best = turns.min(axis=0)
     times = [f"{1e6 * value:,.{2 if value < 1e-4 else 0}f}" for value in best]
-    row(path.stem, *times, f"{best[1] / best[0]:.2f}×", f"{errors[0]:.0e}", f"{seconds:.1f} s")
+    lead = best[1:].min() / best[0]
+    row(path.stem, *times, f"{lead:.2f}×", f"{errors[0]:.0e}", f"{seconds:.1f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--nnc", type=Path, default=native.BENCH.parent / "build/nnc")
     parser.add_argument("--size", action="append", default=[], metavar="AXIS=N", help="otherwise 1")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    header("Model", "nnc, µs", "ONNX Runtime, µs", "Faster by", "Error", "Compiles in")
+    models = options.models or [exports.export(name, EXPORTS) for name in exports.NETWORKS]
+    times = [f"{name}, µs" for name in ("nnc", "ONNX Runtime", "OpenVINO")]
+    header("Model", *times, "Faster by", "Error", "Compiles in")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
     with tempfile.TemporaryDirectory() as folder:
         native.build(Path(folder))
-        for path in options.models:
+        for path in models:
             measure(options, Path(folder), path)
 
 
