@@ -3,6 +3,7 @@
 
 #include "ir/kernel/target.h"
 
+void recognize_attention(Module *module);
 void choose_samples(Module *module);
 void scale_loss(Module *module);
 void differentiate(Module *module);

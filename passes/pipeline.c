@@ -41,6 +41,7 @@ static void add_loss_scale(Module *module, const PassOptions *options)
 
 static const Pass graph_passes[] = {
     {"lower", .run = require_rows_to_gather},
+    {"recognize-attention", .run = recognize_attention, .optional = true},
     {"choose-samples", .run = choose_samples},
     {"scale-loss", .run_with = add_loss_scale},
     {"differentiate", .run = differentiate},

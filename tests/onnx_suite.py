@@ -45,6 +45,9 @@ CORE_TYPES = {getattr(TensorProto, name) for name in ["BOOL", "INT32", "INT64", 
 RANDOM = {f"test_training_dropout{end}" for end in ["", "_default", "_default_mask", "_mask"]}
 # Their expected values differ between versions of onnx, so nnc refuses them.
 DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ["cubic", "linear"]}
+# onnx 1.21 caps the scores after masking them, which later releases correct. In these cases that
+# changes a result, or the meaning of qk_matmul_output_mode.
+CORRECTED = re.compile(r"test_attention_.*_qk_matmul_(bias|softcap)(?!.*_expanded)")
 
 # The inputs of each operator that decide a shape, so that what they come from must be bound.
 STRUCTURAL = {
@@ -93,6 +96,10 @@ class Case:
     def is_core(self):
         operators = {node.op_type for node in self.graph.node}
         return operators <= set(CORE_OPERATORS.split()) and self.types <= CORE_TYPES
+
+    @property
+    def must_pass(self):
+        return self.is_core or self.graph.node[0].op_type in ("Attention", "RotaryEmbedding")
 
     @property
     def is_numeric(self):
@@ -165,6 +172,8 @@ def node_folder():
 def numeric_cases():
     folders = [node_folder(), *(DATA / suite for suite in SUITES)]
     paths = [path for folder in folders for path in sorted(folder.glob("*/model.onnx"))]
+    if onnx.__version__.startswith("1.21."):
+        paths = [path for path in paths if not CORRECTED.match(path.parent.name)]
     return [case for path in paths if (case := Case(path.parent.name, path)).is_numeric]
 
 

@@ -10,6 +10,8 @@ from onnx_suite import DISPUTED, RANDOM, Refused, check_case
 SHARES = 8  # so that several workers can take part
 SAMPLE = [
     "test_argmax_negative_axis_keepdims_random_select_last_index",
+    "test_attention_3d_gqa_with_past_and_present",
+    "test_attention_4d_diff_heads_mask4d_padded_kv",
     "test_averagepool_2d_ceil_last_window_starts_on_pad",
     "test_convtranspose_group_2_image_3",
     "test_gather_negative_indices",
@@ -21,6 +23,7 @@ SAMPLE = [
     "test_reduce_max_bool_inputs",
     "test_reflect_pad",
     "test_resize_downsample_sizes_cubic_antialias",
+    "test_rotary_embedding_with_interleaved_rotary_dim",
     "test_scatternd",
     "test_split_zero_size_splits_opset18",
     "test_Conv2d_depthwise_with_multiplier",
@@ -39,7 +42,7 @@ def test_the_core_passes_and_the_rest_is_right_or_refused(nnc, share):
         if case.name in RANDOM | DISPUTED:
             expectation = pytest.raises(Refused)
         else:
-            expectation = contextlib.nullcontext() if case.is_core else contextlib.suppress(Refused)
+            expectation = contextlib.suppress(*[] if case.must_pass else [Refused])
         with expectation:
             check_case(nnc, case, "interpreter")
 

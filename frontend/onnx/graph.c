@@ -7,10 +7,10 @@
 enum { MOST_NODES = 200000, DEEPEST_SCOPE = 32 };
 
 static const Operator *const families[] = {
-    activation_operators,  constant_operators,  control_operators, einsum_operators,
-    elementwise_operators, indexing_operators,  norm_operators,    product_operators,
-    recurrent_operators,   reduction_operators, resize_operators,  shaping_operators,
-    slicing_operators,     window_operators,
+    activation_operators, attention_operators,   constant_operators,  control_operators,
+    einsum_operators,     elementwise_operators, indexing_operators,  norm_operators,
+    product_operators,    recurrent_operators,   reduction_operators, resize_operators,
+    rotary_operators,     shaping_operators,     slicing_operators,   window_operators,
 };
 
 static bool is_standard_domain(const char *domain)

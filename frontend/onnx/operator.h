@@ -37,10 +37,11 @@ struct Operator {
 };
 
 // One table for each file in operators/. Each ends with a null name.
-extern const Operator activation_operators[], constant_operators[], control_operators[],
-    einsum_operators[], elementwise_operators[], indexing_operators[], norm_operators[],
-    product_operators[], recurrent_operators[], reduction_operators[], resize_operators[],
-    shaping_operators[], slicing_operators[], window_operators[];
+extern const Operator activation_operators[], attention_operators[], constant_operators[],
+    control_operators[], einsum_operators[], elementwise_operators[], indexing_operators[],
+    norm_operators[], product_operators[], recurrent_operators[], reduction_operators[],
+    resize_operators[], rotary_operators[], shaping_operators[], slicing_operators[],
+    window_operators[];
 
 // Stands for a node that calls one of the model's own functions; NULL if there is no such function.
 const Operator *function_operator(const Importer *importer, const Onnx__NodeProto *node);
@@ -132,6 +133,12 @@ Node *build_is_nan(Builder *builder, Node *x);
 // The least or greatest of the `positions` at which x has its `extreme` along the axes.
 Node *build_position_of(Builder *builder, Node *x, Node *extreme, Node *positions, unsigned axes,
                         Combiner choice);
+// [batch, steps, features] as [batch, heads, steps, depth], with the heads that the attribute
+// gives. What has four axes stays as it is.
+Node *split_into_heads(const Call *call, Node *x, const char *attribute);
+Node *join_heads(const Call *call, Node *x);
+// The indices along an axis of that length, with the negative ones counted from its end.
+Node *checked_indices(Importer *importer, Node *indices, const Size *length);
 // result[…, i, …] = x[…, indices[i], …], for indices that are in range and of any rank.
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices);
 // Reports, at each call, what `message` says of a sample for which is_bad has a true element.

@@ -1,6 +1,7 @@
 // Gathers and scatters. An index out of range is an error: when compiling if it is known by then,
 // and otherwise from the call.
 #include "frontend/onnx/operator.h"
+#include "ir/interpret/estimate.h"
 
 #include <string.h>
 
@@ -12,15 +13,16 @@ void check_at_run_time(Importer *importer, Node *is_bad, const char *message)
         for (int64_t i = 0; i < count->constant; i++)
             if (facts.cells[i].number.integer)
                 refuse(importer, "it %s", message);
-    } else if (!size_is(count, 0)) {
+        return;
+    }
+    Region everywhere = whole_region(importer->module->sizes, &is_bad->shape);
+    if (!size_is(count, 0) && !is_always(importer->module, is_bad, &everywhere, false))
         build_fault(
             importer->builder, is_bad,
             arena_format(importer->arena, "%s, at %s", message, importer->builder->origin.layer));
-    }
 }
 
-// The indices along an axis of that length, with the negative ones counted from its end.
-static Node *checked_indices(Importer *importer, Node *indices, const Size *length)
+Node *checked_indices(Importer *importer, Node *indices, const Size *length)
 {
     Builder *builder = importer->builder;
     if (element_is_float(indices->element) || indices->element == ELEMENT_BOOL)
