@@ -8,7 +8,7 @@ import pytest
 from interpreter import Interpreter
 from safetensors.numpy import load_file, save_file
 
-from helpers import ROUNDOFF
+from helpers import ROUNDOFF, Model
 
 HIDDEN = 7  # stands for a bias of minus infinity, which no weight may be
 
@@ -146,6 +146,18 @@ def test_an_ensemble(nnc):
 )
 def test_on_tensor_cores(nnc, cuda, name, precision):
     check(nnc, "cuda", CASES[name], "--precision", precision, tolerance=2 * ROUNDOFF[precision])
+
+
+@pytest.mark.parametrize(("card", "on_tensor_cores"), [("sm_75", False), ("sm_86", True)])
+def test_each_generation_has_its_own_kernels(nnc, simulator, monkeypatch, card, on_tensor_cores):
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    case = Case(depth=16, value_depth=16, causal=True)
+    flags = ["--arch=sm_75,sm_80", "--precision=bf16", "--no-stream", "--no-train"]
+    nnc(nnc.write("model.nn", case.source()), "-o", "model.so", "--target=cuda", *flags)
+    result = Model(nnc, nnc.folder / "model.so", "cuda").run(case.data())
+    assert relative_error(result, case.expected()) < 2 * ROUNDOFF["bf16"]
+    assert ("before_sm_80" not in (nnc.folder / "report.json").read_text()) == on_tensor_cores
 
 
 def test_memory_is_linear_in_the_length(nnc, device):

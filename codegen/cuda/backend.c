@@ -1,29 +1,12 @@
 // The CUDA back end: one file of device code for the whole model, and host code that launches it.
 #include "codegen/common/backend.h"
 
+#include "codegen/cuda/architectures.h"
 #include "codegen/cuda/assemble.h"
 #include "codegen/cuda/cost/tiling.h"
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/families/attention.h"
-#include "codegen/cuda/families/blas.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-// A launch, and the device function that does it. Equal launches share a function.
-typedef struct {
-    Launch launch;
-    size_t number; // in Code.kernel_names
-    const char *name;
-} Call;
-
-typedef struct {
-    const Size *condition; // see Variant
-    ProductList products;  // for cuBLAS, which the branch then needs too; they come first
-    LIST(Call) calls;
-} Branch;
-
-typedef LIST(Branch) BranchList;
+#include "codegen/cuda/routes.h"
 
 typedef struct {
     Backend backend;
@@ -31,10 +14,11 @@ typedef struct {
     bool optimize, blas;
     OperandFormat format;
     ArchList archs;
+    ArchList generations; // of those, from the newest
     Gpu gpu;
     Tiler *tiler;
     Tuning *tuning;
-    Table branches;  // kernel → BranchList *
+    Table routes;    // kernel → RouteList *
     StringList logs; // from the assembler
 } CudaBackend;
 
@@ -60,30 +44,50 @@ static Tiling tile_chain(const Target *target, const Chain *chain)
 
 // ---- Device code ----
 
+// 0 after the newest.
+static int next_generation(const CudaBackend *cuda, int generation)
+{
+    int next = 0;
+    FOR_EACH (newer, cuda->generations)
+        if (newer > generation)
+            next = newer;
+    return next;
+}
+
+typedef struct {
+    Call call;
+    int oldest, newest; // of the generations that launch it
+} DeviceFunction;
+
 typedef struct {
     CudaBackend *cuda;
     const Program *program;
     Code *code;
-    Writer functions;
-    Table known; // anonymous source → the first Call that had it
-    LaunchList launches;
+    int generation; // that is being scheduled for
+    LIST(DeviceFunction *) functions;
+    Table known; // anonymous source → DeviceFunction *
 } Device;
 
 static Call add_function(Device *device, Launch launch, const char *name)
 {
     Arena *arena = device->cuda->arena;
-    SizePool *pool = device->program->module->sizes;
-    const char *anonymous = launch_source(pool, &launch, NULL);
-    const Call *same = table_get_string(&device->known, anonymous);
-    if (same)
-        return (Call){launch, same->number, same->name};
-
-    Call call = {launch, device->code->kernel_names.count, name};
-    LIST_PUSH(arena, device->code->kernel_names, name);
-    table_put_string(&device->known, anonymous, arena_copy(arena, &call, sizeof call));
-    writer_print(&device->functions, "\n%s", launch_source(pool, &launch, name));
-    LIST_PUSH(arena, device->launches, launch);
-    return call;
+    const char *anonymous = launch_source(device->program->module->sizes, &launch, NULL, NULL);
+    int generation = device->generation;
+    DeviceFunction *function = (DeviceFunction *)table_get_string(&device->known, anonymous);
+    if (!function) {
+        if (generation != device->cuda->generations.items[0])
+            name = arena_format(arena, "%s_before_sm_%d", name,
+                                next_generation(device->cuda, generation));
+        function = NEW(arena, DeviceFunction);
+        *function =
+            (DeviceFunction){{launch, device->functions.count, name}, generation, generation};
+        LIST_PUSH(arena, device->functions, function);
+        LIST_PUSH(arena, device->code->kernel_names, name);
+        table_put_string(&device->known, anonymous, function);
+    }
+    function->oldest = generation < function->oldest ? generation : function->oldest;
+    function->newest = generation > function->newest ? generation : function->newest;
+    return (Call){launch, function->call.number, function->call.name};
 }
 
 static void add_delegation(Device *device, Delegation delegation, const char *name,
@@ -128,8 +132,8 @@ static bool is_being_tuned(const Tuning *tuning, BranchList earlier, const Size 
     return !condition || size_at(tuning->module, condition, tuning->sizes) >= 0;
 }
 
-static void add_kernel(Device *device, const Scheduler *scheduler, const Kernel *kernel,
-                       const char *function)
+static BranchList kernel_branches(Device *device, const Scheduler *scheduler, const Kernel *kernel,
+                                  const char *function)
 {
     Arena *arena = device->cuda->arena;
     BranchList *branches = NEW(arena, BranchList);
@@ -146,8 +150,10 @@ static void add_kernel(Device *device, const Scheduler *scheduler, const Kernel 
         Branch branch = {.condition = variant.condition};
         Tuning *tuning = device->cuda->tuning;
         if (tuning_concerns(tuning, scheduler->function))
-            variant.launches = tuned_launches(scheduler, kernel, &variant, tuning,
-                                              is_being_tuned(tuning, *branches, variant.condition));
+            variant.launches =
+                tuned_launches(scheduler, kernel, &variant, tuning,
+                               scheduler->generation == device->cuda->generations.items[0] &&
+                                   is_being_tuned(tuning, *branches, variant.condition));
         FOR_EACH (launch, variant.launches) {
             const char *number = count++ ? arena_format(arena, "%d", count) : "";
             const char *name = arena_format(arena, "%s%s_%s", function, number, kernel->identifier);
@@ -155,7 +161,39 @@ static void add_kernel(Device *device, const Scheduler *scheduler, const Kernel 
         }
         LIST_PUSH(arena, *branches, branch);
     }
-    table_put_pointer(&device->cuda->branches, kernel, branches);
+    return *branches;
+}
+
+static bool same_branches(BranchList left, BranchList right)
+{
+    if (left.count != right.count)
+        return false;
+    FOR_EACH (branch, left) {
+        const Branch *other = &right.items[branch_index];
+        if (branch.condition != other->condition || branch.calls.count != other->calls.count ||
+            branch.products.count != other->products.count)
+            return false;
+        FOR_EACH (call, branch.calls)
+            if (call.number != other->calls.items[call_index].number)
+                return false;
+    }
+    return true;
+}
+
+static void add_kernel(Device *device, Scheduler scheduler, const Kernel *kernel)
+{
+    Arena *arena = device->cuda->arena;
+    RouteList *routes = NEW(arena, RouteList);
+    FOR_EACH (generation, device->cuda->generations) {
+        device->generation = scheduler.generation = generation;
+        BranchList branches =
+            kernel_branches(device, &scheduler, kernel, function_name(scheduler.function));
+        if (routes->count && same_branches(LIST_LAST(*routes).branches, branches))
+            LIST_LAST(*routes).generation = generation;
+        else
+            LIST_PUSH(arena, *routes, (Route){generation, branches});
+    }
+    table_put_pointer(&device->cuda->routes, kernel, routes);
 }
 
 static void add_plan(Device *device, const Plan *plan)
@@ -173,8 +211,8 @@ static void add_plan(Device *device, const Plan *plan)
                            .varies = plan->function != FUNCTION_STREAM,
                            .function = plan->function};
     FOR_EACH (kernel, plan->kernels)
-        if (!table_get_pointer(&cuda->branches, kernel)) // a step shares the gradient's
-            add_kernel(device, &scheduler, kernel, function_name(plan->function));
+        if (!table_get_pointer(&cuda->routes, kernel)) // a step shares the gradient's
+            add_kernel(device, scheduler, kernel);
 }
 
 static bool trains(const Program *program)
@@ -182,73 +220,32 @@ static bool trains(const Program *program)
     return program->module->optimizer.kind != OPTIMIZER_NONE;
 }
 
+// For the preprocessor; NULL if all generations launch it.
+static const char *arch_condition(const CudaBackend *cuda, const DeviceFunction *function)
+{
+    int end = next_generation(cuda, function->newest);
+    if (end)
+        return arena_format(cuda->arena, "__CUDA_ARCH__ >= %d && __CUDA_ARCH__ < %d",
+                            10 * function->oldest, 10 * end);
+    return function->oldest == LIST_LAST(cuda->generations)
+               ? NULL
+               : arena_format(cuda->arena, "__CUDA_ARCH__ >= %d", 10 * function->oldest);
+}
+
 static const char *device_source(const Device *device)
 {
     Writer writer = {.arena = device->cuda->arena};
     writer_line(&writer, "// The CUDA kernels of %s. Generated by nnc.\n",
                 device->program->module->name);
-    emit_device_library(&writer, device->launches, trains(device->program));
-    writer_append(&writer, writer_text(&device->functions));
+    LaunchList launches = {0};
+    FOR_EACH (function, device->functions)
+        LIST_PUSH(writer.arena, launches, function->call.launch);
+    emit_device_library(&writer, launches, trains(device->program));
+    FOR_EACH (function, device->functions)
+        writer_print(&writer, "\n%s",
+                     launch_source(device->program->module->sizes, &function->call.launch,
+                                   function->call.name, arch_condition(device->cuda, function)));
     return writer_text(&writer);
-}
-
-// ---- Host code ----
-
-static void write_call(Writer *writer, const Call *call)
-{
-    const Launch *launch = &call->launch;
-    bool may_be_empty = size_lower_bound(launch->blocks) < 1;
-    if (may_be_empty)
-        writer_open_block(writer, "if (%s > 0)", size_operand_code(launch->blocks));
-    writer_line(writer, "call->launch(call, %zu /* %s */, %s, %d, %lld, %zu, (int64_t[]){",
-                call->number, call->name, size_code(launch->blocks), THREADS,
-                (long long)launch->shared_bytes,
-                launch->arguments.count + launch->kernel->sizes.count);
-    FOR_EACH (argument, launch->arguments)
-        writer_line(writer, "    (intptr_t)%s,", argument.buffer->identifier);
-    FOR_EACH (size, launch->kernel->sizes)
-        writer_line(writer, "    %s,", size->name);
-    writer_line(writer, "});");
-    if (may_be_empty)
-        writer_close_block(writer);
-}
-
-static void write_launch(Writer *writer, const Kernel *kernel, void *context)
-{
-    const CudaBackend *cuda = context;
-    const BranchList *branches = table_get_pointer(&cuda->branches, kernel);
-    FOR_EACH (branch, *branches) {
-        const char *needs = branch.products.count ? " && call->has_blas(call)" : "";
-        if (branch_index == 0 && branch.condition)
-            writer_open_block(writer, "if (%s%s)", size_condition_code(branch.condition), needs);
-        else if (branch.condition)
-            writer_continue_block(writer, "else if (%s%s)", size_condition_code(branch.condition),
-                                  needs);
-        else if (branch_index > 0)
-            writer_continue_block(writer, "else");
-        FOR_EACH (product, branch.products)
-            write_product(writer, &product);
-        FOR_EACH (call, branch.calls)
-            write_call(writer, &call);
-    }
-    if (branches->count > 1)
-        writer_close_block(writer);
-}
-
-static Unit host_unit(CudaBackend *cuda, const Program *program)
-{
-    Writer writer = {.arena = cuda->arena};
-    writer_line(&writer, "// Launches the CUDA kernels of %s. Generated by nnc.",
-                program->module->name);
-    writer_line(&writer, "#include \"runtime/core/call.h\"\n\n#include <stdbool.h>");
-    for (int function = 0; function < FUNCTION_KIND_COUNT; function++)
-        if (program->plans[function]) {
-            writer_blank_line(&writer);
-            write_entry(&writer, program, "cuda", program->plans[function], write_launch, cuda);
-        }
-    Unit unit = {.name = "cuda_launch.c", .text = writer_text(&writer)};
-    LIST_PUSH(cuda->arena, unit.flags, "-O0");
-    return unit;
 }
 
 // ---- Backend ----
@@ -256,23 +253,22 @@ static Unit host_unit(CudaBackend *cuda, const Program *program)
 static Code *emit(Backend *backend, const Program *program)
 {
     CudaBackend *cuda = (CudaBackend *)backend;
-    Device device = {cuda, program, NEW(cuda->arena, Code), .functions = {.arena = cuda->arena},
-                     .known = {.arena = cuda->arena}};
+    Device device = {cuda, program, NEW(cuda->arena, Code), .known = {.arena = cuda->arena}};
     for (int function = 0; function < FUNCTION_KIND_COUNT; function++)
         if (program->plans[function])
             add_plan(&device, program->plans[function]);
     if (trains(program))
         LIST_PUSH(cuda->arena, device.code->kernel_names, "pick_rows");
     device.code->device_source = device_source(&device);
-    LIST_PUSH(cuda->arena, device.code->units, host_unit(cuda, program));
+    LIST_PUSH(cuda->arena, device.code->units, host_unit(cuda->arena, program, &cuda->routes));
     return device.code;
 }
 
 static const char *assemble(Backend *backend, Code *code)
 {
     CudaBackend *cuda = (CudaBackend *)backend;
-    // PTX for a GPU without cp.async and our mma.sync would keep the newer ones from using them.
-    bool one_ptx = cuda->archs.items[0] >= 80 || LIST_LAST(cuda->archs) < 80;
+    // PTX for an older generation would lack the kernels of the newer.
+    bool one_ptx = cuda->generations.count == 1;
     return assemble_images(cuda->arena, cuda->archs, one_ptx, code, &cuda->logs);
 }
 
@@ -280,13 +276,14 @@ static LaunchReport report(Backend *backend, const Program *program, const Kerne
                            const int64_t *sizes)
 {
     const CudaBackend *cuda = (const CudaBackend *)backend;
-    const Branch *branch = ((const BranchList *)table_get_pointer(&cuda->branches, kernel))->items;
+    const RouteList *routes = table_get_pointer(&cuda->routes, kernel);
+    const Branch *branch = routes->items[0].branches.items;
     while (branch->condition && size_at(program->module, branch->condition, sizes) < 0)
         branch++;
-    LaunchReport result = {.schedule = "",
-                           .threads = branch->calls.count ? THREADS : 0,
-                           .further_launches =
-                               (int64_t)(branch->products.count + branch->calls.count) - 1};
+    LaunchReport result = {
+        .schedule = "",
+        .threads = branch->calls.count ? branch->calls.items[0].launch.threads : 0,
+        .further_launches = (int64_t)(branch->products.count + branch->calls.count) - 1};
     Scenario known = {.module = program->module, .sizes = sizes};
     FOR_EACH (product, branch->products) {
         result.schedule = arena_format(cuda->arena, "%s%s%s", result.schedule,
@@ -310,60 +307,6 @@ static LaunchReport report(Backend *backend, const Program *program, const Kerne
     return result;
 }
 
-// ---- Architectures ----
-
-// 80 for "sm_80"; 0 for anything not of that form.
-static int parse_arch(const char *name)
-{
-    if (strncmp(name, "sm_", 3) != 0)
-        return 0;
-    size_t digits = strspn(name + 3, "0123456789");
-    return digits >= 2 && digits <= 3 && !name[3 + digits] ? (int)strtol(name + 3, NULL, 10) : 0;
-}
-
-static bool archs_contain(ArchList archs, int wanted)
-{
-    FOR_EACH (arch, archs)
-        if (arch == wanted)
-            return true;
-    return false;
-}
-
-static int compare_archs(const void *left, const void *right)
-{
-    return *(const int *)left - *(const int *)right;
-}
-
-static const char *unsupported_arch(Arena *arena, int arch, ArchList supported)
-{
-    Writer writer = {.arena = arena};
-    writer_print(&writer, "this NVRTC cannot compile for sm_%d; it knows", arch);
-    FOR_EACH (known, supported)
-        writer_print(&writer, "%s sm_%d", known_index ? "," : "", known);
-    if (arch < supported.items[0])
-        writer_print(&writer, ". For older GPUs, set NNC_NVRTC to the libnvrtc.so of CUDA 12");
-    return writer_text(&writer);
-}
-
-// Without NVRTC, source can still be emitted for any architecture.
-static const char *add_archs(CudaBackend *cuda, StringList names)
-{
-    Arena *arena = cuda->arena;
-    const char *ignored = NULL;
-    const Toolkit *toolkit = names.count ? toolkit_open(arena, &ignored) : NULL;
-    ArchList supported = toolkit ? toolkit_archs(toolkit, arena) : (ArchList){0};
-    FOR_EACH (name, names) {
-        int arch = parse_arch(name);
-        if (!arch)
-            return arena_format(arena, "'%s' is not an architecture such as sm_80", name);
-        if (supported.count && !archs_contain(supported, arch))
-            return unsupported_arch(arena, arch, supported);
-        if (!archs_contain(cuda->archs, arch))
-            LIST_PUSH(arena, cuda->archs, arch);
-    }
-    return NULL;
-}
-
 Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **error)
 {
     CudaBackend *cuda = NEW(arena, CudaBackend);
@@ -372,20 +315,16 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
                           .blas = options->optimize && options->blas,
                           .format = options->format,
                           .tuning = options->tuning,
-                          .branches = {.arena = arena}};
-    *error = add_archs(cuda, options->archs);
+                          .routes = {.arena = arena}};
+    *error = read_archs(arena, options->archs, &cuda->archs);
     if (*error)
         return NULL;
-    if (!cuda->archs.items) {
-        LIST_PUSH(arena, cuda->archs, 80);
-        LIST_PUSH(arena, cuda->archs, 90);
-    }
-    qsort(cuda->archs.items, cuda->archs.count, sizeof(int), compare_archs);
+    cuda->generations = generations_of(arena, cuda->archs);
 
-    // All architectures share one source: tuned for the newest, within the limits of the oldest.
+    // All generations share the kernels' tiles: tuned for the newest, within the limits of the
+    // oldest.
     cuda->gpu = gpu_for_arch(LIST_LAST(cuda->archs));
     cuda->gpu.shared_bytes = gpu_for_arch(cuda->archs.items[0]).shared_bytes;
-    cuda->gpu.oldest_arch = cuda->archs.items[0];
     cuda->tiler = NEW(arena, Tiler);
     *cuda->tiler = (Tiler){&cuda->gpu, cuda->format, cuda->tuning, .mappings.arena = arena};
     cuda->backend = (Backend){.target = {.name = "cuda",

@@ -22,6 +22,22 @@ typedef struct {
     const Symbol *lane;
 } Emitter;
 
+// A set of the files in device/, in the order of cuda_device_files.
+typedef unsigned DeviceFiles;
+
+enum {
+    FILE_PRELUDE = 1 << 0,
+    FILE_COPIES = 1 << 1,
+    FILE_GEMM = 1 << 2,
+    FILE_FORMATS = 1 << 3,
+    FILE_MMA = 1 << 4,
+    FILE_RESIDENT = 1 << 5,
+    FILE_MMA_ROWS = 1 << 6,
+    FILE_ATTENTION_PRODUCTS = 1 << 7,
+    FILE_ATTENTION = 1 << 8,
+    FILE_PICK = 1 << 9,
+};
+
 // ---- emit_library.c and emit_kernel.c ----
 
 void emit_device_library(Writer *writer, LaunchList launches, bool trains);
@@ -30,8 +46,10 @@ const char *format_code(OperandFormat format);
 // Of the buffer's elements in memory.
 const char *buffer_type(const Buffer *buffer);
 
-// The `__global__` function. Without a name it is anonymous.
-const char *launch_source(SizePool *pool, const Launch *launch, const char *name);
+// The `__global__` function. Without a name it is anonymous. Given a `condition` for the
+// preprocessor, its body is empty wherever that fails.
+const char *launch_source(SizePool *pool, const Launch *launch, const char *name,
+                          const char *condition);
 
 // ---- emit_limits.c ----
 

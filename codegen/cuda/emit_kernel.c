@@ -1,6 +1,6 @@
 // Prints a launch as a `__global__` function: its parameters, its parts, their tiles and loops.
 #include "codegen/common/backend.h"
-#include "codegen/cuda/families/attention.h"
+#include "codegen/cuda/families/family.h"
 
 #include <string.h>
 
@@ -44,8 +44,8 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
             hungry |= schedule.hungry;
     }
     // Unless it is told how many blocks must fit, the assembler spills to fit one more.
-    writer_print(writer, "extern \"C\" __global__ void __launch_bounds__(THREADS, %d) %s(",
-                 hungry ? 1 : 2, name);
+    writer_print(writer, "extern \"C\" __global__ void __launch_bounds__(%d, %d) %s(",
+                 launch->threads, (hungry ? 1 : 2) * THREADS / launch->threads, name);
     writer->depth++;
     FOR_EACH (argument, launch->arguments)
         writer_print(writer, "%s\n%s%s *%s%s", argument_index ? "," : "",
@@ -62,14 +62,7 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
 static void emit_job(Emitter *emitter, const Schedule *schedule)
 {
     emitter->value_count = 0;
-    if (schedule->kind == SCHEDULE_GEMM)
-        emit_gemm_job(emitter, schedule);
-    else if (schedule->kind == SCHEDULE_ATTENTION)
-        emit_attention_job(emitter, schedule);
-    else if (schedule->kind == SCHEDULE_RESIDENT)
-        emit_resident_job(emitter, schedule);
-    else
-        emit_team_job(emitter, schedule);
+    schedule->family->emit(emitter, schedule);
 }
 
 static void emit_heading(Emitter *emitter, const Schedule *schedule)
@@ -181,7 +174,8 @@ static void emit_part(Emitter *emitter, const Kernel *kernel, const PartSchedule
     emitter->limits = (Table){.arena = emitter->arena};
 }
 
-const char *launch_source(SizePool *pool, const Launch *launch, const char *name)
+const char *launch_source(SizePool *pool, const Launch *launch, const char *name,
+                          const char *condition)
 {
     Arena *arena = size_pool_arena(pool);
     Writer writer = {.arena = arena};
@@ -200,7 +194,9 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
                        .lane = symbol_create(pool, "lane", size_constant(pool, 4))};
     emit_signature(&emitter, launch, name ? name : "");
     writer_open_block(&writer, "%s", "");
-    writer_line(&writer, "__builtin_assume(threadIdx.x < THREADS);");
+    if (condition)
+        writer_line(&writer, "#if %s", condition);
+    writer_line(&writer, "__builtin_assume(threadIdx.x < %d);", launch->threads);
     writer_line(&writer, "const int thread = threadIdx.x;\n%s block = blockIdx.x;",
                 emitter.integer);
     FOR_EACH (part, launch->parts) {
@@ -224,6 +220,8 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
         writer_line(&writer, "block -= %s;", blocks);
         writer_blank_line(&writer);
     }
+    if (condition)
+        writer_line(&writer, "#endif");
     writer_close_block(&writer);
     return writer_text(&writer);
 }

@@ -35,8 +35,31 @@ typedef struct {
     ScalarList early;
 } Operand;
 
+// Where a stage runs.
+typedef struct {
+    const Part *part;
+    bool one_block;         // does all of a tile's jobs
+    bool alone;             // in its launch, so that it may choose the size of a block
+    int64_t spare_bytes;    // of shared memory beside the locals; 0 keeps no weights on chip
+    const Mapping *mapping; // if set, replaces the cost model's choice
+} Setting;
+
+// What is known of a stage before it has a family.
+typedef struct {
+    const Stage *stage;
+    Setting setting;
+    // A loop nest as the cost model sees it. Attention has none of these.
+    const Work *work;
+    Roles roles;
+    Mapping mapping;
+} Draft;
+
+typedef struct Family Family;
+
 // A stage's work comes in jobs, each for one block.
 typedef struct {
+    const Family *family;
+    Draft draft;
     ScheduleKind kind;
     const Stage *stage;
     SymbolList axes; // parallel; in a GEMM, those that both operands use
@@ -55,10 +78,7 @@ typedef struct {
     const Size *jobs;
     int64_t scratch_bytes;
     bool hungry; // for registers: it may need more than 128
-    // As the cost model sees it.
-    const Work *work;
-    Roles roles;
-    Mapping mapping;
+    int threads; // in a block; 0 for THREADS, which any stages can share
 } Schedule;
 
 typedef struct {
@@ -76,6 +96,7 @@ typedef struct {
     LIST(PartSchedule) parts;
     LIST(Argument) arguments;
     const Size *blocks;
+    int threads;
     int64_t shared_bytes;
     bool wide; // whether its sizes and indices have 64 bits
 } Launch;
@@ -102,6 +123,7 @@ typedef struct {
     Scenarios scenarios;
     bool varies; // whether kernels may have variants
     FunctionKind function;
+    int generation;
     // In tuned_launches.
     Tuning *tuning;
     const char *variant;
@@ -111,14 +133,8 @@ typedef struct {
 // Where scratch memory starts in shared memory, after the part's locals.
 int64_t scratch_offset(const Part *part);
 
-// Where a stage runs.
-typedef struct {
-    const Part *part;
-    bool one_block;         // does all of a tile's jobs
-    int64_t spare_bytes;    // of shared memory beside the locals; 0 keeps no weights on chip
-    const Mapping *mapping; // if set, replaces the cost model's choice
-} Setting;
-
+// The oldest architecture that has the same families. All of one generation share their kernels.
+int generation_of(int arch);
 Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting setting);
 VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel);
 // One of those scheduled again, with the tuning's answers. If it `asks`, its questions are listed.
@@ -128,9 +144,8 @@ LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, cons
 // estimate.c
 Extents nest_extents(SizePool *pool, Roles roles, SymbolList reduced, SymbolList tiles,
                      Scenario sizes);
-// What the scheduled stage would cost under that mapping.
-Cost stage_cost(SizePool *pool, const Part *part, const Schedule *schedule, Mapping mapping,
-                Scenario sizes);
+// What a loop nest would cost under that mapping.
+Cost draft_cost(SizePool *pool, const Draft *draft, Mapping mapping, Scenario sizes);
 double launch_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes);
 
 // "implicit GEMM 64×32×16"

@@ -27,12 +27,16 @@ int64_t scratch_offset(const Part *part)
     return (part->local_bytes + 127) / 128 * 128;
 }
 
-static void schedule_stages(const Scheduler *scheduler, PartSchedule *part, int64_t spare_bytes)
+static void schedule_stages(const Scheduler *scheduler, const Kernel *kernel, PartSchedule *part,
+                            int64_t spare_bytes)
 {
+    Setting setting = {.part = part->part,
+                       .one_block = !part->spread,
+                       .alone = part->spread && kernel->parts.count == 1,
+                       .spare_bytes = spare_bytes};
     part->stages.count = 0;
     FOR_EACH (stage, part->part->stages) {
-        Schedule schedule = schedule_stage(scheduler, stage,
-                                           (Setting){part->part, !part->spread, spare_bytes, NULL});
+        Schedule schedule = schedule_stage(scheduler, stage, setting);
         schedule.number = (int)stage_index;
         LIST_PUSH(size_pool_arena(scheduler->pool), part->stages, schedule);
     }
@@ -74,10 +78,10 @@ static PartSchedule schedule_part(const Scheduler *scheduler, const Kernel *kern
     PartSchedule schedule = {
         .part = part, .spread = can_spread(kernel, part), .scratch_offset = scratch_offset(part)};
     bool may_persist = !schedule.spread && !kernel->loop;
-    schedule_stages(scheduler, &schedule,
+    schedule_stages(scheduler, kernel, &schedule,
                     may_persist ? scheduler->gpu->shared_bytes - schedule.scratch_offset : 0);
     if (loop_is_crowded(&schedule))
-        schedule_stages(scheduler, &schedule, 0);
+        schedule_stages(scheduler, kernel, &schedule, 0);
     lay_out_shared_memory(&schedule);
     assert(schedule.shared_bytes <= scheduler->gpu->shared_bytes);
 
@@ -104,7 +108,8 @@ static void add_buffers(Arena *arena, const Part *part, Table *buffers)
 static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, size_t *next_part)
 {
     Arena *arena = size_pool_arena(scheduler->pool);
-    Launch launch = {.kernel = kernel, .blocks = size_constant(scheduler->pool, 0)};
+    Launch launch = {
+        .kernel = kernel, .blocks = size_constant(scheduler->pool, 0), .threads = THREADS};
     Table buffers = {.arena = arena};
     for (; *next_part < kernel->parts.count; ++*next_part) {
         const Part *part = kernel->parts.items[*next_part];
@@ -117,6 +122,8 @@ static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, 
         PartSchedule schedule = schedule_part(scheduler, kernel, part);
         LIST_PUSH(arena, launch.parts, schedule);
         launch.blocks = size_add(launch.blocks, schedule.blocks);
+        if (schedule.stages.items[0].threads)
+            launch.threads = schedule.stages.items[0].threads;
         if (schedule.shared_bytes > launch.shared_bytes)
             launch.shared_bytes = schedule.shared_bytes;
     }

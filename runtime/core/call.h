@@ -33,6 +33,13 @@ typedef struct {
     nnc_matrix a, b, c;
 } nnc_gemm;
 
+// A kernel on a one-dimensional grid.
+typedef struct {
+    int64_t kernel; // its place in Code.kernel_names
+    int64_t blocks, threads, shared_bytes;
+    int64_t argument_count;
+} nnc_launch;
+
 // Does items [begin, end). `scratch` is the worker's own, 64-byte aligned.
 typedef void nnc_task(const void *arguments, int64_t begin, int64_t end, char *scratch);
 
@@ -52,11 +59,11 @@ struct nnc_call {
                      int64_t work);
     char *scratch; // the calling thread's
 
-    // CUDA. Queues a kernel, by its place in Code.kernel_names, on a one-dimensional grid. Its
-    // arguments are addresses and sizes. After a failure it does nothing, and the call
-    // reports the error.
-    void (*launch)(nnc_call *call, int kernel, int64_t blocks, int threads, int shared_bytes,
-                   int argument_count, const int64_t *arguments);
+    // CUDA.
+    int architecture; // that the loaded kernels were compiled for: 80 for sm_80
+    // Queues a kernel, whose arguments are addresses and sizes. After a failure it does nothing,
+    // and the call reports the error.
+    void (*launch)(nnc_call *call, const nnc_launch *launch, const int64_t *arguments);
     // Whether cuBLAS can be opened, and so `multiply` can queue a product.
     bool (*has_blas)(nnc_call *call);
     void (*multiply)(nnc_call *call, const nnc_gemm *gemm);

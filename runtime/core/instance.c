@@ -10,13 +10,11 @@ static void run_in_parallel(nnc_call *call, nnc_task *task, const void *argument
     nnc_pool_run(((nnc_instance *)call)->pool, task, arguments, count, work);
 }
 
-static void launch(nnc_call *call, int kernel, int64_t blocks, int threads, int shared_bytes,
-                   int argument_count, const int64_t *arguments)
+static void queue_launch(nnc_call *call, const nnc_launch *launch, const int64_t *arguments)
 {
     nnc_instance *instance = (nnc_instance *)call;
     if (instance->launch_status == NNC_OK)
-        instance->launch_status = nnc_gpu_add_launch(instance->gpu, kernel, blocks, threads,
-                                                     shared_bytes, argument_count, arguments);
+        instance->launch_status = nnc_gpu_add_launch(instance->gpu, launch, arguments);
 }
 
 static bool has_blas(nnc_call *call)
@@ -42,7 +40,8 @@ static nnc_status choose_cuda(nnc_instance *instance, const nnc_options *options
         return NNC_FAIL(NNC_ERROR_DEVICE, "this library was compiled without CUDA code");
     NNC_TRY(nnc_gpu_open(code, options->gpu, options->stream, &instance->gpu));
     instance->program = &code->program;
-    instance->call.launch = launch;
+    instance->call.architecture = nnc_gpu_code_architecture(instance->gpu);
+    instance->call.launch = queue_launch;
     instance->call.has_blas = has_blas;
     instance->call.multiply = multiply;
     return NNC_OK;

@@ -82,6 +82,7 @@ static nnc_status load_kernels(nnc_gpu *gpu, const nnc_image *image)
         return refuse_driver(driver, toolkit);
     NNC_TRY(nnc_driver_check(&gpu->driver, "cuModuleLoadData", result));
     gpu->module = module;
+    gpu->code_architecture = image->architecture;
     for (int i = 0; i < gpu->code->kernel_count; i++) {
         gpu->kernels[i].shared_bytes = DEFAULT_SHARED_BYTES;
         NNC_TRY(CALL(gpu, cuModuleGetFunction, &gpu->kernels[i].function, module,
@@ -152,6 +153,11 @@ void nnc_gpu_close(nnc_gpu *gpu)
 const char *nnc_gpu_text(const nnc_gpu *gpu)
 {
     return gpu->text;
+}
+
+int nnc_gpu_code_architecture(const nnc_gpu *gpu)
+{
+    return gpu->code_architecture;
 }
 
 void nnc_gpu_do_without(nnc_gpu *gpu, const char *what)
@@ -244,36 +250,36 @@ nnc_status nnc_gpu_fill_words(nnc_gpu *gpu, char *memory, uint32_t word, size_t 
     return CALL(gpu, cuMemsetD32Async, nnc_gpu_address(memory), word, count, gpu->stream);
 }
 
-nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads,
-                                   int shared_bytes, void **arguments, nnc_kernel_node *node)
+nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments,
+                                   nnc_kernel_node *node)
 {
-    nnc_loaded_kernel *loaded = &gpu->kernels[kernel];
-    if (blocks > INT32_MAX)
-        return NNC_FAIL(NNC_ERROR_SIZE, "%" PRId64 " blocks are too many", blocks);
+    nnc_loaded_kernel *loaded = &gpu->kernels[launch->kernel];
+    int shared_bytes = (int)launch->shared_bytes;
+    if (launch->blocks > INT32_MAX)
+        return NNC_FAIL(NNC_ERROR_SIZE, "%" PRId64 " blocks are too many", launch->blocks);
     if (shared_bytes > loaded->shared_bytes) {
         NNC_TRY(CALL(gpu, cuFuncSetAttribute, loaded->function,
                      NNC_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
         loaded->shared_bytes = shared_bytes;
     }
     *node = (nnc_kernel_node){.function = loaded->function,
-                              .grid = {blocks, 1, 1},
-                              .block = {threads, 1, 1},
+                              .grid = {launch->blocks, 1, 1},
+                              .block = {launch->threads, 1, 1},
                               .shared_bytes = shared_bytes,
                               .arguments = arguments};
     return NNC_OK;
 }
 
-nnc_status nnc_gpu_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads, int shared_bytes,
-                          void **arguments)
+nnc_status nnc_gpu_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments)
 {
     nnc_kernel_node node;
-    nnc_status status =
-        nnc_gpu_describe_launch(gpu, kernel, blocks, threads, shared_bytes, arguments, &node);
+    nnc_status status = nnc_gpu_describe_launch(gpu, launch, arguments, &node);
     if (status == NNC_OK)
-        status = CALL(gpu, cuLaunchKernel, node.function, blocks, 1, 1, threads, 1, 1, shared_bytes,
-                      gpu->stream, arguments, NULL);
+        status = CALL(gpu, cuLaunchKernel, node.function, launch->blocks, 1, 1, launch->threads, 1,
+                      1, launch->shared_bytes, gpu->stream, arguments, NULL);
     if (status != NNC_OK)
         nnc_add_to_message(" for the kernel %s (%d threads, %d bytes of shared memory)",
-                           gpu->code->kernel_names[kernel], threads, shared_bytes);
+                           gpu->code->kernel_names[launch->kernel], (int)launch->threads,
+                           (int)launch->shared_bytes);
     return status;
 }

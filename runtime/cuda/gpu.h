@@ -16,6 +16,8 @@ nnc_status nnc_gpu_open(const nnc_cuda_code *code, int ordinal, void *stream, nn
 void nnc_gpu_close(nnc_gpu *gpu);
 // "cuda:0, NVIDIA A100 (sm_80)"
 const char *nnc_gpu_text(const nnc_gpu *gpu);
+// That the loaded kernels were compiled for, which may be older than the GPU's own.
+int nnc_gpu_code_architecture(const nnc_gpu *gpu);
 
 // The other calls go between these, which make the context current and then restore the caller's.
 // Leaving with a failure waits for the stream, so that nothing queued touches the caller's memory.
@@ -37,8 +39,7 @@ nnc_status nnc_gpu_fill(nnc_gpu *gpu, char *memory, unsigned char byte, size_t b
 nnc_status nnc_gpu_fill_words(nnc_gpu *gpu, char *memory, uint32_t word, size_t count);
 nnc_status nnc_gpu_transfer(nnc_gpu *gpu, nnc_direction direction, void *to, const void *from,
                             size_t bytes);
-nnc_status nnc_gpu_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads, int shared_bytes,
-                          void **arguments);
+nnc_status nnc_gpu_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments);
 nnc_status nnc_gpu_synchronize(nnc_gpu *gpu);
 
 // In a model that trains, transfers NNC_AHEAD go between these. Each has two places to go to, and
@@ -51,8 +52,7 @@ nnc_status nnc_gpu_find_blas(nnc_gpu *gpu, bool *found);
 
 // A plan's launches are collected, and queued together at its end. `key` stands for its sizes.
 void nnc_gpu_begin_plan(nnc_gpu *gpu);
-nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads,
-                              int shared_bytes, int argument_count, const int64_t *arguments);
+nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, const nnc_launch *launch, const int64_t *arguments);
 // Only once cuBLAS has been found.
 nnc_status nnc_gpu_add_product(nnc_gpu *gpu, const nnc_gemm *gemm);
 nnc_status nnc_gpu_end_plan(nnc_gpu *gpu, uint64_t key);

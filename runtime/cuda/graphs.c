@@ -20,7 +20,7 @@ enum {
 enum { PRODUCT = -1 };
 
 typedef struct {
-    int64_t kernel, blocks, threads, shared_bytes, argument_count;
+    nnc_launch launch;
     int64_t arguments[];
 } Item;
 
@@ -59,13 +59,13 @@ static Item *item_at(Tape tape, size_t offset)
 
 static size_t offset_after(Tape tape, size_t offset)
 {
-    return offset + item_bytes(item_at(tape, offset)->argument_count);
+    return offset + item_bytes(item_at(tape, offset)->launch.argument_count);
 }
 
 // The driver reads as many bytes as each parameter has, and every CUDA host is little-endian.
 static void **point_to_arguments(Item *item, void **pointers)
 {
-    for (int64_t i = 0; i < item->argument_count; i++)
+    for (int64_t i = 0; i < item->launch.argument_count; i++)
         pointers[i] = &item->arguments[i];
     return pointers;
 }
@@ -81,11 +81,10 @@ static nnc_gemm gemm_of(const Item *item)
 
 static nnc_status launch_item(nnc_gpu *gpu, Item *item)
 {
-    if (item->kernel == PRODUCT)
+    if (item->launch.kernel == PRODUCT)
         return nnc_blas_multiply(gpu, (nnc_gemm[]){gemm_of(item)});
-    void *pointers[item->argument_count + 1];
-    return nnc_gpu_launch(gpu, (int)item->kernel, item->blocks, (int)item->threads,
-                          (int)item->shared_bytes, point_to_arguments(item, pointers));
+    void *pointers[item->launch.argument_count + 1];
+    return nnc_gpu_launch(gpu, &item->launch, point_to_arguments(item, pointers));
 }
 
 static nnc_status launch_each(nnc_gpu *gpu, Tape tape)
@@ -115,11 +114,10 @@ static nnc_status set_product_node(nnc_gpu *gpu, Graph *graph, size_t number, co
 
 static nnc_status set_kernel_node(nnc_gpu *gpu, Graph *graph, size_t number, Item *item)
 {
-    void *pointers[item->argument_count + 1], **node = &graph->nodes[number];
+    void *pointers[item->launch.argument_count + 1], **node = &graph->nodes[number];
     nnc_kernel_node launch;
-    NNC_TRY(nnc_gpu_describe_launch(gpu, (int)item->kernel, item->blocks, (int)item->threads,
-                                    (int)item->shared_bytes, point_to_arguments(item, pointers),
-                                    &launch));
+    NNC_TRY(
+        nnc_gpu_describe_launch(gpu, &item->launch, point_to_arguments(item, pointers), &launch));
     if (graph->executable)
         return CALL(gpu, cuGraphExecKernelNodeSetParams, graph->executable, *node, &launch);
     return CALL(gpu, cuGraphAddKernelNode, node, graph->graph, number ? node - 1 : NULL, number > 0,
@@ -130,10 +128,10 @@ static nnc_status set_nodes(nnc_gpu *gpu, Graph *graph, Tape tape)
 {
     for (size_t number = 0, offset = 0; number < tape.count; number++) {
         Item *item = item_at(tape, offset), *held = item_at(graph->tape, offset);
-        size_t bytes = item_bytes(item->argument_count);
+        size_t bytes = item_bytes(item->launch.argument_count);
         if (!graph->executable || memcmp(item, held, bytes) != 0) {
-            NNC_TRY(item->kernel == PRODUCT ? set_product_node(gpu, graph, number, item)
-                                            : set_kernel_node(gpu, graph, number, item));
+            NNC_TRY(item->launch.kernel == PRODUCT ? set_product_node(gpu, graph, number, item)
+                                                   : set_kernel_node(gpu, graph, number, item));
             memcpy(held, item, bytes);
         }
         offset += bytes;
@@ -183,8 +181,8 @@ static bool bring_up_to_date(nnc_gpu *gpu, Graph *graph, Tape tape)
 // cuBLAS chooses its kernels by the sizes.
 static bool is_same_kernel(const Item *held, const Item *item)
 {
-    return held->kernel == item->kernel &&
-           (item->kernel != PRODUCT ||
+    return held->launch.kernel == item->launch.kernel &&
+           (item->launch.kernel != PRODUCT ||
             memcmp(held->arguments, item->arguments, offsetof(nnc_gemm, a)) == 0);
 }
 
@@ -284,17 +282,16 @@ static nnc_status make_room(nnc_gpu *gpu, size_t bytes)
     return NNC_OK;
 }
 
-nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads,
-                              int shared_bytes, int argument_count, const int64_t *arguments)
+nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, const nnc_launch *launch, const int64_t *arguments)
 {
-    if (blocks <= 0)
+    if (launch->blocks <= 0)
         return NNC_OK;
-    NNC_TRY(make_room(gpu, item_bytes(argument_count)));
+    NNC_TRY(make_room(gpu, item_bytes(launch->argument_count)));
     Tape *tape = &gpu->graphs->tape;
     Item *item = item_at(*tape, tape->bytes);
-    *item = (Item){kernel, blocks, threads, shared_bytes, argument_count};
-    memcpy(item->arguments, arguments, argument_count * sizeof *arguments);
-    tape->bytes += item_bytes(argument_count);
+    item->launch = *launch;
+    memcpy(item->arguments, arguments, launch->argument_count * sizeof *arguments);
+    tape->bytes += item_bytes(launch->argument_count);
     tape->count++;
     return NNC_OK;
 }
@@ -303,7 +300,9 @@ nnc_status nnc_gpu_add_product(nnc_gpu *gpu, const nnc_gemm *gemm)
 {
     int64_t words[sizeof *gemm / sizeof(int64_t)];
     memcpy(words, gemm, sizeof words);
-    return nnc_gpu_add_launch(gpu, PRODUCT, 1, 0, 0, sizeof words / sizeof *words, words);
+    nnc_launch launch = {
+        .kernel = PRODUCT, .blocks = 1, .argument_count = sizeof words / sizeof *words};
+    return nnc_gpu_add_launch(gpu, &launch, words);
 }
 
 nnc_status nnc_gpu_end_plan(nnc_gpu *gpu, uint64_t key)

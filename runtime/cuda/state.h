@@ -13,7 +13,7 @@ typedef struct {
 struct nnc_gpu {
     nnc_driver driver;
     const nnc_cuda_code *code;
-    int ordinal, device, architecture, driver_version;
+    int ordinal, device, architecture, code_architecture, driver_version;
     void *context, *module, *stream;
     bool capturing; // the caller is capturing the stream during this call
     struct nnc_transfers *transfers;
@@ -35,12 +35,12 @@ static inline nnc_device_pointer nnc_gpu_address(const void *pointer)
 // Adds to the device's text that the latest failure means doing without something.
 void nnc_gpu_do_without(nnc_gpu *gpu, const char *what);
 // Lets the kernel have its shared memory, and describes its launch as the driver wants it.
-nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, int kernel, int64_t blocks, int threads,
-                                   int shared_bytes, void **arguments, nnc_kernel_node *node);
+nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments,
+                                   nnc_kernel_node *node);
 
 // The others each open with the context current, and close whether or not that worked.
 
-// ---- gpu_transfers.c ----
+// ---- transfers.c ----
 
 nnc_status nnc_transfers_open(nnc_gpu *gpu);
 void nnc_transfers_close(nnc_gpu *gpu);
@@ -49,12 +49,12 @@ bool nnc_transfers_borrow(const nnc_gpu *gpu);
 // After a failure: waits for what is queued, and gives the host none of it.
 void nnc_transfers_abandon(nnc_gpu *gpu);
 
-// ---- gpu_graphs.c ----
+// ---- graphs.c ----
 
 nnc_status nnc_graphs_open(nnc_gpu *gpu);
 void nnc_graphs_close(nnc_gpu *gpu);
 
-// ---- gpu_blas.c ----
+// ---- blas.c ----
 
 void nnc_blas_close(nnc_gpu *gpu);
 nnc_status nnc_blas_multiply(nnc_gpu *gpu, const nnc_gemm *gemm);

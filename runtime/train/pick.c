@@ -18,8 +18,9 @@ static nnc_status pick(nnc_instance *instance, char *to, const char *from, size_
     }
     for (int64_t i = 0; !many && i < count; i++)
         few[i] = (int32_t)rows[i];
-    return nnc_gpu_launch(instance->gpu, instance->model->cuda->kernel_count - 1, count, THREADS, 0,
-                          (void *[]){&to, &from, &words, &many, few});
+    nnc_launch launch = {
+        .kernel = instance->model->cuda->kernel_count - 1, .blocks = count, .threads = THREADS};
+    return nnc_gpu_launch(instance->gpu, &launch, (void *[]){&to, &from, &words, &many, few});
 }
 
 nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, size_t row_bytes,

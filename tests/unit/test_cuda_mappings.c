@@ -114,6 +114,7 @@ static Product schedule_product(const Bench *bench, size_t number, Mapping mappi
     LIST_PUSH(bench->arena, part.stages, schedule);
     LIST_PUSH(bench->arena, product.launch.parts, part);
     product.launch.kernel = NEW(bench->arena, Kernel);
+    product.launch.threads = THREADS;
     product.launch.blocks = schedule.jobs;
     product.launch.shared_bytes = schedule.scratch_bytes;
     return product;
@@ -197,8 +198,9 @@ static void check_mappings(Precision precision, int arch, size_t sample_size)
     Writer source = {.arena = arena};
     emit_device_library(&source, launches, true);
     FOR_EACH (launch, launches)
-        writer_append(&source, launch_source(bench.pool, &launch,
-                                             arena_format(arena, "product%zu", launch_index)));
+        writer_append(&source,
+                      launch_source(bench.pool, &launch,
+                                    arena_format(arena, "product%zu", launch_index), NULL));
 
     const char *error = NULL;
     const Toolkit *toolkit = toolkit_open(arena, &error);

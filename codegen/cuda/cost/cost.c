@@ -35,7 +35,7 @@ Gpu gpu_for_arch(int arch)
     size_t i = COUNT_OF(gpus) - 1;
     while (i > 0 && gpus[i].arch > arch)
         i--;
-    return (Gpu){gpus[i].arch, gpus[i].processors, gpus[i].shared_bytes, arch};
+    return (Gpu){gpus[i].arch, gpus[i].processors, gpus[i].shared_bytes};
 }
 
 bool function_trains(FunctionKind function)

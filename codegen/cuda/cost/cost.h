@@ -6,7 +6,7 @@
 #include "codegen/cuda/nest.h"
 
 enum {
-    THREADS = 256, // in every block, so that any stages can share a launch
+    THREADS = 256, // in a block, unless a stage that has a launch to itself chooses otherwise
     WARP = 32,
     SECTOR_ELEMENTS = 8, // global memory moves 32 bytes at a time
     CYCLES_PER_MICROSECOND = 1750,
@@ -24,7 +24,6 @@ typedef struct {
     int arch;
     int processors;
     int64_t shared_bytes; // that a block gets on every GPU that can run this architecture's code
-    int oldest_arch;      // that the same source must suit
 } Gpu;
 
 // The table's entry for that architecture, or for the nearest older one.

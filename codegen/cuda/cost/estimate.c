@@ -1,5 +1,5 @@
 // The modelled time of a launch that is scheduled, at any sizes.
-#include "codegen/cuda/families/attention.h"
+#include "codegen/cuda/families/family.h"
 
 #include <math.h>
 
@@ -13,14 +13,11 @@ Extents nest_extents(SizePool *pool, Roles roles, SymbolList reduced, SymbolList
                      .tiles = size_in_scenario(axes_count(pool, tiles), sizes)};
 }
 
-Cost stage_cost(SizePool *pool, const Part *part, const Schedule *schedule, Mapping mapping,
-                Scenario sizes)
+Cost draft_cost(SizePool *pool, const Draft *draft, Mapping mapping, Scenario sizes)
 {
-    if (schedule->kind == SCHEDULE_ATTENTION)
-        return attention_cost(schedule, sizes);
-    Work work = *schedule->work;
+    Work work = *draft->work;
     work.extents[0] =
-        nest_extents(pool, schedule->roles, schedule->stage->reduced, part->tiles, sizes);
+        nest_extents(pool, draft->roles, draft->stage->reduced, draft->setting.part->tiles, sizes);
     return mapping_cost(&work, mapping, 0);
 }
 
@@ -28,7 +25,7 @@ static Cost part_cost(const Kernel *kernel, const PartSchedule *part, Scenario s
 {
     Cost total = {0};
     FOR_EACH (schedule, part->stages) {
-        Cost cost = stage_cost(schedule.jobs->pool, part->part, &schedule, schedule.mapping, sizes);
+        Cost cost = schedule.family->cost(schedule.jobs->pool, &schedule, sizes);
         const Symbol *loop = schedule.stage->loop;
         if (part->spread)
             return cost;

@@ -47,41 +47,37 @@ static const char *mapping_answer(Arena *arena, Mapping mapping)
     return arena_format(arena, "teams of %d", mapping.team);
 }
 
-static double cycles_when_tuned(const Scheduler *scheduler, const Part *part,
-                                const Schedule *schedule, Mapping mapping)
+static double cycles_when_tuned(const Scheduler *scheduler, const Draft *draft, Mapping mapping)
 {
     Scenario sizes = {.module = scheduler->tuning->module, .sizes = scheduler->tuning->sizes};
-    const Symbol *loop = schedule->stage->loop;
+    const Symbol *loop = draft->stage->loop;
     return (loop ? size_in_scenario(loop->extent, sizes) : 1) *
-           elapsed_cycles(scheduler->gpu,
-                          stage_cost(scheduler->pool, part, schedule, mapping, sizes));
+           elapsed_cycles(scheduler->gpu, draft_cost(scheduler->pool, draft, mapping, sizes));
 }
 
-Mapping tuned_mapping(const Scheduler *scheduler, const Part *part, const Schedule *schedule,
-                      Mapping modelled)
+Mapping tuned_mapping(const Scheduler *scheduler, const Draft *draft)
 {
     Arena *arena = arena_create();
     Tuning *tuning = scheduler->tuning;
     const char *text =
-        arena_format(arena, "threads of %s, %s%s", first_layer(schedule->stage),
-                     extents_text(scheduler->pool, schedule->stage), scheduler->variant);
+        arena_format(arena, "threads of %s, %s%s", first_layer(draft->stage),
+                     extents_text(scheduler->pool, draft->stage), scheduler->variant);
     Mappings *mappings = NEW(arena, Mappings);
-    list_mappings(mappings, schedule->work);
-    Mapping chosen = modelled;
+    list_mappings(mappings, draft->work);
+    Mapping chosen = draft->mapping;
     FOR_EACH (mapping, *mappings)
         if (tuning_picks(tuning, scheduler->function, text, mapping_answer(arena, mapping)))
             chosen = mapping;
 
     Question *question = scheduler->asks ? tuning_ask(tuning, scheduler->function, text) : NULL;
     const char *taken = mapping_answer(arena, chosen);
-    double cycles = question ? cycles_when_tuned(scheduler, part, schedule, chosen) : 0;
+    double cycles = question ? cycles_when_tuned(scheduler, draft, chosen) : 0;
     FOR_EACH (mapping, *mappings) {
         const char *answer = question ? mapping_answer(arena, mapping) : taken;
         if (strcmp(answer, taken) != 0)
-            tuning_offer(
-                tuning, question,
-                (Alternative){answer, (1 + MODEL_DOUBT) * cycles -
-                                          cycles_when_tuned(scheduler, part, schedule, mapping)});
+            tuning_offer(tuning, question,
+                         (Alternative){answer, (1 + MODEL_DOUBT) * cycles -
+                                                   cycles_when_tuned(scheduler, draft, mapping)});
     }
     arena_destroy(arena);
     return chosen;

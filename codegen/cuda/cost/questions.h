@@ -7,9 +7,8 @@
 // How far off the model may be, as a share of the time that a choice concerns.
 #define MODEL_DOUBT 0.3
 
-// The answer for a stage that is scheduled but for its mapping, or else `modelled`.
-Mapping tuned_mapping(const Scheduler *scheduler, const Part *part, const Schedule *schedule,
-                      Mapping modelled);
+// The tuning's answer for the stage, or else the draft's own mapping.
+Mapping tuned_mapping(const Scheduler *scheduler, const Draft *draft);
 
 const char *chain_question(Arena *arena, const Chain *chain);
 // "apart" for a tiling that declines.

@@ -97,15 +97,17 @@ struct FoldedSoftmax {
     }
 };
 
-// If the own rows are not RESIDENT in registers, they are read again for each tile. A job sums
-// SLICE chunks of 16 columns. ALIGNED says that all rows can be moved 16 bytes at a time.
-template <class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE, bool ALIGNED>
+// A block has BLOCK threads. If the own rows are not RESIDENT in registers, they are read again for
+// each tile. A job sums SLICE chunks of 16 columns.
+// ALIGNED says that all rows can be moved 16 bytes at a time.
+template <int BLOCK, class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE,
+          bool ALIGNED>
 struct Attention {
     typedef typename Products::Real Real;
     typedef typename Products::Element Element;
     typedef typename Softmax::Level Level;
     typedef Real Scores[STEP / 8][4];
-    static constexpr int OWN_ROWS = THREADS / 2, WIDTH = 16 / sizeof(Element);
+    static constexpr int OWN_ROWS = BLOCK / 2, WIDTH = 16 / sizeof(Element);
 
     // What concerns the rows of one length: the keys' and the queries', or the values'.
     template <int LENGTH> struct Side {
@@ -119,9 +121,9 @@ struct Attention {
         {
             constexpr int PER_ROW = 16 * CHUNKS / WIDTH;
 #pragma unroll
-            for (int first = 0; first < STEP * PER_ROW; first += THREADS) {
+            for (int first = 0; first < STEP * PER_ROW; first += BLOCK) {
                 const int row = (first + threadIdx.x) / PER_ROW, column = (first + threadIdx.x) % PER_ROW * WIDTH;
-                if (STEP * PER_ROW % THREADS == 0 || row < STEP)
+                if (STEP * PER_ROW % BLOCK == 0 || row < STEP)
                     fetch_vector(tile + row * PITCH + column, row_at(min(row, count - 1)), row < count, column);
             }
         }
@@ -357,7 +359,7 @@ struct Attention {
             of_warps[threadIdx.x / 32] = reach;
         __syncthreads();
 #pragma unroll
-        for (int warp = 0; warp < THREADS / 32; warp++)
+        for (int warp = 0; warp < BLOCK / 32; warp++)
             reach = {min(reach.x, of_warps[warp].x), max(reach.y, of_warps[warp].y)};
         return reach;
     }

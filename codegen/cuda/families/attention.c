@@ -4,8 +4,8 @@
 #include <math.h>
 
 enum {
-    OWN_ROWS = THREADS / 2,
-    CHUNK = 16, // columns
+    THREADS_PER_ROW = 2, // a warp has 16 own rows
+    CHUNK = 16,          // columns
     // For operands, scores and sums. Addresses, bounds and statistics take the rest of 255, or of
     // the 128 that let two blocks share a processor.
     MOST_REGISTERS = 168,
@@ -115,13 +115,25 @@ static AttentionShape choose_shape(const Gpu *gpu, Heads heads, OperandFormat fo
     return shape;
 }
 
-const Size *attention_blocks(const Stage *stage)
+static const Size *own_rows(const Stage *stage)
 {
-    const Size *queries = size_multiply(attention_axis(stage, ALONG_GROUP)->extent,
-                                        attention_axis(stage, ALONG_QUERIES)->extent);
-    return size_over_up(stage_sweep(stage) == SWEEP_KEYS ? attention_axis(stage, ALONG_KEYS)->extent
-                                                         : queries,
-                        OWN_ROWS);
+    return stage_sweep(stage) == SWEEP_KEYS
+               ? attention_axis(stage, ALONG_KEYS)->extent
+               : size_multiply(attention_axis(stage, ALONG_GROUP)->extent,
+                               attention_axis(stage, ALONG_QUERIES)->extent);
+}
+
+// Warps without rows only hold registers, except that they help to fetch a long past.
+static int block_threads(const Draft *draft)
+{
+    bool is_short = size_upper_bound(own_rows(draft->stage)) <= THREADS / 2 / THREADS_PER_ROW;
+    return draft->setting.alone && is_short && !stage_has_past(draft->stage) ? THREADS / 2
+                                                                             : THREADS;
+}
+
+const Size *attention_blocks(const Schedule *schedule)
+{
+    return size_over_up(own_rows(schedule->stage), schedule->threads / THREADS_PER_ROW);
 }
 
 int64_t attention_slices(const Schedule *schedule)
@@ -133,34 +145,32 @@ int64_t attention_slices(const Schedule *schedule)
     return (most + schedule->attention.slice - 1) / schedule->attention.slice;
 }
 
-Schedule attention_schedule(const Scheduler *scheduler, const Stage *stage)
+static Schedule complete(const Scheduler *scheduler, const Draft *draft, OperandFormat format)
 {
-    bool on_tensor_cores =
-        stage->stores.items[0].value->element == ELEMENT_F32 && scheduler->gpu->oldest_arch >= 80;
-    OperandFormat format = on_tensor_cores ? scheduler->format : FORMAT_FULL;
+    const Stage *stage = draft->stage;
     Heads heads = stage_heads(stage, format);
     Schedule schedule = {.kind = SCHEDULE_ATTENTION,
                          .stage = stage,
                          .axes = stage->axes,
                          .lanes.width = 1,
+                         .threads = block_threads(draft),
                          .attention = choose_shape(scheduler->gpu, heads, format)};
     schedule.attention.aligned = all_aligned(stage);
     schedule.scratch_bytes = shared_bytes(heads, schedule.attention.step);
     schedule.hungry = registers(heads, schedule.attention) > FEW_REGISTERS ||
                       stage_modifies_scores(stage) || stage_modifies_weights(stage) ||
                       stage_has_past(stage) || !schedule.attention.aligned;
-    schedule.jobs =
-        size_times(size_multiply(axes_count(scheduler->pool, stage->axes), attention_blocks(stage)),
-                   attention_slices(&schedule));
+    schedule.jobs = size_times(
+        size_multiply(axes_count(scheduler->pool, stage->axes), attention_blocks(&schedule)),
+        attention_slices(&schedule));
     return schedule;
 }
 
 // A block's warps work side by side, however few of them have rows.
-Cost attention_cost(const Schedule *schedule, Scenario sizes)
+static Cost cost(SizePool *pool, const Schedule *schedule, Scenario sizes)
 {
     enum { TURN_LATENCY = 500 }; // a barrier, and whatever of the fetch the work does not hide
     const Stage *stage = schedule->stage;
-    SizePool *pool = schedule->jobs->pool;
     Heads heads = stage_heads(stage, schedule->attention.format);
     double blocks = fmax(size_in_scenario(schedule->jobs, sizes), 1);
     double products = size_in_scenario(stage_flops(pool, stage), sizes) / 2 / blocks;
@@ -171,5 +181,49 @@ Cost attention_cost(const Schedule *schedule, Scenario sizes)
         size_add(attention_axis(stage, other)->extent, attention_axis(stage, ALONG_SLOTS)->extent),
         sizes);
     return (Cost){blocks, busy + ceil(rows / schedule->attention.step) * TURN_LATENCY, busy,
-                  schedule->hungry ? 1 : 2};
+                  (schedule->hungry ? 1.0 : 2.0) * THREADS / schedule->threads};
 }
+
+static const char *text(Arena *arena, const Schedule *schedule)
+{
+    return arena_format(arena, "%s by %d rows%s", sweep_name(stage_sweep(schedule->stage)),
+                        schedule->attention.step, format_text(schedule->attention.format));
+}
+
+static DeviceFiles files(const Schedule *schedule)
+{
+    (void)schedule;
+    return FILE_COPIES | FILE_FORMATS | FILE_ATTENTION_PRODUCTS | FILE_ATTENTION;
+}
+
+// ---- On tensor cores ----
+
+static bool matches_rounded(const Scheduler *scheduler, const Draft *draft)
+{
+    return draft->stage->anchor == ANCHOR_ATTEND && scheduler->format != FORMAT_FULL &&
+           draft->stage->stores.items[0].value->element == ELEMENT_F32;
+}
+
+static Schedule complete_rounded(const Scheduler *scheduler, const Draft *draft)
+{
+    return complete(scheduler, draft, scheduler->format);
+}
+
+const Family tensor_attention_family = {
+    80, matches_rounded, complete_rounded, cost, emit_attention_job, text, files};
+
+// ---- In the model's own precision ----
+
+static bool matches_exact(const Scheduler *scheduler, const Draft *draft)
+{
+    (void)scheduler;
+    return draft->stage->anchor == ANCHOR_ATTEND;
+}
+
+static Schedule complete_exact(const Scheduler *scheduler, const Draft *draft)
+{
+    return complete(scheduler, draft, FORMAT_FULL);
+}
+
+const Family exact_attention_family = {
+    0, matches_exact, complete_exact, cost, emit_attention_job, text, files};

@@ -130,7 +130,7 @@ static const Store *find_product(const Scheduler *scheduler, const Kernel *kerne
     for (const Store *store = stage->stores.items;
          store < stage->stores.items + stage->stores.count; store++)
         if (as_product(scheduler->pool, stage, &store->access, product) &&
-            (scheduler->gpu->oldest_arch >= 80 || !buffer_is_narrow(product->a.buffer)) &&
+            (scheduler->generation >= 80 || !buffer_is_narrow(product->a.buffer)) &&
             is_large(product, scheduler->scenarios.at[SCENARIO_COUNT - 1])) {
             product->format =
                 product->c.buffer->element == ELEMENT_F32 ? scheduler->format : FORMAT_FULL;

@@ -119,12 +119,12 @@ void emit_attention_job(Emitter *emitter, const Schedule *schedule)
     Writer *writer = emitter->writer;
     const Stage *stage = schedule->stage;
     AttentionShape shape = schedule->attention;
-    writer_line(writer, "typedef Attention<%s, %s, %s, %s, %d, %s, %d, %s> Kernels;",
-                products_code(emitter, schedule), softmax_code(emitter, schedule),
-                extent_code(emitter, stage, ALONG_DEPTH),
+    writer_line(writer, "typedef Attention<%d, %s, %s, %s, %s, %d, %s, %d, %s> Kernels;",
+                schedule->threads, products_code(emitter, schedule),
+                softmax_code(emitter, schedule), extent_code(emitter, stage, ALONG_DEPTH),
                 extent_code(emitter, stage, ALONG_VALUE_DEPTH), shape.step,
                 shape.resident ? "true" : "false", shape.slice, shape.aligned ? "true" : "false");
-    const char *blocks = index_operand(emitter, attention_blocks(stage));
+    const char *blocks = index_operand(emitter, attention_blocks(schedule));
     writer_line(writer, "%s rest = job;", emitter->integer);
     writer_line(writer, "const int slice = peel(rest, %" PRId64 ");", attention_slices(schedule));
     // The last queries of a causal attention have the most keys, so they start first.
