@@ -76,6 +76,11 @@ static Module *read_ir(Context *context)
     const char *error = NULL;
     Module *module = source ? module_parse(context->arena, source, &error) : NULL;
     const char *problem = module ? module_problem(module) : NULL;
+    if (module && !problem)
+        FOR_EACH (variable, module->variables)
+            if (variable->role == ROLE_DERIVED && variable->subject && !context->options.emit)
+                problem =
+                    "its weights are already packed for one target; dump it before pack-weights";
     if (problem)
         error = arena_format(context->arena, "%s: %s", source->path, problem);
     return succeeded(context, error) ? module : NULL;
@@ -155,7 +160,8 @@ bool driver_start(Driver *driver, Context *context, bool training, const char *w
 {
     return driver_start_share(driver, context, training, 0) &&
            (!weights ||
-            succeeded(context, embed_weights(driver->module, weights, &driver->library.metadata)));
+            succeeded(context, embed_weights(driver->module, weights, &driver->library.metadata,
+                                             &context->diagnostics.imported_files)));
 }
 
 Build driver_build(const Driver *driver)

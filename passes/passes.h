@@ -26,3 +26,4 @@ void pad_inputs(Module *module, const Target *target);
 void choose_layouts(Module *module, const Target *target);
 void assign_storage(Module *module, const Target *target);
 void hoist_weight_work(Module *module);
+void pack_weights_on_loading(Module *module, const Target *target);

@@ -67,6 +67,7 @@ static const Pass target_passes[] = {
     {"choose-layouts", .run_for = choose_layouts, .optional = true},
     {"assign-storage", .run_for = assign_storage, .optional = true},
     {"hoist", .run = hoist_weight_work, .optional = true},
+    {"pack-weights", .run_for = pack_weights_on_loading, .optional = true},
 };
 
 // These make the kernels. Turned off, each still does the least that it must.

@@ -183,6 +183,7 @@ Backend *cpu_backend(Arena *arena, const BackendOptions *options, const char **e
                    .padded_channels = 16,
                    .local_bytes = LOCAL_BYTES,
                    .panel_width = panel_width,
+                   .packs_on_loading = true,
                    .takes_attention = takes_attention,
                    .tile_chain = tile_chain},
         .emit = emit,

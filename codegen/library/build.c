@@ -14,6 +14,7 @@ typedef struct {
     Arena *arena;
     Scratch scratch;
     bool shared;
+    LibraryData data;
 } Build;
 
 static void add_words(Arena *arena, StringList *words, StringList more)
@@ -85,7 +86,7 @@ static const char *start_compiling(const Build *build, SourceFileList files, Pro
 static const char *compile(const Build *build, const Interface *interface, StringList *objects)
 {
     SourceFileList files = {0}, images = {0};
-    add_model_files(interface, &files);
+    add_model_files(interface, &build->data, &files);
     add_runtime_files(build->arena, uses_default_compiler(build->arena), &files);
     Processes *host = NULL, *device = NULL;
     const char *error = start_compiling(build, files, &host);
@@ -122,18 +123,19 @@ static const char *link_static(const Build *build, const char *objects)
     return error;
 }
 
-// The header goes first because, being small, it can be put back.
+// The header goes before the library because, being small, it can be put back. A file of weights
+// goes first of all, as the likeliest to fail; a library refuses one that is not its own.
 static const char *install(const Build *build, const char *path, Bytes library, const char *header)
 {
     Arena *arena = build->arena;
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) // such as /dev/null
         return file_write(arena, path, library.data, library.size);
+    const char *error = write_data_file(arena, &build->data, path_folder(arena, path));
     const char *header_path = library_header_path(arena, path);
     Bytes earlier = {0};
     bool existed = file_exists(header_path);
-    const char *error = existed ? file_read(arena, header_path, INT32_MAX, &earlier) : NULL;
-    if (error)
+    if (error || (existed && (error = file_read(arena, header_path, INT32_MAX, &earlier))))
         return error;
     sigset_t signals = hold_signals(); // a new header must not be left with the old library
     if (!(error = file_write(arena, header_path, header, strlen(header)))) {
@@ -174,7 +176,9 @@ const char *library_write(Arena *arena, const Library *library, const char *path
     if (path_has_extension(path, ".h"))
         return arena_format(arena, "'%s' would be both the library and its header", path);
     Interface interface = interface_of(arena, library);
-    Build build = {.arena = arena, .shared = !path_has_extension(path, ".a")};
+    Build build = {.arena = arena,
+                   .shared = !path_has_extension(path, ".a"),
+                   .data = lay_out_data(&interface, path_name(path))};
     const char *error;
     if ((error = check_model_name(&interface)) || (error = file_check_writable(arena, path)) ||
         (error = scratch_open(arena, &build.scratch)))

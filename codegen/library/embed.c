@@ -35,13 +35,14 @@ static nnc_status embed(Module *module, const nnc_safetensors *file)
         if (!match.stored)
             continue;
         void *data = arena_allocate(arena, match.variable->bytes, 1);
-        NNC_TRY(nnc_convert_weights(file, match.stored, match.variable->element, data));
+        NNC_TRY(nnc_convert_weights(match.stored, 0, match.stored->count, match.variable->element,
+                                    data));
         module_find_variable(module, match.variable->name)->data = data;
     }
     return NNC_OK;
 }
 
-const char *embed_weights(Module *module, const char *path, StringList *metadata)
+const char *embed_weights(Module *module, const char *path, StringList *metadata, StringList *files)
 {
     Arena *arena = module->arena;
     nnc_safetensors file;
@@ -52,6 +53,8 @@ const char *embed_weights(Module *module, const char *path, StringList *metadata
         LIST_PUSH(arena, *metadata, arena_string(arena, file.texts[i].key));
         LIST_PUSH(arena, *metadata, arena_string(arena, file.texts[i].value));
     }
+    for (const nnc_shard *shard = file.shards; shard; shard = shard->next)
+        LIST_PUSH(arena, *files, arena_string(arena, shard->path));
     nnc_safetensors_close(&file);
     return embedded ? NULL : arena_string(arena, nnc_message());
 }

@@ -38,7 +38,11 @@ const char *library_write_sources(Arena *arena, const Library *library, const ch
     const char *error;
     if ((error = check_model_name(&interface)) || (error = add_image_files(&interface, &files)))
         return error;
-    add_model_files(&interface, &files);
+    LibraryData data =
+        lay_out_data(&interface, arena_format(arena, "%s.so", interface.module->name));
+    if ((error = write_data_file(arena, &data, folder)))
+        return error;
+    add_model_files(&interface, &data, &files);
     add_runtime_files(arena, false, &files);
     FOR_EACH (file, files)
         if ((error = file_write_parts(arena, arena_format(arena, "%s/%s", folder, file.name),

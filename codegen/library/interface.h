@@ -53,5 +53,8 @@ const char *check_model_name(const Interface *interface);
 const char *header_text(const Interface *interface);
 // streaming.c: defines `streaming`, for a model that has that entry.
 void write_streaming_table(Writer *writer, const Interface *interface);
-// tables.c: all of library.c. `data_offsets` says where each variable's data is in nnc_data.
-const char *tables_text(const Interface *interface, const size_t *data_offsets);
+// usages.c: defines `usages`, for a library with CPU code.
+void write_usages(Writer *writer, const Interface *interface);
+// tables.c: all of library.c.
+struct LibraryData;
+const char *tables_text(const Interface *interface, const struct LibraryData *data);

@@ -20,13 +20,15 @@ typedef struct {
 } Library;
 
 // Sets the `data` of the module's parameters and statistics from a safetensors file, and appends
-// the file's metadata. Call it before the passes.
-const char *embed_weights(Module *module, const char *path, StringList *metadata);
+// the file's metadata, and the paths of all that was read. Call it before the passes.
+const char *embed_weights(Module *module, const char *path, StringList *metadata,
+                          StringList *files);
 
 // The header that goes with a library: "out/model.h" for "out/model.so".
 const char *library_header_path(Arena *arena, const char *path);
 
 // Writes a static library if `path` ends in ".a" and otherwise a shared one, and its header.
+// Weights that are too large for it go beside it, as "model.weights".
 // On failure both are left as they were. Follows the environment's CC, CFLAGS, AR and OBJCOPY.
 const char *library_write(Arena *arena, const Library *library, const char *path);
 

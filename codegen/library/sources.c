@@ -34,28 +34,16 @@ static void write_inclusion(Writer *writer, const char *symbol, const char *file
     writer_line(writer, "extern const char %s[];", symbol);
 }
 
-// Returns where each variable's data starts.
-static const size_t *add_data(const Interface *interface, SourceFileList *files)
+static void add_data(Arena *arena, const LibraryData *data, SourceFileList *files)
 {
-    Arena *arena = interface->arena;
-    size_t *offsets = NEW_ARRAY(arena, size_t, interface->variables.count), total = 0;
-    SourceFile data = {.name = "data.bin"};
-    FOR_EACH (variable, interface->variables) {
-        if (!variable->data)
-            continue;
-        size_t bytes = variable_count(variable) * element_bytes(variable->element);
-        LIST_PUSH(arena, data.parts, (Bytes){variable->data, bytes});
-        offsets[variable_index] = total;
-        total += bytes;
-    }
-    if (data.parts.count == 0)
-        return offsets;
+    if (data->size == 0 || data->file_name)
+        return;
+    SourceFile file = {.name = "data.bin", .parts = data->parts};
     Writer writer = {.arena = arena};
     writer_line(&writer, "// The embedded weights and constants.");
-    write_inclusion(&writer, "nnc_data", data.name);
-    LIST_PUSH(arena, *files, data);
+    write_inclusion(&writer, "nnc_embedded", file.name);
+    LIST_PUSH(arena, *files, file);
     add_text(arena, files, "data.c", writer_text(&writer), TABLE_FLAGS);
-    return offsets;
 }
 
 static void add_units(Arena *arena, const Code *code, SourceFileList *files)
@@ -64,7 +52,7 @@ static void add_units(Arena *arena, const Code *code, SourceFileList *files)
         add_text(arena, files, unit.name, unit.text, join(arena, unit.flags, " "));
 }
 
-void add_model_files(const Interface *interface, SourceFileList *files)
+void add_model_files(const Interface *interface, const LibraryData *data, SourceFileList *files)
 {
     Arena *arena = interface->arena;
     const Library *library = interface->library;
@@ -72,8 +60,8 @@ void add_model_files(const Interface *interface, SourceFileList *files)
         add_units(arena, library->cpu.code, files);
     if (library->cuda.program)
         add_units(arena, library->cuda.code, files);
-    const size_t *data_offsets = add_data(interface, files);
-    add_text(arena, files, "library.c", tables_text(interface, data_offsets), TABLE_FLAGS);
+    add_data(arena, data, files);
+    add_text(arena, files, "library.c", tables_text(interface, data), TABLE_FLAGS);
     add_text(arena, files, arena_format(arena, "%s.h", interface->module->name),
              header_text(interface), NULL);
 }

@@ -1,8 +1,7 @@
 // The files that a library is built from.
 #pragma once
 
-#include "codegen/library/interface.h"
-#include "support/file.h"
+#include "codegen/library/data.h"
 
 // For every C file, besides its own. They are compiled in the folder that holds them.
 #define SOURCE_FLAGS COMMON_FLAGS " -iquote ."
@@ -11,14 +10,14 @@
 
 typedef struct {
     const char *name; // within the folder: "runtime/cpu/pool.c"
-    LIST(Bytes) parts;
+    BytesList parts;
     const char *flags; // NULL unless the file is compiled
 } SourceFile;
 
 typedef LIST(SourceFile) SourceFileList;
 
 // The model's own: all that can be written before the CUDA code is assembled.
-void add_model_files(const Interface *interface, SourceFileList *files);
+void add_model_files(const Interface *interface, const LibraryData *data, SourceFileList *files);
 // Assembles the CUDA code, if there is any, and adds it. Returns what went wrong, or NULL.
 const char *add_image_files(const Interface *interface, SourceFileList *files);
 // The runtime's headers, with either its sources or the object made from them.

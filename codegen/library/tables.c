@@ -1,6 +1,6 @@
 // Writes library.c: the tables that describe a model to the runtime, and the typed calls.
+#include "codegen/library/data.h"
 #include "codegen/library/formulas.h"
-#include "codegen/library/interface.h"
 
 #include <inttypes.h>
 
@@ -199,20 +199,21 @@ static void write_variable(const Tables *tables, const Variable *variable)
                 variable_count(variable) * element_bytes(variable->element), variable->offset);
 }
 
-static void write_initial(const Tables *tables, const Variable *variable, size_t data_offset)
+static void write_initial(const Tables *tables, const Variable *variable, size_t offset,
+                          size_t first_piece)
 {
     Initial initial = variable->initial;
     if (variable->fault)
         initial = (Initial){.kind = INITIAL_CONSTANT, .first = INT32_MAX};
     const Interface *interface = tables->interface;
     writer_line(
-        tables->writer, "{NNC_INITIAL_%s, %s, %s, %d, %s},", initial_words[initial.kind],
+        tables->writer, "{NNC_INITIAL_%s, %s, %s, %d, %d, %zuU, %zu},", initial_words[initial.kind],
         real_code(tables, initial.first), real_code(tables, initial.second),
         position_of(variable->data ? interface->variables : interface->tensors, variable->subject),
-        variable->data ? arena_format(tables->arena, "nnc_data + %zu", data_offset) : "NULL");
+        variable->data != NULL, offset, first_piece);
 }
 
-static void write_variables(const Tables *tables, const size_t *data_offsets)
+static void write_variables(const Tables *tables, const LibraryData *data)
 {
     VariableList variables = tables->interface->variables;
     open_table(tables, "nnc_variable variables[]");
@@ -222,7 +223,8 @@ static void write_variables(const Tables *tables, const size_t *data_offsets)
 
     open_table(tables, "nnc_initial initials[]");
     FOR_EACH (variable, variables)
-        write_initial(tables, variable, data_offsets[variable_index]);
+        write_initial(tables, variable, data->offsets[variable_index],
+                      data->first_pieces[variable_index]);
     close_table(tables, true);
 }
 
@@ -283,7 +285,9 @@ static void write_cpu(Tables *tables, const LibraryTarget *cpu)
 {
     declare_functions(tables, cpu->program, "cpu");
     write_feature_check(tables, cpu->code->features);
+    write_usages(tables->writer, tables->interface);
     open_table(tables, "nnc_cpu_code cpu");
+    writer_line(tables->writer, ".usages = usages,");
     write_program(tables, cpu->program, "cpu");
     writer_line(tables->writer, ".scratch_bytes = %" PRId64 ",", cpu->code->scratch_bytes);
     writer_line(tables->writer, ".missing_feature = missing_feature,");
@@ -358,7 +362,7 @@ static void write_descriptor(const Tables *tables)
     close_table(tables, false);
 }
 
-static void write_model(const Tables *tables, int fault_count)
+static void write_model(const Tables *tables, const LibraryData *data, int fault_count)
 {
     static const char *const known[][2] = {{"loss", RESULT_LOSS},
                                            {"learning_rate", STATE_LEARNING_RATE},
@@ -366,6 +370,7 @@ static void write_model(const Tables *tables, int fault_count)
                                            {"diverged", STATE_DIVERGED}};
     const Library *library = tables->interface->library;
     Writer *writer = tables->writer;
+    const char *data_code = define_data(writer, data);
     open_table(tables, "nnc_model nnc_tables");
     writer_line(writer, ".descriptor = &nnc_description,");
     writer_line(writer, ".cpu = %s, .cuda = %s,", library->cpu.program ? "&cpu" : "NULL",
@@ -381,6 +386,7 @@ static void write_model(const Tables *tables, int fault_count)
                 tables->module->requirements.count);
     writer_line(writer, ".variable_count = %zu, .initials = initials,",
                 tables->interface->variables.count);
+    writer_line(writer, ".data = %s,", data_code);
     writer_line(writer, ".fault_count = %d, .faults = faults,", fault_count);
     for (size_t i = 0; i < COUNT_OF(known); i++)
         writer_line(writer, ".%s = %s,", known[i][0],
@@ -394,10 +400,10 @@ static void write_opening(Writer *writer, const Module *module)
                 module->name);
     writer_line(writer, "#include \"runtime/core/model.h\"\n\n#include <math.h>\n");
     writer_line(writer, "#pragma GCC visibility push(default)\n#include \"%s.h\"", module->name);
-    writer_line(writer, "#pragma GCC visibility pop\n\nextern const char nnc_data[];");
+    writer_line(writer, "#pragma GCC visibility pop");
 }
 
-const char *tables_text(const Interface *interface, const size_t *data_offsets)
+const char *tables_text(const Interface *interface, const LibraryData *data)
 {
     const Library *library = interface->library;
     Writer writer = {.arena = interface->arena};
@@ -407,7 +413,7 @@ const char *tables_text(const Interface *interface, const size_t *data_offsets)
     write_tensors(&tables);
     write_entries(&tables);
     write_requirements(&tables);
-    write_variables(&tables, data_offsets);
+    write_variables(&tables, data);
     int fault_count = write_faults(&tables);
     write_strings(&tables, "metadata", library->metadata);
     write_strings(&tables, "ignored", interface->module->ignored);
@@ -420,7 +426,7 @@ const char *tables_text(const Interface *interface, const size_t *data_offsets)
         write_streaming_table(&writer, interface);
     writer_append(&writer, bound_calls);
     write_descriptor(&tables);
-    write_model(&tables, fault_count);
+    write_model(&tables, data, fault_count);
     write_calls(&writer, interface, true);
     writer_append(&writer, describe_call);
     return writer_text(&writer);

@@ -47,6 +47,8 @@ struct Target {
     // Whether launches cost so much that the update should share the gradient's last one. Such a
     // target takes kernels with a common part.
     bool joins_update;
+    // Whether the runtime can pack weights itself, as it reads them.
+    bool packs_on_loading;
     // Whether to offer a contraction and the pooling of its result as a chain.
     bool chains_pools;
     // Whether to offer chains whose tiles need halos.

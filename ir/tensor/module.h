@@ -16,7 +16,7 @@ typedef enum {
     ROLE_GRADIENT,  // of the parameter `subject`, and named after it: "probs.weight.gradient"
     ROLE_STATE,     // saved in checkpoints: "optimizer.…", and the STATE_ names below
     ROLE_RESULT,    // left on the device until the host asks: the RESULT_ names below, and faults
-    ROLE_DERIVED,   // made from the weights by FUNCTION_PREPARE; never saved
+    ROLE_DERIVED,  // made by FUNCTION_PREPARE, or packed from `subject` by the runtime; never saved
     ROLE_STREAM,   // what FUNCTION_STREAM remembers; zeros at a reset. Its shape has run-time sizes
     ROLE_CONSTANT, // fixed `data`; never saved
 } Role;

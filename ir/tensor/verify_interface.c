@@ -26,7 +26,7 @@ static bool is_as_the_runtime_knows_it(const Module *module, const Variable *var
     return true;
 }
 
-static bool has_fitting_subject(const Variable *variable)
+static bool has_fitting_subject(SizePool *pool, const Variable *variable)
 {
     const Variable *subject = variable->subject;
     if (variable->initial.kind == INITIAL_MEAN || variable->initial.kind == INITIAL_DEVIATION)
@@ -35,6 +35,9 @@ static bool has_fitting_subject(const Variable *variable)
         return subject && subject->role == ROLE_PARAMETER &&
                subject->element == variable->element &&
                shape_equal(&subject->shape, &variable->shape);
+    if (variable->role == ROLE_DERIVED && subject)
+        return variable->shape.rank > 0 && subject->element == variable->element &&
+               shape_count(pool, &subject->shape) == shape_count(pool, &variable->shape);
     return !subject || variable->role != ROLE_OUTPUT ||
            (subject->role == ROLE_INPUT && subject->element == variable->element &&
             element_is_float(subject->element));
@@ -54,7 +57,7 @@ static const char *variable_problem(const Module *module, const Variable *variab
 {
     if (!is_as_the_runtime_knows_it(module, variable))
         return "the runtime knows this name, with another role or type";
-    if (!has_fitting_subject(variable))
+    if (!has_fitting_subject(module->sizes, variable))
         return "it is not `of` a variable that suits it";
     if (variable->role == ROLE_OUTPUT && !is_computed(module, variable))
         return "nothing assigns this output";

@@ -133,14 +133,29 @@ static Index apply_bare_map(const IndexMap *map, const Index *point)
     return index;
 }
 
+// The offset of the element that is `steps` along one axis from the first.
+static const Scalar *offset_after(ScalarPool *pool, const Buffer *buffer, int axis, int64_t steps)
+{
+    Index index = {0};
+    for (int d = 0; d < buffer->shape.rank; d++)
+        index.at[d] = size_constant(pool->sizes, d == axis ? steps : 0);
+    const Size *offset = layout_offset(pool->sizes, &buffer->layout, &buffer->shape, index.at);
+    return scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = offset});
+}
+
 const Scalar *displacement_of(ScalarPool *pool, const Buffer *buffer, int axis, const Scalar *rows)
 {
-    Index unit = {0};
-    for (int d = 0; d < buffer->shape.rank; d++)
-        unit.at[d] = size_constant(pool->sizes, d == axis);
-    const Size *stride = layout_offset(pool->sizes, &buffer->layout, &buffer->shape, unit.at);
-    return scalar_binary(pool, OP_MULTIPLY, rows,
-                         scalar_make(pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = stride}));
+    int64_t panel = buffer->layout.panel;
+    if (!panel || axis != layout_axis(&buffer->layout, buffer->shape.rank - 1))
+        return scalar_binary(pool, OP_MULTIPLY, rows, offset_after(pool, buffer, axis, 1));
+    const Scalar *width = scalar_make(
+        pool, (Scalar){SCALAR_INDEX, ELEMENT_I32, .index = size_constant(pool->sizes, panel)});
+    const Scalar *panels = scalar_binary(pool, OP_DIVIDE, rows, width);
+    const Scalar *within =
+        scalar_binary(pool, OP_SUBTRACT, rows, scalar_binary(pool, OP_MULTIPLY, panels, width));
+    return scalar_binary(
+        pool, OP_ADD, within,
+        scalar_binary(pool, OP_MULTIPLY, panels, offset_after(pool, buffer, axis, panel)));
 }
 
 static Access table_access(Lowering *lowering, const Node *node, const Index *point,

@@ -67,14 +67,16 @@ static bool is_prepared(const nnc_instance *instance)
     return instance->prepared && !instance->captures.changes_weights;
 }
 
+nnc_status nnc_derive_variables(nnc_instance *instance)
+{
+    bool has_any = instance->program->plans[NNC_FUNCTION_PREPARE].run;
+    return has_any ? perform_at_any_sizes(instance, NNC_FUNCTION_PREPARE) : NNC_OK;
+}
+
 nnc_status nnc_prepare_weights(nnc_instance *instance)
 {
-    if (!is_prepared(instance) && instance->program->plans[NNC_FUNCTION_PREPARE].run) {
-        // Kernels read the padding of packed weights, which nothing else writes.
-        NNC_TRY(nnc_fill(instance, instance->call.arenas[NNC_ARENA_DERIVED], 0,
-                         instance->program->arena_bytes[NNC_ARENA_DERIVED]));
-        NNC_TRY(perform_at_any_sizes(instance, NNC_FUNCTION_PREPARE));
-    }
+    if (!is_prepared(instance))
+        NNC_TRY(nnc_ready_weights(instance));
     // A capture runs nothing, so it can make up only for changes that are captured too.
     instance->prepared = !nnc_is_capturing(instance) || instance->captures.changes_weights;
     return NNC_OK;
@@ -101,6 +103,9 @@ static nnc_status perform_chunk(nnc_instance *instance, const nnc_sizing *sizing
 static nnc_status stream_chunk(nnc_instance *instance, const nnc_sizing *sizing)
 {
     NNC_TRY(nnc_admit_chunk(instance));
+    if (!instance->prepared &&
+        !nnc_is_capturing(instance)) // a failure here leaves the stream alone
+        NNC_TRY(nnc_prepare_weights(instance));
     nnc_status status = perform_chunk(instance, sizing);
     if (status != NNC_OK && !nnc_is_capturing(instance))
         instance->stream.position = 0; // the state may be half way through the chunk
@@ -224,6 +229,8 @@ static nnc_status call_on_device(nnc_instance *instance, nnc_entry_kind kind, in
         NNC_TRY(nnc_locate(instance, loss, &loss_on_device));
     if (nnc_is_capturing(instance))
         NNC_TRY(nnc_check_capture(instance, kind, loss_on_device));
+    if (!gives_outputs(kind) && kind != NNC_ENTRY_EVALUATE)
+        NNC_TRY(nnc_own_weights(instance, true));
     if (kind == NNC_ENTRY_FIT)
         return nnc_fit_batch(instance, &instance->sizings[kind]);
     if (instance->unfitted_count > 0)
@@ -281,6 +288,7 @@ nnc_status nnc_take_steps(nnc_instance *instance, int64_t count, const int64_t *
 
 static nnc_status update_on_device(nnc_instance *instance)
 {
+    NNC_TRY(nnc_own_weights(instance, true));
     note_update(instance);
     NNC_TRY(perform_at_any_sizes(instance, NNC_FUNCTION_UPDATE));
     return instance->gpu ? NNC_OK : nnc_collect_results(instance, NULL);

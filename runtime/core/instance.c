@@ -1,8 +1,11 @@
 // Creates and destroys instances, and chooses their device.
 #include "runtime/core/instance.h"
 
+#include "runtime/weights/store.h"
+
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static void run_in_parallel(nnc_call *call, nnc_task *task, const void *arguments, int64_t count,
                             int64_t work)
@@ -140,14 +143,6 @@ static nnc_status allocate_tables(nnc_instance *instance)
     return complete ? NNC_OK : NNC_OUT_OF_MEMORY();
 }
 
-static nnc_status allocate_variables(nnc_instance *instance, uint64_t seed)
-{
-    for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
-        NNC_TRY(nnc_allocate(instance, instance->program->arena_bytes[arena],
-                             &instance->call.arenas[arena]));
-    return nnc_initialize_variables(instance, seed);
-}
-
 static nnc_status set_up(nnc_instance *instance, const nnc_options *options)
 {
     const nnc_model *model = instance->model;
@@ -158,8 +153,10 @@ static nnc_status set_up(nnc_instance *instance, const nnc_options *options)
     for (const char *const *pair = model->metadata; *pair; pair += 2)
         NNC_TRY(nnc_metadata_put(&instance->metadata, pair[0], pair[1]));
     NNC_TRY(nnc_enter(instance));
-    uint64_t seed = options->seed ? options->seed : model->seed;
-    return nnc_leave(instance, allocate_variables(instance, seed));
+    instance->seed = options->seed ? options->seed : model->seed;
+    instance->gpu_number = instance->gpu ? options->gpu : -1;
+    return nnc_leave(instance,
+                     nnc_initialize_variables(instance, instance->gpu && options->stream));
 }
 
 nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
@@ -173,6 +170,7 @@ nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
     if (!instance)
         return NNC_OUT_OF_MEMORY();
     instance->model = model;
+    instance->data_file = -1;
     instance->descriptor = model->descriptor;
     nnc_status status = set_up(instance, &settings);
     if (status == NNC_OK)
@@ -185,7 +183,9 @@ nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
 static void release_device_memory(nnc_instance *instance)
 {
     for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
-        nnc_release(instance, instance->call.arenas[arena]);
+        if (!nnc_holds_weights(arena))
+            nnc_release(instance, instance->call.arenas[arena]);
+    nnc_release_store(instance, instance->store);
     nnc_release(instance, instance->workspace.data);
     nnc_release(instance, instance->stream.state.data);
     for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++) {
@@ -204,6 +204,8 @@ void nnc_destroy_instance(nnc_instance *instance)
         release_device_memory(instance);
         nnc_leave(instance, NNC_OK);
     }
+    if (instance->data_file >= 0)
+        close(instance->data_file);
     nnc_gpu_close(instance->gpu);
     nnc_pool_destroy(instance->pool);
     nnc_end_fitting(instance);

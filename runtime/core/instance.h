@@ -11,6 +11,11 @@
 // Repeated, it is NaN in both precisions.
 enum { NNC_POISON_BYTE = 0xff };
 
+// Weights of fewer bytes are not worth sharing, or keeping out of memory.
+enum { NNC_LARGE_WEIGHTS = 1 << 20 };
+
+typedef struct nnc_store nnc_store; // see runtime/weights/store.h
+
 // Memory on the device that only grows.
 typedef struct {
     char *data;
@@ -71,6 +76,7 @@ struct nnc_instance {
     const nnc_program *program;
     nnc_pool *pool; // on the CPU
     nnc_gpu *gpu;   // on CUDA
+    int gpu_number; // -1 on the CPU
     nnc_status launch_status;
     char device_text[512]; // on the CPU
 
@@ -83,6 +89,9 @@ struct nnc_instance {
     nnc_buffer picked_rows;
     nnc_captures captures;
 
+    nnc_store *store;
+    uint64_t seed;
+    int data_file; // the descriptor of the file beside the library, or -1
     bool prepared; // the derived variables match the weights
     bool trained;
     bool poisons;  // NNC_POISON is set
@@ -142,6 +151,8 @@ static inline nnc_status nnc_locate(nnc_instance *instance, const void *pointer,
 }
 
 nnc_status nnc_allocate(nnc_instance *instance, size_t bytes, char **memory);
+// On the CPU, many zeros take no memory until they are written.
+nnc_status nnc_allocate_zeros(nnc_instance *instance, size_t bytes, char **memory);
 void nnc_release(nnc_instance *instance, char *memory);
 // Growing loses the contents.
 nnc_status nnc_reserve(nnc_instance *instance, nnc_buffer *buffer, size_t bytes);
@@ -157,15 +168,29 @@ nnc_status nnc_upload(nnc_instance *instance, void *to, const void *from, size_t
 nnc_status nnc_download(nnc_instance *instance, void *to, const void *from, size_t bytes);
 nnc_status nnc_copy_anywhere(nnc_instance *instance, void *to, const void *from, size_t bytes);
 
-// ---- Variables (variables.c, initial.c, fit.c) ----
+// On the host, for the whole pages within: madvise, which says whether it worked …
+bool nnc_advise(char *memory, size_t bytes, int advice);
+// … and giving them back to the system, so that the contents are lost.
+void nnc_vacate(char *memory, size_t bytes);
+
+// ---- Variables (variables.c, initial.c, sharing.c, fit.c) ----
 
 nnc_arena nnc_arena_of(nnc_role role);
 char *nnc_address_of(const nnc_instance *instance, const nnc_variable *variable);
 nnc_status nnc_fill_variable(nnc_instance *instance, const nnc_variable *variable, double value);
-// To be told of each variable whose elements were replaced by these, which are on the host.
-void nnc_note_contents(nnc_instance *instance, int variable, const void *data);
+// Whether a file of weights, or else a checkpoint, holds it.
+bool nnc_is_saved(const nnc_variable *variable, bool checkpoint);
+// Whether these of the variable's elements show statistics of `standardize` that need fitting.
+bool nnc_is_unfitted(const nnc_model *model, int variable, const void *data, size_t bytes);
+void nnc_note_fitted(nnc_instance *instance, int variable, bool fitted);
+// Looks at the statistics in that variable, and notes whether they are fitted.
+nnc_status nnc_note_statistics(nnc_instance *instance, int variable);
 
-nnc_status nnc_initialize_variables(nnc_instance *instance, uint64_t seed);
+nnc_status nnc_initialize_variables(nnc_instance *instance, bool may_be_captured);
+// To be called before any weight changes. `whole` brings them all to their arenas, for good.
+nnc_status nnc_own_weights(nnc_instance *instance, bool whole);
+// Puts the weights where inference reads them, and makes the derived variables.
+nnc_status nnc_ready_weights(nnc_instance *instance);
 
 bool nnc_is_fitted_kind(nnc_initial_kind kind);
 nnc_status nnc_fit_batch(nnc_instance *instance, const nnc_sizing *sizing);
@@ -191,7 +216,9 @@ nnc_host_use nnc_host_use_of(const nnc_instance *instance, nnc_entry_kind kind);
 // Waits for the device, and reports faults and divergence, each once. `loss` may be NULL.
 nnc_status nnc_collect_results(nnc_instance *instance, void *loss);
 
-// Makes the derived variables, unless they match the weights already (entries.c).
+// Runs the `prepare` function (entries.c).
+nnc_status nnc_derive_variables(nnc_instance *instance);
+// Readies the weights, unless they have not changed since.
 nnc_status nnc_prepare_weights(nnc_instance *instance);
 
 // ---- One chunk of a stream (stream.c) ----

@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, MANY_ZEROS = 1 << 20 };
 
 // Large tensors span more small pages than the processor can keep track of. The system is free to
 // ignore the advice.
@@ -109,17 +110,55 @@ nnc_status nnc_copy_anywhere(nnc_instance *instance, void *to, const void *from,
     return NNC_OK;
 }
 
+// The whole pages within.
+static char *pages_of(char *memory, size_t bytes, size_t *page_bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE),
+           before = nnc_minimum(-(uintptr_t)memory % page, bytes);
+    *page_bytes = (bytes - before) / page * page;
+    return memory + before;
+}
+
+bool nnc_advise(char *memory, size_t bytes, int advice)
+{
+    char *pages = pages_of(memory, bytes, &bytes);
+    return bytes == 0 || madvise(pages, bytes, advice) == 0;
+}
+
+// A huge page that reached in from a neighbour would fill them again.
+void nnc_vacate(char *memory, size_t bytes)
+{
+    nnc_advise(memory, bytes, MADV_NOHUGEPAGE);
+    nnc_advise(memory, bytes, MADV_DONTNEED);
+}
+
+static nnc_status fill_with_zeros(nnc_instance *instance, char *memory, size_t bytes)
+{
+    if (instance->gpu || bytes < MANY_ZEROS || !nnc_advise(memory, bytes, MADV_DONTNEED))
+        return nnc_fill(instance, memory, 0, bytes);
+    size_t page_bytes;
+    char *pages = pages_of(memory, bytes, &page_bytes);
+    memset(memory, 0, pages - memory);
+    memset(pages + page_bytes, 0, memory + bytes - (pages + page_bytes));
+    return NNC_OK;
+}
+
 nnc_status nnc_clear(nnc_instance *instance, char *memory, size_t bytes)
 {
-    enum { PAGES = 1 << 16, MANY = 1 << 20 }; // a multiple of any page size
-    size_t before = -(uintptr_t)memory % PAGES, whole = (bytes - before) / PAGES * PAGES;
-    if (instance->gpu || bytes < MANY)
-        return nnc_fill(instance, memory, 0, bytes);
-    madvise(memory + before, whole, MADV_NOHUGEPAGE); // or one step would touch it all
-    if (madvise(memory + before, whole, MADV_DONTNEED) != 0)
-        return nnc_fill(instance, memory, 0, bytes);
-    memset(memory, 0, before);
-    return nnc_fill(instance, memory + before + whole, 0, bytes - before - whole);
+    if (!instance->gpu && bytes >= MANY_ZEROS)
+        nnc_advise(memory, bytes, MADV_NOHUGEPAGE); // or one step would touch it all
+    return fill_with_zeros(instance, memory, bytes);
+}
+
+nnc_status nnc_allocate_zeros(nnc_instance *instance, size_t bytes, char **memory)
+{
+    NNC_TRY(nnc_allocate(instance, bytes, memory));
+    nnc_status status = fill_with_zeros(instance, *memory, bytes);
+    if (status != NNC_OK) {
+        nnc_release(instance, *memory);
+        *memory = NULL;
+    }
+    return status;
 }
 
 nnc_status nnc_allocate_for_caller(nnc_instance *instance, size_t bytes, void **memory)

@@ -7,6 +7,8 @@
 #include "runtime/core/error.h"
 #include "runtime/descriptor.h"
 
+#include <linux/limits.h>
+
 typedef enum {
     NNC_FUNCTION_PREPARE,
     NNC_FUNCTION_RUN,
@@ -28,8 +30,24 @@ typedef struct {
     size_t arena_bytes[NNC_ARENA_COUNT];
 } nnc_program;
 
+// How a weight lies in the derived arena, once the runtime has packed it. Strides count elements.
+typedef struct {
+    size_t offset; // bytes
+    int rank;
+    int64_t extents[NNC_MAX_RANK], strides[NNC_MAX_RANK];
+    int panel_axis; // or -1; its stride applies within a panel
+    int64_t panel, panel_stride;
+} nnc_packing;
+
+// What inference needs of a weight.
+typedef struct {
+    bool is_read;               // in its arena, by a function other than `prepare`
+    const nnc_packing *packing; // if set, it needs nothing else
+} nnc_usage;
+
 typedef struct {
     nnc_program program;
+    const nnc_usage *usages; // by variable
     size_t scratch_bytes;
     const char *(*missing_feature)(void);
 } nnc_cpu_code;
@@ -72,10 +90,31 @@ typedef struct {
     nnc_initial_kind kind;
     double first, second;
     int subject;
-    // Replaces `kind` if set. `subject` is then -1, or the variable that stands in for this one in
-    // files of the first release; if that is itself, the data does.
-    const void *data;
+    // Whether the library's data replaces `kind`. `subject` is then -1, or the variable that stands
+    // in for this one in files of the first release; if that is itself, the data does.
+    bool embedded;
+    size_t offset, first_piece; // in nnc_data, and among its digests
 } nnc_initial;
+
+// The file is found and opened as the library is loaded, since by the time of `create` its name
+// may lead elsewhere.
+typedef struct {
+    const char *name;
+    int descriptor; // or -1
+    char path[PATH_MAX];
+} nnc_data_file;
+
+void nnc_find_data_file(nnc_data_file *file);
+void nnc_close_data_file(nnc_data_file *file);
+
+// The embedded weights and constants, row-major.
+typedef struct {
+    size_t size;
+    const char *bytes;       // in the library …
+    nnc_data_file *file;     // … or else beside it
+    uint64_t identity;       // in the file's header
+    const uint64_t *digests; // of each piece in the file
+} nnc_data;
 
 // An i32 result that stays at INT32_MAX until a kernel lowers it to a sample's number.
 typedef struct {
@@ -129,6 +168,7 @@ typedef struct {
 
     int variable_count; // the descriptor's, and the constants that follow them
     const nnc_initial *initials;
+    nnc_data data;
     int fault_count;
     const nnc_fault *faults;
     const nnc_variable *loss, *learning_rate, *dropout_seed, *diverged; // or NULL

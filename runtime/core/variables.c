@@ -1,5 +1,5 @@
 // Reads and writes the instance's variables.
-#include "runtime/core/instance.h"
+#include "runtime/weights/store.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -49,26 +49,49 @@ nnc_status nnc_fill_variable(nnc_instance *instance, const nnc_variable *variabl
     return status;
 }
 
-static bool holds_nan(const nnc_variable *variable, const void *data)
+bool nnc_is_saved(const nnc_variable *variable, bool checkpoint)
 {
-    for (size_t i = 0; i < nnc_element_count(variable); i++)
-        if (isnan(nnc_read_element(variable->element, data, i)))
+    return variable->role == NNC_ROLE_PARAMETER || variable->role == NNC_ROLE_STATISTIC ||
+           (variable->role == NNC_ROLE_STATE && checkpoint);
+}
+
+// ---- The statistics of `standardize` ----
+
+bool nnc_is_unfitted(const nnc_model *model, int variable, const void *data, size_t bytes)
+{
+    nnc_element element = model->descriptor->variables[variable].element;
+    if (!nnc_is_fitted_kind(model->initials[variable].kind))
+        return false;
+    for (size_t i = 0; i < bytes / nnc_element_bytes(element); i++)
+        if (isnan(nnc_read_element(element, data, i)))
             return true;
     return false;
 }
 
-void nnc_note_contents(nnc_instance *instance, int variable, const void *data)
+void nnc_note_fitted(nnc_instance *instance, int variable, bool fitted)
 {
-    const nnc_variable *described = &instance->descriptor->variables[variable];
-    if (described->role == NNC_ROLE_PARAMETER || described->role == NNC_ROLE_STATISTIC)
-        instance->prepared = false;
-    if (nnc_is_fitted_kind(instance->model->initials[variable].kind)) {
-        nnc_fit *fit = &instance->fits[variable];
-        bool unfitted = holds_nan(described, data);
-        instance->unfitted_count += unfitted - fit->unfitted;
-        fit->unfitted = unfitted;
-    }
+    nnc_fit *fit = &instance->fits[variable];
+    instance->unfitted_count += !fitted - fit->unfitted;
+    fit->unfitted = !fitted;
 }
+
+static nnc_status note_piece(void *context, nnc_piece piece)
+{
+    nnc_instance *instance = context;
+    bool so_far = piece.offset == 0 || !instance->fits[piece.variable].unfitted;
+    nnc_note_fitted(instance, piece.variable,
+                    so_far &&
+                        !nnc_is_unfitted(instance->model, piece.variable, piece.data, piece.bytes));
+    return NNC_OK;
+}
+
+nnc_status nnc_note_statistics(nnc_instance *instance, int variable)
+{
+    return nnc_pour(instance->model, variable, nnc_current_values(instance),
+                    (nnc_sink){note_piece, instance});
+}
+
+// ---- get and set ----
 
 static nnc_status find_variable(const nnc_instance *instance, const char *name, const void *data,
                                 size_t bytes, int *index)
@@ -92,28 +115,58 @@ static nnc_status find_variable(const nnc_instance *instance, const char *name, 
                     descriptor->name, name);
 }
 
+// The caller's memory, on either device.
+typedef struct {
+    nnc_instance *instance;
+    char *data;
+} Receiver;
+
+static nnc_status hand_over(void *context, nnc_piece piece)
+{
+    const Receiver *receiver = context;
+    return nnc_copy_anywhere(receiver->instance, receiver->data + piece.offset, piece.data,
+                             piece.bytes);
+}
+
+static nnc_status copy_variable(nnc_instance *instance, int index, void *data)
+{
+    const nnc_variable *variable = &instance->descriptor->variables[index];
+    nnc_store *store = instance->store;
+    bool is_weight = nnc_is_saved(variable, false);
+    if (is_weight && store->whole &&
+        store->places[index] != NNC_PLACE_ARENA) // so that a capture can repeat it
+        NNC_TRY(nnc_store_weight(instance, store, index, nnc_current_values(instance)));
+    if (is_weight && store->places[index] != NNC_PLACE_ARENA)
+        return nnc_pour(instance->model, index, nnc_current_values(instance),
+                        (nnc_sink){hand_over, &(Receiver){instance, data}});
+    return nnc_copy_anywhere(instance, data, nnc_address_of(instance, variable), variable->bytes);
+}
+
 nnc_status nnc_get_variable(nnc_instance *instance, const char *name, void *data, size_t bytes)
 {
     int index;
     NNC_TRY(find_variable(instance, name, data, bytes, &index));
-    const char *address = nnc_address_of(instance, &instance->descriptor->variables[index]);
-    return nnc_copy_for_caller(instance, data, address, bytes);
+    NNC_TRY(nnc_enter(instance));
+    return nnc_leave(instance, copy_variable(instance, index, data));
 }
 
-// The new values may have come from the device, so they are looked at where they landed.
-static nnc_status note_fitted_variable(nnc_instance *instance, int index)
+static nnc_status replace_weight(nnc_instance *instance, int index, const void *data)
 {
     const nnc_variable *variable = &instance->descriptor->variables[index];
-    char *data = malloc(variable->bytes);
-    if (!data)
-        return NNC_OUT_OF_MEMORY();
-    nnc_end_fitting(instance);
-    nnc_status status =
-        nnc_download(instance, data, nnc_address_of(instance, variable), variable->bytes);
-    if (status == NNC_OK)
-        nnc_note_contents(instance, index, data);
-    free(data);
-    return status;
+    if (instance->store->places[index] != NNC_PLACE_ARENA)
+        NNC_TRY(nnc_forbid_capture(instance, "set a weight for the first time"));
+    nnc_place place;
+    NNC_TRY(nnc_own_weights(instance, false));
+    NNC_TRY(nnc_choose_place(instance, instance->store, index, &place));
+    nnc_note_change(instance);
+    if (place == NNC_PLACE_PACKED)
+        nnc_move_packed(instance->model, instance->call.arenas[NNC_ARENA_DERIVED],
+                        (nnc_piece){index, 0, variable->bytes, (char *)data}, true);
+    else
+        NNC_TRY(
+            nnc_copy_anywhere(instance, nnc_address_of(instance, variable), data, variable->bytes));
+    instance->store->places[index] = place;
+    return NNC_OK;
 }
 
 static nnc_status replace_variable(nnc_instance *instance, int index, const void *data)
@@ -125,10 +178,15 @@ static nnc_status replace_variable(nnc_instance *instance, int index, const void
     if (fitted || !on_device)
         NNC_TRY(nnc_forbid_capture(instance, fitted ? "set the statistics of `standardize`"
                                                     : "copy from the host"));
-    nnc_note_change(instance);
-    NNC_TRY(nnc_copy_anywhere(instance, nnc_address_of(instance, variable), data, variable->bytes));
+    if (!nnc_is_saved(variable, false))
+        return nnc_copy_anywhere(instance, nnc_address_of(instance, variable), data,
+                                 variable->bytes);
+    NNC_TRY(replace_weight(instance, index, data));
     instance->trained = instance->trained || variable->role == NNC_ROLE_PARAMETER;
-    return fitted ? note_fitted_variable(instance, index) : NNC_OK;
+    if (!fitted)
+        return NNC_OK;
+    nnc_end_fitting(instance);
+    return nnc_note_statistics(instance, index); // the values may have come from the device
 }
 
 nnc_status nnc_set_variable(nnc_instance *instance, const char *name, const void *data,
@@ -142,6 +200,8 @@ nnc_status nnc_set_variable(nnc_instance *instance, const char *name, const void
     NNC_TRY(nnc_enter(instance));
     return nnc_leave(instance, replace_variable(instance, index, data));
 }
+
+// ---- Training ----
 
 nnc_status nnc_set_rate(nnc_instance *instance, double rate)
 {

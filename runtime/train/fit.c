@@ -99,8 +99,10 @@ static nnc_status publish(nnc_instance *instance, int index, size_t distinct)
                           statistic(&moments[i % distinct], instance->model->initials[index].kind));
     nnc_status status =
         nnc_upload(instance, nnc_address_of(instance, variable), data, variable->bytes);
+    instance->prepared = false;
     if (status == NNC_OK)
-        nnc_note_contents(instance, index, data);
+        nnc_note_fitted(instance, index,
+                        !nnc_is_unfitted(instance->model, index, data, variable->bytes));
     free(data);
     return status;
 }

@@ -9,8 +9,8 @@ static double from_f16(uint16_t bits)
 {
     int exponent = (bits >> 10) & 0x1f, fraction = bits & 0x3ff;
     double magnitude = exponent == 0x1f ? (fraction ? NAN : INFINITY)
-                       : exponent == 0  ? ldexp(fraction, -24)
-                                        : ldexp(fraction + 0x400, exponent - 25);
+                       : exponent == 0  ? fraction * 0x1p-24
+                                        : (fraction + 0x400) * 0x1p-25 * (1 << exponent);
     return bits & 0x8000 ? -magnitude : magnitude;
 }
 
@@ -86,26 +86,45 @@ static bool fits(nnc_element element, double value)
     return true;
 }
 
-nnc_status nnc_convert_weights(const nnc_safetensors *file, const nnc_stored_tensor *stored,
+static nnc_status convert(const nnc_stored_tensor *stored, const StoredType *type, const char *from,
+                          size_t count, nnc_element element, char *to)
+{
+    if (type->read == read_BF16 && element == NNC_F32) { // what most large models come as
+        for (size_t i = 0; i < count; i++)
+            NNC_WRITE_AS(uint32_t, to, i, (uint32_t)NNC_READ_AS(uint16_t, from, i) << 16);
+        return NNC_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        double value = type->read(from, i);
+        if (!fits(element, value))
+            return NNC_FAIL(NNC_ERROR_FILE, "in '%s', %s holds %g, which does not fit in %s",
+                            stored->shard->path, stored->name, value,
+                            nnc_stored_type_name(element));
+        nnc_write_element(element, to, i, value);
+    }
+    return NNC_OK;
+}
+
+nnc_status nnc_convert_weights(const nnc_stored_tensor *stored, size_t first, size_t count,
                                nnc_element element, void *to)
 {
+    const nnc_shard *shard = stored->shard;
     const StoredType *type = find_type(stored->type);
     if (!type)
-        return NNC_FAIL(NNC_ERROR_FILE, "'%s' holds %s as %s, which nnc cannot read", file->path,
+        return NNC_FAIL(NNC_ERROR_FILE, "'%s' holds %s as %s, which nnc cannot read", shard->path,
                         stored->name, stored->type);
     if (stored->bytes / type->bytes != stored->count || stored->bytes % type->bytes != 0)
         return NNC_FAIL(NNC_ERROR_FILE, "'%s' is damaged: %s has %zu bytes for %zu elements of %s",
-                        file->path, stored->name, stored->bytes, stored->count, stored->type);
-    if (strcmp(stored->type, nnc_stored_type_name(element)) == 0) {
-        memcpy(to, stored->data, stored->bytes);
-        return NNC_OK;
-    }
-    for (size_t i = 0; i < stored->count; i++) {
-        double value = type->read(stored->data, i);
-        if (!fits(element, value))
-            return NNC_FAIL(NNC_ERROR_FILE, "in '%s', %s holds %g, which does not fit in %s",
-                            file->path, stored->name, value, nnc_stored_type_name(element));
-        nnc_write_element(element, to, i, value);
+                        shard->path, stored->name, stored->bytes, stored->count, stored->type);
+    size_t offset = stored->offset + first * type->bytes;
+    if (strcmp(stored->type, nnc_stored_type_name(element)) == 0)
+        return nnc_read_shard(shard, offset, to, count * type->bytes);
+    char raw[16 << 10];
+    for (size_t done = 0, most = sizeof raw / type->bytes; done < count; done += most) {
+        size_t some = count - done < most ? count - done : most;
+        NNC_TRY(nnc_read_shard(shard, offset + done * type->bytes, raw, some * type->bytes));
+        NNC_TRY(convert(stored, type, raw, some, element,
+                        (char *)to + done * nnc_element_bytes(element)));
     }
     return NNC_OK;
 }

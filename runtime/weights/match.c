@@ -81,6 +81,8 @@ static size_t match_names(Matching *matching, const char *prefix, size_t prefix_
     size_t problems = 0;
     for (size_t i = 0; i < matching->wanted_count; i++) {
         nnc_wanted *wanted = &matching->wanted[i];
+        if (!wanted->variable)
+            continue;
         wanted->stored =
             nnc_safetensors_find_under(file, prefix, prefix_length, wanted->variable->name);
         if (wanted->stored)

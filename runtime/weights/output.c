@@ -25,7 +25,7 @@ static int create_temporary(int folder, char *name, mode_t mode)
 }
 
 // These return 0 or an errno.
-static int write_and_close(int file, nnc_contents_writer *write_contents, const void *context)
+static int write_and_close(int file, nnc_contents_writer *write_contents, void *context)
 {
     FILE *stream = fdopen(file, "w");
     if (!stream) {
@@ -42,7 +42,7 @@ static int write_and_close(int file, nnc_contents_writer *write_contents, const 
 }
 
 static int replace_in(int folder, const char *name, nnc_contents_writer *write_contents,
-                      const void *context)
+                      void *context)
 {
     struct stat earlier;
     int exists = fstatat(folder, name, &earlier, 0) == 0;
@@ -67,7 +67,7 @@ static int replace_in(int folder, const char *name, nnc_contents_writer *write_c
     return cause;
 }
 
-static int replace(const char *path, nnc_contents_writer *write_contents, const void *context)
+static int replace(const char *path, nnc_contents_writer *write_contents, void *context)
 {
     char resolved[PATH_MAX];
     if (!realpath(path, resolved) && snprintf(resolved, PATH_MAX, "%s", path) >= PATH_MAX)
@@ -84,12 +84,13 @@ static int replace(const char *path, nnc_contents_writer *write_contents, const 
     return cause;
 }
 
-nnc_status nnc_replace_file(const char *path, nnc_contents_writer *write_contents,
-                            const void *context)
+nnc_status nnc_replace_file(const char *path, nnc_contents_writer *write_contents, void *context)
 {
     int cause = *path ? replace(path, write_contents, context) : ENOENT;
     if (!cause)
         return NNC_OK;
+    if (cause == ECANCELED)
+        return NNC_ERROR_FILE;
     return NNC_FAIL(cause == ENOMEM ? NNC_ERROR_MEMORY : NNC_ERROR_FILE, "cannot write '%s': %s",
                     path, cause == ESPIPE ? "it is not a regular file" : strerror(cause));
 }

@@ -5,9 +5,9 @@
 
 #include <stdio.h>
 
-// Returns 0, or -1 with errno set. The stream is checked for errors afterwards.
-typedef int nnc_contents_writer(FILE *stream, const void *context);
+// Returns 0, or -1 with errno set. ECANCELED says that it has left a message of its own. The
+// stream is checked for errors afterwards.
+typedef int nnc_contents_writer(FILE *stream, void *context);
 
 // A symbolic link is written through, and an existing file keeps its permissions.
-nnc_status nnc_replace_file(const char *path, nnc_contents_writer *write_contents,
-                            const void *context);
+nnc_status nnc_replace_file(const char *path, nnc_contents_writer *write_contents, void *context);

@@ -1,36 +1,39 @@
 // Saves weights and checkpoints as safetensors.
 #include "runtime/weights/output.h"
-#include "runtime/weights/snapshot.h"
+#include "runtime/weights/store.h"
 #include "runtime/weights/weights.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 typedef struct {
-    const nnc_instance *instance;
+    nnc_instance *instance;
     bool checkpoint;
-    nnc_snapshot snapshot;
+    nnc_status status; // of reading the variables
 } Saving;
 
 // The format allows no gaps, so wider elements go first to keep every tensor aligned.
 static const size_t element_widths[] = {8, 4, 1};
 
-typedef void VariableWriter(FILE *stream, const nnc_variable *variable, const char *data,
-                            size_t offset);
+typedef nnc_status VariableWriter(FILE *stream, nnc_instance *instance, int variable,
+                                  size_t offset);
 
-static void write_variables(FILE *stream, const Saving *saving, VariableWriter *write_variable)
+static nnc_status write_variables(FILE *stream, const Saving *saving,
+                                  VariableWriter *write_variable)
 {
     const nnc_descriptor *descriptor = saving->instance->descriptor;
     size_t offset = 0;
     for (size_t pass = 0; pass < sizeof element_widths / sizeof *element_widths; pass++) {
         for (int i = 0; i < descriptor->variable_count; i++) {
             const nnc_variable *variable = &descriptor->variables[i];
-            const char *data = nnc_snapshot_data(&saving->snapshot, variable);
-            if (!data || nnc_element_bytes(variable->element) != element_widths[pass])
+            if (!nnc_is_saved(variable, saving->checkpoint) ||
+                nnc_element_bytes(variable->element) != element_widths[pass])
                 continue;
-            write_variable(stream, variable, data, offset);
+            NNC_TRY(write_variable(stream, saving->instance, i, offset));
             offset += variable->bytes;
         }
     }
+    return NNC_OK;
 }
 
 static void write_string(FILE *stream, const char *text)
@@ -45,22 +48,29 @@ static void write_string(FILE *stream, const char *text)
     fputc('"', stream);
 }
 
-static void write_description(FILE *stream, const nnc_variable *variable, const char *data,
-                              size_t offset)
+static nnc_status write_description(FILE *stream, nnc_instance *instance, int index, size_t offset)
 {
-    (void)data;
+    const nnc_variable *variable = &instance->descriptor->variables[index];
     fputc(',', stream);
     write_string(stream, variable->name);
     fprintf(stream, ":{\"dtype\":\"%s\",\"shape\":[", nnc_stored_type_name(variable->element));
     for (int axis = 0; axis < variable->rank; axis++)
         fprintf(stream, "%s%" PRId64, axis ? "," : "", variable->extents[axis]);
     fprintf(stream, "],\"data_offsets\":[%zu,%zu]}", offset, offset + variable->bytes);
+    return NNC_OK;
 }
 
-static void write_data(FILE *stream, const nnc_variable *variable, const char *data, size_t offset)
+static nnc_status write_piece(void *stream, nnc_piece piece)
+{
+    fwrite(piece.data, 1, piece.bytes, stream);
+    return NNC_OK;
+}
+
+static nnc_status write_data(FILE *stream, nnc_instance *instance, int variable, size_t offset)
 {
     (void)offset;
-    fwrite(data, 1, variable->bytes, stream);
+    return nnc_pour(instance->model, variable, nnc_current_values(instance),
+                    (nnc_sink){write_piece, stream});
 }
 
 static void write_pair(FILE *stream, const char *key, const char *value)
@@ -87,22 +97,36 @@ static void write_header(FILE *stream, const Saving *saving)
     fputc('}', stream);
 }
 
-static int write_contents(FILE *stream, const void *context)
+static int write_contents(FILE *stream, void *context)
 {
+    Saving *saving = context;
     uint64_t length = 0;
     fwrite(&length, sizeof length, 1, stream);
-    write_header(stream, context);
+    write_header(stream, saving);
     long end = ftell(stream);
     if (end < 0)
         return -1;
     for (; end % 8 != 0; end++)
         fputc(' ', stream);
-    write_variables(stream, context, write_data);
+    if ((saving->status = write_variables(stream, saving, write_data)) != NNC_OK) {
+        errno = ECANCELED;
+        return -1;
+    }
     length = end - sizeof length;
     if (fseek(stream, 0, SEEK_SET) != 0)
         return -1;
     fwrite(&length, sizeof length, 1, stream);
     return 0;
+}
+
+static nnc_status write_file(Saving *saving, const char *path)
+{
+    NNC_TRY(nnc_forbid_capture(saving->instance, "bring the weights to the host"));
+    // Queued work may have failed unseen, and the caller would take these weights for its result.
+    if (saving->instance->gpu)
+        NNC_TRY(nnc_collect_results(saving->instance, NULL));
+    nnc_status status = nnc_replace_file(path, write_contents, saving);
+    return saving->status != NNC_OK ? saving->status : status;
 }
 
 static nnc_status save(nnc_instance *instance, const char *path, bool checkpoint)
@@ -111,15 +135,8 @@ static nnc_status save(nnc_instance *instance, const char *path, bool checkpoint
     NNC_REQUIRE(path, "the path");
     if (checkpoint && !instance->descriptor->optimizer)
         return NNC_FAIL(NNC_ERROR_STATE, "%s has no `train` statement", instance->descriptor->name);
-    Saving saving = {.instance = instance, .checkpoint = checkpoint};
-    nnc_status status = nnc_take_snapshot(instance, checkpoint, &saving.snapshot);
-    // Queued work may have failed unseen, and the caller would take these weights for its result.
-    if (status == NNC_OK && instance->gpu)
-        status = nnc_wait_for_calls(instance);
-    if (status == NNC_OK)
-        status = nnc_replace_file(path, write_contents, &saving);
-    nnc_free_snapshot(&saving.snapshot);
-    return status;
+    NNC_TRY(nnc_enter(instance));
+    return nnc_leave(instance, write_file(&(Saving){instance, checkpoint, NNC_OK}, path));
 }
 
 nnc_status nnc_save_weights(nnc_instance *instance, const char *path)

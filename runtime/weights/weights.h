@@ -4,7 +4,7 @@
 #include "runtime/weights/safetensors.h"
 
 typedef struct {
-    const nnc_variable *variable;
+    const nnc_variable *variable; // NULL for a place that is left empty, which must be optional
     bool optional;
     const nnc_stored_tensor *stored; // set by matching; NULL if it is optional and absent
 } nnc_wanted;
@@ -17,8 +17,9 @@ bool nnc_is_checkpoint(const nnc_safetensors *file);
 nnc_status nnc_match_weights(const nnc_safetensors *file, const char *model,
                              const char *const *ignored, nnc_wanted *wanted, size_t count);
 
-// Converts from any numeric type. Floats round; any other change of value is an error.
-nnc_status nnc_convert_weights(const nnc_safetensors *file, const nnc_stored_tensor *stored,
+// Reads `count` elements from `first` on, of any numeric type. Floats round; any other change of
+// value is an error.
+nnc_status nnc_convert_weights(const nnc_stored_tensor *stored, size_t first, size_t count,
                                nnc_element element, void *to);
 
 // As safetensors spells it: "F32".

@@ -6,13 +6,33 @@
 #include "tests/unit/suite.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct {
     char bytes[1024];
     size_t size;
     nnc_safetensors file;
 } Sample;
+
+static nnc_status open_first(Sample *sample, size_t size)
+{
+    char path[32];
+    int descriptor = memfd_create("w", 0);
+    ck_assert(write(descriptor, sample->bytes, size) == (ssize_t)size);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    nnc_status status = nnc_safetensors_open(&sample->file, path);
+    sample->file.path = "w";
+    close(descriptor);
+    return status;
+}
+
+static nnc_status convert(const nnc_stored_tensor *stored, nnc_element element, void *to)
+{
+    return nnc_convert_weights(stored, 0, stored->count, element, to);
+}
 
 // Single quotes in the header stand for double ones.
 static nnc_status parse(Sample *sample, const char *header, const void *data, size_t size)
@@ -23,7 +43,7 @@ static nnc_status parse(Sample *sample, const char *header, const void *data, si
         sample->bytes[sizeof length + i] = header[i] == '\'' ? '"' : header[i];
     memcpy(sample->bytes + sizeof length + length, data, size);
     sample->size = sizeof length + length + size;
-    return nnc_safetensors_parse(&sample->file, "w", sample->bytes, sample->size);
+    return open_first(sample, sample->size);
 }
 
 static void assert_message_has(const char *text)
@@ -46,14 +66,14 @@ START_TEST(tensors_and_escaped_text_are_read)
     ck_assert_ptr_null(nnc_safetensors_find(file, "c"));
 
     float halves[4];
-    ck_assert(!nnc_convert_weights(file, nnc_safetensors_find(file, "b"), NNC_F32, halves));
+    ck_assert(!convert(nnc_safetensors_find(file, "b"), NNC_F32, halves));
     ck_assert(halves[0] == 1 && halves[1] == -2.5 && halves[2] == 0x1p-24 && isinf(halves[3]));
     double whole;
-    ck_assert(!nnc_convert_weights(file, nnc_safetensors_find(file, "a"), NNC_F64, &whole));
+    ck_assert(!convert(nnc_safetensors_find(file, "a"), NNC_F64, &whole));
     ck_assert(whole == -2);
 
     int32_t integers[4];
-    ck_assert(nnc_convert_weights(file, nnc_safetensors_find(file, "b"), NNC_I32, integers));
+    ck_assert(convert(nnc_safetensors_find(file, "b"), NNC_I32, integers));
     assert_message_has("b holds -2.5, which does not fit in I32");
     nnc_safetensors_close(&sample.file);
 }
@@ -87,7 +107,7 @@ START_TEST(bad_files_are_explained)
     float values[4];
     nnc_status status = parse(&sample, bad_files[_i].header, &(double){1e300}, sizeof(double));
     if (status == NNC_OK)
-        status = nnc_convert_weights(&sample.file, sample.file.tensors, NNC_F32, values);
+        status = convert(sample.file.tensors, NNC_F32, values);
     ck_assert_int_eq(status, NNC_ERROR_FILE);
     assert_message_has(bad_files[_i].message);
     nnc_safetensors_close(&sample.file);
@@ -100,19 +120,35 @@ START_TEST(no_damage_leads_outside_the_file)
     ck_assert_int_eq(parse(&sample, good_header, good_data, sizeof good_data), NNC_OK);
     nnc_safetensors_close(&sample.file);
     for (size_t place = 0; place < sample.size; place++) {
-        ck_assert(nnc_safetensors_parse(&sample.file, "w", sample.bytes, place) == NNC_ERROR_FILE);
+        ck_assert(open_first(&sample, place) == NNC_ERROR_FILE);
         nnc_safetensors_close(&sample.file);
         char kept = sample.bytes[place];
         for (const char *damage = "{}[]\",:\\u9 "; *damage; damage++) {
             sample.bytes[place] = *damage;
-            bool parsed = !nnc_safetensors_parse(&sample.file, "w", sample.bytes, sample.size);
+            bool parsed = !open_first(&sample, sample.size);
             for (size_t i = 0; parsed && i < sample.file.tensor_count; i++)
-                ck_assert(sample.file.tensors[i].data + sample.file.tensors[i].bytes <=
-                          sample.bytes + sample.size);
+                ck_assert(sample.file.tensors[i].offset + sample.file.tensors[i].bytes <=
+                          sample.size);
             nnc_safetensors_close(&sample.file);
         }
         sample.bytes[place] = kept;
     }
+}
+END_TEST
+
+START_TEST(a_file_that_changes_after_it_is_opened_is_refused)
+{
+    Sample sample;
+    ck_assert_int_eq(parse(&sample, good_header, good_data, sizeof good_data), NNC_OK);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", sample.file.shards->descriptor);
+    ck_assert(truncate(path, (off_t)sample.size - 1) == 0);
+    float values[4];
+    for (size_t i = 0; i < sample.file.tensor_count; i++) {
+        ck_assert(convert(&sample.file.tensors[i], NNC_F32, values) == NNC_ERROR_FILE);
+        assert_message_has("it changed while it was being read");
+    }
+    nnc_safetensors_close(&sample.file);
 }
 END_TEST
 
@@ -169,6 +205,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tensors_and_escaped_text_are_read);
     tcase_add_loop_test(tests, bad_files_are_explained, 0, COUNT_OF(bad_files));
     tcase_add_test(tests, no_damage_leads_outside_the_file);
+    tcase_add_test(tests, a_file_that_changes_after_it_is_opened_is_refused);
     tcase_add_test(tests, every_mismatch_is_listed_together);
     tcase_add_test(tests, a_later_format_is_refused);
     tcase_add_test(tests, metadata_must_be_utf8);

@@ -4,14 +4,10 @@ import numpy as np
 
 from helpers import ROOT
 
-VOCABULARY, WIDTH, HEADS, LAYERS, HIDDEN, POSITIONS = 53, 32, 4, 2, 40, 24
-SIZES = {
-    "vocabulary": VOCABULARY,
-    "width": WIDTH,
-    "heads": HEADS,
-    "layers": LAYERS,
-    "hidden": HIDDEN,
-}
+# The token table is large enough for the runtime to pack it.
+VOCABULARY, WIDTH, HEADS, LAYERS, HIDDEN, POSITIONS = 523, 32, 4, 2, 40, 24
+FLAGS = (f"-Dvocabulary={VOCABULARY}", f"-Dwidth={WIDTH}", f"-Dheads={HEADS}")
+FLAGS += (f"-Dlayers={LAYERS}", f"-Dhidden={HIDDEN}")
 
 
 def draw(shapes):
@@ -37,7 +33,7 @@ def unit_length(x):
 
 class Gpt2:
     source = ROOT / "models/gpt2.nn"
-    flags = tuple(f"-D{name}={size}" for name, size in (SIZES | {"positions": POSITIONS}).items())
+    flags = (*FLAGS, f"-Dpositions={POSITIONS}")
 
     def __init__(self):
         layers = {"ln_f": (WIDTH,)}
@@ -88,7 +84,7 @@ def rotate(x):
 
 class Llama:
     source = ROOT / "models/llama.nn"
-    flags = tuple(f"-D{name}={size}" for name, size in (SIZES | {"kv_heads": HEADS // 2}).items())
+    flags = (*FLAGS, f"-Dkv_heads={HEADS // 2}")
 
     def __init__(self):
         block = {

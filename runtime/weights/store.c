@@ -1,0 +1,225 @@
+// Keeps each weight in the one place where the kernels read it, and moves it when that changes.
+#include "runtime/weights/store.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// A weight in a store, or a variable in an arena.
+typedef struct {
+    nnc_instance *instance;
+    char *arena;
+} Destination;
+
+bool nnc_holds_weights(nnc_arena arena)
+{
+    return arena == NNC_ARENA_PARAMETER || arena == NNC_ARENA_STATISTIC ||
+           arena == NNC_ARENA_CONSTANT || arena == NNC_ARENA_DERIVED;
+}
+
+static const nnc_variable *described(const nnc_instance *instance, int variable)
+{
+    return &instance->descriptor->variables[variable];
+}
+
+static bool is_weight(const nnc_instance *instance, int variable)
+{
+    return nnc_holds_weights(nnc_arena_of(described(instance, variable)->role));
+}
+
+// A GPU reads every weight from its arena.
+static nnc_usage usage_of(const nnc_instance *instance, int variable)
+{
+    return instance->gpu ? (nnc_usage){.is_read = true} : instance->model->cpu->usages[variable];
+}
+
+// ---- Memory ----
+
+nnc_status nnc_create_store(const nnc_instance *instance, bool whole, nnc_store **store)
+{
+    *store = calloc(1, sizeof **store + instance->model->variable_count * sizeof(nnc_place));
+    if (!*store)
+        return NNC_OUT_OF_MEMORY();
+    (*store)->whole = whole;
+    return NNC_OK;
+}
+
+void nnc_free_store(nnc_instance *instance, nnc_store *store)
+{
+    for (int arena = 0; store && arena < NNC_ARENA_COUNT; arena++)
+        nnc_release(instance, store->arenas[arena]);
+    free(store);
+}
+
+nnc_store *nnc_swap_store(nnc_instance *instance, nnc_store *store)
+{
+    nnc_store *earlier = instance->store;
+    instance->store = store;
+    for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
+        if (nnc_holds_weights(arena))
+            instance->call.arenas[arena] = store->arenas[arena];
+    return earlier;
+}
+
+static void leave_hole(const nnc_instance *instance, const nnc_store *store, int variable)
+{
+    const nnc_variable *weight = described(instance, variable);
+    nnc_vacate(store->arenas[nnc_arena_of(weight->role)] + weight->offset, weight->bytes);
+}
+
+// The arenas keep room for every weight, but on the CPU what is never written takes no memory.
+// Kernels read the padding of packed weights, which nothing writes.
+static nnc_status allocate_arenas(nnc_instance *instance, nnc_store *store)
+{
+    _Static_assert(NNC_ARENA_CONSTANT == NNC_ARENA_COUNT - 1, "it is allocated last");
+    if (store->arenas[NNC_ARENA_CONSTANT])
+        return NNC_OK;
+    for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
+        if (nnc_holds_weights(arena) && !store->arenas[arena])
+            NNC_TRY(nnc_allocate_zeros(instance, instance->program->arena_bytes[arena],
+                                       &store->arenas[arena]));
+    for (int i = 0; i < instance->model->variable_count && !store->whole; i++)
+        if (usage_of(instance, i).packing)
+            leave_hole(instance, store, i);
+    if (store == instance->store)
+        nnc_swap_store(instance, store);
+    return NNC_OK;
+}
+
+// ---- Reading and writing ----
+
+static nnc_status read_current(void *context, nnc_piece piece)
+{
+    nnc_instance *instance = context;
+    nnc_place place = is_weight(instance, piece.variable) ? instance->store->places[piece.variable]
+                                                          : NNC_PLACE_ARENA;
+    if (place == NNC_PLACE_INITIAL)
+        return nnc_initial_values(instance).handle(instance, piece);
+    if (place == NNC_PLACE_PACKED) {
+        nnc_move_packed(instance->model, instance->call.arenas[NNC_ARENA_DERIVED], piece, false);
+        return NNC_OK;
+    }
+    const char *address = nnc_address_of(instance, described(instance, piece.variable));
+    return nnc_download(instance, piece.data, address + piece.offset, piece.bytes);
+}
+
+nnc_source nnc_current_values(nnc_instance *instance)
+{
+    return (nnc_source){read_current, instance};
+}
+
+static nnc_status write_row_major(void *context, nnc_piece piece)
+{
+    const Destination *to = context;
+    char *address = to->arena + described(to->instance, piece.variable)->offset;
+    return nnc_upload(to->instance, address + piece.offset, piece.data, piece.bytes);
+}
+
+static nnc_status write_packed(void *context, nnc_piece piece)
+{
+    const Destination *to = context;
+    nnc_move_packed(to->instance->model, to->arena, piece, true);
+    return NNC_OK;
+}
+
+nnc_status nnc_write_to_arena(nnc_instance *instance, char *arena, int variable, nnc_source source)
+{
+    return nnc_pour(instance->model, variable, source,
+                    (nnc_sink){write_row_major, &(Destination){instance, arena}});
+}
+
+static nnc_place proper_place(const nnc_instance *instance, const nnc_store *store, int variable)
+{
+    return !store->whole && usage_of(instance, variable).packing ? NNC_PLACE_PACKED
+                                                                 : NNC_PLACE_ARENA;
+}
+
+nnc_status nnc_choose_place(nnc_instance *instance, nnc_store *store, int variable,
+                            nnc_place *place)
+{
+    *place = proper_place(instance, store, variable);
+    return allocate_arenas(instance, store);
+}
+
+nnc_status nnc_store_weight(nnc_instance *instance, nnc_store *store, int variable,
+                            nnc_source source)
+{
+    nnc_place place;
+    NNC_TRY(nnc_choose_place(instance, store, variable, &place));
+    if (place == NNC_PLACE_PACKED)
+        NNC_TRY(nnc_pour(
+            instance->model, variable, source,
+            (nnc_sink){write_packed, &(Destination){instance, store->arenas[NNC_ARENA_DERIVED]}}));
+    else
+        NNC_TRY(nnc_write_to_arena(instance,
+                                   store->arenas[nnc_arena_of(described(instance, variable)->role)],
+                                   variable, source));
+    store->places[variable] = place;
+    return NNC_OK;
+}
+
+// ---- Making it ready ----
+
+nnc_status nnc_settle_weights(nnc_instance *instance)
+{
+    nnc_store *store = instance->store;
+    if (store->settled)
+        return NNC_OK;
+    NNC_TRY(
+        nnc_forbid_capture(instance, "send the weights to the GPU, which the first call does,"));
+    NNC_TRY(allocate_arenas(instance, store));
+    for (int i = 0; i < instance->model->variable_count; i++)
+        if (is_weight(instance, i) && store->places[i] != proper_place(instance, store, i))
+            NNC_TRY(nnc_store_weight(instance, store, i, nnc_current_values(instance)));
+    store->settled = true;
+    return NNC_OK;
+}
+
+nnc_status nnc_make_whole(nnc_instance *instance)
+{
+    nnc_store *store = instance->store;
+    if (!store->whole) {
+        store->whole = true;
+        store->settled = instance->prepared = false;
+        if (!instance->gpu &&
+            store->arenas[NNC_ARENA_PARAMETER]) // its holes are about to be filled
+            nnc_advise(store->arenas[NNC_ARENA_PARAMETER],
+                       instance->program->arena_bytes[NNC_ARENA_PARAMETER], MADV_HUGEPAGE);
+    }
+    return nnc_settle_weights(instance);
+}
+
+static void pack_from_arenas(nnc_instance *instance)
+{
+    for (int i = 0; i < instance->model->variable_count; i++) {
+        const nnc_variable *weight = described(instance, i);
+        if (usage_of(instance, i).packing)
+            nnc_move_packed(instance->model, instance->call.arenas[NNC_ARENA_DERIVED],
+                            (nnc_piece){i, 0, weight->bytes, nnc_address_of(instance, weight)},
+                            true);
+    }
+}
+
+// A weight that was folded or rounded cannot be had back from the result, but can from the library.
+static void forget_embedded(nnc_instance *instance)
+{
+    nnc_store *store = instance->store;
+    for (int i = 0; i < instance->model->variable_count; i++) {
+        if (!is_weight(instance, i) || store->places[i] != NNC_PLACE_ARENA ||
+            usage_of(instance, i).is_read || !instance->model->initials[i].embedded)
+            continue;
+        leave_hole(instance, store, i);
+        store->places[i] = NNC_PLACE_INITIAL;
+        store->settled = false;
+    }
+}
+
+nnc_status nnc_complete_store(nnc_instance *instance)
+{
+    NNC_TRY(nnc_settle_weights(instance));
+    if (instance->store->whole)
+        pack_from_arenas(instance);
+    NNC_TRY(nnc_derive_variables(instance));
+    if (instance->store->pristine && !instance->store->whole)
+        forget_embedded(instance);
+    return NNC_OK;
+}
