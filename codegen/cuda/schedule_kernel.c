@@ -122,8 +122,8 @@ static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, 
         PartSchedule schedule = schedule_part(scheduler, kernel, part);
         LIST_PUSH(arena, launch.parts, schedule);
         launch.blocks = size_add(launch.blocks, schedule.blocks);
-        if (schedule.stages.items[0].threads)
-            launch.threads = schedule.stages.items[0].threads;
+        FOR_EACH (stage, schedule.stages)
+            launch.threads = stage.threads ? stage.threads : launch.threads;
         if (schedule.shared_bytes > launch.shared_bytes)
             launch.shared_bytes = schedule.shared_bytes;
     }
