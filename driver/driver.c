@@ -2,6 +2,7 @@
 #include "driver/driver.h"
 
 #include "driver/onnx.h"
+#include "driver/sizes.h"
 #include "ir/tensor/samples.h"
 #include "ir/text/text.h"
 #include "support/file.h"
@@ -145,7 +146,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     if (!choose_passes(context, &driver->passes))
         return false;
     driver->module = read_module(context, training);
-    if (!driver->module)
+    if (!driver->module || !apply_expectations(context, driver->module))
         return false;
     driver->library.mixing_layer = find_mixing_layer(driver->module);
     Ensemble *ensemble = &driver->module->ensemble;

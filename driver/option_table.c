@@ -131,6 +131,8 @@ const Option option_table[] = {
      .help = "whether large matrix products use cuBLAS, if it is there", .preset = "auto", .compiles = true},
     {"-D", "NAME=VALUE", INTO(LIST, definitions), GENERATING | CHECK,
      .help = "override a const, or fix a symbolic axis of an ONNX model", .compiles = true},
+    {"--expect", "NAME=N", INTO(WORDS, expectations), GENERATING,
+     .help = "schedule for this value of a run-time size, or for LOW..HIGH; others still work", .compiles = true},
     {"--bind", "NAME=FILE", INTO(LIST, bindings), GENERATING | CHECK,
      .help = "make an input of an ONNX model a constant", .compiles = true},
     {"--strict", NULL, INTO(FLAG, strict), GENERATING | CHECK,

@@ -31,7 +31,7 @@ typedef struct {
 
     // Compiling
     const char *output, *weights, *precision, *blas, *cpu, *dump, *emit, *depfile, *graph, *tuning;
-    StringList definitions, bindings, targets, archs, skipped_passes;
+    StringList definitions, bindings, expectations, targets, archs, skipped_passes;
     int64_t seed, stream_capacity, trials;
     bool unoptimized, strict, no_train, no_stream, tune;
 

@@ -74,7 +74,7 @@ static bool choose_tuned_sizes(Tuner *tuner, const Module *module)
                     tuner->training ? "train statement, so no training step" : "inference");
     FOR_EACH (symbol, module->symbols)
         LIST_PUSH(context->arena, tuner->size_names, arena_string(context->arena, symbol->name));
-    tuner->sizes = choose_sizes(context, tuner->size_names);
+    tuner->sizes = choose_sizes(context, module);
     return tuner->sizes;
 }
 

@@ -120,7 +120,9 @@ static Graph *create_graph(Arena *arena, const Source *source, const FrontendOpt
                      .name = default_name(arena, source->path),
                      .options = *options,
                      .free_sizes_by_symbol = {.arena = arena}};
-    graph->batch = symbol_create(graph->sizes, "batch", NULL);
+    Symbol *batch = symbol_create(graph->sizes, "batch", NULL);
+    batch->role = COUNTS_SAMPLES;
+    graph->batch = batch;
     graph->length = symbol_create(graph->sizes, "length", NULL);
     return graph;
 }

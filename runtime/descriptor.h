@@ -42,6 +42,14 @@ typedef struct {
     const char *text; // "483", "time", "(time + 1) / 2"
 } nnc_axis;
 
+// What a run-time size counts.
+typedef enum { NNC_COUNTS_SAMPLES = 1, NNC_COUNTS_STEPS, NNC_COUNTS_ELEMENTS } nnc_size_role;
+
+typedef struct {
+    nnc_size_role role;
+    int64_t expected; // the middle of the values that the model was compiled for, or 0
+} nnc_size;
+
 // Row-major, without padding.
 typedef struct {
     const char *name;
@@ -186,6 +194,8 @@ typedef struct nnc_descriptor {
     nnc_status (*reset_sample)(nnc_instance *instance, int64_t sample);
     // The steps that the sample has taken since its reset, or -1 if there is no such sample.
     int64_t (*position)(const nnc_instance *instance, int64_t sample);
+
+    const nnc_size *sizes; // in the order of size_names
 } nnc_descriptor;
 
 typedef const nnc_descriptor *nnc_describe_function(void);

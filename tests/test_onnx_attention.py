@@ -123,7 +123,7 @@ def expect(model, inputs):
 
 def fused(nnc, path):
     """The operands and the shape of each attention."""
-    dump = nnc(path, "--emit", "ir").stdout
+    dump = nnc(path, "--emit", "ir", "--no-stream").stdout
     found = re.findall(r"= attend (.*) scale \S+ yield mix : f32\[(.*)\]", dump)
     return [(operands.split(", "), shape) for operands, shape in found]
 

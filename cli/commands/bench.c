@@ -85,7 +85,7 @@ static bool run_bench(Model *model)
     nnc_entry_kind entry = context->options.train    ? NNC_ENTRY_TRAIN_STEP
                            : context->options.stream ? NNC_ENTRY_STREAM
                                                      : NNC_ENTRY_RUN;
-    const int64_t *sizes = choose_sizes(context, model_size_names(model));
+    const int64_t *sizes = choose_library_sizes(context, model->library);
     Bench bench = {0};
     bool done = sizes && workload_start(&bench.workload, model, entry, sizes) && measure(&bench);
     if (done)

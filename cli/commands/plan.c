@@ -197,7 +197,7 @@ static bool find_sizes(Context *context, const Module *module, Survey *survey)
     FOR_EACH (symbol, module->symbols)
         if (symbol != module->streaming.position)
             LIST_PUSH(context->arena, survey->size_names, symbol->name);
-    const int64_t *chosen = choose_sizes(context, survey->size_names);
+    const int64_t *chosen = choose_sizes(context, module);
     if (!chosen)
         return false;
     // A stream's position comes last. It is planned at its first chunk.

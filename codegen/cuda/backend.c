@@ -7,6 +7,7 @@
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/families/attention.h"
 #include "codegen/cuda/routes.h"
+#include "ir/tensor/sizes.h"
 
 typedef struct {
     Backend backend;
@@ -203,13 +204,14 @@ static void add_plan(Device *device, const Plan *plan)
     // Unscaled gradients would vanish in f16. tf32 has the same digits, and the range of f32.
     bool unscaled = training && !module_find_variable(device->program->module, STATE_LOSS_SCALE);
     OperandFormat format = unscaled && cuda->format == FORMAT_F16 ? FORMAT_TF32 : cuda->format;
+    FunctionKind function = function_scheduled_as(device->program->module, plan->function);
     Scheduler scheduler = {device->program->module->sizes,
                            &cuda->gpu,
                            cuda->optimize,
                            format,
-                           typical_scenarios(plan->function),
-                           .varies = plan->function != FUNCTION_STREAM,
-                           .function = plan->function};
+                           typical_scenarios(function),
+                           .varies = function != FUNCTION_STREAM,
+                           .function = function};
     FOR_EACH (kernel, plan->kernels)
         if (!table_get_pointer(&cuda->routes, kernel)) // a step shares the gradient's
             add_kernel(device, scheduler, kernel);

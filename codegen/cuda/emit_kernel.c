@@ -2,8 +2,6 @@
 #include "codegen/common/backend.h"
 #include "codegen/cuda/families/family.h"
 
-#include <string.h>
-
 static const char *name_buffer(Emitter *emitter, const Buffer *buffer)
 {
     const char *name = emitter->anonymous
@@ -20,16 +18,10 @@ static const char *rename_symbol(Emitter *emitter, const Symbol *symbol, const c
     return name;
 }
 
-// An imported model may call a size anything, such as `row` or `class`.
+// A run-time size keeps its symbol, which the extents of axes refer to. See is_size_name.
 static const char *name_size(Emitter *emitter, const Symbol *size)
 {
-    static const char *const usual[] = {"batch", "time", "height", "width"};
-    if (size->extent)
-        return rename_symbol(emitter, size, "step");
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (strcmp(size->name, usual[i]) == 0)
-            return size->name;
-    return rename_symbol(emitter, size, arena_format(emitter->arena, "n_%s", size->name));
+    return size->extent ? rename_symbol(emitter, size, "step") : size->name;
 }
 
 // `__restrict__` lets the compiler carry a value across a barrier, so it must not be said of a

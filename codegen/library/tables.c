@@ -141,6 +141,14 @@ static void write_tensors(Tables *tables)
         LIST_PUSH(tables->arena, size_names, symbol->name);
     write_strings(tables, "size_names", size_names);
 
+    static const char *const roles[SIZE_ROLE_COUNT] = {"0", "NNC_COUNTS_SAMPLES",
+                                                       "NNC_COUNTS_STEPS", "NNC_COUNTS_ELEMENTS"};
+    open_table(tables, "nnc_size size_facts[]");
+    FOR_EACH (symbol, interface->sizes)
+        writer_line(tables->writer, "{%s, %" PRId64 "},", roles[symbol->role],
+                    symbol->expected.low ? size_typical(symbol->value) : 0);
+    close_table(tables, true);
+
     open_table(tables, "int64_t least_sizes[]");
     FOR_EACH (symbol, interface->sizes)
         writer_line(tables->writer, "%" PRId64 ",", symbol->least);
@@ -348,6 +356,7 @@ static void write_descriptor(const Tables *tables)
     writer_line(writer, ".loss_count = %" PRId64 ",", loss ? variable_count(loss) : 0);
     writer_line(writer, ".size_count = %zu, .size_names = size_names, .sample_size = %d,",
                 interface->sizes.count, interface->sample_size);
+    writer_line(writer, ".sizes = size_facts,");
     if (library->mixing_layer)
         writer_line(writer, ".mixing_layer = %s,", quoted(tables, library->mixing_layer));
     const Streaming *streaming = &module->streaming;

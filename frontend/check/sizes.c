@@ -26,6 +26,7 @@ const Size *graph_add_free_size(Graph *graph, const Port *port, const char *axis
     const char *name = count_free(graph, axis) ? qualified_name(graph, port, axis) : axis;
     FreeSize *size = NEW(graph->arena, FreeSize);
     *size = (FreeSize){symbol_create(graph->sizes, name, NULL), axis, port, NULL};
+    size->symbol->role = strcmp(axis, "time") == 0 ? COUNTS_STEPS : COUNTS_ELEMENTS;
     LIST_PUSH(graph->arena, graph->free_sizes, size);
     table_put_pointer(&graph->free_sizes_by_symbol, size->symbol, size);
     return size->symbol->value;

@@ -1,6 +1,7 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
 #include "frontend/onnx/importer.h"
 #include "ir/tensor/samples.h"
+#include "ir/tensor/sizes.h"
 #include "ir/text/spelling.h"
 #include "support/file.h"
 #include "support/text.h"
@@ -281,6 +282,7 @@ static void import_outputs(Importer *importer, Interface *interface)
                              printable(importer->arena, graph->output[i]->name)),
                 import_output, interface);
     }
+    infer_size_roles(importer->module);
     const Symbol *batch = module_batch(importer->module);
     importer->module->mixes_samples =
         batch &&

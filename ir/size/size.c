@@ -197,6 +197,8 @@ Symbol *symbol_create_like(const Symbol *model, const char *name, const Size *ex
 {
     Symbol *symbol = symbol_create(model->value->pool, name, extent);
     symbol->least = model->least;
+    symbol->role = model->role;
+    symbol->expected = model->expected;
     return symbol;
 }
 

@@ -13,6 +13,15 @@
 typedef struct SizePool SizePool;
 typedef struct Size Size;
 
+// What a run-time size counts.
+typedef enum { COUNTS_UNKNOWN, COUNTS_SAMPLES, COUNTS_STEPS, COUNTS_ELEMENTS } SizeRole;
+enum { SIZE_ROLE_COUNT = COUNTS_ELEMENTS + 1 };
+
+// The values that most calls will have. They steer schedules, and never change what is allowed.
+typedef struct {
+    int64_t low, high; // both 0 if nobody has said
+} Expectation;
+
 // Either a run-time size such as `batch`, which has no extent, or an axis in [0, extent).
 typedef struct Symbol {
     const char *name; // a C identifier
@@ -22,6 +31,8 @@ typedef struct Symbol {
     // Its least value: 0 for an axis, and 1 for a run-time size. A front end lowers that to 0
     // before it builds anything from the size, since proofs are remembered.
     int64_t least;
+    SizeRole role;
+    Expectation expected;
 } Symbol;
 
 typedef LIST(const Symbol *) SymbolList;
@@ -114,8 +125,15 @@ const Size *size_apply(const Size *size, const Size *const *values);
 // The value when each symbol has the one that `value_of` gives it.
 typedef int64_t SymbolValue(const Symbol *symbol, void *context);
 int64_t size_evaluate(const Size *size, SymbolValue *value_of, void *context);
-// For heuristics: the value when every run-time size is 64, and every axis 0.
+
+// For heuristics (expected.c). A run-time size is taken to be this unless more is known.
+enum { TYPICAL_SIZE = 64 };
+// The expected value at a place from 0, the lowest, to 1, on a logarithmic scale.
+int64_t expected_at(Expectation expected, double place);
+// The value when every run-time size is in the middle of its expected values, and every axis 0.
 int64_t size_typical(const Size *size);
+// Whether any run-time size in it has expected values.
+bool size_is_expected(const Size *size);
 
 // What holds for every value of the symbols (size_range.c). False means "not proved".
 bool size_is_nonnegative(const Size *size);

@@ -167,14 +167,3 @@ int64_t size_evaluate(const Size *size, SymbolValue *value_of, void *context)
     }
     return sum;
 }
-
-static int64_t typical_value(const Symbol *symbol, void *context)
-{
-    (void)context;
-    return symbol->extent || symbol->position >= 0 ? 0 : 64;
-}
-
-int64_t size_typical(const Size *size)
-{
-    return size_evaluate(size, typical_value, NULL);
-}

@@ -110,14 +110,9 @@ Variable *module_find_variable(const Module *module, const char *name)
 
 const Symbol *module_batch(const Module *module)
 {
-    if (module->mixes_samples)
-        return NULL;
     FOR_EACH (symbol, module->symbols)
-        if (strcmp(symbol->name, "batch") == 0)
+        if (symbol->role == COUNTS_SAMPLES && !module->mixes_samples)
             return symbol;
-    FOR_EACH (variable, module->variables)
-        if (variable->role == ROLE_INPUT && variable->shape.rank > 0)
-            return size_as_symbol(variable->shape.extents[0]);
     return NULL;
 }
 

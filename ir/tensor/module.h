@@ -248,7 +248,7 @@ Module *module_clone(const Module *module);
 Variable *module_add_variable(Module *module, const char *name, Role role, Element element,
                               Shape shape);
 Variable *module_find_variable(const Module *module, const char *name);
-// The size that counts samples: `batch`, or else the first input's first axis. May be NULL.
+// The size that counts samples, unless the module mixes them. May be NULL.
 const Symbol *module_batch(const Module *module);
 // Replaces any function of that kind with an empty one.
 Function *module_add_function(Module *module, FunctionKind kind);

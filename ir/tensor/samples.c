@@ -76,17 +76,23 @@ const Node *find_mixing_node(Arena *arena, const Function *function, NodeList ou
     return first;
 }
 
+NodeList function_outputs(Arena *arena, const Function *function)
+{
+    NodeList outputs = {0};
+    FOR_EACH (assignment, function->assignments)
+        if (assignment.variable->role == ROLE_OUTPUT)
+            LIST_PUSH(arena, outputs, assignment.value);
+    return outputs;
+}
+
 const char *find_mixing_layer(const Module *module)
 {
     const Function *run = module->functions[FUNCTION_RUN];
     const Symbol *batch = module_batch(module);
     if (!run || !batch)
         return NULL;
-    NodeList outputs = {0};
-    FOR_EACH (assignment, run->assignments)
-        if (assignment.variable->role == ROLE_OUTPUT)
-            LIST_PUSH(module->arena, outputs, assignment.value);
-    const Node *node = find_mixing_node(module->arena, run, outputs, batch);
+    const Node *node =
+        find_mixing_node(module->arena, run, function_outputs(module->arena, run), batch);
     if (!node)
         return NULL;
     return node->origin.layer ? node->origin.layer : primitives[node->opcode].spelling;

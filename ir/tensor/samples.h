@@ -8,3 +8,5 @@ const Node *find_mixing_node(Arena *arena, const Function *function, NodeList ou
                              const Symbol *batch);
 // The layer of such a node in inference, or NULL.
 const char *find_mixing_layer(const Module *module);
+// What the function assigns to the caller's outputs.
+NodeList function_outputs(Arena *arena, const Function *function);

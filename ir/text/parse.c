@@ -1,5 +1,6 @@
 // Reads a module back from the text that print.c writes.
 #include "ir/tensor/attention.h"
+#include "ir/tensor/sizes.h"
 #include "ir/text/reader.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
@@ -316,6 +317,18 @@ static void read_optimizer(Reader *reader, Optimizer *optimizer)
                 read_number(reader, ELEMENT_F64).real;
 }
 
+static SizeRole read_size_role(Reader *reader)
+{
+    SizeRole role = COUNTS_SAMPLES;
+    while (!reader_accept(reader, size_role_names[role]))
+        if ((int)++role == SIZE_ROLE_COUNT)
+            reader_fail(reader, "expected samples, steps or elements");
+    FOR_EACH (other, reader->module->symbols)
+        if (role == COUNTS_SAMPLES && other->role == role)
+            reader_fail(reader, "%s already counts the samples", other->name);
+    return role;
+}
+
 static void declare_size(Reader *reader)
 {
     Module *module = reader->module;
@@ -329,8 +342,15 @@ static void declare_size(Reader *reader)
         if (strcmp(symbol->name, name) == 0)
             reader_fail(reader, "the size %s is declared twice", name);
     Symbol *symbol = symbol_create(module->sizes, name, NULL);
+    if (reader_accept(reader, "counts"))
+        symbol->role = read_size_role(reader);
     if (reader_accept(reader, "from"))
         symbol->least = read_integer(reader, 0, 1);
+    if (reader_accept(reader, "expect")) {
+        int64_t low = read_integer(reader, 1, INT32_MAX);
+        symbol->expected = (Expectation){
+            low, reader_accept(reader, "to") ? read_integer(reader, low, INT32_MAX) : low};
+    }
     LIST_PUSH(reader->arena, module->symbols, symbol);
 }
 
@@ -406,6 +426,7 @@ static void read_module(Reader *reader)
     reader->cursor = reader->source->text;
     if (problem || (problem = interface_problem(module)))
         reader_fail(reader, "%s", problem);
+    infer_size_roles(module);
 }
 
 Module *module_parse(Arena *arena, const Source *source, const char **error)

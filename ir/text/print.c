@@ -156,11 +156,25 @@ static void print_optimizer(Writer *writer, const Optimizer *optimizer)
     writer_blank_line(writer);
 }
 
+static void print_size(Writer *writer, const Symbol *size)
+{
+    writer_print(writer, "size %s", size->name);
+    if (size->role != COUNTS_UNKNOWN)
+        writer_print(writer, " counts %s", size_role_names[size->role]);
+    if (size->least == 0)
+        writer_append(writer, " from 0");
+    if (size->expected.low)
+        writer_print(writer, " expect %" PRId64, size->expected.low);
+    if (size->expected.high > size->expected.low)
+        writer_print(writer, " to %" PRId64, size->expected.high);
+    writer_blank_line(writer);
+}
+
 void module_print(Writer *writer, const Module *module)
 {
     writer_line(writer, "module %s %s", module->name, element_name(module->real));
     FOR_EACH (symbol, module->symbols)
-        writer_line(writer, "size %s%s", symbol->name, symbol->least ? "" : " from 0");
+        print_size(writer, symbol);
     FOR_EACH (requirement, module->requirements) {
         writer_print(writer, "require %s %s %s", size_text(requirement.left),
                      requirement.exact ? "==" : ">=", size_text(requirement.right));

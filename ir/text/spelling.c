@@ -34,6 +34,9 @@ const char *const initial_names[INITIAL_KIND_COUNT] = {
     [INITIAL_SPHERE] = "sphere",   [INITIAL_MEAN] = "mean",       [INITIAL_DEVIATION] = "deviation",
 };
 
+const char *const size_role_names[SIZE_ROLE_COUNT] = {
+    [COUNTS_SAMPLES] = "samples", [COUNTS_STEPS] = "steps", [COUNTS_ELEMENTS] = "elements"};
+
 bool is_name_character(char character)
 {
     return isalnum((unsigned char)character) || character == '_' || character == '.';

@@ -13,6 +13,7 @@ typedef struct {
 extern const char *const optimizer_names[OPTIMIZER_KIND_COUNT];
 extern const OptimizerSetting optimizer_settings[]; // ends with a null name
 extern const char *const initial_names[INITIAL_KIND_COUNT];
+extern const char *const size_role_names[SIZE_ROLE_COUNT];
 
 // Names with other characters are quoted.
 bool is_name_character(char character);

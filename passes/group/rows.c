@@ -1,3 +1,4 @@
+#include "ir/tensor/sizes.h"
 #include "passes/group/chain.h"
 
 // A split reduction's epilogue runs later, so what it updates in place, as the loss's does, need
@@ -78,7 +79,7 @@ bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, C
     SymbolList *row_axes = NEW_ARRAY(arena, SymbolList, members.count);
     *chain = (Chain){.row_axes = row_axes,
                      .reduces_rows = reduces_rows,
-                     .function = planner->plan->function,
+                     .function = function_scheduled_as(planner->module, planner->plan->function),
                      .has_members = planner->module->ensemble.members > 0};
     FOR_EACH (member, members)
         LIST_PUSH(arena, chain->stages, member.stage);

@@ -289,12 +289,6 @@ static void add_start_function(Streamer *streamer)
     function_drop_dead_nodes(module->arena, builder->function);
 }
 
-static bool is_time(const Symbol *symbol)
-{
-    const char *last_word = strrchr(symbol->name, '_');
-    return strcmp(last_word ? last_word + 1 : symbol->name, "time") == 0;
-}
-
 static bool reaches_output(const Function *run, const Symbol *time)
 {
     FOR_EACH (assignment, run->assignments)
@@ -310,7 +304,7 @@ static bool choose_time(Module *module, StreamAnalysis *analysis)
 {
     StreamAnalysis blank = *analysis;
     FOR_EACH (symbol, module->symbols) {
-        if (!is_time(symbol))
+        if (symbol->role != COUNTS_STEPS)
             continue;
         *analysis = blank;
         analysis->streaming.time = symbol;
@@ -332,7 +326,9 @@ void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
     if (!run || module->functions[FUNCTION_STREAM] || !choose_time(module, &streamer.analysis))
         return;
     Streaming *streaming = &streamer.analysis.streaming;
-    streaming->position = symbol_create(module->sizes, "position", NULL);
+    Symbol *position = symbol_create(module->sizes, "position", NULL);
+    position->role = COUNTS_ELEMENTS; // it is the length of no sequence
+    streaming->position = position;
     LIST_PUSH(module->arena, module->symbols, streaming->position);
     module->streaming = *streaming;
     streamer.before = size_plus(streaming->position->value, -1);

@@ -155,4 +155,5 @@ class Descriptor(Structure):
         ("mixing_layer", c_char_p),
         ("reset_sample", CFUNCTYPE(c_int, c_void_p, c_int64)),
         ("position", CFUNCTYPE(c_int64, c_void_p, c_int64)),
+        ("sizes", c_void_p),
     ]

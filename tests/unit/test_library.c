@@ -1,5 +1,6 @@
 // The library writer and the runtime, around a back end's output written by hand.
 #include "codegen/library/library.h"
+#include "ir/tensor/sizes.h"
 #include "runtime/descriptor.h"
 #include "support/file.h"
 #include "tests/unit/suite.h"
@@ -29,6 +30,7 @@ static Program *toy_program(Arena *arena)
     Module *module = module_create(arena, pool, "toy", ELEMENT_F32);
     LIST_PUSH(arena, module->symbols, symbol_create(pool, "batch", NULL));
     LIST_PUSH(arena, module->symbols, symbol_create(pool, "time", NULL));
+    set_size_role(module->symbols.items[0], COUNTS_SAMPLES);
     const Size *batch = module->symbols.items[0]->value, *time = module->symbols.items[1]->value;
     module_add_variable(module, "float", ROLE_INPUT, ELEMENT_F32, SHAPE(batch, time));
     module_add_variable(module, "model", ROLE_OUTPUT, ELEMENT_F32, SHAPE(batch, time));

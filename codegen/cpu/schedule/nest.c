@@ -2,8 +2,6 @@
 #include "codegen/cpu/schedule/nest.h"
 
 // Stands for run-time extents: long enough to fill vectors, too short to be worth splitting.
-enum { TYPICAL_EXTENT = 64 };
-
 bool has_symbol(SymbolList symbols, const Symbol *symbol)
 {
     FOR_EACH (candidate, symbols)
@@ -33,8 +31,12 @@ int64_t likely_extent(const Size *extent)
     int64_t bound = size_upper_bound(extent);
     if (bound <= INT32_MAX)
         return bound < 1 ? 1 : bound;
+    if (size_is_expected(extent)) {
+        int64_t typical = size_typical(extent);
+        return typical < 1 ? 1 : typical > INT32_MAX ? INT32_MAX : typical;
+    }
     int64_t least = size_lower_bound(extent);
-    return TYPICAL_EXTENT * (least < 1 || least > INT32_MAX ? 1 : least);
+    return TYPICAL_SIZE * (least < 1 || least > INT32_MAX ? 1 : least);
 }
 
 static int64_t saturating_product(int64_t left, int64_t right)

@@ -2,7 +2,6 @@
 #include "codegen/cuda/cost/cost.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     LANES_PER_CYCLE = 128, // single-precision instructions that a processor starts
@@ -17,7 +16,7 @@ enum {
     RESIDENT_TEAM_BLOCKS = 6,  // on one processor, at some 40 registers a thread
 
     TYPICAL_TIME = 128,
-    TYPICAL_SIZE = 64,
+    LARGE_BATCH = 4096,
 };
 
 // GTX 1080, V100, T4, A100, RTX 3090, RTX 4090, H100, B200, RTX 5090.
@@ -46,10 +45,9 @@ bool function_trains(FunctionKind function)
 Scenarios typical_scenarios(FunctionKind function)
 {
     if (function == FUNCTION_STREAM || function == FUNCTION_STREAM_STEP)
-        return (Scenarios){{{1, .time = 1}, {1, .time = 2}, {8, .time = 2}}};
+        return (Scenarios){{{1, .chunk = 1}, {1, .chunk = 2}, {8, .chunk = 2}}};
     int64_t small = function_trains(function) ? 8 : 1;
-    return (Scenarios){
-        {{small, .time = TYPICAL_TIME}, {64, .time = TYPICAL_TIME}, {4096, .time = TYPICAL_TIME}}};
+    return (Scenarios){{{.batch = small}, {.batch = TYPICAL_SIZE}, {.batch = LARGE_BATCH}}};
 }
 
 typedef struct {
@@ -64,9 +62,13 @@ static int64_t value_at(const Symbol *symbol, void *context)
         return size_evaluate(symbol->extent, value_at, context) > place->tile ? place->tile : 0;
     if (place->sizes.module)
         return size_at(place->sizes.module, symbol->value, place->sizes.sizes);
-    if (strstr(symbol->name, "batch"))
+    if (symbol->role == COUNTS_STEPS && place->sizes.chunk)
+        return place->sizes.chunk;
+    if (symbol->expected.low)
+        return expected_at(symbol->expected, log2((double)place->sizes.batch) / log2(LARGE_BATCH));
+    if (symbol->role == COUNTS_SAMPLES)
         return place->sizes.batch;
-    return strstr(symbol->name, "time") ? place->sizes.time : TYPICAL_SIZE;
+    return symbol->role == COUNTS_STEPS ? TYPICAL_TIME : TYPICAL_SIZE;
 }
 
 // The first tile lacks a halo, and the second may be the last and short.

@@ -33,7 +33,10 @@ Gpu gpu_for_arch(int arch);
 enum { SCENARIO_COUNT = 3 };
 
 typedef struct {
-    int64_t batch, time;
+    // From 1 to 4096. Sizes with expected values, the batch among them, follow it from their lowest
+    // to their highest instead.
+    int64_t batch;
+    int64_t chunk; // the steps of a stream's call, or 0 for whole sequences
     // If set, every size is known instead, in the order of the module's symbols.
     const Module *module;
     const int64_t *sizes;
