@@ -35,8 +35,9 @@ static Source *read_source(Context *context, size_t limit)
         fail(context, "'%s' is a compiled library; this needs the model's .nn file", path);
         return NULL;
     }
-    if (context->options.bindings.count > 0) {
-        misuse(context, "--bind applies only to an .onnx model");
+    if (context->options.bindings.count > 0 || context->options.keep_past) {
+        misuse(context, "%s applies only to an .onnx model",
+               context->options.keep_past ? "--keep-past" : "--bind");
         return NULL;
     }
     Source *source = NEW(context->arena, Source);

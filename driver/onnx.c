@@ -3,6 +3,7 @@
 
 #include "driver/conditions.h"
 #include "frontend/onnx/onnx.h"
+#include "passes/passes.h"
 #include "support/data/data.h"
 
 #include <string.h>
@@ -34,11 +35,24 @@ static bool read_binding(Context *context, const char *argument, OnnxBinding *bi
     return read;
 }
 
+// Only fused attention streams, so here that pass is not optional.
+static bool prepare_to_stream(Context *context, Module *module)
+{
+    recognize_attention(module);
+    Module *trial = module_clone(module);
+    derive_stream(trial, context->options.stream_capacity, STORED_FULL);
+    if (trial->functions[FUNCTION_STREAM])
+        return true;
+    return fail(context, "--keep-past: '%s' cannot stream: %s", context->options.path,
+                trial->streaming.refusal ? trial->streaming.refusal : "it has no sequence");
+}
+
 Module *read_onnx(Context *context)
 {
     const Options *given = &context->options;
     OnnxOptions options = {.definitions = given->definitions,
-                           .double_precision = strcmp(given->precision, "f64") == 0};
+                           .double_precision = strcmp(given->precision, "f64") == 0,
+                           .keeps_past = given->keep_past};
     FOR_EACH (argument, given->bindings) {
         OnnxBinding binding = {0};
         if (!read_binding(context, argument, &binding))
@@ -47,7 +61,7 @@ Module *read_onnx(Context *context)
     }
     Module *module = onnx_import(context->arena, given->path, &options, &context->diagnostics);
     diagnostics_flush(&context->diagnostics, stderr);
-    return module;
+    return module && given->keep_past && !prepare_to_stream(context, module) ? NULL : module;
 }
 
 void describe_onnx(Writer *writer, const Module *module)

@@ -135,6 +135,8 @@ const Option option_table[] = {
      .help = "schedule for this value of a run-time size, or for LOW..HIGH; others still work", .compiles = true},
     {"--bind", "NAME=FILE", INTO(LIST, bindings), GENERATING | CHECK,
      .help = "make an input of an ONNX model a constant", .compiles = true},
+    {"--keep-past", NULL, INTO(FLAG, keep_past), GENERATING | CHECK,
+     .help = "make an ONNX decoder a stream that holds its own past", .compiles = true},
     {"--strict", NULL, INTO(FLAG, strict), GENERATING | CHECK,
      .help = "make every inserted preprocessor an error", .compiles = true},
     {"--no-train", NULL, INTO(FLAG, no_train), COMPILE,

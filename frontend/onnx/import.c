@@ -1,5 +1,5 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
-#include "frontend/onnx/importer.h"
+#include "frontend/onnx/past.h"
 #include "ir/tensor/samples.h"
 #include "ir/tensor/sizes.h"
 #include "ir/text/spelling.h"
@@ -13,8 +13,8 @@
 
 typedef struct {
     Scope *scope;
-    Table axes; // sizes, by the axis's name in the file and by its C name
-    StringList axis_names, input_names;
+    NamedAxisList axes;
+    StringList input_names;
     const Onnx__ValueInfoProto *current;
     NodeList outputs;
     size_t position; // of the next input that the caller gives
@@ -69,7 +69,7 @@ static const Size *defined_size(Importer *importer, const char *axis)
     return NULL;
 }
 
-static const Size *new_symbol(Importer *importer, const char *axis)
+static Symbol *new_symbol(Importer *importer, const char *axis)
 {
     enum { MOST_SYMBOLS = 256 };
     Module *module = importer->module;
@@ -80,9 +80,35 @@ static const Size *new_symbol(Importer *importer, const char *axis)
         if (strcmp(other->name, name) == 0)
             return new_symbol(
                 importer, arena_format(importer->arena, "axis%zu_%s", module->symbols.count, name));
-    const Symbol *symbol = symbol_create(module->sizes, name, NULL);
+    Symbol *symbol = symbol_create(module->sizes, name, NULL);
     LIST_PUSH(importer->arena, module->symbols, symbol);
+    return symbol;
+}
+
+// A past may be empty, and a stream runs along the size that is called time.
+static const Size *new_size(Importer *importer, const char *axis)
+{
+    const Past *past = importer->past;
+    bool is_past = past && is_listed(past->axes, axis),
+         keeps = past && importer->options->keeps_past;
+    if (keeps && is_past)
+        return fixed_size(importer, 0);
+    Symbol *symbol =
+        new_symbol(importer, keeps && is_listed(past->time_axes, axis) ? "time" : axis);
+    symbol->least = !is_past;
     return symbol->value;
+}
+
+static const Size *named_extent(Importer *importer, Interface *interface, const char *name,
+                                const Size *given)
+{
+    FOR_EACH (axis, interface->axes)
+        if (strcmp(axis.name, name) == 0)
+            return axis.size;
+    const Size *size = defined_size(importer, name);
+    size = size ? size : given ? given : new_size(importer, name);
+    LIST_PUSH(importer->arena, interface->axes, (NamedAxis){name, size});
+    return size;
 }
 
 // The extent that the current input declares along axis d. A symbolic axis that is met for the
@@ -99,14 +125,7 @@ static const Size *declared_extent(Importer *importer, Interface *interface, int
                  axis->dim_param[strspn(axis->dim_param, "?-1")];
     const char *name = named ? axis->dim_param
                              : arena_format(importer->arena, "%s_%d", interface->current->name, d);
-    const Size *size = table_get_string(&interface->axes, name);
-    if (size)
-        return size;
-    size = defined_size(importer, name);
-    size = size ? size : given ? given : new_symbol(importer, name);
-    table_put_string(&interface->axes, name, size);
-    LIST_PUSH(importer->arena, interface->axis_names, name);
-    return size;
+    return named_extent(importer, interface, name, given);
 }
 
 static Shape input_shape(Importer *importer, Interface *interface, const Shape *given)
@@ -191,6 +210,22 @@ static Node *declare_input(Importer *importer, Interface *interface, Type type)
     return build_load(importer->builder, input);
 }
 
+// A mask spans the past too, under a name of its own.
+static Node *supply_input(Importer *importer, Interface *interface, Supplied supplied, Type type)
+{
+    const Onnx__TensorShapeProto *declared = interface->current->type->tensor_type->shape;
+    if (supplied == SUPPLIED_PAST || !declared || !declared->n_dim)
+        return build_supplied(importer, supplied, type.element,
+                              input_shape(importer, interface, NULL));
+    check_rank(importer, (int64_t)declared->n_dim);
+    Shape shape = {0};
+    while (shape.rank + 1 < (int)declared->n_dim)
+        shape_append(&shape, declared_extent(importer, interface, shape.rank, NULL));
+    shape_append(&shape,
+                 named_extent(importer, interface, importer->past->time_axes.items[0], NULL));
+    return build_supplied(importer, supplied, type.element, shape);
+}
+
 static void import_input(Importer *importer, void *context)
 {
     Interface *interface = context;
@@ -199,8 +234,10 @@ static void import_input(Importer *importer, void *context)
         refuse(importer, "it is not a tensor; sequences, maps and optionals are not supported");
     Type type = type_from_code(importer, input->type->tensor_type->elem_type);
     const OnnxBinding *binding = find_binding(importer, input->name);
-    Node *node = binding ? bind_input(importer, interface, binding, type)
-                         : declare_input(importer, interface, type);
+    Supplied supplied = supplied_for(importer, input->name);
+    Node *node = binding    ? bind_input(importer, interface, binding, type)
+                 : supplied ? supply_input(importer, interface, supplied, type)
+                            : declare_input(importer, interface, type);
     define_value(importer, interface->scope, input->name, (Value){node, .narrow = type.narrow});
 }
 
@@ -240,13 +277,16 @@ static void check_options(Importer *importer, const Interface *interface)
         if (!table_get_string(&interface->scope->values, binding.name))
             refuse(importer, "--bind: the model has no input called '%s'; it has %s", binding.name,
                    listing(importer->arena, interface->input_names));
+    StringList axis_names = {0};
+    FOR_EACH (axis, interface->axes)
+        LIST_PUSH(importer->arena, axis_names, axis.name);
     FOR_EACH (definition, options->definitions) {
         bool used = importer->problems.count > 0; // a refused input's axes were not all seen
-        FOR_EACH (axis, interface->axis_names)
+        FOR_EACH (axis, axis_names)
             used |= defines(importer, definition, axis);
         if (!used)
             refuse(importer, "-D %s: the model has no such symbolic axis; it has %s", definition,
-                   listing(importer->arena, interface->axis_names));
+                   listing(importer->arena, axis_names));
     }
     if (options->sizes && options->input_shapes.count != interface->input_names.count)
         refuse(importer, "it is given %zu inputs, but takes %zu: %s", options->input_shapes.count,
@@ -276,6 +316,9 @@ static void import_outputs(Importer *importer, Interface *interface)
 {
     const Onnx__GraphProto *graph = importer->model->graph;
     for (size_t i = 0; i < graph->n_output; i++) {
+        if (importer->past && importer->options->keeps_past &&
+            is_listed(importer->past->outputs, graph->output[i]->name))
+            continue;
         interface->current = graph->output[i];
         attempt(importer,
                 arena_format(importer->arena, "output '%s'",
@@ -339,9 +382,9 @@ static void drop_unused_data(Module *module)
     module->variables.count = kept;
 }
 
-static void import_model(Importer *importer, void *context)
+// `found` may be NULL, or else gets the model's past.
+static void import_model(Importer *importer, void *found)
 {
-    (void)context;
     bool is_first = !importer->model;
     if (is_first)
         importer->model = read_model(importer);
@@ -354,7 +397,9 @@ static void import_model(Importer *importer, void *context)
             refuse(importer, "an output has no name");
         table_put_string(&importer->reserved, graph->output[i]->name, graph);
     }
-    Interface interface = {open_scope(importer, NULL, graph), .axes.arena = importer->arena};
+    if (importer->past && importer->options->keeps_past)
+        check_kept_past(importer);
+    Interface interface = {.scope = open_scope(importer, NULL, graph)};
     interface.scope->opset = find_opset(importer, model->n_opset_import, model->opset_import);
     import_inputs(importer, &interface, true);
     import_inputs(importer, &interface, false);
@@ -369,6 +414,8 @@ static void import_model(Importer *importer, void *context)
         if (!is_utf8(variable->name))
             refuse(importer, "the name '%s' is not UTF-8",
                    printable(importer->arena, variable->name));
+    if (found)
+        *(Past *)found = find_past(importer, interface.axes);
     if (is_first && importer->survey)
         judge_weights(importer);
 }
@@ -391,11 +438,31 @@ static Importer importer_create(Arena *arena, const char *path, const OnnxOption
                       .problems_by_text.arena = arena};
 }
 
+// For a second import, which reads nothing again.
+static Importer importer_after(const Importer *first, Diagnostics *diagnostics)
+{
+    Importer second = importer_create(first->arena, first->path, first->options, diagnostics);
+    second.model = first->model;
+    second.decoded = first->decoded;
+    second.survey = first->survey;
+    return second;
+}
+
+// That a size may be 0 must be known before anything is built from it, so a model with a past is
+// imported twice.
 Module *onnx_import(Arena *arena, const char *path, const OnnxOptions *options,
                     Diagnostics *diagnostics)
 {
     Importer importer = importer_create(arena, path, options, diagnostics);
-    attempt(&importer, NULL, import_model, NULL);
+    Past past = {0};
+    attempt(&importer, NULL, import_model, &past);
+    if (!importer.problems.count && (past.inputs.count || options->keeps_past)) {
+        Importer second = importer_after(&importer, diagnostics);
+        second.past = &past;
+        attempt(&second, NULL, import_model, NULL);
+        if (!second.problems.count || options->keeps_past)
+            importer = second;
+    }
     return report_problems(&importer, diagnostics) ? importer.module : NULL;
 }
 
@@ -409,10 +476,7 @@ Module *onnx_import_layer(Arena *arena, const char *path, const OnnxOptions *opt
         report_problems(&first, diagnostics);
         return NULL;
     }
-    Importer second = importer_create(arena, path, options, diagnostics);
-    second.model = first.model;
-    second.decoded = first.decoded;
-    second.survey = first.survey;
+    Importer second = importer_after(&first, diagnostics);
     attempt(&second, NULL, import_model, NULL);
     *weights = list_weights(&second);
     return report_problems(&second, diagnostics) ? second.module : NULL;

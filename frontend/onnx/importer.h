@@ -19,6 +19,7 @@ typedef struct {
     int64_t low, end;
 } Narrow;
 
+typedef struct Past Past;
 typedef struct Survey Survey;
 typedef struct Step Step;
 typedef struct Stored Stored;
@@ -75,6 +76,7 @@ typedef struct {
     bool widened;              // a 16-bit float was met
     const Size *widened_batch; // the outer model's batch, if it stands where the file has 1
     Survey *survey;            // for a layer (tuning/tuning.h), or NULL
+    const Past *past;          // what a first import found (past.h), or NULL
     Table *decoded;            // the elements of each stored tensor that has been read
 
     LIST(Problem *) problems;

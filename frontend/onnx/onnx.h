@@ -17,6 +17,7 @@ typedef struct {
     StringList definitions; // each "AXIS=LENGTH", as given to -D
     LIST(OnnxBinding) bindings;
     bool double_precision; // f64 for every float
+    bool keeps_past;       // a decoder loses its past, its mask and its positions, so as to stream
 
     // For a model inside another: the outer one's sizes, the shapes that it gives the inputs in
     // order, the one output to keep (NULL if there is only one), and the place for messages. That

@@ -163,7 +163,8 @@ Node *reshape_to(Importer *importer, Node *node, Shape shape)
     }
     if (size_is(want, 0))
         return build_filled(importer, node->element, shape, 0);
-    return build_reshape(importer->builder, node, shape);
+    return build_reshape(importer->builder, node->opcode == OP_RESHAPE ? node->operands[0] : node,
+                         shape);
 }
 
 Node *insert_axes(Importer *importer, Node *node, unsigned axes)

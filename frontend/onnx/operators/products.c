@@ -86,20 +86,40 @@ static Node *apply_factor(const Call *call, Node *x, const char *name)
     return factor == 1 ? x : build_with_constant(call->builder, OP_MULTIPLY, x, factor);
 }
 
+// Exporters merge the batch and the steps for Gemm's sake, which a stream could not follow.
+static Node *unmerged_rows(const Call *call, Node *rows)
+{
+    const Shape *bias = has_operand(call, 2) ? &operand(call, 2)->shape : &(Shape){0};
+    if (rows->opcode != OP_RESHAPE || rows->shape.rank != 2 ||
+        integer_attribute(call, "transA", 0) || size_degree(rows->shape.extents[0]) < 2 ||
+        bias->rank > 1)
+        return rows;
+    for (Shape shape = rows->operands[0]->shape; --shape.rank > 1;)
+        if (extent_product(call->importer, &shape, 0, shape.rank) == rows->shape.extents[0]) {
+            shape_append(&shape, rows->shape.extents[1]);
+            return reshape_to(call->importer, rows, shape);
+        }
+    return rows;
+}
+
 static Node *import_gemm(Call *call)
 {
+    Importer *importer = call->importer;
     bool any_rank = call->opset >= 29;
-    Node *left = operand_of_rank(call, 0, any_rank ? 1 : 2, any_rank ? MAX_RANK : 2);
-    Node *right = operand_of_rank(call, 1, 2, 2);
+    Node *given = operand_of_rank(call, 0, any_rank ? 1 : 2, any_rank ? MAX_RANK : 2);
+    Node *left = unmerged_rows(call, given), *right = operand_of_rank(call, 1, 2, 2);
     operand_like(call, 1, left);
-    Node *product = multiply(call->importer, factor_of(left, !integer_attribute(call, "transA", 0)),
-                             factor_of(right, integer_attribute(call, "transB", 0)));
-    product = apply_factor(call, product, "alpha");
-    if (!has_operand(call, 2) || real_attribute(call, "beta", 1) == 0)
-        return product;
-    Node *bias =
-        broadcast_toward(call->importer, operand_like(call, 2, left), product->shape, "the bias");
-    return build_add(call->builder, product, apply_factor(call, bias, "beta"));
+    Node *y = multiply(importer, factor_of(left, !integer_attribute(call, "transA", 0)),
+                       factor_of(right, integer_attribute(call, "transB", 0)));
+    y = apply_factor(call, y, "alpha");
+    if (has_operand(call, 2) && real_attribute(call, "beta", 1) != 0) {
+        Node *bias = broadcast_toward(importer, operand_like(call, 2, left), y->shape, "the bias");
+        y = build_add(call->builder, y, apply_factor(call, bias, "beta"));
+    }
+    if (left == given)
+        return y;
+    return reshape_to(importer, y,
+                      SHAPE(given->shape.extents[0], y->shape.extents[y->shape.rank - 1]));
 }
 
 const Operator product_operators[] = {
