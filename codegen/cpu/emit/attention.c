@@ -98,7 +98,7 @@ void emit_attention(Emitter *emitter, const AttentionSchedule *schedule, const c
                *groups = size_operand_code(schedule->group_items);
     open_loop(emitter, "item", (Range){"begin", "end"}, 1);
     writer_line(writer, "const int64_t row = item %% %s * %d, group = item / %s %% %s * %d;",
-                blocks, schedule->own_rows, blocks, groups, schedule->item_groups);
+                blocks, schedule->item_rows, blocks, groups, schedule->item_groups);
     writer_line(writer, "const int64_t head = item / %s / %s;", blocks, groups);
     emit_digits(writer, stage->axes, "head");
     emit_description(emitter, sources);

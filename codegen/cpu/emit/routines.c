@@ -88,8 +88,9 @@ static void write_unit(const Routines *routines, RoutineList members, Code *code
     if (first->attends) {
         writer_line(
             &writer,
-            "\n#define NNC_OWN_VECTORS %d\n#define NNC_TILE_ROWS %d\n#define NNC_ROW_GROUPS %d",
-            attention_own_vectors(first->processor), TILE_ROWS, ROW_GROUPS);
+            "\n#define NNC_OWN_VECTORS %d\n#define NNC_TILE_ROWS %d\n#define NNC_ITEM_BYTES %d\n"
+            "#define NNC_ROW_GROUPS %d",
+            attention_own_vectors(first->processor), TILE_ROWS, ITEM_BYTES, ROW_GROUPS);
         for (const EmbeddedFile *file = cpu_attention; file->path; file++)
             writer_print(&writer, "\n%s", file->text);
     }

@@ -5,7 +5,7 @@
 // packed, any head size suits, and the softmax never combines the lanes of a vector. The formulas
 // are in ir/tensor/attention.h and passes/attention/written_out.c.
 //
-// Define NNC_OWN_VECTORS, NNC_TILE_ROWS and NNC_ROW_GROUPS first.
+// Define NNC_OWN_VECTORS, NNC_TILE_ROWS, NNC_ITEM_BYTES and NNC_ROW_GROUPS first.
 #include <float.h>
 
 #define NNC_OWN_ROWS (NNC_OWN_VECTORS * NNC_LANES)
@@ -133,6 +133,7 @@ NNC_INLINE void nnc_multiply_block(nnc_line *results, const nnc_product *product
     const nnc_real *left = product->left + first * product->result_step;
     const nnc_vector *line = product->lines[0] + first_vector;
     const int64_t result_step = product->result_step, term_step = product->term_step;
+#pragma GCC unroll 2
     for (int k = product->terms; k > 0; k--, left += term_step, line += NNC_OWN_VECTORS) {
         nnc_vector right[NNC_OWN_VECTORS];
 #pragma GCC unroll 4
@@ -360,48 +361,93 @@ NNC_SHARED void nnc_score_keys(nnc_block *block, const nnc_view *view, nnc_matri
     }
 }
 
+// A block of queries, and its softmax over the keys so far.
+typedef struct {
+    nnc_block block;
+    nnc_view view;
+    nnc_line statistics[2];
+} nnc_softmax;
+
 // The softmax is online: each tile rescales what came before by exp(largest then - largest now).
+NNC_SHARED void nnc_add_tile(nnc_softmax *softmax)
+{
+    nnc_block *block = &softmax->block;
+    nnc_matrix_rows keys, values;
+    nnc_score_keys(block, &softmax->view, &keys, &values);
+    nnc_line *scores = block->scores, rescale;
+    nnc_vector *largest = softmax->statistics[0], *total = softmax->statistics[1];
+    int count = block->other_count;
+    for (int v = block->span.first; v < block->span.end; v++) {
+        nnc_vector highest = largest[v], sum = {0};
+#pragma GCC unroll 4
+        for (int r = 0; r < count; r++)
+            highest = nnc_larger(scores[r][v], highest);
+        for (int r = 0; r < count; r++)
+            sum += scores[r][v] = nnc_exp_of_negative(scores[r][v] - highest);
+        rescale[v] = nnc_exp_of_negative(largest[v] - highest);
+        total[v] = nnc_fma(total[v], rescale[v], sum);
+        largest[v] = highest;
+    }
+    nnc_modify(block, scores, block->attention->factor, NNC_TIMES_FACTOR);
+    nnc_add_weighted(block->value_sums, block->attention->value_depth, values, count, scores,
+                     rescale, block->span);
+    block->other += count;
+}
+
+NNC_INLINE void nnc_start_softmax(nnc_softmax *softmax)
+{
+    nnc_block *block = &softmax->block;
+    const nnc_attention *attention = block->attention;
+    nnc_find_view(&softmax->view, block);
+    block->other = softmax->view.all.first;
+    nnc_read_own(block->scored, &attention->queries, block->group, block->own, block->own_count,
+                 attention->depth, block->spare[0]);
+    nnc_fill_lines(&softmax->statistics[0], 1, NNC_LOWEST);
+    nnc_fill_lines(&softmax->statistics[1], 1, 0);
+    nnc_fill_lines(block->value_sums, attention->value_depth, 0);
+}
+
+NNC_INLINE void nnc_finish_softmax(nnc_softmax *softmax)
+{
+    const nnc_block *block = &softmax->block;
+    nnc_vector *total = softmax->statistics[1];
+    nnc_line ones;
+    nnc_fill_lines(&ones, 1, 1);
+    for (int v = 0; v < NNC_OWN_VECTORS; v++)
+        total[v] = nnc_select(total[v] == 0, total[v], 1 / total[v]);
+    nnc_write_own(&block->attention->mix, block->value_sums, total, block->group, block->own,
+                  block->own_count, block->attention->value_depth);
+    nnc_write_own(&block->attention->statistics, softmax->statistics, ones, block->group,
+                  block->own, block->own_count, 2);
+}
+
+// Several blocks take turns, so that a tile of keys and values comes from far away only once. They
+// share the scratch memory but for their queries and sums, which come first.
 NNC_SHARED void nnc_attend_block(const nnc_attention *attention, int64_t group, int64_t query,
                                  char *scratch)
 {
-    nnc_block block = nnc_open_block(attention, query, attention->query_count, scratch);
-    block.group = group;
-    nnc_view view;
-    nnc_find_view(&view, &block);
-    nnc_read_own(block.scored, &attention->queries, group, query, block.own_count, attention->depth,
-                 block.spare[0]);
-    nnc_line statistics[2], rescale, ones;
-    nnc_vector *largest = statistics[0], *total = statistics[1];
-    nnc_fill_lines(&statistics[0], 1, NNC_LOWEST);
-    nnc_fill_lines(&statistics[1], 1, 0);
-    nnc_fill_lines(&ones, 1, 1);
-    nnc_fill_lines(block.value_sums, attention->value_depth, 0);
-
-    for (block.other = view.all.first; block.other < view.all.end;
-         block.other += block.other_count) {
-        nnc_matrix_rows keys, values;
-        nnc_score_keys(&block, &view, &keys, &values);
-        nnc_line *scores = block.scores;
-        int count = block.other_count;
-        for (int v = block.span.first; v < block.span.end; v++) {
-            nnc_vector highest = largest[v], sum = {0};
-            for (int r = 0; r < count; r++)
-                highest = nnc_larger(scores[r][v], highest);
-            for (int r = 0; r < count; r++)
-                sum += scores[r][v] = nnc_exp(scores[r][v] - highest);
-            rescale[v] = nnc_exp(largest[v] - highest);
-            total[v] = nnc_fma(total[v], rescale[v], sum);
-            largest[v] = highest;
-        }
-        nnc_modify(&block, scores, attention->factor, NNC_TIMES_FACTOR);
-        nnc_add_weighted(block.value_sums, attention->value_depth, values, count, scores, rescale,
-                         block.span);
+    nnc_softmax blocks[NNC_ITEM_BYTES / sizeof(nnc_line)];
+    int count = 0, lines = attention->depth + attention->value_depth;
+    for (; count < (int)(sizeof blocks / sizeof *blocks) && query < attention->query_count;
+         count++, query += NNC_OWN_ROWS) {
+        nnc_block *block = &blocks[count].block;
+        *block = nnc_open_block(attention, query, attention->query_count,
+                                scratch + lines * NNC_ITEM_BYTES);
+        block->group = group;
+        block->scored = (nnc_line *)scratch + count * lines;
+        block->value_sums = block->scored + attention->depth;
+        nnc_start_softmax(&blocks[count]);
     }
-    for (int v = 0; v < NNC_OWN_VECTORS; v++)
-        total[v] = nnc_select(total[v] == 0, total[v], 1 / total[v]);
-    nnc_write_own(&attention->mix, block.value_sums, total, group, query, block.own_count,
-                  attention->value_depth);
-    nnc_write_own(&attention->statistics, statistics, ones, group, query, block.own_count, 2);
+    for (int busy = 1; busy;) {
+        busy = 0;
+        for (nnc_softmax *softmax = blocks; softmax < blocks + count; softmax++)
+            if (softmax->block.other < softmax->view.all.end) {
+                nnc_add_tile(softmax);
+                busy = 1;
+            }
+    }
+    for (int i = 0; i < count; i++)
+        nnc_finish_softmax(&blocks[i]);
 }
 
 // From weights in `scores` and dO · V in `slopes`, makes the latter the scores' gradient.
@@ -435,7 +481,8 @@ NNC_SHARED void nnc_query_gradient(const nnc_attention *attention, int64_t group
         nnc_matrix_rows keys, values;
         nnc_score_keys(&block, &view, &keys, &values);
         NNC_EACH_SCORE(&block, r, v)
-        block.scores[r][v] = nnc_exp(block.scores[r][v] - statistics[0][v]) * statistics[1][v];
+        block.scores[r][v] =
+            nnc_exp_of_negative(block.scores[r][v] - statistics[0][v]) * statistics[1][v];
         nnc_dot_products(block.slopes, values, block.other_count, block.valued, value_depth, 1,
                          block.span);
         NNC_FIND_SLOPES(&block, expected[v]);
@@ -475,7 +522,7 @@ NNC_INLINE void nnc_add_queries(nnc_block *block, const nnc_line ones)
         nnc_vbool key = nnc_lane_numbers() + (nnc_bits)(block->own + v * NNC_LANES);
         nnc_vector score = nnc_select(((nnc_bits)first[r] <= key) & (key < (nnc_bits)end[r]),
                                       block->scores[r][v], nnc_splat(-INFINITY));
-        block->scores[r][v] = nnc_exp(score - saved[0]) * saved[1];
+        block->scores[r][v] = nnc_exp_of_negative(score - saved[0]) * saved[1];
     }
     if (attention->key_gradient.data) {
         nnc_dot_products(block->slopes, cotangent, count, block->valued, value_depth, 1,

@@ -97,6 +97,18 @@ NNC_INLINE nnc_vector nnc_exp(nnc_vector x)
     return (nnc_vector)((nnc_vbool)nnc_scale(fraction, whole) & ~vanishes);
 }
 
+// For x <= 0, as in a softmax. It takes half the work, since a result that would be subnormal may
+// be 0: there the power's exponent field is 0.
+NNC_INLINE nnc_vector nnc_exp_of_negative(nnc_vector x)
+{
+    nnc_vector whole;
+    x = nnc_larger(nnc_splat((nnc_real)(-0.693 * NNC_EXPONENT_BIAS)), x);
+    nnc_vector remainder = nnc_exp_remainder(x, &whole);
+    nnc_vector power =
+        (nnc_vector)((nnc_vbool)(whole + (NNC_ROUNDER + NNC_EXPONENT_BIAS)) << NNC_FRACTION_BITS);
+    return nnc_fma(power, remainder, power);
+}
+
 NNC_INLINE nnc_vector nnc_sigmoid(nnc_vector x)
 {
     // Past 40 the result is 1 in either precision.
@@ -160,21 +172,16 @@ NNC_INLINE nnc_vector nnc_log1p(nnc_vector x)
 NNC_INLINE nnc_vector nnc_erf(nnc_vector x)
 {
 #if NNC_REAL_BYTES == 4
-    // Below 1, a fit of erf(x) / x - 1 in x²; from 1 to 4, of log erfc(x) in x - 1.
-    nnc_vector magnitude = nnc_smaller(nnc_splat(4), nnc_abs(x));
-    nnc_vector z = magnitude * magnitude;
-    nnc_vector near = nnc_horner(nnc_splat(7.8891193e-05F), z, -0.000802084105F);
-    near = nnc_horner(nnc_horner(near, z, 0.00518953521F), z, -0.0268544443F);
-    near = nnc_horner(nnc_horner(near, z, 0.112836003F), z, -0.37612626F);
-    near = nnc_fma(nnc_horner(near, z, 0.128379166F), magnitude, magnitude);
-    nnc_vector t = magnitude - 1;
-    nnc_vector far = nnc_horner(nnc_splat(0.0001855749F), t, -0.00182616641F);
-    far = nnc_horner(nnc_horner(far, t, 0.00989089627F), t, -0.0415006913F);
-    far = nnc_horner(nnc_horner(far, t, -0.84311831F), t, -2.6389668F);
-    nnc_vector whole;
-    far = nnc_exp_remainder(nnc_horner(far, t, -1.84960556F), &whole) + 1;
-    far = 1 - nnc_scale(far, whole);
-    return nnc_with_sign(nnc_select(magnitude < 1, near, far), x);
+    // erf t = 1 - (1 - u)⁴ for a u that one polynomial fits up to t = 4. Each 2 u - u² below
+    // squares 1 - u, without cancellation.
+    nnc_vector t = nnc_smaller(nnc_splat(4), nnc_abs(x));
+    nnc_vector u = nnc_horner(nnc_splat(-2.10475378e-06F), t, 2.83508434e-05F);
+    u = nnc_horner(nnc_horner(u, t, -9.29079542e-05F), t, -0.000316030346F);
+    u = nnc_horner(nnc_horner(u, t, 0.00210719625F), t, 0.00108268019F);
+    u = nnc_horner(nnc_horner(u, t, -0.0185626149F), t, -0.0154762305F);
+    u = nnc_horner(nnc_horner(u, t, 0.119367346F), t, 0.282094777F) * t;
+    u = nnc_fma(-u, u, u + u);
+    return nnc_with_sign(nnc_fma(-u, u, u + u), x);
 #else
     for (int lane = 0; lane < NNC_LANES; lane++)
         x[lane] = erf(x[lane]);

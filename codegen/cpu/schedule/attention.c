@@ -15,7 +15,8 @@ AttentionSchedule schedule_attention(const Nest *nest, const Processor *processo
     const Size *rows =
         attention_axis(stage, sweep == SWEEP_KEYS ? ALONG_KEYS : ALONG_QUERIES)->extent;
     int own_rows = attention_own_vectors(processor) * processor_lanes(processor, nest->real);
-    AttentionSchedule schedule = {.own_rows = own_rows, .blocks = size_over_up(rows, own_rows)};
+    int item_rows = sweep == SWEEP_FORWARD ? ITEM_BYTES / element_bytes(nest->real) : own_rows;
+    AttentionSchedule schedule = {own_rows, item_rows, .blocks = size_over_up(rows, item_rows)};
     // The gradients must find the very scores that the statistics came from.
     schedule.takes_single =
         sweep == SWEEP_FORWARD &&
@@ -33,5 +34,6 @@ int64_t attention_scratch_bytes(const Stage *stage)
     int64_t depths = attention_axis(stage, ALONG_DEPTH)->extent->constant +
                      attention_axis(stage, ALONG_VALUE_DEPTH)->extent->constant;
     int64_t lines = 3 * TILE_ROWS + 2 * depths;
-    return lines * LINE_BYTES + 2 * (TILE_ROWS * depths * (int64_t)sizeof(double) + LINE_BYTES);
+    return depths * ITEM_BYTES + lines * LINE_BYTES +
+           2 * (TILE_ROWS * depths * (int64_t)sizeof(double) + LINE_BYTES);
 }

@@ -158,13 +158,15 @@ bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule);
 // ---- Attention (attention.c) ----
 
 enum {
-    TILE_ROWS = 48, // with heads of 64, a tile and its two operands fit in 48 KiB of cache
-    ROW_GROUPS = 8, // heads of a group that take a single query together
+    TILE_ROWS = 48,   // with heads of 64, a tile and its two operands fit in 48 KiB of cache
+    ITEM_BYTES = 512, // of one number for each query of a forward item; at least the longest line
+    ROW_GROUPS = 8,   // heads of a group that take a single query together
 };
 
-// An item is one block of the own rows, for `item_groups` heads of one group.
+// An item is `item_rows` of the own rows, in blocks of `own_rows`, for `item_groups` heads of a
+// group.
 typedef struct {
-    int own_rows, item_groups;
+    int own_rows, item_rows, item_groups;
     const Size *blocks, *group_items;
     bool takes_single; // whether a call with one query uses prelude/decoding.h
 } AttentionSchedule;
