@@ -46,14 +46,13 @@ def train(nnc, ranks, *arguments, succeeds=True, **options):
 
 
 def shared_card(device):
-    """The flags for two ranks on a machine with only one real GPU."""
-    is_real = device == "cuda" and os.environ.get("NNC_REAL_GPU")
-    return ["--device", "cuda:0"] if is_real and real_gpu_count() == 1 else []
+    """Whether this is a machine with only one real GPU."""
+    return device == "cuda" and os.environ.get("NNC_REAL_GPU") and real_gpu_count() == 1
 
 
 def train_on_two(nnc, device, *arguments):
     cards = {"NNC_GPUSIM_DEVICES": "2"}
-    return train(nnc, 2, *arguments, *shared_card(device), device=device, env=cards)
+    return train(nnc, 2, *arguments, device=device, env=cards)
 
 
 def data_flags(nnc, *shape):
@@ -93,6 +92,13 @@ def test_data_parallel_training_matches_one_process(compile_model, nnc, device):
     for name, value in load_file(nnc.folder / "shared").items():
         if name != "training.draws":
             np.testing.assert_allclose(value, alone[name], 1e-4, 1e-6, err_msg=name)
+
+
+def test_more_ranks_than_cards_share_them(nnc, simulator):
+    model = nnc.compile(NET.format("sgd(0.1)"), device="cuda")
+    flags = [model.library, *data_flags(nnc, 12), "--epochs", 1, "-o", "shared"]
+    output = train(nnc, 3, *flags, device="cuda", env={"NNC_GPUSIM_DEVICES": "2"})
+    assert (output.count("cuda:0"), output.count("cuda:1")) == (2, 1)
 
 
 def test_running_means_are_those_of_the_whole_batch(nnc):
