@@ -131,3 +131,18 @@ def test_the_command_names_the_parameter(nnc, device, head):
     data = model.bind("--data", {"x": np.tile(samples(zero=True), (2, 1, 1) if head else 1)})
     done = model.command("train", *data, "--split", "100/0/0", "-o", "w", status=1)
     assert "'y.weight' is not finite" in done.stderr
+
+
+def test_training_goes_on_after_the_largest_step_number(open_model):
+    model = open_model(norm("adam()"))
+    start = state(model)
+    results = []
+    for count in 2**30, 2**31 - 2:
+        for name, value in start.items():
+            model.set(name, value)
+        model.set("training.step", np.int32(count))
+        model.set("training.draws", np.int32(count))
+        model.train_steps(3, samples())
+        results.append(state(model))
+    assert results[1].pop("training.step") == 2**30 + 1
+    assert_same(results[0], results[1])

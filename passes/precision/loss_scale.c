@@ -72,7 +72,8 @@ Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step,
     Node *next = build_select(builder, finite, grown_scale(builder, scale, skipped, step), shrunk);
     build_assign(builder, scale->variable, build_select(builder, taken, next, scale));
     Node *skips = build_binary(builder, OP_MINIMUM, overflowed, build_not(builder, at_least));
+    Node *count = build_add(builder, skipped, build_cast(builder, skips, ELEMENT_I32));
     build_assign(builder, skipped->variable,
-                 build_add(builder, skipped, build_cast(builder, skips, ELEMENT_I32)));
+                 build_with_constant(builder, OP_MINIMUM, count, MOST_SKIPPED));
     return (Overflow){finite, build_binary(builder, OP_MINIMUM, overflowed, at_least)};
 }

@@ -33,6 +33,20 @@ static Node *load_counter(Builder *builder, const char *name)
     return build_load(builder, state_variable(builder->module, name, ELEMENT_I32, (Shape){0}));
 }
 
+// counter + 1, or `restart` after the largest i32.
+static Node *advance(Builder *builder, Node *counter, int32_t restart)
+{
+    Node *is_full = build_with_constant(builder, OP_EQUAL, counter, INT32_MAX);
+    Node *before = build_constant(builder, ELEMENT_I32, restart - 1);
+    return build_with_constant(builder, OP_ADD, build_select(builder, is_full, before, counter), 1);
+}
+
+// A step's number stays positive, and so large that Adam's corrections are still 1.
+static Node *next_step(Builder *builder)
+{
+    return advance(builder, load_counter(builder, STATE_STEP), STEP_AFTER_LAST);
+}
+
 // In float64. In an ensemble it is state, so that each member may have its own.
 static Node *setting(Builder *builder, const char *name, double value)
 {
@@ -100,7 +114,7 @@ static void watch_loss(Module *module, Function *gradient, Node *loss)
          *draws = load_counter(&builder, STATE_DRAWS);
     Node *finite =
         build_with_constant(&builder, OP_LESS, build_unary(&builder, OP_ABS, loss), INFINITY);
-    Node *step = build_with_constant(&builder, OP_ADD, load_counter(&builder, STATE_STEP), 1);
+    Node *step = next_step(&builder);
     Node *now = build_select(&builder, finite, build_constant(&builder, ELEMENT_I32, 0), step);
     Node *first =
         build_select(&builder, build_with_constant(&builder, OP_EQUAL, diverged, 0), now, diverged);
@@ -114,7 +128,7 @@ static void watch_loss(Module *module, Function *gradient, Node *loss)
     Node *drawing = if_taking_part(&builder, build_constant(&builder, ELEMENT_BOOL, 1));
     build_assign(&builder, diverged->variable, first);
     build_assign(&builder, draws->variable,
-                 build_add(&builder, draws, build_cast(&builder, drawing, ELEMENT_I32)));
+                 build_select(&builder, drawing, advance(&builder, draws, INT32_MIN + 1), draws));
 }
 
 static void assign_if(Builder *builder, Node *condition, Variable *variable, Node *value)
@@ -315,7 +329,7 @@ void add_update(Module *module)
     Variable *rate = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
     rate->initial.first = optimizer->learning_rate;
     update.rate = build_load(builder, rate);
-    Node *step = build_with_constant(builder, OP_ADD, load_counter(builder, STATE_STEP), 1);
+    Node *step = next_step(builder);
     if (!gradients.count) {
         assign_if(builder, may_learn(builder, load_counter(builder, STATE_DIVERGED)),
                   module_find_variable(module, STATE_STEP), step);
