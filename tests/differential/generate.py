@@ -40,6 +40,11 @@ TEMPLATES = [
     *["X -> last_step", "X -> reverse", "X -> each_step(dense(N))"],
     "X -> dense(2 * N) -> attention(heads = 2, causal = B)",
     "X -> attention(heads = 1, causal = B, window = K)",
+    "X -> dense(2 * N) -> attention(heads = 2, context = Y, bias = B)",
+    "attend(X -> dense(12), Y -> dense(6), Y -> dense(2 * N), heads = 4, causal = B)",
+    "attend(X, X * X, sin(X), heads = 1, causal = B, window = K, dropout = 0.2)",
+    "X -> dense(4 * N) -> rotary(heads = 2, interleaved = B)",
+    *["X -> rmsnorm", "X -> gelu(approximate = true)"],
     *["X -> sinusoidal_positions", "X -> learned_positions(80)", "X -> scan(leaky_cell(N))"],
     *["average(X, Y, X)", "multiply(X, Y)", "minimum(X, Y + 0.1)", "exp(-X * X) * cos(Y)"],
     *["X * log1p(X * X)", "X -> repeat(2, dense(N) -> tanh)", "reshape(X, rnn(S))"],
@@ -110,7 +115,7 @@ class Model:
         points, steps = math.prod(first.lengths), math.prod(first.lengths[-1:])
         if "reshape" in text:
             points = steps = points * first.features
-        sweeps = steps if re.search(r"lstm|gru|simple_rnn|scan|attention", text) else 1
+        sweeps = steps if re.search(r"lstm|gru|simple_rnn|scan|atten", text) else 1
         return self.batch * points * 4 ** text.count("upsample") * sweeps
 
     def text(self):
