@@ -70,7 +70,8 @@ bool draw_layers(Context *context, const Graph *graph)
     PassOptions passes = {.optimize = true};
     Module *module = graph_lower_for_drawing(graph);
     run_graph_passes(module, &passes);
-    const Plan *plan = run_target_passes(module, &backend->target, &passes)->plans[FUNCTION_RUN];
+    const Plan *plan =
+        program_plan(run_target_passes(module, &backend->target, &passes), FUNCTION_RUN);
     LaunchList launches = {0};
     for (size_t i = 0; plan && i < plan->kernels.count; i++)
         LIST_PUSH(arena, launches, kernel_layers(arena, plan->kernels.items[i]));

@@ -76,9 +76,8 @@ Profile *profile_start(const Model *model, const int64_t *sizes)
     size_t count = (size_t)model->library->size_count;
     int64_t *symbols = NEW_ARRAY(arena, int64_t, count + 1);
     memcpy(symbols, sizes, count * sizeof *symbols);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind])
-            add_timings(profile, program->module, program->plans[kind], symbols);
+    FOR_EACH (plan, program->plans)
+        add_timings(profile, program->module, plan, symbols);
     memset(profile->timers, 0, profile_timer_count(program) * sizeof *profile->timers);
     raise_peak(profile);
     return profile;

@@ -69,7 +69,7 @@ static Trial *begin_trial(const Tuner *tuner, json_t *choices)
 static bool choose_tuned_sizes(Tuner *tuner, const Module *module)
 {
     Context *context = tuner->context;
-    if (!module->functions[tuner->training ? FUNCTION_GRADIENT : FUNCTION_RUN])
+    if (!module_function(module, tuner->training ? FUNCTION_GRADIENT : FUNCTION_RUN))
         return fail(context, "%s has no %s to tune", context->options.path,
                     tuner->training ? "train statement, so no training step" : "inference");
     FOR_EACH (symbol, module->symbols)

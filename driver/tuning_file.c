@@ -172,7 +172,8 @@ static void report_use(Context *context, json_t *choices, const Table *taken, co
 void tuning_report(Context *context, json_t *records, Build build, const Tuning *tuning,
                    const Module *module)
 {
-    bool built[2] = {module->functions[FUNCTION_RUN], module->functions[FUNCTION_GRADIENT]};
+    bool built[2] = {module_function(module, FUNCTION_RUN),
+                     module_function(module, FUNCTION_GRADIENT)};
     bool any = false;
     for (int training = 0; training < 2; training++) {
         json_t *choices = choices_for(records, build, training);

@@ -27,7 +27,7 @@ static void add_stream(Module *module, const PassOptions *options)
 // Each layer of a stream works out the same positions.
 static void tidy_stream(Module *module)
 {
-    if (module->functions[FUNCTION_STREAM]) {
+    if (module_function(module, FUNCTION_STREAM)) {
         simplify(module);
         share_common_values(module);
     }
@@ -151,7 +151,7 @@ static size_t add_joint_kernels(Planner *planner)
 {
     Module *module = planner->module;
     if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
-        !module->functions[FUNCTION_UPDATE] || module->functions[FUNCTION_STEP])
+        !module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP))
         return 0;
     planner->stages = (StageList){0};
     start_plan(planner, update_for_joining(module), true);
@@ -174,6 +174,7 @@ static void make_plan(Program *program, const Function *function, const Target *
         .maybe_unread.arena = arena,
         .plan = NEW(arena, Plan),
     };
+    planner.plan->name = function->name;
     planner.plan->function = function->kind;
     start_plan(&planner, function, fusing);
     // One token has no rows to share out, so its small stages are repeated rather than tiled.
@@ -196,21 +197,20 @@ static void make_plan(Program *program, const Function *function, const Target *
     plan_workspace(&planner);
     prevent_overflow(&planner);
     check(plan_problem(module, planner.plan), grouping ? group_pass : fuse_pass);
-    program->plans[function->kind] = planner.plan;
+    LIST_PUSH(arena, program->plans, planner.plan);
     if (joined)
-        program->plans[FUNCTION_STEP] = take_step_plan(arena, planner.plan, joined);
+        LIST_PUSH(arena, program->plans, take_step_plan(arena, planner.plan, joined));
 }
 
 static void make_plans(Program *program, const Target *target, bool fusing, bool grouping,
                        Writer *dump_writer)
 {
-    Function *const *functions = program->module->functions;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (functions[kind])
-            make_plan(program, functions[kind], target, fusing, grouping);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind] && dump_writer)
-            plan_print(dump_writer, program->plans[kind]);
+    program->plans.count = 0;
+    FOR_EACH (function, program->module->functions)
+        make_plan(program, function, target, fusing, grouping);
+    FOR_EACH (plan, program->plans)
+        if (dump_writer)
+            plan_print(dump_writer, plan);
 }
 
 Program *run_target_passes(const Module *module, const Target *target, const PassOptions *options)

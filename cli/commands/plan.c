@@ -63,7 +63,7 @@ static void add_launches(Arena *arena, Survey *survey, FunctionKind function)
 {
     const Program *program = survey->target->program;
     Backend *backend = survey->target->backend;
-    const Plan *plan = program->plans[function];
+    const Plan *plan = program_plan(program, function);
     if (!plan)
         return;
     FOR_EACH (kernel, plan->kernels) {
@@ -215,8 +215,8 @@ static FunctionKind stream_function(const Survey *survey)
     const Symbol *batch = module_batch(module);
     bool single = size_at(module, module->streaming.time->value, survey->sizes) == 1 &&
                   (!batch || size_at(module, batch->value, survey->sizes) == 1);
-    return single && module->functions[FUNCTION_STREAM_STEP] ? FUNCTION_STREAM_STEP
-                                                             : FUNCTION_STREAM;
+    return single && module_function(module, FUNCTION_STREAM_STEP) ? FUNCTION_STREAM_STEP
+                                                                   : FUNCTION_STREAM;
 }
 
 bool command_plan(Context *context)
@@ -225,9 +225,9 @@ bool command_plan(Context *context)
     Driver driver;
     if (!driver_start(&driver, context, options->train, NULL))
         return false;
-    if (options->train && !driver.module->functions[FUNCTION_GRADIENT])
+    if (options->train && !module_function(driver.module, FUNCTION_GRADIENT))
         return fail(context, "%s has no train statement, so no training step", options->path);
-    if (options->stream && !driver.module->functions[FUNCTION_STREAM])
+    if (options->stream && !module_function(driver.module, FUNCTION_STREAM))
         return refuse_stream(context, driver.module->streaming.refusal);
     Survey survey = {0};
     if (!find_sizes(context, driver.module, &survey))
@@ -238,8 +238,8 @@ bool command_plan(Context *context)
         !assemble(context, survey.target))
         return false;
 
-    const Plan *preparing = survey.target->program->plans[FUNCTION_PREPARE];
-    if (options->train && survey.target->program->plans[FUNCTION_STEP]) {
+    const Plan *preparing = program_plan(survey.target->program, FUNCTION_PREPARE);
+    if (options->train && program_plan(survey.target->program, FUNCTION_STEP)) {
         add_launches(context->arena, &survey, FUNCTION_STEP);
     } else if (options->train) {
         add_launches(context->arena, &survey, FUNCTION_GRADIENT);

@@ -84,7 +84,7 @@ const char *cuda_unavailable(void);
 // ---- Shared by the back ends (host.c) ----
 
 // "stem_cpu_run"
-const char *entry_name(const Module *module, const char *target, FunctionKind function);
+const char *entry_name(const Module *module, const char *target, const Plan *plan);
 
 // Writes the plan's entry: it names the sizes and the buffers (as typed pointers, by their
 // identifiers), and calls `write_launch` for each kernel, inside any loop from the host.

@@ -4,9 +4,9 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-const char *entry_name(const Module *module, const char *target, FunctionKind function)
+const char *entry_name(const Module *module, const char *target, const Plan *plan)
 {
-    return arena_format(module->arena, "%s_%s_%s", module->name, target, function_name(function));
+    return arena_format(module->arena, "%s_%s_%s", module->name, target, plan->name);
 }
 
 typedef struct {
@@ -100,7 +100,7 @@ void write_entry(Writer *writer, const Program *program, const char *target, con
                  LaunchWriter *write_launch, void *context)
 {
     writer_line(writer, "__attribute__((visibility(\"hidden\"))) void %s(nnc_call *call)",
-                entry_name(program->module, target, plan->function));
+                entry_name(program->module, target, plan));
     writer_open_block(writer, "%s", "");
     write_entry_body(writer, program, plan, write_launch, context);
     writer_close_block(writer);

@@ -74,8 +74,8 @@ static void write_plan(CpuBackend *backend, Writer *writer, PlanOptions options,
         options.processor = processor;
         LIST_PUSH(backend->arena, versions, emit_plan(&options, plan));
     }
-    write_dispatch(backend, writer, entry_name(options.program->module, "cpu", plan->function),
-                   "nnc_call", "call", versions);
+    write_dispatch(backend, writer, entry_name(options.program->module, "cpu", plan), "nnc_call",
+                   "call", versions);
 }
 
 static void write_profile(CpuBackend *backend, Writer *writer, const PlanOptions *options)
@@ -116,11 +116,10 @@ static Code *emit(Backend *base, const Program *program)
     writer_line(&writer, "#include \"runtime/core/call.h\"\n");
     writer_line(&writer, "#define HIDDEN __attribute__((visibility(\"hidden\")))\n");
     int64_t local_bytes = 0;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind]) {
-            write_plan(backend, &writer, options, program->plans[kind]);
-            local_bytes = most_local_bytes(arena, program->plans[kind], local_bytes);
-        }
+    FOR_EACH (plan, program->plans) {
+        write_plan(backend, &writer, options, plan);
+        local_bytes = most_local_bytes(arena, plan, local_bytes);
+    }
     if (backend->profile)
         write_profile(backend, &writer, &options);
 

@@ -8,13 +8,11 @@ enum { PEAK_CHAINS = 12, PEAK_STEPS = 200000 };
 static size_t timers_before(const Program *program, const Kernel *wanted)
 {
     size_t count = 0;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        if (!program->plans[kind])
-            continue;
-        FOR_EACH (kernel, program->plans[kind]->kernels)
+    FOR_EACH (plan, program->plans) {
+        FOR_EACH (kernel, plan->kernels)
             if (kernel == wanted)
                 return count + kernel_index;
-        count += program->plans[kind]->kernels.count;
+        count += plan->kernels.count;
     }
     return count;
 }

@@ -181,14 +181,14 @@ static bool same_branches(BranchList left, BranchList right)
     return true;
 }
 
-static void add_kernel(Device *device, Scheduler scheduler, const Kernel *kernel)
+static void add_kernel(Device *device, Scheduler scheduler, const Kernel *kernel,
+                       const char *function)
 {
     Arena *arena = device->cuda->arena;
     RouteList *routes = NEW(arena, RouteList);
     FOR_EACH (generation, device->cuda->generations) {
         device->generation = scheduler.generation = generation;
-        BranchList branches =
-            kernel_branches(device, &scheduler, kernel, function_name(scheduler.function));
+        BranchList branches = kernel_branches(device, &scheduler, kernel, function);
         if (routes->count && same_branches(LIST_LAST(*routes).branches, branches))
             LIST_LAST(*routes).generation = generation;
         else
@@ -214,7 +214,7 @@ static void add_plan(Device *device, const Plan *plan)
                            .function = function};
     FOR_EACH (kernel, plan->kernels)
         if (!table_get_pointer(&cuda->routes, kernel)) // a step shares the gradient's
-            add_kernel(device, scheduler, kernel);
+            add_kernel(device, scheduler, kernel, plan->name);
 }
 
 static bool trains(const Program *program)
@@ -256,9 +256,8 @@ static Code *emit(Backend *backend, const Program *program)
 {
     CudaBackend *cuda = (CudaBackend *)backend;
     Device device = {cuda, program, NEW(cuda->arena, Code), .known = {.arena = cuda->arena}};
-    for (int function = 0; function < FUNCTION_KIND_COUNT; function++)
-        if (program->plans[function])
-            add_plan(&device, program->plans[function]);
+    FOR_EACH (plan, program->plans)
+        add_plan(&device, plan);
     if (trains(program))
         LIST_PUSH(cuda->arena, device.code->kernel_names, "pick_rows");
     device.code->device_source = device_source(&device);

@@ -110,11 +110,12 @@ const char *tensor_formulas_code(Formulas *formulas, const Variable *tensor)
 const char *plan_code(Formulas *formulas, const Program *program, const char *target,
                       FunctionKind function)
 {
-    int workspace = formula_of(formulas, program->plans[function]->workspace_bytes);
-    int largest = formula_of(formulas, program->plans[function]->largest_buffer);
+    const Plan *plan = program_plan(program, function);
+    int workspace = formula_of(formulas, plan->workspace_bytes);
+    int largest = formula_of(formulas, plan->largest_buffer);
     return arena_format(formulas->body.arena, "{%s, %d, %d, %s}",
-                        entry_name(program->module, target, function), workspace, largest,
-                        program->plans[function]->steps ? "true" : "false");
+                        entry_name(program->module, target, plan), workspace, largest,
+                        plan->steps ? "true" : "false");
 }
 
 void write_formulas(Writer *writer, const Formulas *formulas, const char *name)

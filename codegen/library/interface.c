@@ -183,16 +183,16 @@ static void add_entry(Interface *interface, nnc_entry_kind kind, const char *nam
 
 static void add_entries(Interface *interface, const Program *program)
 {
-    if (program->plans[FUNCTION_RUN])
+    if (program_plan(program, FUNCTION_RUN))
         add_entry(interface, NNC_ENTRY_RUN, "run");
-    if (program->plans[FUNCTION_STREAM])
+    if (program_plan(program, FUNCTION_STREAM))
         add_entry(interface, NNC_ENTRY_STREAM, "stream");
-    if (program->plans[FUNCTION_EVALUATE])
+    if (program_plan(program, FUNCTION_EVALUATE))
         add_entry(interface, NNC_ENTRY_EVALUATE, "evaluate");
-    if (program->plans[FUNCTION_GRADIENT])
+    if (program_plan(program, FUNCTION_GRADIENT))
         add_entry(interface, NNC_ENTRY_GRADIENT, "gradient");
-    if (program->plans[FUNCTION_STEP] ||
-        (program->plans[FUNCTION_GRADIENT] && program->plans[FUNCTION_UPDATE]))
+    if (program_plan(program, FUNCTION_STEP) ||
+        (program_plan(program, FUNCTION_GRADIENT) && program_plan(program, FUNCTION_UPDATE)))
         add_entry(interface, NNC_ENTRY_TRAIN_STEP, "train_step");
     FOR_EACH (variable, interface->variables)
         if (is_fitted(variable) && !interface->entries[NNC_ENTRY_FIT].name)

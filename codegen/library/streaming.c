@@ -38,7 +38,8 @@ static const Variable *chunk_of(const Interface *interface, const Variable *tens
 {
     const Module *module = interface->module;
     FOR_EACH (chunk, interface->chunks)
-        if (chunk->whole == tensor && function_assigned(module->functions[FUNCTION_STREAM], chunk))
+        if (chunk->whole == tensor &&
+            function_assigned(module_function(module, FUNCTION_STREAM), chunk))
             return chunk;
     if (tensor != module_lengths(module, module->streaming.time))
         return tensor;
@@ -78,7 +79,7 @@ static void write_plans(Writer *writer, Formulas *formulas, const Program *progr
                                                             [FUNCTION_STREAM_START] = "start",
                                                             [FUNCTION_STREAM_STEP] = "step"};
     for (int kind = 0; program && kind < FUNCTION_KIND_COUNT; kind++)
-        if (function_streams(kind) && program->plans[kind])
+        if (function_streams(kind) && program_plan(program, kind))
             writer_line(writer, ".%s.%s = %s,", target, fields[kind],
                         plan_code(formulas, program, target, kind));
 }

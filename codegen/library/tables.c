@@ -257,15 +257,15 @@ static void declare_functions(const Tables *tables, const Program *program, cons
 {
     writer_blank_line(tables->writer);
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind])
+        if (program_plan(program, kind))
             writer_line(tables->writer, "void %s(nnc_call *call);",
-                        entry_name(program->module, target, kind));
+                        entry_name(program->module, target, program_plan(program, kind)));
 }
 
 static void write_program(Tables *tables, const Program *program, const char *target)
 {
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program->plans[kind] && !function_streams(kind))
+        if (program_plan(program, kind) && !function_streams(kind))
             writer_line(tables->writer, ".program.plans[NNC_FUNCTION_%s] = %s,",
                         function_words[kind], plan_code(&tables->formulas, program, target, kind));
     for (int role = 0; role < ROLE_COUNT; role++)

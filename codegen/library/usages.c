@@ -33,9 +33,9 @@ void write_usages(Writer *writer, const Interface *interface)
 {
     const Module *module = interface->library->cpu.program->module;
     Table read = {.arena = interface->arena}, packed = read; // by the weight's name
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind] && function_is_inference(kind))
-            FOR_EACH (node, module->functions[kind]->nodes)
+    FOR_EACH (function, module->functions)
+        if (function_is_inference(function->kind))
+            FOR_EACH (node, function->nodes)
                 if (node->variable)
                     table_put_string(&read, node->variable->name, node);
     FOR_EACH (variable, module->variables)

@@ -90,7 +90,7 @@ static void lower_fault(Lowering *at, Node *first, const char *message)
 static Node *lower_onnx(Lowering *at)
 {
     const Imported *imported = at->layer->settings;
-    const Function *function = imported->module->functions[FUNCTION_RUN];
+    const Function *function = module_function(imported->module, FUNCTION_RUN);
     Builder *builder = at->builder;
     Origin origin = builder->origin;
     Node **copies = NEW_ARRAY(builder->module->arena, Node *, function->nodes.count);
@@ -285,7 +285,7 @@ static bool check_is_settled(const Layer *layer, Diagnostics *diagnostics)
 static const Size *contraction_flops(const Module *module)
 {
     const Size *flops = size_constant(module->sizes, 0);
-    FOR_EACH (node, module->functions[FUNCTION_RUN]->nodes)
+    FOR_EACH (node, module_function(module, FUNCTION_RUN)->nodes)
         if (node->opcode == OP_CONTRACT)
             flops = size_add(flops, size_multiply(shape_count(module->sizes, &node->shape),
                                                   shape_count(module->sizes, &node->summed)));

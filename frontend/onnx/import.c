@@ -367,7 +367,7 @@ static void import_chosen_output(Importer *importer, Interface *interface)
 // Most constants served only to compute shapes.
 static void drop_unused_data(Module *module)
 {
-    Function *function = module->functions[FUNCTION_RUN];
+    Function *function = module_function(module, FUNCTION_RUN);
     function_drop_dead_nodes(module->arena, function);
     Table loaded = {.arena = module->arena};
     FOR_EACH (node, function->nodes)

@@ -211,3 +211,11 @@ StringList kernel_layers(Arena *arena, const Kernel *kernel)
                 add_layer(arena, &layers, layer);
     return layers;
 }
+
+Plan *program_plan(const Program *program, FunctionKind kind)
+{
+    FOR_EACH (plan, program->plans)
+        if (strcmp(plan->name, function_name(kind)) == 0)
+            return plan;
+    return NULL;
+}

@@ -147,6 +147,7 @@ typedef struct {
 } Kernel;
 
 typedef struct {
+    const char *name; // of its function
     FunctionKind function;
     LIST(Kernel *) kernels;
     BufferList buffers; // but the locals
@@ -159,11 +160,14 @@ typedef struct {
 // One target's version of a model. Its module adds the target's derived variables after the others.
 typedef struct {
     Module *module;
-    Plan *plans[FUNCTION_KIND_COUNT]; // NULL where the module has no such function
+    LIST(Plan *) plans;
     int64_t
         arena_bytes[ROLE_COUNT]; // for the instance's roles; only ROLE_DERIVED's varies by target
     const Size *stream_bytes;
 } Program;
+
+// Of the main function of that kind; NULL if there is none.
+Plan *program_plan(const Program *program, FunctionKind kind);
 
 // Appends `root` and the scalars it needs that `scalars` lacks, operands (and displacements) first.
 void scalar_collect(Arena *arena, const Scalar *root, ScalarList *scalars);

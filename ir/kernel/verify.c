@@ -107,8 +107,8 @@ const char *plan_problem(const Module *module, const Plan *plan)
                 scope.stage = stage;
                 const char *problem = stage_problem(&scope);
                 if (problem)
-                    return arena_format(module->arena, "%s, %s: %s", function_name(plan->function),
-                                        kernel->identifier, problem);
+                    return arena_format(module->arena, "%s, %s: %s", plan->name, kernel->identifier,
+                                        problem);
             }
     return NULL;
 }

@@ -168,7 +168,7 @@ void build_fault(Builder *builder, Node *is_bad, const char *message)
 
 Node *build_unless_faulty(Builder *builder, Node *condition)
 {
-    FOR_EACH (check, builder->module->functions[FUNCTION_GRADIENT]->assignments) {
+    FOR_EACH (check, module_function(builder->module, FUNCTION_GRADIENT)->assignments) {
         if (!check.variable->fault)
             continue;
         Node *first = function_assigned(builder->function, check.variable);

@@ -116,11 +116,47 @@ const Symbol *module_batch(const Module *module)
     return NULL;
 }
 
+Function *module_find_function(const Module *module, const char *name)
+{
+    FOR_EACH (function, module->functions)
+        if (strcmp(function->name, name) == 0)
+            return function;
+    return NULL;
+}
+
+Function *module_function(const Module *module, FunctionKind kind)
+{
+    return module_find_function(module, function_name(kind));
+}
+
+Function *module_add_named_function(Module *module, const char *name, FunctionKind kind)
+{
+    Function *added = NEW(module->arena, Function);
+    *added = (Function){.name = name, .kind = kind};
+    FOR_EACH (function, module->functions)
+        if (strcmp(function->name, name) == 0) {
+            assert(function->kind == kind);
+            return module->functions.items[function_index] = added;
+        }
+    LIST_PUSH(module->arena, module->functions, added);
+    Function **place = &LIST_LAST(module->functions);
+    for (; place > module->functions.items && place[-1]->kind > kind; place--)
+        *place = place[-1];
+    return *place = added;
+}
+
 Function *module_add_function(Module *module, FunctionKind kind)
 {
-    Function *function = NEW(module->arena, Function);
-    function->kind = kind;
-    return module->functions[kind] = function;
+    return module_add_named_function(module, function_name(kind), kind);
+}
+
+void module_remove_function(Module *module, const Function *removed)
+{
+    size_t kept = 0;
+    FOR_EACH (function, module->functions)
+        if (function != removed)
+            module->functions.items[kept++] = function;
+    module->functions.count = kept;
 }
 
 void module_require(Module *module, Requirement requirement)
@@ -172,7 +208,7 @@ static Variable *counterpart(const Module *module, const Variable *variable)
 
 static void clone_function(Module *clone, const Function *original)
 {
-    Function *function = module_add_function(clone, original->kind);
+    Function *function = module_add_named_function(clone, original->name, original->kind);
     FOR_EACH (node, original->nodes)
         function_append(clone->arena, function, node, node->operands);
     FOR_EACH (node, function->nodes) {
@@ -193,6 +229,7 @@ Module *module_clone(const Module *module)
     // With no room to spare, a list moves before it grows, and leaves the original's alone.
     clone->symbols.capacity = clone->symbols.count;
     clone->requirements.capacity = clone->requirements.count;
+    clone->functions = (FunctionList){0};
     clone->variables = (VariableList){0};
     clone->variables_by_name = (Table){.arena = module->arena};
     FOR_EACH (original, module->variables)
@@ -202,9 +239,8 @@ Module *module_clone(const Module *module)
         variable->subject = counterpart(clone, variable->subject);
         variable->whole = counterpart(clone, variable->whole);
     }
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            clone_function(clone, module->functions[kind]);
+    FOR_EACH (function, module->functions)
+        clone_function(clone, function);
     return clone;
 }
 

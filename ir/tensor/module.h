@@ -144,6 +144,7 @@ typedef struct {
     Node *value;
 } Assignment;
 
+// What a function is for, which tells the passes how to treat it.
 typedef enum {
     FUNCTION_PREPARE,      // derived variables; run before inference whenever weights changed
     FUNCTION_RUN,          // outputs
@@ -160,10 +161,13 @@ enum { FUNCTION_KIND_COUNT = FUNCTION_STEP + 1 };
 // Every load sees the value from before the call; the assignments then take effect together.
 // Operands come before their users, except a scan's second.
 typedef struct {
+    const char *name; // unique in the module. The main function of a kind has the kind's name
     FunctionKind kind;
     NodeList nodes;
     LIST(Assignment) assignments;
 } Function;
+
+typedef LIST(Function *) FunctionList;
 
 // A condition on the run-time sizes, checked at each call.
 typedef struct {
@@ -235,7 +239,7 @@ typedef struct {
     VariableList variables; // in order of declaration
     Table variables_by_name;
     StringList ignored; // patterns of names that a file of weights may hold besides the variables'
-    Function *functions[FUNCTION_KIND_COUNT]; // NULL where the model has none
+    FunctionList functions; // by kind
     Optimizer optimizer;
     Ensemble ensemble;
     Streaming streaming;
@@ -250,8 +254,14 @@ Variable *module_add_variable(Module *module, const char *name, Role role, Eleme
 Variable *module_find_variable(const Module *module, const char *name);
 // The size that counts samples, unless the module mixes them. May be NULL.
 const Symbol *module_batch(const Module *module);
-// Replaces any function of that kind with an empty one.
+// An empty function, which takes the place of any with that name.
+Function *module_add_named_function(Module *module, const char *name, FunctionKind kind);
+// The same for the main function of a kind.
 Function *module_add_function(Module *module, FunctionKind kind);
+void module_remove_function(Module *module, const Function *removed);
+// These give NULL where the module has none.
+Function *module_find_function(const Module *module, const char *name);
+Function *module_function(const Module *module, FunctionKind kind);
 // Keeps the requirement unless it is proved or already there.
 void module_require(Module *module, Requirement requirement);
 

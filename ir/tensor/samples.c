@@ -87,7 +87,7 @@ NodeList function_outputs(Arena *arena, const Function *function)
 
 const char *find_mixing_layer(const Module *module)
 {
-    const Function *run = module->functions[FUNCTION_RUN];
+    const Function *run = module_function(module, FUNCTION_RUN);
     const Symbol *batch = module_batch(module);
     if (!run || !batch)
         return NULL;

@@ -137,10 +137,11 @@ static void require_rows(Module *module, const Node *gather, FunctionKind kind)
 
 void require_rows_to_gather(Module *module)
 {
-    static const FunctionKind kinds[] = {FUNCTION_RUN, FUNCTION_EVALUATE, FUNCTION_GRADIENT};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (module->functions[kinds[i]])
-            FOR_EACH (node, module->functions[kinds[i]]->nodes)
+    FOR_EACH (function, module->functions) {
+        FunctionKind kind = function->kind;
+        if (kind == FUNCTION_RUN || kind == FUNCTION_EVALUATE || kind == FUNCTION_GRADIENT)
+            FOR_EACH (node, function->nodes)
                 if (node->opcode == OP_GATHER)
-                    require_rows(module, node, kinds[i]);
+                    require_rows(module, node, kind);
+    }
 }

@@ -300,7 +300,7 @@ static const char *assignment_problem(const Function *function, Assignment assig
 static const char *problem_at(Arena *arena, const Function *function, size_t number,
                               const char *problem)
 {
-    return arena_format(arena, "%s, node %zu (%s): %s", function_name(function->kind), number,
+    return arena_format(arena, "%s, node %zu (%s): %s", function->name, number,
                         primitives[function->nodes.items[number]->opcode].spelling, problem);
 }
 
@@ -347,9 +347,8 @@ const char *module_problem(const Module *module)
         if (problem)
             return arena_format(module->arena, "variable %s: %s", variable->name, problem);
     }
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        const Function *function = module->functions[kind];
-        const char *problem = function ? function_problem(module, function) : NULL;
+    FOR_EACH (function, module->functions) {
+        const char *problem = function_problem(module, function);
         if (problem)
             return problem;
     }

@@ -46,10 +46,9 @@ static bool has_fitting_subject(SizePool *pool, const Variable *variable)
 static bool is_computed(const Module *module, const Variable *output)
 {
     bool assigned = false;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind] &&
-            (output->whole ? function_streams(kind) : kind == FUNCTION_RUN))
-            assigned |= function_assigned(module->functions[kind], output) != NULL;
+    FOR_EACH (function, module->functions)
+        if (output->whole ? function_streams(function->kind) : function->kind == FUNCTION_RUN)
+            assigned |= function_assigned(function, output) != NULL;
     return output->subject || assigned;
 }
 
@@ -77,7 +76,7 @@ const char *interface_problem(const Module *module)
         if (problem)
             return arena_format(module->arena, "variable %s: %s", variable->name, problem);
     }
-    if (!module->functions[FUNCTION_STREAM] != !module->streaming.position)
+    if (!module_function(module, FUNCTION_STREAM) != !module->streaming.position)
         return "a `streams` line and a stream function go together";
     return NULL;
 }

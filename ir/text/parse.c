@@ -262,15 +262,28 @@ static void read_assignment(Body *body)
     LIST_PUSH(reader->arena, body->builder.function->assignments, assignment);
 }
 
-static void read_function(Reader *reader)
+// FUNCTION_KIND_COUNT if there is none.
+static int kind_named(const char *name)
 {
     int kind = 0;
-    while (!reader_accept(reader, function_name(kind)))
-        if (++kind == FUNCTION_KIND_COUNT)
-            reader_fail(reader, "unknown function");
-    if (reader->module->functions[kind])
+    while (kind < FUNCTION_KIND_COUNT && strcmp(name, function_name(kind)) != 0)
+        kind++;
+    return kind;
+}
+
+static void read_function(Reader *reader)
+{
+    const char *name = read_identifier(reader);
+    int kind = kind_named(name);
+    if (kind == FUNCTION_KIND_COUNT && reader_accept(reader, "as"))
+        kind = kind_named(read_identifier(reader));
+    if (kind == FUNCTION_KIND_COUNT)
+        reader_fail(reader, "unknown function");
+    if (module_find_function(reader->module, name))
         reader_fail(reader, "this function is defined twice");
-    Function *function = module_add_function(reader->module, kind);
+    if (kind != FUNCTION_RUN && strcmp(name, function_name(kind)) != 0)
+        reader_fail(reader, "a further function must be `as run`");
+    Function *function = module_add_named_function(reader->module, name, kind);
     Body body = {
         reader, {.module = reader->module, .function = function}, .values.arena = reader->arena};
     reader_expect(reader, "{");

@@ -4,6 +4,7 @@
 #include "ir/text/text.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void print_type(Writer *writer, Element element, const Shape *shape, const Layout *layout)
 {
@@ -121,7 +122,11 @@ static void print_function(Writer *writer, const Function *function)
 {
     const char **names = name_nodes(writer->arena, function);
     writer_blank_line(writer);
-    writer_open_block(writer, "function %s", function_name(function->kind));
+    const char *kind = function_name(function->kind);
+    if (strcmp(function->name, kind) == 0)
+        writer_open_block(writer, "function %s", kind);
+    else
+        writer_open_block(writer, "function %s as %s", function->name, kind);
     FOR_EACH (node, function->nodes) {
         if (!names[node->id])
             continue;
@@ -204,7 +209,6 @@ void module_print(Writer *writer, const Module *module)
     writer_blank_line(writer);
     FOR_EACH (variable, module->variables)
         print_variable(writer, module, variable);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            print_function(writer, module->functions[kind]);
+    FOR_EACH (function, module->functions)
+        print_function(writer, function);
 }

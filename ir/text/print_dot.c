@@ -19,7 +19,7 @@ static void print_box(Writer *writer, const char *identifier, const char *title,
 static void print_cluster(Writer *writer, const Function *function)
 {
     Arena *arena = writer->arena;
-    const char *prefix = function_name(function->kind), **names = name_nodes(arena, function);
+    const char *prefix = function->name, **names = name_nodes(arena, function);
     writer_open_block(writer, "subgraph cluster_%s", prefix);
     writer_line(writer, "label = \"%s\";", prefix);
     FOR_EACH (node, function->nodes) {
@@ -45,8 +45,7 @@ void module_print_dot(Writer *writer, const Module *module)
 {
     writer_open_block(writer, "digraph \"%s\"", module->name);
     writer_line(writer, "node [shape = box, fontname = \"Helvetica\", fontsize = 10];");
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            print_cluster(writer, module->functions[kind]);
+    FOR_EACH (function, module->functions)
+        print_cluster(writer, function);
     writer_close_block(writer);
 }

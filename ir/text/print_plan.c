@@ -156,7 +156,7 @@ static void print_kernel(Writer *writer, const Kernel *kernel)
 void plan_print(Writer *writer, const Plan *plan)
 {
     Writer listing = {.arena = writer->arena};
-    writer_open_block(&listing, "plan %s", function_name(plan->function));
+    writer_open_block(&listing, "plan %s", plan->name);
     FOR_EACH (buffer, plan->buffers)
         if (buffer->kind == BUFFER_WORKSPACE)
             print_buffer(&listing, buffer);

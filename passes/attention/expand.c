@@ -32,9 +32,8 @@ static Node *expand(Builder *builder, const Node *node, Node *const *operands, v
 
 void expand_attention(Module *module, const Target *target)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        Function *function = module->functions[kind];
-        if (!function || !function_has(function, OP_ATTEND))
+    FOR_EACH (function, module->functions) {
+        if (!function_has(function, OP_ATTEND))
             continue;
         Expander expander = {module, target, find_recurrences(module->arena, module, function)};
         rewrite_function(module, function, expand, &expander);

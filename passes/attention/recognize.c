@@ -268,7 +268,6 @@ static void recognize_in(Module *module, Function *function)
 
 void recognize_attention(Module *module)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            recognize_in(module, module->functions[kind]);
+    FOR_EACH (function, module->functions)
+        recognize_in(module, function);
 }

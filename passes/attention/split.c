@@ -99,5 +99,5 @@ static Node *split(Builder *builder, const Node *node, Node *const *given, void 
 
 void split_attention(Module *module, const Target *target)
 {
-    rewrite_function(module, module->functions[FUNCTION_STREAM_STEP], split, (void *)target);
+    rewrite_function(module, module_function(module, FUNCTION_STREAM_STEP), split, (void *)target);
 }

@@ -70,7 +70,7 @@ static bool has_gradients(const Module *module)
 
 void differentiate(Module *module)
 {
-    Function *function = module->functions[FUNCTION_GRADIENT];
+    Function *function = module_function(module, FUNCTION_GRADIENT);
     Node *loss =
         function ? function_assigned(function, module_find_variable(module, RESULT_LOSS)) : NULL;
     if (!loss || has_gradients(module)) // a dump from a later pass has them already

@@ -60,7 +60,7 @@ static Node *gather_blame(Builder *builder, const Node *node, Node *const *opera
 const Function *update_for_joining(Module *module)
 {
     Function *update =
-        arena_copy(module->arena, module->functions[FUNCTION_UPDATE], sizeof *update);
+        arena_copy(module->arena, module_function(module, FUNCTION_UPDATE), sizeof *update);
     update->assignments.items = arena_copy(module->arena, update->assignments.items,
                                            update->assignments.count * sizeof(Assignment));
     Node *last = NULL;

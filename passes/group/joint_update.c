@@ -382,6 +382,7 @@ static void list_buffers(Arena *arena, Plan *plan)
 Plan *take_step_plan(Arena *arena, Plan *plan, size_t added)
 {
     Plan *step = arena_copy(arena, plan, sizeof *plan);
+    step->name = function_name(FUNCTION_STEP);
     step->function = FUNCTION_STEP;
     step->kernels.items = NULL;
     step->kernels.count = step->kernels.capacity = 0;

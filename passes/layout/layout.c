@@ -279,7 +279,7 @@ static Node *lay_out_contraction(Chooser *chooser, Builder *builder, const Node 
     // Packing weights is free in inference; in training it must earn its keep at every step.
     bool transposed = chooser->target->transposes_operands && sums_contiguously(chooser, &contract);
     // A product with one row streams its weights best a row at a time, which is how they lie.
-    bool decodes = chooser->module->functions[FUNCTION_STREAM_STEP] && transposed;
+    bool decodes = module_function(chooser->module, FUNCTION_STREAM_STEP) && transposed;
     if (vector.axis >= 0 && sides[1]->opcode != OP_COPY &&
         ((weights && chooser->inference && !decodes) ||
          !(transposed || is_innermost(strides_of(chooser, sides[1]), vector.operand_axis))))
@@ -369,14 +369,11 @@ static Node *lay_out(Builder *builder, const Node *old, Node *const *operands, v
 
 void choose_layouts(Module *module, const Target *target)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        Function *function = module->functions[kind];
-        if (!function)
-            continue;
+    FOR_EACH (function, module->functions) {
         Chooser chooser = {module,
                            target,
                            find_fixed_values(module, function),
-                           function_is_inference(kind),
+                           function_is_inference(function->kind),
                            {.arena = module->arena},
                            is_slender(module, function, target->slender_width),
                            {.arena = module->arena}};

@@ -49,9 +49,8 @@ static bool is_large(const Module *module, const Variable *variable)
 
 static bool can_do_without(const Module *module, const Variable *weight, const Variable *packed)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        const Function *function = module->functions[kind];
-        if (!function || !function_is_inference(kind))
+    FOR_EACH (function, module->functions) {
+        if (!function_is_inference(function->kind))
             continue;
         FOR_EACH (assignment, function->assignments)
             if (assignment.value->variable == weight)
@@ -75,7 +74,7 @@ static Node *read_packed(Builder *builder, const Node *node, Node *const *operan
 
 void pack_weights_on_loading(Module *module, const Target *target)
 {
-    Function *prepare = module->functions[FUNCTION_PREPARE];
+    Function *prepare = module_function(module, FUNCTION_PREPARE);
     if (!prepare || !target->packs_on_loading)
         return;
     const int *uses = count_uses(module->arena, prepare);
@@ -98,8 +97,8 @@ void pack_weights_on_loading(Module *module, const Target *target)
     prepare->assignments.count = kept;
     function_drop_dead_nodes(module->arena, prepare);
     if (kept == 0)
-        module->functions[FUNCTION_PREPARE] = NULL;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (function_is_inference(kind))
-            rewrite_function(module, module->functions[kind], read_packed, &packings);
+        module_remove_function(module, prepare);
+    FOR_EACH (function, module->functions)
+        if (function_is_inference(function->kind))
+            rewrite_function(module, function, read_packed, &packings);
 }

@@ -97,6 +97,7 @@ static Node *pad_input(Builder *builder, const Node *node, Node *const *operands
 
 void pad_inputs(Module *module, const Target *target)
 {
-    if (target->padded_channels)
-        rewrite_function(module, module->functions[FUNCTION_RUN], pad_input, (void *)target);
+    FOR_EACH (function, module->functions)
+        if (target->padded_channels && function->kind == FUNCTION_RUN)
+            rewrite_function(module, function, pad_input, (void *)target);
 }

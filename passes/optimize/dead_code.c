@@ -4,7 +4,6 @@
 
 void remove_dead_code(Module *module)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            function_drop_dead_nodes(module->arena, module->functions[kind]);
+    FOR_EACH (function, module->functions)
+        function_drop_dead_nodes(module->arena, function);
 }

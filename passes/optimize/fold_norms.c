@@ -117,9 +117,8 @@ static Node *fold(Builder *builder, const Node *node, Node *const *operands, voi
 
 void fold_norms(Module *module)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        Function *function = module->functions[kind];
-        if (!function || !function_is_inference(kind))
+    FOR_EACH (function, module->functions) {
+        if (!function_is_inference(function->kind))
             continue;
         Folding folding = {count_uses(module->arena, function), find_fixed_values(module, function),
                            NEW_ARRAY(module->arena, Affine, function->nodes.count)};

@@ -66,16 +66,15 @@ static Node *hoist(Builder *builder, const Node *node, Node *const *operands, vo
 
 void hoist_weight_work(Module *module)
 {
-    Function *prepare = module->functions[FUNCTION_PREPARE];
+    Function *prepare = module_function(module, FUNCTION_PREPARE);
     Hoister hoister = {
         .prepare = {.module = module,
                     .function = prepare ? prepare : module_add_function(module, FUNCTION_PREPARE)},
         .known.arena = module->arena,
         .variables.arena = module->arena,
     };
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
-        Function *function = module->functions[kind];
-        if (!function || !function_is_inference(kind))
+    FOR_EACH (function, module->functions) {
+        if (!function_is_inference(function->kind))
             continue;
         hoister.fixed = find_fixed_values(module, function);
         hoister.needed = find_frontier(module->arena, function, hoister.fixed);
@@ -84,5 +83,5 @@ void hoist_weight_work(Module *module)
     }
     function_drop_dead_nodes(module->arena, hoister.prepare.function);
     if (!hoister.prepare.function->assignments.count)
-        module->functions[FUNCTION_PREPARE] = NULL;
+        module_remove_function(module, hoister.prepare.function);
 }

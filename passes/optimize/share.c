@@ -50,9 +50,9 @@ static Node *share(Builder *builder, const Node *node, Node *const *operands, vo
 
 void share_common_values(Module *module)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++) {
+    FOR_EACH (function, module->functions) {
         Table known = {.arena = arena_create()};
-        rewrite_function(module, module->functions[kind], share, &known);
+        rewrite_function(module, function, share, &known);
         arena_destroy(known.arena);
     }
 }

@@ -116,6 +116,6 @@ static Node *simplify_node(Builder *builder, const Node *node, Node *const *oper
 
 void simplify(Module *module)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        rewrite_function(module, module->functions[kind], simplify_node, NULL);
+    FOR_EACH (function, module->functions)
+        rewrite_function(module, function, simplify_node, NULL);
 }

@@ -86,7 +86,7 @@ static Node *split(Builder *builder, const Node *node, Node *const *operands, vo
 
 void split_moments(Module *module)
 {
-    Function *function = module->functions[FUNCTION_GRADIENT];
+    Function *function = module_function(module, FUNCTION_GRADIENT);
     if (!function)
         return;
     Moments *moments = NEW_ARRAY(module->arena, Moments, function->nodes.count);

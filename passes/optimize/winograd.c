@@ -204,7 +204,7 @@ static Node *rewrite_convolution(Builder *builder, const Node *node, Node *const
 
 void use_winograd(Module *module, const Target *target)
 {
-    Function *run = module->functions[FUNCTION_RUN];
-    if (target->uses_winograd && run)
-        rewrite_function(module, run, rewrite_convolution, find_fixed_values(module, run));
+    FOR_EACH (run, module->functions)
+        if (target->uses_winograd && run->kind == FUNCTION_RUN)
+            rewrite_function(module, run, rewrite_convolution, find_fixed_values(module, run));
 }

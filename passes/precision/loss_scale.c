@@ -21,7 +21,7 @@ enum { SEARCHING_INTERVAL = 16, SETTLED_INTERVAL = 1024 };
 void scale_loss(Module *module)
 {
     OptimizerKind optimizer = module->optimizer.kind;
-    if (!module->functions[FUNCTION_GRADIENT] || optimizer == OPTIMIZER_NONE ||
+    if (!module_function(module, FUNCTION_GRADIENT) || optimizer == OPTIMIZER_NONE ||
         optimizer_is_full_batch(optimizer))
         return;
     module_add_variable(module, STATE_LOSS_SCALE, ROLE_STATE, module->real, (Shape){0})

@@ -111,12 +111,14 @@ void assign_storage(Module *module, const Target *target)
     // Without loss scaling, gradients would vanish in f16.
     bool trains_narrow =
         target->stored != STORED_F16 || module_find_variable(module, STATE_LOSS_SCALE);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT && target->stored != STORED_FULL; kind++) {
-        Function *function = module->functions[kind];
-        Storer storer = {target, .inference = function_is_inference(kind),
-                         .has_rows = kind != FUNCTION_STREAM_STEP, .copies.arena = module->arena};
-        if (!function || (!storer.inference &&
-                          (!trains_narrow || optimizer_is_full_batch(module->optimizer.kind))))
+    if (target->stored == STORED_FULL)
+        return;
+    FOR_EACH (function, module->functions) {
+        Storer storer = {target, .inference = function_is_inference(function->kind),
+                         .has_rows = function->kind != FUNCTION_STREAM_STEP,
+                         .copies.arena = module->arena};
+        if (!storer.inference &&
+            (!trains_narrow || optimizer_is_full_batch(module->optimizer.kind)))
             continue;
         storer.fixed = find_fixed_values(module, function);
         narrow_values(module, function, &storer);

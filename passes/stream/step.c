@@ -66,8 +66,9 @@ static Node *node_in_step(Stepper *stepper, const Node *original, Node **copies)
 
 void add_stream_step(Module *module)
 {
-    const Function *stream = module->functions[FUNCTION_STREAM];
-    if (!stream || !function_has(stream, OP_ATTEND) || module->functions[FUNCTION_STREAM_STEP])
+    const Function *stream = module_function(module, FUNCTION_STREAM);
+    if (!stream || !function_has(stream, OP_ATTEND) ||
+        module_function(module, FUNCTION_STREAM_STEP))
         return;
     Stepper stepper = {
         {.module = module, .function = module_add_function(module, FUNCTION_STREAM_STEP)},

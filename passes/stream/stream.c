@@ -228,7 +228,7 @@ static void add_chunk_function(Streamer *streamer)
 {
     Builder *builder = &streamer->builder;
     Module *module = builder->module;
-    const Function *run = module->functions[FUNCTION_RUN];
+    const Function *run = module_function(module, FUNCTION_RUN);
     builder->function = module_add_function(module, FUNCTION_STREAM);
     streamer->after = size_add(streamer->before, module->streaming.time->value);
     streamer->chunks = NEW_ARRAY(module->arena, Node *, run->nodes.count);
@@ -262,7 +262,7 @@ static void add_start_function(Streamer *streamer)
 {
     Builder *builder = &streamer->builder;
     Module *module = builder->module;
-    const Function *run = module->functions[FUNCTION_RUN];
+    const Function *run = module_function(module, FUNCTION_RUN);
     const bool *fixed = find_fixed_values(module, run);
     const Symbol *batch = module_batch(module);
     NodeList kept = {0};
@@ -310,7 +310,8 @@ static bool choose_time(Module *module, StreamAnalysis *analysis)
         analysis->streaming.time = symbol;
         if (analyse_stream(analysis))
             return true;
-        if (!module->streaming.refusal || reaches_output(module->functions[FUNCTION_RUN], symbol))
+        if (!module->streaming.refusal ||
+            reaches_output(module_function(module, FUNCTION_RUN), symbol))
             module->streaming.refusal = analysis->streaming.refusal;
     }
     return false;
@@ -318,12 +319,13 @@ static bool choose_time(Module *module, StreamAnalysis *analysis)
 
 void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
 {
-    const Function *run = module->functions[FUNCTION_RUN];
+    const Function *run = module_function(module, FUNCTION_RUN);
     Streamer streamer = {.analysis = {module, .attention_capacity = attention_capacity},
                          .builder.module = module,
                          .sizes = module->sizes,
                          .caches = caches};
-    if (!run || module->functions[FUNCTION_STREAM] || !choose_time(module, &streamer.analysis))
+    if (!run || module_function(module, FUNCTION_STREAM) ||
+        !choose_time(module, &streamer.analysis))
         return;
     Streaming *streaming = &streamer.analysis.streaming;
     Symbol *position = symbol_create(module->sizes, "position", NULL);

@@ -20,7 +20,8 @@ static const void *repeat_data(Module *module, const Variable *variable)
 
 static void map_function(Module *module, const Function *single, const Size *members)
 {
-    Builder builder = {.module = module, .function = module_add_function(module, single->kind)};
+    Builder builder = {.module = module,
+                       .function = module_add_named_function(module, single->name, single->kind)};
     Copier copier = copier_create(&builder, members);
     copy_function(&copier, single);
     FOR_EACH (assignment, single->assignments) {
@@ -44,8 +45,7 @@ void add_member_axis(Module *module)
         variable->shape = shape_with_first_axis(members, &variable->shape);
         variable->feature_axis += variable->feature_axis >= 0;
     }
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            map_function(module, module->functions[kind], members);
+    FOR_EACH (function, module->functions)
+        map_function(module, function, members);
     module->ensemble.has_axis = true;
 }

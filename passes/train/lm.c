@@ -58,8 +58,11 @@ static Module *one_sample_module(const Module *whole)
 {
     Module *module = module_clone(whole);
     forget_gradients(module);
-    Function *function = module->functions[FUNCTION_GRADIENT] =
-        module->functions[FUNCTION_EVALUATE];
+    Function *evaluate = module_function(module, FUNCTION_EVALUATE);
+    Function *function = module_add_function(module, FUNCTION_GRADIENT);
+    function->nodes = evaluate->nodes;
+    function->assignments = evaluate->assignments;
+    module_remove_function(module, evaluate);
     take_one_sample(module, function);
     Builder builder = {module, function, {.layer = "jacobian"}};
     Variable *loss = module_find_variable(module, RESULT_LOSS);
@@ -87,7 +90,7 @@ static Node *build_identity(Builder *builder, Shape shape)
 static const Function *rows_of_one_sample(const Search *search)
 {
     Module *module = one_sample_module(search->builder->module);
-    const Function *gradient = module->functions[FUNCTION_GRADIENT];
+    const Function *gradient = module_function(module, FUNCTION_GRADIENT);
     const Size *count = module_find_variable(module, cotangent_name)->shape.extents[0];
     Builder builder = {module, module_add_function(module, FUNCTION_STEP), {.layer = "jacobian"}};
     Copier copier = copier_create(&builder, count);

@@ -86,13 +86,13 @@ static Variable *declare_choice(Module *module, const Symbol *batch)
 void choose_samples(Module *module)
 {
     bool wanted = module->ensemble.members || optimizer_is_full_batch(module->optimizer.kind);
-    if (!wanted || !module->functions[FUNCTION_GRADIENT] || !module->symbols.count ||
+    if (!wanted || !module_function(module, FUNCTION_GRADIENT) || !module->symbols.count ||
         module->ensemble.has_axis || module_find_variable(module, STATE_SAMPLES) ||
         module_find_variable(module, TARGET_SPLIT))
         return;
     const Symbol *batch = module->symbols.items[0];
     Samples samples = {batch, .choice = declare_choice(module, batch)};
-    rewrite_function(module, module->functions[FUNCTION_EVALUATE], leave_out, &samples);
+    rewrite_function(module, module_function(module, FUNCTION_EVALUATE), leave_out, &samples);
     samples.present = NULL;
-    rewrite_function(module, module->functions[FUNCTION_GRADIENT], leave_out, &samples);
+    rewrite_function(module, module_function(module, FUNCTION_GRADIENT), leave_out, &samples);
 }

@@ -115,8 +115,8 @@ void search_bind(Search *search, Copier *copier, Node *weights)
 static Node *copy_loss(Copier *copier, FunctionKind kind)
 {
     const Module *module = copier->builder->module;
-    copy_function(copier, module->functions[kind]);
-    return copy_of(copier, function_assigned(module->functions[kind],
+    copy_function(copier, module_function(module, kind));
+    return copy_of(copier, function_assigned(module_function(module, kind),
                                              module_find_variable(module, RESULT_LOSS)));
 }
 
@@ -126,7 +126,7 @@ static Point measure(Search *search, Copier *copier, Node *weights)
     search_bind(search, copier, weights);
     Point point = {weights, .loss = copy_loss(copier, FUNCTION_GRADIENT)};
     Node **parts = NEW_ARRAY(module->arena, Node *, search->parameters.count), **next = parts;
-    FOR_EACH (assignment, module->functions[FUNCTION_GRADIENT]->assignments)
+    FOR_EACH (assignment, module_function(module, FUNCTION_GRADIENT)->assignments)
         if (assignment.variable->role == ROLE_GRADIENT)
             *next++ = copy_of(copier, assignment.value);
     point.gradient = join_vectors(search, parts);
@@ -170,7 +170,7 @@ static Node *measure_trial(Search *search, Node *weights)
     Copier copier = copier_create(builder, NULL);
     search->trial = measure(search, &copier, weights);
     spoil_if_flawed(search);
-    FOR_EACH (assignment, module->functions[FUNCTION_GRADIENT]->assignments)
+    FOR_EACH (assignment, module_function(module, FUNCTION_GRADIENT)->assignments)
         if (assignment.variable->fault || assignment.variable->role == ROLE_OUTPUT)
             build_assign(builder, assignment.variable, copy_of(&copier, assignment.value));
 
@@ -297,10 +297,10 @@ static void build_step(Search *search)
 
 void add_search(Module *module)
 {
-    const Function *gradient = module->functions[FUNCTION_GRADIENT];
+    const Function *gradient = module_function(module, FUNCTION_GRADIENT);
     if (!optimizer_is_full_batch(module->optimizer.kind) || !gradient ||
-        !module->functions[FUNCTION_EVALUATE] || !module_find_variable(module, TARGET_SPLIT) ||
-        module_find_variable(module, STATE_STEP))
+        !module_function(module, FUNCTION_EVALUATE) ||
+        !module_find_variable(module, TARGET_SPLIT) || module_find_variable(module, STATE_STEP))
         return;
     Builder builder = {.module = module, .origin.layer = "optimizer"};
     Search search = {&builder, .length = size_constant(module->sizes, 0)};

@@ -9,10 +9,10 @@
 
 void join_step(Module *module)
 {
-    const Function *halves[] = {module->functions[FUNCTION_GRADIENT],
-                                module->functions[FUNCTION_UPDATE]};
+    const Function *halves[] = {module_function(module, FUNCTION_GRADIENT),
+                                module_function(module, FUNCTION_UPDATE)};
     if (!module->ensemble.members || module->ensemble.has_axis || !halves[0] || !halves[1] ||
-        module->functions[FUNCTION_STEP])
+        module_function(module, FUNCTION_STEP))
         return;
     Builder builder = {.module = module, .function = module_add_function(module, FUNCTION_STEP)};
     Copier copier = copier_create(&builder, NULL);

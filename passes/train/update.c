@@ -309,12 +309,12 @@ static Node *judge_step(Update *update, VariableList gradients, Node *step)
 
 void add_update(Module *module)
 {
-    Function *gradient = module->functions[FUNCTION_GRADIENT];
+    Function *gradient = module_function(module, FUNCTION_GRADIENT);
     const Optimizer *optimizer = &module->optimizer;
     Node *loss =
         gradient ? function_assigned(gradient, module_find_variable(module, RESULT_LOSS)) : NULL;
     if (!loss || optimizer->kind == OPTIMIZER_NONE || optimizer_is_full_batch(optimizer->kind) ||
-        module->functions[FUNCTION_UPDATE])
+        module_function(module, FUNCTION_UPDATE))
         return;
     state_variable(module, STATE_SEED, ELEMENT_I32, (Shape){0});
     watch_loss(module, gradient, loss);

@@ -12,8 +12,8 @@ enum { MOST_NODES = 150, MOST_ELEMENTS = 1 << 16 };
 static bool is_small(const Module *module)
 {
     size_t nodes = 0;
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        nodes += module->functions[kind] ? module->functions[kind]->nodes.count : 0;
+    FOR_EACH (function, module->functions)
+        nodes += function->nodes.count;
     FOR_EACH (variable, module->variables)
         if (variable->data &&
             shape_count(module->sizes, &variable->shape)->constant > MOST_ELEMENTS)

@@ -103,11 +103,11 @@ static void call_function(Machine *machine)
     FOR_EACH (variable, module->variables) // the sizes may have changed
         if (variable->role == ROLE_OUTPUT)
             table_put_pointer(&machine->values, variable, NULL);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind] && strcmp(name, function_name(kind)) == 0) {
-            machine_run(machine, module->functions[kind]);
-            return;
-        }
+    const Function *function = module_find_function(module, name);
+    if (function) {
+        machine_run(machine, function);
+        return;
+    }
     fail("no such function");
 }
 

@@ -42,10 +42,11 @@ static Program *toy_program(Arena *arena)
     Program *program = NEW(arena, Program);
     *program = (Program){module, .arena_bytes = {[ROLE_PARAMETER] = 64, [ROLE_DERIVED] = 64}};
     const Size *zero = size_constant(pool, 0), *square = size_multiply(time, time);
-    Plan prepare = {.workspace_bytes = zero, .largest_buffer = zero};
-    Plan run = {.workspace_bytes = zero, .largest_buffer = size_multiply(square, square)};
-    program->plans[FUNCTION_PREPARE] = arena_copy(arena, &prepare, sizeof prepare);
-    program->plans[FUNCTION_RUN] = arena_copy(arena, &run, sizeof run);
+    Plan prepare = {"prepare", FUNCTION_PREPARE, .workspace_bytes = zero, .largest_buffer = zero};
+    Plan run = {"run", FUNCTION_RUN, .workspace_bytes = zero,
+                .largest_buffer = size_multiply(square, square)};
+    LIST_PUSH(arena, program->plans, arena_copy(arena, &prepare, sizeof prepare));
+    LIST_PUSH(arena, program->plans, arena_copy(arena, &run, sizeof run));
     return program;
 }
 

@@ -377,9 +377,8 @@ const char *emit_plan(const PlanOptions *options, const Plan *plan)
     if (options->profile)
         write_profile_start(&writer);
     write_entry_body(&writer, options->program, plan, write_launch, &context);
-    Routine routine = routine_named(
-        &context, arena_format(module->arena, "%s_entry", function_name(plan->function)),
-        "Runs the kernels in order.");
+    Routine routine = routine_named(&context, arena_format(module->arena, "%s_entry", plan->name),
+                                    "Runs the kernels in order.");
     routine.parameters = "nnc_call *call";
     routine.body = writer_text(&writer);
     return routines_add(options->routines, routine);
