@@ -41,7 +41,7 @@ static bool prepare_to_stream(Context *context, Module *module)
     recognize_attention(module);
     Module *trial = module_clone(module);
     derive_stream(trial, context->options.stream_capacity, STORED_FULL);
-    if (trial->functions[FUNCTION_STREAM])
+    if (module_function(trial, FUNCTION_STREAM))
         return true;
     return fail(context, "--keep-past: '%s' cannot stream: %s", context->options.path,
                 trial->streaming.refusal ? trial->streaming.refusal : "it has no sequence");

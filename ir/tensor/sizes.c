@@ -27,22 +27,20 @@ static const Symbol *open_size(const Variable *variable, int axis)
 
 static bool is_stepped(const Module *module, const Symbol *size)
 {
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (module->functions[kind])
-            FOR_EACH (node, module->functions[kind]->nodes) {
-                if (node->opcode == OP_SCAN &&
-                    size_depends_on(node->shape.extents[node->axis], size))
-                    return true;
-                if (node->opcode == OP_ATTEND &&
-                    size_depends_on(extent_from_end(node->operands[ATTEND_KEYS], ROW_AXIS), size))
-                    return true;
-            }
+    FOR_EACH (function, module->functions)
+        FOR_EACH (node, function->nodes) {
+            if (node->opcode == OP_SCAN && size_depends_on(node->shape.extents[node->axis], size))
+                return true;
+            if (node->opcode == OP_ATTEND &&
+                size_depends_on(extent_from_end(node->operands[ATTEND_KEYS], ROW_AXIS), size))
+                return true;
+        }
     return false;
 }
 
 static bool keeps_apart(const Module *module, const Symbol *size)
 {
-    const Function *run = module->functions[FUNCTION_RUN];
+    const Function *run = module_function(module, FUNCTION_RUN);
     return run && !find_mixing_node(module->arena, run, function_outputs(module->arena, run), size);
 }
 
@@ -108,7 +106,8 @@ void infer_size_roles(Module *module)
 
 FunctionKind function_scheduled_as(const Module *module, FunctionKind kind)
 {
-    return kind == FUNCTION_STREAM && module->functions[FUNCTION_STREAM_STEP] ? FUNCTION_RUN : kind;
+    return kind == FUNCTION_STREAM && module_function(module, FUNCTION_STREAM_STEP) ? FUNCTION_RUN
+                                                                                    : kind;
 }
 
 // ---- Sizes that may be 0 ----
