@@ -257,9 +257,9 @@ Tiling tiling_for_caches(const Chain *chain)
         return (Tiling){.reason = "the weights would not stay in cache"};
     if (profile.partial_bytes > PARTIAL_BYTES)
         return (Tiling){.reason = "the partial results would be too large"};
-    while (points < INT32_MAX &&
-           (points * profile.bytes < PARTIAL_SHARE * profile.partial_bytes ||
-            (2 * points * profile.bytes <= TILE_BYTES && points * profile.work < TILE_WORK)))
+    double bytes = larger(profile.bytes, 1); // a stage may compute from its indices alone
+    while (points * bytes < PARTIAL_SHARE * profile.partial_bytes ||
+           (2 * points * bytes <= TILE_BYTES && points * profile.work < TILE_WORK))
         points *= 2;
 
     double local_bytes = points * local_bytes_within(chain, profile.depth);
