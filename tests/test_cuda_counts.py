@@ -13,15 +13,15 @@ pytestmark = pytest.mark.usefixtures("simulator")
 MOST_LAUNCHES = {
     "stem-1": 5,
     "stem-64": 4,
-    "stem-train": 28,
+    "stem-train": 26,
     "mlp-1": 1,
     "mlp-4096": 1,
     "mlp-train": 3,
     "lstm-1": 3,
     "lstm-64": 3,
-    "lstm-train": 10,
+    "lstm-train": 6,
     "unet-1": 12,
-    "unet-train": 42,
+    "unet-train": 25,
     "ensemble-train": 1,
 }
 
@@ -53,10 +53,9 @@ def test_budget(workload):
     assert counts["tensor_instructions"] == 0, "f32 is true single precision"
 
 
-# The check for overflow in f16 parts the update from the gradient, whose checks take four launches.
 @pytest.mark.parametrize(
     ("workload", "precision", "most_launches"),
-    [("lstm-1", "tf32", 3), ("stem-1", "bf16", 5), ("mlp-train", "f16", 7)],
+    [("lstm-1", "tf32", 3), ("stem-1", "bf16", 5), ("mlp-train", "f16", 3)],
 )
 def test_budget_on_tensor_cores(workload, precision, most_launches):
     command = [sys.executable, ROOT / "bench" / "cuda_counts.py", workload, "--json"]

@@ -34,7 +34,7 @@ def test_a_narrow_network_takes_three_launches(nnc, width):
 
 
 def test_clipping_waits_for_every_gradient(nnc):
-    assert launches(nnc, classifier(20, "adam(clip_norm = 1)"), 64) > 3
+    assert launches(nnc, classifier(20, "adam(clip_norm = 1)"), 64) == 5
 
 
 def test_the_step_is_the_gradient_and_then_the_update(nnc, monkeypatch):

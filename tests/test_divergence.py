@@ -54,6 +54,7 @@ def assert_same(actual, expected):
         ("adamw()", 3),
         ("rmsprop(0.01, clip_norm = 1)", 3),
         ("adam()", 192),
+        ("adam(eps = 1e-30)", 3),
     ],
 )
 def test_a_gradient_that_is_not_finite_changes_nothing(open_model, optimizer, width):
@@ -83,6 +84,31 @@ def test_a_finite_gradient_whose_update_overflows(open_model, optimizer, size):
     with pytest.raises(DivergedError, match=r"'y\.weight' is not finite at step 1"):
         model.train_step(np.full((2, 3), size, np.float32))
     assert_same(state(model), before)
+
+
+def test_a_huge_gradient_that_is_clipped_is_no_fault(open_model):
+    source = "input x: ff(3)\noutput y = x -> dense(1)\ntrain mean(y) with adam(clip_norm = 1)"
+    model = open_model(source)
+    model.train_step(np.full((2, 3), 1e25, np.float32))
+    assert model.get("training.step") == 1
+    assert all(np.isfinite(value).all() for value in state(model).values())
+
+
+def test_state_that_would_spoil_an_update(open_model):
+    model = open_model("input x: ff(3)\noutput y = x -> dense(1)\ntrain mean(y) with adam()")
+    spoilers = {
+        "optimizer.y.weight.exp_avg_sq": -1,
+        "optimizer.y.weight.exp_avg": np.inf,
+        "training.step": -5,
+    }
+    for name, value in spoilers.items():
+        sound = model.get(name)
+        model.set(name, np.full_like(sound, value))
+        before = state(model)
+        with pytest.raises(DivergedError, match=r"'y\.weight' is not finite"):
+            model.train_step(samples())
+        assert_same(state(model), before)
+        model.set(name, sound)
 
 
 def test_a_running_variance_that_overflows(open_model):

@@ -17,6 +17,9 @@ static const double first_scale = 0x1p12, least_scale = 0x1p-12, most_scale = 0x
 // finding it again costs one step in a thousand.
 enum { SEARCHING_INTERVAL = 16, SETTLED_INTERVAL = 1024 };
 
+// Above the number of any parameter, and low enough for their sum to be exact in f32.
+enum { OVERFLOW_MARK = 1 << 23 };
+
 // A full-batch optimizer cannot skip a step.
 void scale_loss(Module *module)
 {
@@ -36,14 +39,12 @@ Node *load_loss_scale(Builder *builder)
 }
 
 // The update looks, and not the backward pass, so that ranks that add their gradients agree.
-static Node *all_finite(Builder *builder, VariableList gradients)
+Node *mark_overflow(Builder *builder, Node *blame, Node *gradient)
 {
-    NodeList sizes = {0};
-    FOR_EACH (gradient, gradients)
-        LIST_PUSH(builder->module->arena, sizes,
-                  build_unary(builder, OP_ABS, build_load(builder, gradient)));
-    return build_with_constant(builder, OP_LESS, build_grand_total(builder, COMBINE_MAXIMUM, sizes),
-                               INFINITY);
+    Node *finite =
+        build_with_constant(builder, OP_LESS, build_unary(builder, OP_ABS, gradient), INFINITY);
+    return build_select(builder, finite, blame,
+                        build_with_constant(builder, OP_ADD, blame, OVERFLOW_MARK));
 }
 
 static Node *grown_scale(Builder *builder, Node *scale, Node *skipped, Node *step)
@@ -57,11 +58,11 @@ static Node *grown_scale(Builder *builder, Node *scale, Node *skipped, Node *ste
     return build_select(builder, build_binary(builder, OP_EQUAL, whole, step), doubled, scale);
 }
 
-Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step, Node *taken)
+Overflow adjust_loss_scale(Builder *builder, Node *blame, Node *step, Node *taken)
 {
     Node *scale = load_loss_scale(builder);
     Node *skipped = build_load(builder, module_find_variable(builder->module, STATE_SKIPPED));
-    Node *finite = all_finite(builder, gradients);
+    Node *finite = build_with_constant(builder, OP_LESS, blame, OVERFLOW_MARK);
     Node *overflowed = build_binary(builder, OP_MINIMUM, taken, build_not(builder, finite));
     Node *at_least = build_with_constant(builder, OP_LESS_EQUAL, scale, least_scale);
 
@@ -75,5 +76,8 @@ Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step,
     Node *count = build_add(builder, skipped, build_cast(builder, skips, ELEMENT_I32));
     build_assign(builder, skipped->variable,
                  build_with_constant(builder, OP_MINIMUM, count, MOST_SKIPPED));
-    return (Overflow){finite, build_binary(builder, OP_MINIMUM, overflowed, at_least)};
+    return (Overflow){
+        finite, build_binary(builder, OP_MINIMUM, overflowed, at_least),
+        build_select(builder, finite, blame,
+                     build_with_constant(builder, OP_SUBTRACT, blame, OVERFLOW_MARK))};
 }

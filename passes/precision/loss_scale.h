@@ -13,7 +13,12 @@ Node *load_loss_scale(Builder *builder);
 typedef struct {
     Node *finite;
     Node *hopeless; // not finite even at the least scale, so that overflow is not the cause
+    Node *blame;    // without the mark
 } Overflow;
 
+// Marks a blame (passes/train/flaws.h) where the gradient overflowed, so that one maximum tells
+// both.
+Node *mark_overflow(Builder *builder, Node *blame, Node *gradient);
+
 // Assigns the scale for the step after this one, whose number counts from 1, where it is `taken`.
-Overflow adjust_loss_scale(Builder *builder, VariableList gradients, Node *step, Node *taken);
+Overflow adjust_loss_scale(Builder *builder, Node *blame, Node *step, Node *taken);

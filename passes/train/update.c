@@ -2,10 +2,11 @@
 //
 // Assumes gradients. Guarantees an update function over the parameters that the loss reaches, and
 // that no weight, statistic or moment changes after a loss that was not finite, or after bad data.
-// An update is first tried without storing anything, and is made only if all of it is finite.
+// An update is first bounded, or tried without storing anything, and is made only if all is finite.
 #include "passes/passes.h"
 #include "passes/precision/loss_scale.h"
 #include "passes/rewrite.h"
+#include "passes/train/bound.h"
 #include "passes/train/flaws.h"
 
 #include <math.h>
@@ -193,6 +194,28 @@ static Node *descent(Update *update, const Variable *parameter, Node *gradient)
     return build_divide(builder, build_multiply(builder, mean, update->step_size), scale);
 }
 
+// In the latest parameter's changes, which start at `first`.
+static Node *find_flaw(Update *update, Variable *gradient, size_t first)
+{
+    Builder *builder = &update->builder;
+    if (!update_has_bound(builder->module)) {
+        // A mean square that overflows leaves the weight finite. Any other moment spoils it.
+        Node *flaw = build_flaw(builder, update->changes.items[first].value);
+        return update->mean_square
+                   ? build_add(builder, flaw, build_flaw(builder, update->mean_square))
+                   : flaw;
+    }
+    UpdateInputs inputs = {.weight = build_load(builder, gradient->subject),
+                           .gradient = build_load(builder, gradient),
+                           .rate = update->rate};
+    for (size_t i = first + 1; i < update->changes.count; i++) {
+        Assignment change = update->changes.items[i];
+        *(change.value == update->mean_square ? &inputs.mean_square : &inputs.mean) =
+            build_load(builder, change.variable);
+    }
+    return build_bounded_flaw(builder, inputs);
+}
+
 static void try_update(Update *update, Variable *gradient_variable)
 {
     Builder *builder = &update->builder;
@@ -218,11 +241,10 @@ static void try_update(Update *update, Variable *gradient_variable)
     LIST_PUSH(arena, update->changes, (Assignment){.variable = parameter});
     Node *value = build_subtract(builder, kept, descent(update, parameter, gradient));
     update->changes.items[place].value = value;
-    // A mean square that overflows leaves the weight finite. Any other moment spoils it.
-    Node *flaw = build_flaw(builder, value);
-    if (optimizer->kind != OPTIMIZER_SGD)
-        flaw = build_add(builder, flaw, build_flaw(builder, update->mean_square));
-    LIST_PUSH(arena, update->blames, build_blame(builder, flaw, parameter));
+    Node *blame = build_blame(builder, find_flaw(update, gradient_variable, place), parameter);
+    if (module_find_variable(builder->module, STATE_LOSS_SCALE))
+        blame = mark_overflow(builder, blame, build_load(builder, gradient_variable));
+    LIST_PUSH(arena, update->blames, blame);
 }
 
 static Node *clip_factor(Builder *builder, VariableList gradients, Node *limit)
@@ -287,12 +309,19 @@ static Node *judge_step(Update *update, VariableList gradients, Node *step)
     builder->origin = (Origin){.layer = "optimizer"};
     Node *diverged = load_counter(builder, STATE_DIVERGED);
     Node *healthy = may_learn(builder, diverged), *fails = healthy, *updates = healthy;
+    Node *blame = build_grand_total(builder, COMBINE_MAXIMUM, update->blames);
     if (module_find_variable(builder->module, STATE_LOSS_SCALE)) {
-        Overflow overflow = adjust_loss_scale(builder, gradients, step, healthy);
+        Overflow overflow = adjust_loss_scale(builder, blame, step, healthy);
+        blame = overflow.blame;
         updates = both(builder, healthy, overflow.finite);
         fails = build_binary(builder, OP_MAXIMUM, updates, overflow.hopeless);
     }
-    Node *blame = build_grand_total(builder, COMBINE_MAXIMUM, update->blames);
+    if (update->step_size) { // a step number that was set below 0 spoils every parameter
+        Node *flaw =
+            build_flaw(builder, build_add(builder, update->step_size, update->root_correction));
+        blame = build_binary(builder, OP_MAXIMUM, blame,
+                             build_blame(builder, flaw, gradients.items[0]->subject));
+    }
     Node *finite = build_with_constant(builder, OP_EQUAL, blame, 0);
     fails = both(builder, fails, build_not(builder, finite));
     record_culprit(builder, blame, fails);
