@@ -28,6 +28,7 @@ CONSTANTS = {
     "at01": [0, 1],
     "twice": [1, 1, 2, 1, 1],
     "heads": [0, 4, -1, 8],
+    "stored": np.float32([0.6]),
     "gain": normal(4, 1, 1),
     "triangle": np.tri(64, dtype=bool),
 }
@@ -51,6 +52,7 @@ FORMS = {
         f"a = Mul(q, root) b = Mul(turned, root) x = MatMul(a, b) {SAFE_MIX}",
         "",
     ),
+    "a stored scale on the keys": (f"b = Mul(turned, stored) x = MatMul(q, b) {MIX}", ""),
     "a learned scale after the mask": (
         f"m = Where(padding, zero, mild) a = Add(m, s) x = Mul(gain, a) {MIX}",
         "bias",
@@ -103,9 +105,9 @@ NEUTRAL = {"first": "i32(0)", "end": "i32(2147483647)", "scored": "bool(1)"}
 NEUTRAL |= {"bias": "f32(0)", "factor": "f32(1)"}
 
 
-def build(body, outputs="y"):
+def build(body, outputs="y", length="T"):
     inputs = "float[N, 4, T, 8] q, float[N, 2, T, 8] k, float[N, 2, T, 8] v, bool[N, T] present"
-    text = f"({inputs}) => ({outputs}) {{ {PRELUDE} {body} }}"
+    text = f"({inputs.replace('T', length)}) => ({outputs}) {{ {PRELUDE} {body} }}"
     return parse(text, opset=23, origin=[0, 0], rest=[-1], **CONSTANTS)
 
 
@@ -139,6 +141,16 @@ def test_written_out_attention_is_fused_and_means_the_same(nnc, form):
     assert [name for (name, neutral), given in pairs if given != neutral] == needed.split()
     actual = interpret(nnc, path, inputs)["y"]
     np.testing.assert_allclose(actual, expect(model, inputs)["y"], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [1, 6, 20])
+def test_fixed_lengths_mean_the_same(nnc, length):
+    """Short masks are folded into tables, and axes of one step vanish from the indices."""
+    inputs = data(length)
+    for form, (body, _) in FORMS.items():
+        model = build(body, length=str(length))
+        actual, expected = interpret(nnc, save(nnc, model), inputs), expect(model, inputs)
+        np.testing.assert_allclose(actual["y"], expected["y"], rtol=1e-5, atol=1e-5, err_msg=form)
 
 
 def test_blank_rows_on_the_back_ends(nnc, device):

@@ -31,19 +31,33 @@ static Node *operand_of(const Draft *draft, const Node *node, int position)
 }
 
 // A product's operand as a matrix of this shape, whose axis places[a] is the product's axis a.
-static Node *read_as(const Draft *draft, const Node *product, int side, Shape shape,
+static Node *read_as(Builder *builder, Node *operand, IndexMap map, Shape shape,
                      const Size *const *places)
 {
-    IndexMap map = product->maps[side];
     for (int d = 0; d < map.rank; d++)
         map.index[d] = size_apply(map.index[d], places);
-    return build_view(draft->builder, operand_of(draft, product, side), shape, map, 0);
+    return build_view(builder, operand, shape, map, 0);
+}
+
+// An exporter may store the keys' scale as a tensor of one element. On the queries, it no longer
+// stands between the keys and their repeats.
+static void move_stored_scale(Builder *builder, Node **queries, Node **keys)
+{
+    Node *scale = (*keys)->opcode == OP_MULTIPLY ? (*keys)->operands[1] : NULL;
+    if (!scale || scale->opcode == OP_CONSTANT ||
+        !size_is(shape_count(builder->module->sizes, &scale->shape), 1) ||
+        !shape_equal(&(*keys)->operands[0]->shape, &(*keys)->shape))
+        return;
+    *queries = build_multiply(builder, *queries, build_reshape(builder, scale, (Shape){0}));
+    *keys = (*keys)->operands[0];
 }
 
 static void read_queries_and_keys(Draft *draft, const Pattern *pattern)
 {
     const Node *scores = pattern->scores;
-    int rank = scores->shape.rank;
+    int rank = scores->shape.rank, sides[] = {pattern->query_side, 1 - pattern->query_side};
+    Node *given[] = {operand_of(draft, scores, sides[0]), operand_of(draft, scores, sides[1])};
+    move_stored_scale(draft->builder, &given[ATTEND_QUERIES], &given[ATTEND_KEYS]);
     for (int i = ATTEND_QUERIES; i <= ATTEND_KEYS; i++) {
         IndexMap places = index_map_identity(draft->builder->module->sizes, rank + 1);
         places.index[rank] = places.index[rank - 1];
@@ -51,8 +65,8 @@ static void read_queries_and_keys(Draft *draft, const Pattern *pattern)
         Shape shape = scores->shape;
         shape.extents[rank + ROW_AXIS] = extent_from_end(scores, i == ATTEND_KEYS ? -1 : -2);
         shape.extents[rank + DEPTH_AXIS] = scores->summed.extents[0];
-        int side = i == ATTEND_QUERIES ? pattern->query_side : 1 - pattern->query_side;
-        draft->operands[i] = read_as(draft, scores, side, shape, places.index);
+        draft->operands[i] =
+            read_as(draft->builder, given[i], scores->maps[sides[i]], shape, places.index);
     }
 }
 
@@ -79,7 +93,8 @@ static void read_values(Draft *draft, const Pattern *pattern)
     IndexMap places = mix_places(sizes, pattern, &shape.extents[shape.rank + DEPTH_AXIS]);
     places.index[shape.rank] = size_axis(sizes, shape.rank + ROW_AXIS);
     draft->operands[ATTEND_VALUES] =
-        read_as(draft, pattern->mix, pattern->value_side, shape, places.index);
+        read_as(draft->builder, operand_of(draft, pattern->mix, pattern->value_side),
+                pattern->mix->maps[pattern->value_side], shape, places.index);
 }
 
 // ---- Links ----
