@@ -30,8 +30,8 @@ REPOSITORIES = {"gpt2": "distilbert/distilgpt2", "llama": "HuggingFaceTB/SmolLM2
 PROMPT = "The quick brown fox jumps over the lazy dog, and then"
 POSITIONS = (16, 1000)
 MOST_GROWTH, MOST_SLOWDOWN = 1.25, 1.3
-TOLERANCE = 1e-4  # of the largest logit
-ROUNDED_TOLERANCE = 4 * 2**-8  # the same in 16 bits: four roundings of bf16
+TOLERANCE = 1e-4
+ROUNDED_TOLERANCE = 4 * 2**-8  # of the largest logit, in 16 bits: four roundings of bf16
 
 
 def download(name: str) -> Path:
@@ -154,7 +154,7 @@ def check(name: str, scratch: Path, options: argparse.Namespace) -> bool:
     tokenizer, tokens, expected = reference(folder, options.layers, count)
     largest = float(np.abs(expected).max())
     rounds = options.precision != "f32"
-    bound = largest * (ROUNDED_TOLERANCE if rounds else TOLERANCE)
+    bound = largest * ROUNDED_TOLERANCE if rounds else TOLERANCE
 
     source, results = ROOT / f"models/{name}.nn", []
     for way, embedded, loaded in ("loaded", None, weights), ("embedded", weights, None):

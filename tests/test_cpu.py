@@ -321,3 +321,10 @@ def test_aarch64_gives_the_same_results(nnc, monkeypatch):
     emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program]
     y = np.frombuffer(subprocess.check_output(emulator, input=x.tobytes()), np.float32)
     np.testing.assert_allclose(y, expected.ravel(), rtol=1e-5)
+
+
+def test_a_wide_layer_keeps_its_accuracy(nnc, processor):
+    source = "input x: ff(1920)\noutput y = x -> dense(40, bias = false, init = 1)\n"
+    x = np.full((7, 1920), 0.1, np.float32)
+    y = nnc.compile(source, "--cpu", processor).run({"x": x})
+    np.testing.assert_allclose(y, 192, rtol=4e-6)

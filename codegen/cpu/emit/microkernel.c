@@ -138,6 +138,20 @@ static void emit_steps(const Printer *printer, int steps)
     writer_close_block(printer->writer);
 }
 
+static void emit_depth(const Printer *printer)
+{
+    const Microkernel *kernel = printer->kernel;
+    if (printer->sets > 1)
+        emit_steps(printer, printer->sets);
+    if (printer->sets == 1 || (!kernel->even_depth && kernel->pairing == PAIR_NONE))
+        emit_steps(printer, 1);
+}
+
+static int sum_count(const Printer *printer)
+{
+    return printer->kernel->rows * printer->kernel->vectors * printer->sets;
+}
+
 static void emit_segment(const Printer *printer)
 {
     Writer *writer = printer->writer;
@@ -152,12 +166,18 @@ static void emit_segment(const Printer *printer)
             writer_line(writer, "const nnc_real *left%d = segment->left[row + %d];", r, r);
         writer_line(writer, "int64_t at = 0;");
     }
-    writer_line(writer, "int64_t depth = segment->depth;");
-    if (printer->sets > 1)
-        emit_steps(printer, printer->sets);
-
-    if (printer->sets == 1 || (!kernel->even_depth && kernel->pairing == PAIR_NONE))
-        emit_steps(printer, 1);
+    if (!kernel->run_depth) {
+        writer_line(writer, "int64_t depth = segment->depth;");
+        emit_depth(printer);
+        return;
+    }
+    writer_open_block(writer, "for (int64_t rest = segment->depth; rest > 0; rest -= %d)",
+                      kernel->run_depth);
+    writer_line(writer, "int64_t depth = nnc_minimum(rest, %d);", kernel->run_depth);
+    emit_depth(printer);
+    for (int sum = 0; sum < sum_count(printer); sum++)
+        writer_line(writer, "totals[%d] += s%d; s%d = (nnc_vector){0};", sum, sum, sum);
+    writer_close_block(writer);
 }
 
 // Leaves the results, row by row, in the first sums.
@@ -237,11 +257,16 @@ void emit_microkernel(Writer *writer, const Microkernel *kernel, int lanes)
     for (int v = 0; v < kernel->vectors * (kernel->pairing == PAIR_NONE ? 1 : 2); v++)
         writer_print(writer, ", b%d", v);
     writer_append(writer, ";\n");
-    for (int sum = 0; sum < block * printer.sets; sum++)
+    for (int sum = 0; sum < sum_count(&printer); sum++)
         writer_print(writer, "%ss%d = {0}%s", sum % kernel->vectors ? ", " : "nnc_vector ", sum,
                      (sum + 1) % kernel->vectors ? "" : ";\n");
     for (int v = 0; kernel->partial && v < kernel->vectors; v++)
         writer_line(writer, "const int count%d = nnc_clamp_lane(columns - %d);", v, v * lanes);
+    if (kernel->run_depth) // volatile keeps them out of the registers
+        writer_line(writer,
+                    "volatile nnc_vector totals[%d];\nfor (int i = 0; i < %d; i++)\n    totals[i] "
+                    "= (nnc_vector){0};",
+                    sum_count(&printer), sum_count(&printer));
     if (kernel->has_addend)
         emit_addend_prefetch(&printer);
     writer_open_block(writer,
@@ -249,5 +274,7 @@ void emit_microkernel(Writer *writer, const Microkernel *kernel, int lanes)
                       "segment++)");
     emit_segment(&printer);
     writer_close_block(writer);
+    for (int sum = 0; kernel->run_depth && sum < sum_count(&printer); sum++)
+        writer_line(writer, "s%d = totals[%d];", sum, sum);
     emit_results(&printer);
 }

@@ -123,6 +123,16 @@ static int64_t baked(const Size *step, bool is_shared, Writer *arguments)
     return MICROKERNEL_VARIABLE;
 }
 
+// A long f32 sum rounds away more of each term as it grows.
+static int run_depth(const Product *product, const Walk *walk)
+{
+    enum { RUN_DEPTH = 192 }; // shorter ones cost more than 2% of the time
+    const Split *pieces = &product->schedule->pieces;
+    bool is_cut = pieces->block && pieces->axes.items[pieces->position] == walk->depth;
+    int64_t depth = is_cut ? pieces->block : size_upper_bound(walk->depth->extent);
+    return product->emitter->nest->real == ELEMENT_F32 && depth > 2 * RUN_DEPTH ? RUN_DEPTH : 0;
+}
+
 // Fills in the rest of the microkernel, and returns the arguments that only some take.
 static const char *specialise(const Product *product, const Walk *walk, Microkernel *kernel)
 {
@@ -163,6 +173,7 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
     if (kernel->rows >= 4 && !is_shared && (walk->pairing != PAIR_ROWS || rows_pair))
         kernel->pairing = walk->pairing;
     bool is_cut = pieces->block && pieces->axes.items[pieces->position] == walk->depth;
+    kernel->run_depth = run_depth(product, walk);
     kernel->even_depth =
         !is_cut && !walk->depth_guards.count && size_is_multiple(walk->depth->extent, 4);
     return writer_text(&more);

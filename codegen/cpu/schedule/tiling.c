@@ -168,6 +168,16 @@ static bool spreads_image(const Stage *stage)
     return copies >= 16 && stage->axes.count >= 4;
 }
 
+// Tiles would then each take a few rows of every panel, and leave a whole result behind.
+static bool cuts_packed_depth(Arena *arena, const Stage *stage, SymbolList rows)
+{
+    AccessList accesses = stage_accesses(arena, stage);
+    FOR_EACH (access, accesses)
+        if (access->buffer->layout.panel && access_uses(access, LIST_LAST(rows)))
+            return true;
+    return false;
+}
+
 // Tiles of one height, if a slightly greater one allows that, so that threads finish together.
 static int64_t even_height(int64_t extent, int64_t height)
 {
@@ -243,6 +253,8 @@ Tiling tiling_for_caches(const Chain *chain)
         if (profile.depth == 1 && spreads_image(stage))
             return (Tiling){.reason = "a tile would be a whole image, several times over"};
         SymbolList rows = {chain->row_axes[stage_index].items, (size_t)profile.depth, 0};
+        if (chain->reduces_rows[stage_index] && cuts_packed_depth(arena, stage, rows))
+            return (Tiling){.reason = "tiles would cut across the packed weights"};
         add_stage(&profile, &seen, stage, rows, chain->reduces_rows[stage_index]);
     }
 
