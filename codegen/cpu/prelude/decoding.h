@@ -10,20 +10,47 @@ typedef struct {
     nnc_real largest;
 } nnc_single;
 
+// The rows of one head lie too far apart for the processor to fetch them by itself.
+NNC_INLINE void nnc_prefetch_rows(const nnc_rows *rows, int64_t first, int depth)
+{
+    int64_t bytes = rows->storage == NNC_FULL ? NNC_REAL_BYTES : 2;
+    const char *row = (const char *)rows->data + first * rows->row_step * bytes;
+    for (int lane = 0; lane < NNC_LANES; lane++, row += rows->row_step * bytes)
+        for (int at = 0; at < depth * bytes; at += 64)
+            __builtin_prefetch(row + at, 0, 2);
+}
+
+NNC_INLINE void nnc_prefetch_past(const nnc_attention *attention, int64_t key)
+{
+    int64_t slot = attention->next_slot + key;
+    slot += slot < 0 ? attention->slots : 0;
+    if (key >= 0 || slot < 0 || slot + NNC_LANES > attention->slots)
+        return;
+    nnc_prefetch_rows(&attention->past_keys, slot, attention->depth);
+    nnc_prefetch_rows(&attention->past_values, slot, attention->value_depth);
+}
+
+// Lanes past `count` repeat the first key.
 NNC_INLINE nnc_vector nnc_score_lanes(const nnc_real *query, nnc_matrix_rows keys, int count,
                                       int depth)
 {
-    nnc_vector products[NNC_LANES];
-    for (int lane = 0; lane < NNC_LANES; lane++) {
-        nnc_vector sum = {0};
-        const nnc_real *key = keys.data + (lane < count ? lane : 0) * keys.step;
-        int d = 0;
-        for (; d + NNC_LANES <= depth; d += NNC_LANES)
-            sum = nnc_fma(nnc_load(query + d), nnc_load(key + d), sum);
-        if (d < depth)
-            sum = nnc_fma(nnc_load_lanes(query + d, 0, depth - d),
-                          nnc_load_lanes(key + d, 0, depth - d), sum);
-        products[lane] = sum;
+    nnc_vector products[NNC_LANES] = {0};
+    int d = 0;
+    for (; count == NNC_LANES && d + NNC_LANES <= depth; d += NNC_LANES) {
+        nnc_vector part = nnc_load(query + d);
+#pragma GCC unroll 16
+        for (int lane = 0; lane < NNC_LANES; lane++)
+            products[lane] =
+                nnc_fma(part, nnc_load(keys.data + lane * keys.step + d), products[lane]);
+    }
+    for (; d < depth; d += NNC_LANES) {
+        int width = nnc_clamp_lane(depth - d);
+        nnc_vector part = nnc_load_lanes(query + d, 0, width);
+#pragma GCC unroll 16
+        for (int lane = 0; lane < NNC_LANES; lane++) {
+            const nnc_real *key = keys.data + (lane < count ? lane : 0) * keys.step;
+            products[lane] = nnc_fma(part, nnc_load_lanes(key + d, 0, width), products[lane]);
+        }
     }
     return nnc_fold_each_sum(products);
 }
@@ -31,20 +58,36 @@ NNC_INLINE nnc_vector nnc_score_lanes(const nnc_real *query, nnc_matrix_rows key
 NNC_INLINE void nnc_add_lanes(nnc_single *single, nnc_vector scores, nnc_matrix_rows values,
                               int count, int depth)
 {
+    enum { AT_ONCE = 4 }; // vectors of sums, which do not wait for one another
     nnc_real largest = nnc_fold_maximum(nnc_larger(scores, nnc_splat(single->largest)), NNC_LANES);
-    nnc_vector rescale = nnc_exp(nnc_splat(single->largest - largest));
+    nnc_vector rescale =
+        largest == single->largest ? nnc_splat(1) : nnc_exp(nnc_splat(single->largest - largest));
     nnc_vector weights = nnc_exp(scores - largest);
     single->largest = largest;
     single->totals = nnc_fma(single->totals, rescale, weights);
-    nnc_real weight[NNC_LANES];
+    nnc_real weight[NNC_LANES], *const sums = single->sums;
     nnc_store(weight, weights);
-    for (int d = 0; d < depth; d += NNC_LANES) {
+    int d = 0;
+    for (; d + AT_ONCE * NNC_LANES <= depth; d += AT_ONCE * NNC_LANES) {
+        nnc_vector added[AT_ONCE] = {0};
+        const nnc_real *value = values.data + d;
+        for (int lane = 0; lane < count; lane++, value += values.step)
+#pragma GCC unroll 4
+            for (int v = 0; v < AT_ONCE; v++)
+                added[v] =
+                    nnc_fma(nnc_splat(weight[lane]), nnc_load(value + v * NNC_LANES), added[v]);
+#pragma GCC unroll 4
+        for (int v = 0; v < AT_ONCE; v++)
+            nnc_store(sums + d + v * NNC_LANES,
+                      nnc_fma(nnc_load(sums + d + v * NNC_LANES), rescale, added[v]));
+    }
+    for (; d < depth; d += NNC_LANES) {
         int width = nnc_clamp_lane(depth - d);
-        nnc_vector sum = {0};
+        nnc_vector added = {0};
         for (int lane = 0; lane < count; lane++)
-            sum = nnc_fma(nnc_splat(weight[lane]),
-                          nnc_load_lanes(values.data + lane * values.step + d, 0, width), sum);
-        nnc_store(single->sums + d, nnc_fma(nnc_load(single->sums + d), rescale, sum));
+            added = nnc_fma(nnc_splat(weight[lane]),
+                            nnc_load_lanes(values.data + lane * values.step + d, 0, width), added);
+        nnc_store(sums + d, nnc_fma(nnc_load(sums + d), rescale, added));
     }
 }
 
@@ -67,6 +110,7 @@ NNC_SHARED void nnc_attend_single(const nnc_attention *attention, int64_t first_
     }
     nnc_reach reach = nnc_reach_of(first, end, groups);
     for (int64_t key = reach.first, count; key < reach.end; key += count) {
+        nnc_prefetch_past(attention, key + 2 * NNC_LANES);
         nnc_matrix_rows keys, values;
         count = nnc_read_keys(attention, key, nnc_minimum(reach.end - key, NNC_LANES), &keys,
                               &values, spare);
