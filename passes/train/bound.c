@@ -69,14 +69,16 @@ Node *build_bounded_flaw(Builder *builder, UpdateInputs inputs)
     Node *direction = bound_direction(builder, gradient, inputs.mean);
     if (decay && optimizer->kind == OPTIMIZER_ADAMW)
         direction = build_add(builder, direction, decay);
-    Node *change = magnitude(builder, build_multiply(builder, direction, inputs.rate));
+    // The weight itself takes no margin: a mask may be the lowest number there is.
+    Node *change = magnitude(
+        builder, build_multiply(builder, scaled(builder, direction, margin), inputs.rate));
     Node *bound = build_add(builder, weight, change);
     if (inputs.mean_square) { // a file may hold a negative one, which has no root
         Node *old = inputs.mean_square;
         Node *square = build_add(builder, old, build_multiply(builder, gradient, gradient));
         bound = build_select(builder, build_with_constant(builder, OP_LESS, old, 0),
                              build_constant(builder, old->element, NAN),
-                             build_add(builder, bound, square));
+                             build_add(builder, bound, scaled(builder, square, margin)));
     }
-    return build_flaw(builder, scaled(builder, bound, margin));
+    return build_flaw(builder, bound);
 }

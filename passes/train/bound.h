@@ -12,5 +12,5 @@ typedef struct {
 // Not if the settings vary by member, or if eps is so small that sound steps would be refused.
 bool update_has_bound(const Module *module);
 // A flaw (flaws.h) wherever the new weight or a new moment might not be finite, given that Adam's
-// corrections are. It also refuses values that are merely close to overflow.
+// corrections are. It also refuses changes that are merely close to overflow.
 Node *build_bounded_flaw(Builder *builder, UpdateInputs inputs);
