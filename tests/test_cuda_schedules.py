@@ -52,7 +52,7 @@ def compare(nnc, source, x, *flags, tolerance=2e-5, trains=True):
     assert_close(model.run({"x": x}), reference.run({"x": x}), tolerance)
     if trains:
         step = ["--epochs", 1, "--batch", len(x), "--no-shuffle"]
-        expected = read_weights(reference.train({"x": x}, *step))
+        expected = read_weights(reference.train({"x": x}, *step, output="expected.safetensors"))
         actual = read_weights(model.train({"x": x}, *step))
         for name, weights in expected.items():
             assert_close(actual[name], weights, 5 * tolerance, name)

@@ -3,6 +3,7 @@
 //
 // Assumes that the locals are chosen, so that the values of a block of samples have had first pick.
 #include "passes/group/members.h"
+#include "passes/train/flaws.h"
 
 #include <string.h>
 
@@ -34,7 +35,10 @@ static bool others_keep_no_state(const Planner *planner, const Part *part)
 static bool can_stay(AccessList accesses, const Buffer *buffer)
 {
     const Variable *variable = buffer->variable;
-    if (!variable || role_is_callers(variable->role) || variable->role == ROLE_RESULT)
+    if (!variable || role_is_callers(variable->role))
+        return false;
+    // Of the results, only this one is each member's own and lasts from step to step.
+    if (variable->role == ROLE_RESULT && strcmp(variable->name, RESULT_CULPRIT) != 0)
         return false;
     FOR_EACH (access, accesses)
         if (access->buffer == buffer && access->displacement)

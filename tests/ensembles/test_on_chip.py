@@ -21,12 +21,15 @@ def curve_fitter(members, hidden=10):
     return source.replace("ensemble 1000", f"ensemble {members}").replace("(10)", f"({hidden})")
 
 
-def test_the_size_of_a_member_decides(nnc):
+@pytest.mark.parametrize(("flags", "packed_bytes"), [("--device=cuda", 0), ("--device=cpu", 512)])
+def test_the_size_of_a_member_decides(nnc, flags, packed_bytes):
+    """Some processors pack a member's first layer, into 8 rows of 16."""
     for members in (1000, 10000):
-        small = plan(nnc, nnc.write("small.nn", curve_fitter(members)))
-        assert (small["launch_count"], small["workspace_bytes"]) == (1, 0)
-        assert small["launches"][0]["grid"] == members
-    assert plan(nnc, nnc.write("large.nn", curve_fitter(8, hidden=1000)))["workspace_bytes"] > 0
+        small = plan(nnc, nnc.write("small.nn", curve_fitter(members)), flags)
+        assert (small["launch_count"], small["launches"][0]["grid"]) == (1, members)
+        assert small["workspace_bytes"] in (0, members * packed_bytes)
+    large = plan(nnc, nnc.write("large.nn", curve_fitter(8, hidden=1000)), flags)
+    assert large["workspace_bytes"] > 8 * packed_bytes
 
 
 @pytest.mark.usefixtures("simulator")
