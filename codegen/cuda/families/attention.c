@@ -157,9 +157,11 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft, Operand
                          .attention = choose_shape(scheduler->gpu, heads, format)};
     schedule.attention.aligned = all_aligned(stage);
     schedule.scratch_bytes = shared_bytes(heads, schedule.attention.step);
-    schedule.hungry = registers(heads, schedule.attention) > FEW_REGISTERS ||
-                      stage_modifies_scores(stage) || stage_modifies_weights(stage) ||
-                      stage_has_past(stage) || !schedule.attention.aligned;
+    // Exact products also hold the other side's numbers, which tensor cores take as they come.
+    int few = format == FORMAT_FULL ? FEW_REGISTERS / 2 : FEW_REGISTERS;
+    schedule.hungry = registers(heads, schedule.attention) > few || stage_modifies_scores(stage) ||
+                      stage_modifies_weights(stage) || stage_has_past(stage) ||
+                      !schedule.attention.aligned;
     schedule.jobs = size_times(
         size_multiply(axes_count(scheduler->pool, stage->axes), attention_blocks(&schedule)),
         attention_slices(&schedule));
