@@ -209,16 +209,17 @@ static Variable *counterpart(const Module *module, const Variable *variable)
 static void clone_function(Module *clone, const Function *original)
 {
     Function *function = module_add_named_function(clone, original->name, original->kind);
+    Node **copies = NEW_ARRAY(clone->arena, Node *, original->nodes.count);
     FOR_EACH (node, original->nodes)
-        function_append(clone->arena, function, node, node->operands);
+        copies[node->id] = function_append(clone->arena, function, node, node->operands);
     FOR_EACH (node, function->nodes) {
         node->variable = counterpart(clone, node->variable);
         for (int i = 0; i < node->operand_count; i++)
-            node->operands[i] = function->nodes.items[node->operands[i]->id];
+            node->operands[i] = copies[node->operands[i]->id];
     }
     FOR_EACH (assignment, original->assignments) {
         assignment.variable = counterpart(clone, assignment.variable);
-        assignment.value = function->nodes.items[assignment.value->id];
+        assignment.value = copies[assignment.value->id];
         LIST_PUSH(clone->arena, function->assignments, assignment);
     }
 }
