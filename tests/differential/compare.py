@@ -40,7 +40,9 @@ def compiled_results(nnc, path, model, build, weights):
         chunks = library.run(model.data(), "--stream", 1 + model.seed % 4, outputs=outputs)
         results |= {f"{name} streamed": value for name, value in chunks.items()}
     options = ["--epochs", 1, "--batch", model.batch, "--no-shuffle"]
-    trained = load_file(library.train(model.data(), *options))
+    path = library.train(model.data(), *options)
+    trained = load_file(path)
+    path.unlink()  # a later step that makes the loss much worse would not replace it
     results |= {name: trained[name].astype(np.float64) - weights[name] for name in weights}
     return results, trained["training.seed"]
 
