@@ -7,9 +7,10 @@ void rewrite_function(Module *module, Function *function, Rule *rule, void *cont
     NodeList old = function->nodes;
     function->nodes = (NodeList){0};
     Builder builder = {.module = module, .function = function};
-    Node **replacements = NEW_ARRAY(module->arena, Node *, old.count);
+    Arena *scratch = arena_create();
+    Node **replacements = NEW_ARRAY(scratch, Node *, old.count);
     FOR_EACH (node, old) {
-        Node **operands = NEW_ARRAY(module->arena, Node *, node->operand_count);
+        Node **operands = NEW_ARRAY(scratch, Node *, node->operand_count);
         for (int i = 0; i < (node->opcode == OP_SCAN ? 1 : node->operand_count); i++)
             operands[i] = replacements[node->operands[i]->id];
         builder.origin = node->origin;
@@ -23,7 +24,10 @@ void rewrite_function(Module *module, Function *function, Rule *rule, void *cont
         Node **value = &function->assignments.items[i].value;
         *value = replacements[(*value)->id];
     }
-    function_drop_dead_nodes(module->arena, function);
+    function_drop_dead_nodes(function);
+    FOR_EACH (node, old)
+        LIST_PUSH(module->arena, *module->spare_nodes, node);
+    arena_destroy(scratch);
 }
 
 int *count_uses(Arena *arena, const Function *function)
@@ -37,14 +41,15 @@ int *count_uses(Arena *arena, const Function *function)
     return uses;
 }
 
+static bool is_run_time_size(const Symbol *symbol, const void *context)
+{
+    (void)context;
+    return symbol->position < 0;
+}
+
 static bool uses_run_time_size(const Size *size)
 {
-    SymbolList symbols = {0};
-    size_collect_symbols(size, &symbols);
-    FOR_EACH (symbol, symbols)
-        if (symbol->position < 0)
-            return true;
-    return false;
+    return size_find_symbol(size, is_run_time_size, NULL);
 }
 
 static bool varies_by_call(const Module *module, const Node *node)

@@ -7,7 +7,8 @@
 // builder carries the node's origin. A scan's second operand is still NULL, and is filled in later.
 typedef Node *Rule(Builder *builder, const Node *node, Node *const *operands, void *context);
 
-// Rebuilds the function, if there is one, and drops what nothing uses any more.
+// Rebuilds the function, if there is one, and drops what nothing uses any more. The memory of the
+// old nodes goes to later ones, so no pointer to them may be kept.
 void rewrite_function(Module *module, Function *function, Rule *rule, void *context);
 
 // By node id: how many operands and assignments refer to it.

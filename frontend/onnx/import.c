@@ -368,7 +368,7 @@ static void import_chosen_output(Importer *importer, Interface *interface)
 static void drop_unused_data(Module *module)
 {
     Function *function = module_function(module, FUNCTION_RUN);
-    function_drop_dead_nodes(module->arena, function);
+    function_drop_dead_nodes(function);
     Table loaded = {.arena = module->arena};
     FOR_EACH (node, function->nodes)
         if (node->variable)

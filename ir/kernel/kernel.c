@@ -4,40 +4,59 @@
 
 #include <string.h>
 
-static void collect_unseen(Arena *arena, const Scalar *root, ScalarList *scalars, Table *seen)
+// Most stages have few scalars, and searching those is quicker than making a table.
+enum { MOST_SEARCHED = 48 };
+
+typedef struct {
+    Arena *arena;
+    ScalarList scalars;
+    Table later; // those after the first MOST_SEARCHED, in an arena of its own
+} Collection;
+
+static bool is_collected(Collection *collection, const Scalar *scalar)
 {
-    if (!root || table_get_pointer(seen, root))
+    ScalarList known = collection->scalars;
+    for (size_t i = 0; i < known.count && i < MOST_SEARCHED; i++)
+        if (known.items[i] == scalar)
+            return true;
+    if (known.count > MOST_SEARCHED && !collection->later.arena)
+        collection->later.arena = arena_create();
+    for (size_t i = MOST_SEARCHED + collection->later.count; i < known.count; i++)
+        table_put_pointer(&collection->later, known.items[i], known.items[i]);
+    return table_get_pointer(&collection->later, scalar);
+}
+
+static void collect(Collection *collection, const Scalar *root)
+{
+    if (!root || is_collected(collection, root))
         return;
-    table_put_pointer(seen, root, root);
-    collect_unseen(arena, root->access.displacement, scalars, seen);
+    collect(collection, root->access.displacement);
     for (size_t i = 0; i < COUNT_OF(root->operands); i++)
-        collect_unseen(arena, root->operands[i], scalars, seen);
-    LIST_PUSH(arena, *scalars, root);
+        collect(collection, root->operands[i]);
+    LIST_PUSH(collection->arena, collection->scalars, root);
 }
 
 void scalar_collect(Arena *arena, const Scalar *root, ScalarList *scalars)
 {
-    Table seen = {.arena = arena_create()};
-    FOR_EACH (scalar, *scalars)
-        table_put_pointer(&seen, scalar, scalar);
-    collect_unseen(arena, root, scalars, &seen);
-    arena_destroy(seen.arena);
+    Collection collection = {arena, .scalars = *scalars};
+    collect(&collection, root);
+    arena_destroy(collection.later.arena);
+    *scalars = collection.scalars;
 }
 
 ScalarList stage_scalars(Arena *arena, const Stage *stage)
 {
-    Table seen = {.arena = arena_create()};
-    ScalarList scalars = {0};
+    Collection collection = {.arena = arena};
     FOR_EACH (accumulator, stage->accumulators)
-        collect_unseen(arena, accumulator.term, &scalars, &seen);
+        collect(&collection, accumulator.term);
     FOR_EACH (operand, stage->operands)
-        collect_unseen(arena, operand, &scalars, &seen);
+        collect(&collection, operand);
     FOR_EACH (store, stage->stores) {
-        collect_unseen(arena, store.access.displacement, &scalars, &seen);
-        collect_unseen(arena, store.value, &scalars, &seen);
+        collect(&collection, store.access.displacement);
+        collect(&collection, store.value);
     }
-    arena_destroy(seen.arena);
-    return scalars;
+    arena_destroy(collection.later.arena);
+    return collection.scalars;
 }
 
 static bool access_depends_on(const Access *access, const Symbol *symbol)

@@ -10,19 +10,20 @@ static int64_t greatest_common_divisor(int64_t left, int64_t right)
     return right ? greatest_common_divisor(right, left % right) : llabs(left);
 }
 
-// The quotient of two terms, if it is a term.
-static bool divide_terms(const Term *dividend, const Term *divisor, Term *quotient)
+// The quotient of two terms, if it is a term; else NULL.
+static const Size *divide_terms(SizePool *pool, const Term *dividend, const Term *divisor)
 {
     if (dividend->coefficient % divisor->coefficient)
-        return false;
-    *quotient = (Term){.coefficient = dividend->coefficient / divisor->coefficient};
+        return NULL;
+    const Atom *factors[MAX_FACTORS];
+    Term quotient = {dividend->coefficient / divisor->coefficient, 0, factors};
     int matched = 0;
     for (int f = 0; f < dividend->factor_count; f++)
         if (matched < divisor->factor_count && dividend->factors[f] == divisor->factors[matched])
             matched++;
         else
-            quotient->factors[quotient->factor_count++] = dividend->factors[f];
-    return matched == divisor->factor_count;
+            factors[quotient.factor_count++] = dividend->factors[f];
+    return matched == divisor->factor_count ? size_of_term(pool, &quotient) : NULL;
 }
 
 // Takes as many whole multiples of `divisor` out of `*rest` as its terms show, and returns how
@@ -39,9 +40,9 @@ static const Size *take_multiples(const Size **rest, const Size *divisor)
     const Size *count = size_constant(
         pool, size_is_constant(divisor) ? floor_divide(dividend->constant, divisor->constant) : 0);
     for (int t = 0; t < dividend->term_count; t++) {
-        Term quotient;
-        if (divide_terms(&dividend->terms[t], &leading, &quotient))
-            count = size_add(count, size_of_term(pool, &quotient));
+        const Size *quotient = divide_terms(pool, &dividend->terms[t], &leading);
+        if (quotient)
+            count = size_add(count, quotient);
     }
     *rest = size_subtract(dividend, size_multiply(count, divisor));
     return count;

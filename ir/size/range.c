@@ -84,16 +84,14 @@ static bool search_proof(const Size *size, int depth)
 
 static bool prove(const Size *size, int depth)
 {
-    static const bool answers[] = {false, true};
     if (size_is_constant(size))
         return size->constant >= 0;
-    const bool *known = table_get_pointer(&size->pool->signs, size);
-    if (known)
-        return *known;
+    if (size->sign != SIGN_UNTRIED)
+        return size->sign == SIGN_NONNEGATIVE;
     if (depth > MAX_PROOF_DEPTH)
         return false;
     bool proved = search_proof(size, depth + 1);
-    table_put_pointer(&size->pool->signs, size, &answers[proved]);
+    ((Size *)size)->sign = proved ? SIGN_NONNEGATIVE : SIGN_UNPROVED;
     return proved;
 }
 
@@ -104,7 +102,8 @@ bool size_is_nonnegative(const Size *size)
 
 bool size_is_below(const Size *size, const Size *limit)
 {
-    return size_is_nonnegative(size_plus(size_subtract(limit, size), -1));
+    return size_is_nonnegative(
+        size_sum(size->pool, (const Size *[]){limit, size}, (int64_t[]){1, -1}, 2, -1));
 }
 
 // ---- Constant bounds, by interval arithmetic. ±SIZE_LIMIT stands for no bound. ----

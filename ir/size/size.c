@@ -33,7 +33,7 @@ int64_t floor_divide(int64_t dividend, int64_t positive)
 SizePool *size_pool_create(Arena *arena)
 {
     SizePool *pool = NEW(arena, SizePool);
-    pool->arena = pool->sizes.arena = pool->atoms.arena = pool->signs.arena = arena;
+    pool->arena = pool->atoms.arena = arena;
     return pool;
 }
 
@@ -93,64 +93,133 @@ static int compare_sizes(const Size *left, const Size *right)
 
 // ---- Interning ----
 
-static Size *draft_create(SizePool *pool, int64_t capacity)
+static void draft_start(SizePool *pool, int64_t constant)
 {
-    Size *draft = calloc(1, sizeof(Size) + (size_t)capacity * sizeof(Term));
-    if (!draft)
-        out_of_memory();
-    draft->pool = pool;
-    return draft;
+    pool->constant = constant;
+    pool->terms.count = pool->factors.count = 0;
 }
 
 // Adds a term in its place, joining it with a like one.
-static void draft_add(Size *draft, const Term *term)
+static void draft_add(SizePool *pool, Term term)
 {
-    if (!term->factor_count) {
-        draft->constant = saturating_add(draft->constant, term->coefficient);
+    if (!term.factor_count) {
+        pool->constant = saturating_add(pool->constant, term.coefficient);
         return;
     }
-    int64_t place = draft->term_count;
-    while (place > 0 && compare_factors(&draft->terms[place - 1], term) >= 0)
+    size_t place = pool->terms.count;
+    while (place > 0 && compare_factors(&pool->terms.items[place - 1], &term) >= 0)
         place--;
-    Term *slot = &draft->terms[place];
-    size_t after = (size_t)(draft->term_count - place);
-    if (after && compare_factors(slot, term) == 0) {
-        slot->coefficient = saturating_add(slot->coefficient, term->coefficient);
-        if (!slot->coefficient) {
-            memmove(slot, slot + 1, (after - 1) * sizeof(Term));
-            draft->term_count--;
+    size_t after = pool->terms.count - place;
+    if (after && compare_factors(&pool->terms.items[place], &term) == 0) {
+        Term *like = &pool->terms.items[place];
+        like->coefficient = saturating_add(like->coefficient, term.coefficient);
+        if (!like->coefficient) {
+            memmove(like, like + 1, (after - 1) * sizeof term);
+            pool->terms.count--;
         }
-    } else if (term->coefficient) {
-        memmove(slot + 1, slot, after * sizeof(Term));
-        *slot = (Term){term->coefficient, term->factor_count, {0}};
-        memcpy(slot->factors, term->factors, (size_t)term->factor_count * sizeof(Atom *));
-        draft->term_count++;
+    } else if (term.coefficient) {
+        LIST_PUSH(pool->arena, pool->terms, term);
+        memmove(&pool->terms.items[place + 1], &pool->terms.items[place], after * sizeof term);
+        pool->terms.items[place] = term;
     }
 }
 
-static const Size *draft_finish(Size *draft)
+// For a term whose factors would not outlast the draft.
+static void draft_add_copy(SizePool *pool, Term term)
 {
-    SizePool *pool = draft->pool;
-    size_t bytes = sizeof(Size) + (size_t)draft->term_count * sizeof(Term);
-    const Size *size = table_get(&pool->sizes, draft, bytes);
-    if (!size) {
-        size = arena_copy(pool->arena, draft, bytes);
-        table_add(&pool->sizes, size, bytes, size);
+    for (int f = 0; f < term.factor_count; f++)
+        LIST_PUSH(pool->arena, pool->factors, term.factors[f]);
+    if (term.factor_count) // a list that grows later leaves these where they are
+        term.factors = &pool->factors.items[pool->factors.count - (size_t)term.factor_count];
+    draft_add(pool, term);
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+    return hash ^ hash >> 32;
+}
+
+static Size **bucket_of(const SizePool *pool, int64_t constant, const Term *terms, size_t count)
+{
+    uint64_t hash = mix(count, (uint64_t)constant);
+    for (size_t t = 0; t < count; t++) {
+        hash = mix(hash, (uint64_t)terms[t].coefficient);
+        for (int f = 0; f < terms[t].factor_count; f++)
+            hash = mix(hash, (uintptr_t)terms[t].factors[f]);
     }
-    free(draft);
+    return &pool->buckets[hash & (pool->bucket_count - 1)];
+}
+
+static void add_buckets(SizePool *pool)
+{
+    Size **old = pool->buckets;
+    size_t old_count = pool->bucket_count;
+    pool->bucket_count = old_count ? 2 * old_count : 256;
+    pool->buckets = NEW_ARRAY(pool->arena, Size *, pool->bucket_count);
+    for (size_t i = 0; i < old_count; i++)
+        while (old[i]) {
+            Size *size = old[i];
+            Size **bucket = bucket_of(pool, size->constant, size->terms, (size_t)size->term_count);
+            old[i] = size->same_bucket;
+            size->same_bucket = *bucket;
+            *bucket = size;
+        }
+}
+
+static bool is_draft(const SizePool *pool, const Size *size)
+{
+    if (size->constant != pool->constant || (size_t)size->term_count != pool->terms.count)
+        return false;
+    FOR_EACH (term, pool->terms)
+        if (term.coefficient != size->terms[term_index].coefficient ||
+            compare_factors(&term, &size->terms[term_index]) != 0)
+            return false;
+    return true;
+}
+
+// A size is one block: its terms, and after them their factors.
+static Size *copy_draft(SizePool *pool)
+{
+    size_t bytes = sizeof(Size);
+    FOR_EACH (term, pool->terms)
+        bytes += sizeof term + (size_t)term.factor_count * sizeof(Atom *);
+    Size *size = arena_allocate(pool->arena, 1, bytes);
+    *size = (Size){pool, .constant = pool->constant, .term_count = (int)pool->terms.count};
+    const Atom **factors = (const Atom **)&size->terms[size->term_count];
+    FOR_EACH (term, pool->terms) {
+        size->terms[term_index] = (Term){term.coefficient, term.factor_count, factors};
+        for (int f = 0; f < term.factor_count; f++)
+            *factors++ = term.factors[f];
+    }
     return size;
+}
+
+static const Size *draft_finish(SizePool *pool)
+{
+    if (pool->size_count >= pool->bucket_count)
+        add_buckets(pool);
+    Size **place = bucket_of(pool, pool->constant, pool->terms.items, pool->terms.count);
+    while (*place && !is_draft(pool, *place))
+        place = &(*place)->same_bucket;
+    if (!*place) {
+        *place = copy_draft(pool);
+        pool->size_count++;
+    }
+    return *place;
 }
 
 const Size *size_of_term(SizePool *pool, const Term *term)
 {
-    Size *draft = draft_create(pool, 1);
-    draft_add(draft, term);
-    return draft_finish(draft);
+    draft_start(pool, 0);
+    draft_add(pool, *term);
+    return draft_finish(pool);
 }
 
 const Size *size_constant(SizePool *pool, int64_t value)
 {
-    return size_of_term(pool, &(Term){.coefficient = saturate(value)});
+    draft_start(pool, saturate(value));
+    return draft_finish(pool);
 }
 
 int64_t size_length(const Size *size)
@@ -168,7 +237,8 @@ static const Size *size_of_new_atom(SizePool *pool, Atom atom)
     if (atom.kind != ATOM_SYMBOL)
         atom.length += saturating_add(size_length(atom.left), size_length(atom.right));
     atom.order = pool->atom_count++;
-    return size_of_term(pool, &(Term){1, 1, {arena_copy(pool->arena, &atom, sizeof atom)}});
+    const Atom *kept = arena_copy(pool->arena, &atom, sizeof atom);
+    return size_of_term(pool, &(Term){1, 1, &kept});
 }
 
 const Size *size_of_atom(AtomKind kind, const Size *left, const Size *right)
@@ -216,69 +286,67 @@ const Size *size_axis(SizePool *pool, int position)
 
 // ---- Arithmetic ----
 
-const Size *size_sum(const Size *const *addends, int64_t count)
-{
-    int64_t capacity = 0;
-    for (int i = 0; i < count; i++)
-        capacity += addends[i]->term_count;
-    Size *draft = draft_create(addends[0]->pool, capacity);
-    for (int i = 0; i < count; i++) {
-        draft->constant = saturating_add(draft->constant, addends[i]->constant);
-        for (int t = 0; t < addends[i]->term_count; t++)
-            draft_add(draft, &addends[i]->terms[t]);
-    }
-    return draft_finish(draft);
-}
-
-const Size *size_add(const Size *left, const Size *right)
-{
-    return size_sum((const Size *[]){left, right}, 2);
-}
-
 // The terms of a size, and after them its constant.
 static Term term_at(const Size *size, int i)
 {
     return i < size->term_count ? size->terms[i] : (Term){.coefficient = size->constant};
 }
 
-static Term multiply_terms(Term left, Term right)
+const Size *size_sum(SizePool *pool, const Size *const *addends, const int64_t *weights, int count,
+                     int64_t constant)
 {
-    Term product = {saturating_multiply(left.coefficient, right.coefficient), 0, {0}};
+    draft_start(pool, 0);
+    for (int i = 0; i < count; i++)
+        for (int t = 0; t <= addends[i]->term_count; t++) {
+            Term term = term_at(addends[i], t);
+            term.coefficient = saturating_multiply(term.coefficient, saturate(weights[i]));
+            draft_add(pool, term);
+        }
+    pool->constant = saturating_add(pool->constant, saturate(constant));
+    return draft_finish(pool);
+}
+
+const Size *size_add(const Size *left, const Size *right)
+{
+    return size_sum(left->pool, (const Size *[]){left, right}, (int64_t[]){1, 1}, 2, 0);
+}
+
+static void draft_add_product(SizePool *pool, Term left, Term right)
+{
+    const Atom *factors[MAX_FACTORS];
+    Term product = {saturating_multiply(left.coefficient, right.coefficient), 0, factors};
     assert(left.factor_count + right.factor_count <= MAX_FACTORS);
     for (int l = 0, r = 0; l < left.factor_count || r < right.factor_count;) {
         bool from_left =
             r == right.factor_count ||
             (l < left.factor_count && compare_atoms(left.factors[l], right.factors[r]) <= 0);
-        product.factors[product.factor_count++] =
-            from_left ? left.factors[l++] : right.factors[r++];
+        factors[product.factor_count++] = from_left ? left.factors[l++] : right.factors[r++];
     }
-    return product;
+    draft_add_copy(pool, product);
 }
 
 const Size *size_multiply(const Size *left, const Size *right)
 {
-    Size *draft = draft_create(left->pool, (left->term_count + 1) * (right->term_count + 1));
+    draft_start(left->pool, 0);
     for (int l = 0; l <= left->term_count; l++)
-        for (int r = 0; r <= right->term_count; r++) {
-            Term product = multiply_terms(term_at(left, l), term_at(right, r));
-            draft_add(draft, &product);
-        }
-    return draft_finish(draft);
+        for (int r = 0; r <= right->term_count; r++)
+            draft_add_product(left->pool, term_at(left, l), term_at(right, r));
+    return draft_finish(left->pool);
 }
 
 const Size *size_subtract(const Size *left, const Size *right)
 {
-    return size_add(left, size_times(right, -1));
+    return size_sum(left->pool, (const Size *[]){left, right}, (int64_t[]){1, -1}, 2, 0);
 }
 
 const Size *size_plus(const Size *size, int64_t addend)
 {
-    return addend ? size_add(size, size_constant(size->pool, addend)) : size;
+    return addend ? size_sum(size->pool, &size, &(int64_t){1}, 1, addend) : size;
 }
 
 const Size *size_times(const Size *size, int64_t factor)
 {
-    return factor == 1 ? size : size_multiply(size, size_constant(size->pool, factor));
+    return factor == 1 ? size : size_sum(size->pool, &size, &factor, 1, 0);
 }
 
 const Size *size_minimum(const Size *left, const Size *right)
@@ -299,22 +367,30 @@ const Size *size_maximum(const Size *left, const Size *right)
     return size_of_atom(ATOM_MAXIMUM, left, right);
 }
 
+// The terms that have the atom `power` times, without it.
+static const Size *terms_with_power(const Size *size, const Atom *atom, int power)
+{
+    draft_start(size->pool, 0);
+    for (int t = 0; t <= size->term_count; t++) {
+        const Atom *factors[MAX_FACTORS];
+        Term term = term_at(size, t), others = {term.coefficient, 0, factors};
+        for (int f = 0; f < term.factor_count; f++)
+            if (term.factors[f] != atom)
+                factors[others.factor_count++] = term.factors[f];
+        if (term.factor_count - others.factor_count == power)
+            draft_add_copy(size->pool, others);
+    }
+    return draft_finish(size->pool);
+}
+
 bool size_split(const Size *size, const Atom *atom, const Size **coefficient, const Size **rest)
 {
-    Size *with = draft_create(size->pool, size->term_count);
-    Size *without = draft_create(size->pool, size->term_count);
-    without->constant = size->constant;
-    bool linear = true;
-    for (int t = 0; t < size->term_count; t++) {
-        const Term *term = &size->terms[t];
-        Term others = {term->coefficient, 0, {0}};
-        for (int f = 0; f < term->factor_count; f++)
-            if (term->factors[f] != atom)
-                others.factors[others.factor_count++] = term->factors[f];
-        linear &= term->factor_count - others.factor_count <= 1;
-        draft_add(others.factor_count < term->factor_count ? with : without, &others);
-    }
-    *coefficient = draft_finish(with);
-    *rest = draft_finish(without);
-    return linear;
+    for (int t = 0; t < size->term_count; t++)
+        for (int f = 1; f < size->terms[t].factor_count; f++)
+            if (size->terms[t].factors[f - 1] == atom && size->terms[t].factors[f] == atom)
+                return false;
+    *coefficient = terms_with_power(size, atom, 1);
+    if (rest)
+        *rest = terms_with_power(size, atom, 0);
+    return true;
 }

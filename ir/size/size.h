@@ -53,13 +53,15 @@ enum { MAX_FACTORS = 11 };
 typedef struct {
     int64_t coefficient;
     int64_t factor_count;
-    const Atom *factors[MAX_FACTORS];
+    const Atom *const *factors;
 } Term;
 
 struct Size {
     SizePool *pool;
+    Size *same_bucket; // the next in the pool's hash table
     int64_t constant;
-    int64_t term_count;
+    int term_count;
+    enum { SIGN_UNTRIED, SIGN_UNPROVED, SIGN_NONNEGATIVE } sign; // what range.c found
     Term terms[];
 };
 
@@ -105,6 +107,9 @@ int64_t size_length(const Size *size);
 // The symbol, if that is all the size is; else NULL.
 const Symbol *size_as_symbol(const Size *size);
 bool size_depends_on(const Size *size, const Symbol *symbol);
+// The first symbol that passes the test, or NULL.
+typedef bool SymbolTest(const Symbol *symbol, const void *context);
+const Symbol *size_find_symbol(const Size *size, SymbolTest *test, const void *context);
 // Appends the symbols that `symbols` lacks.
 void size_collect_symbols(const Size *size, SymbolList *symbols);
 // c where size = c × symbol + (something without it), or NULL if the size is not of that form.
@@ -135,7 +140,7 @@ int64_t size_typical(const Size *size);
 // Whether any run-time size in it has expected values.
 bool size_is_expected(const Size *size);
 
-// What holds for every value of the symbols (size_range.c). False means "not proved".
+// What holds for every value of the symbols (range.c). False means "not proved".
 bool size_is_nonnegative(const Size *size);
 bool size_is_below(const Size *size, const Size *limit);
 // Whether every value is a multiple of `factor`.
@@ -144,7 +149,7 @@ bool size_is_multiple(const Size *size, int64_t factor);
 int64_t size_upper_bound(const Size *size);
 int64_t size_lower_bound(const Size *size);
 
-// As the IR spells it (size_text.c): "(time + 1) / 2".
+// As the IR spells it (text.c): "(time + 1) / 2".
 const char *size_text(const Size *size);
 // As C. It may call nnc_floor_divide, nnc_minimum and nnc_maximum, and needs parentheses to be an
 // operand, which size_operand_code adds.

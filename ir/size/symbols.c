@@ -25,6 +25,20 @@ bool size_depends_on(const Size *size, const Symbol *symbol)
     return false;
 }
 
+const Symbol *size_find_symbol(const Size *size, SymbolTest *test, const void *context)
+{
+    const Symbol *found = NULL;
+    for (int t = 0; t < size->term_count && !found; t++)
+        for (int f = 0; f < size->terms[t].factor_count && !found; f++) {
+            const Atom *atom = size->terms[t].factors[f];
+            if (atom->kind == ATOM_SYMBOL)
+                found = test(atom->symbol, context) ? atom->symbol : NULL;
+            else if (!(found = size_find_symbol(atom->left, test, context)))
+                found = size_find_symbol(atom->right, test, context);
+        }
+    return found;
+}
+
 static void collect_from_atom(Arena *arena, const Atom *atom, SymbolList *symbols)
 {
     if (atom->kind != ATOM_SYMBOL) {
@@ -47,11 +61,15 @@ void size_collect_symbols(const Size *size, SymbolList *symbols)
 
 const Size *size_coefficient(const Size *size, const Symbol *symbol)
 {
-    const Size *coefficient, *rest;
-    bool linear = size_split(size, symbol->value->terms[0].factors[0], &coefficient, &rest);
-    return linear && !size_depends_on(coefficient, symbol) && !size_depends_on(rest, symbol)
-               ? coefficient
-               : NULL;
+    for (int t = 0; t < size->term_count; t++)
+        for (int f = 0; f < size->terms[t].factor_count; f++) {
+            const Atom *atom = size->terms[t].factors[f];
+            if (atom->kind != ATOM_SYMBOL && atom_depends_on(atom, symbol))
+                return NULL;
+        }
+    const Size *coefficient;
+    return size_split(size, symbol->value->terms[0].factors[0], &coefficient, NULL) ? coefficient
+                                                                                    : NULL;
 }
 
 static bool is_limit(const Atom *atom)
@@ -61,7 +79,7 @@ static bool is_limit(const Atom *atom)
 
 static const Size *atom_as_size(const Atom *limit)
 {
-    return size_of_term(limit->left->pool, &(Term){1, 1, {limit}});
+    return size_of_term(limit->left->pool, &(Term){1, 1, &limit});
 }
 
 void size_collect_limits(const Size *size, SizeList *limits)
@@ -98,17 +116,18 @@ const Size *size_map_limits(const Size *size, const Table *limits, SymbolMapping
 {
     if (size_is_constant(size))
         return size;
-    const Size *addends[size->term_count + 1];
-    addends[size->term_count] = size_constant(size->pool, size->constant);
+    const Size *addends[size->term_count];
+    int64_t weights[size->term_count];
     for (int t = 0; t < size->term_count; t++) {
         const Term *term = &size->terms[t];
         const Size *product = map_atom(term->factors[0], limits, replacement, context);
         for (int f = 1; f < term->factor_count; f++)
             product =
                 size_multiply(product, map_atom(term->factors[f], limits, replacement, context));
-        addends[t] = size_times(product, term->coefficient);
+        addends[t] = product;
+        weights[t] = term->coefficient;
     }
-    return size_sum(addends, size->term_count + 1);
+    return size_sum(size->pool, addends, weights, size->term_count, size->constant);
 }
 
 const Size *size_map(const Size *size, SymbolMapping *replacement, void *context)

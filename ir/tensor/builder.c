@@ -12,7 +12,7 @@ static Node *append(Builder *builder, Node model, Node *const *operands)
     model.origin = builder->origin;
     if (primitives[model.opcode].arity != VARIADIC)
         model.operand_count = primitives[model.opcode].arity;
-    Node *node = function_append(arena, builder->function, &model, operands);
+    Node *node = function_append(builder->module, builder->function, &model, operands);
     const char *problem = node_problem(arena, node);
     if (problem) {
         fprintf(stderr, "nnc: internal error: %s in %s: %s\n", primitives[node->opcode].spelling,

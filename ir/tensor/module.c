@@ -88,6 +88,7 @@ Module *module_create(Arena *arena, SizePool *sizes, const char *name, Element r
     Module *module = NEW(arena, Module);
     *module = (Module){.arena = arena, .sizes = sizes, .name = name, .real = real};
     module->variables_by_name.arena = arena;
+    module->spare_nodes = NEW(arena, NodeList);
     return module;
 }
 
@@ -172,17 +173,21 @@ void module_require(Module *module, Requirement requirement)
     LIST_PUSH(module->arena, module->requirements, requirement);
 }
 
-Node *function_append(Arena *arena, Function *function, const Node *model, Node *const *operands)
+Node *function_append(Module *module, Function *function, const Node *model, Node *const *operands)
 {
-    Node *node = arena_copy(arena, model, sizeof *model);
+    Arena *arena = module->arena;
+    NodeList *spare = module->spare_nodes;
+    Node *node = spare->count ? spare->items[--spare->count] : NEW(arena, Node);
+    *node = *model;
     node->operands = arena_copy(arena, operands, (size_t)node->operand_count * sizeof(Node *));
     node->id = (int)function->nodes.count;
     LIST_PUSH(arena, function->nodes, node);
     return node;
 }
 
-void function_drop_dead_nodes(Arena *arena, Function *function)
+void function_drop_dead_nodes(Function *function)
 {
+    Arena *arena = arena_create();
     bool *live = NEW_ARRAY(arena, bool, function->nodes.count);
     NodeList reached = {0};
     FOR_EACH (assignment, function->assignments)
@@ -199,6 +204,7 @@ void function_drop_dead_nodes(Arena *arena, Function *function)
             function->nodes.items[kept++] = node;
         }
     function->nodes.count = kept;
+    arena_destroy(arena);
 }
 
 static Variable *counterpart(const Module *module, const Variable *variable)
@@ -206,22 +212,24 @@ static Variable *counterpart(const Module *module, const Variable *variable)
     return variable ? module_find_variable(module, variable->name) : NULL;
 }
 
-static void clone_function(Module *clone, const Function *original)
+Function *function_clone(Module *module, const Function *original)
 {
-    Function *function = module_add_named_function(clone, original->name, original->kind);
-    Node **copies = NEW_ARRAY(clone->arena, Node *, original->nodes.count);
+    Function *function = NEW(module->arena, Function);
+    *function = (Function){.name = original->name, .kind = original->kind};
+    Node **copies = NEW_ARRAY(module->arena, Node *, original->nodes.count);
     FOR_EACH (node, original->nodes)
-        copies[node->id] = function_append(clone->arena, function, node, node->operands);
+        copies[node->id] = function_append(module, function, node, node->operands);
     FOR_EACH (node, function->nodes) {
-        node->variable = counterpart(clone, node->variable);
+        node->variable = counterpart(module, node->variable);
         for (int i = 0; i < node->operand_count; i++)
             node->operands[i] = copies[node->operands[i]->id];
     }
     FOR_EACH (assignment, original->assignments) {
-        assignment.variable = counterpart(clone, assignment.variable);
+        assignment.variable = counterpart(module, assignment.variable);
         assignment.value = copies[assignment.value->id];
-        LIST_PUSH(clone->arena, function->assignments, assignment);
+        LIST_PUSH(module->arena, function->assignments, assignment);
     }
+    return function;
 }
 
 Module *module_clone(const Module *module)
@@ -241,7 +249,7 @@ Module *module_clone(const Module *module)
         variable->whole = counterpart(clone, variable->whole);
     }
     FOR_EACH (function, module->functions)
-        clone_function(clone, function);
+        LIST_PUSH(module->arena, clone->functions, function_clone(clone, function));
     return clone;
 }
 

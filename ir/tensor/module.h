@@ -240,6 +240,7 @@ typedef struct {
     Table variables_by_name;
     StringList ignored; // patterns of names that a file of weights may hold besides the variables'
     FunctionList functions; // by kind
+    NodeList *spare_nodes;  // memory that rewrites have left, for the next nodes of any clone
     Optimizer optimizer;
     Ensemble ensemble;
     Streaming streaming;
@@ -266,9 +267,11 @@ Function *module_function(const Module *module, FunctionKind kind);
 void module_require(Module *module, Requirement requirement);
 
 // Appends a copy of `model` with these operands. builder.h has the checked ways to do so.
-Node *function_append(Arena *arena, Function *function, const Node *model, Node *const *operands);
+Node *function_append(Module *module, Function *function, const Node *model, Node *const *operands);
+// One with nodes of its own, and the module's variables of the same names. It is not added.
+Function *function_clone(Module *module, const Function *original);
 // Drops what no assignment needs, and numbers the rest again.
-void function_drop_dead_nodes(Arena *arena, Function *function);
+void function_drop_dead_nodes(Function *function);
 
 const char *role_name(Role role);
 bool role_is_callers(Role role);

@@ -43,14 +43,22 @@ static const char *pointwise_problem(Arena *arena, const Node *node)
     return shape_equal(&inferred, &node->shape) ? NULL : "the result is larger than its operands";
 }
 
+static bool is_foreign_axis(const Symbol *symbol, const void *axis_count)
+{
+    return symbol->position >= *(const int *)axis_count || symbol->extent;
+}
+
 static bool axes_are_below(const Size *size, int axis_count)
 {
-    SymbolList symbols = {0};
-    size_collect_symbols(size, &symbols);
-    FOR_EACH (symbol, symbols)
-        if (symbol->position >= axis_count || symbol->extent)
-            return false;
-    return true;
+    return !size_find_symbol(size, is_foreign_axis, &axis_count);
+}
+
+static bool has_varying_step(const Symbol *symbol, const void *index)
+{
+    if (symbol->position < 0)
+        return false;
+    const Size *coefficient = size_coefficient(index, symbol);
+    return !coefficient || !size_is_constant(coefficient);
 }
 
 static const char *map_problem(const IndexMap *map, int operand_rank, int axis_count)
@@ -61,15 +69,8 @@ static const char *map_problem(const IndexMap *map, int operand_rank, int axis_c
     for (int d = 0; d < map->rank; d++) {
         if (!axes_are_below(map->index[d], axis_count))
             return "the map uses an axis that the node lacks";
-        SymbolList symbols = {0};
-        size_collect_symbols(map->index[d], &symbols);
-        FOR_EACH (symbol, symbols) {
-            if (symbol->position < 0)
-                continue;
-            const Size *coefficient = size_coefficient(map->index[d], symbol);
-            if (!coefficient || !size_is_constant(coefficient))
-                return "the map is not affine with constant coefficients";
-        }
+        if (size_find_symbol(map->index[d], has_varying_step, map->index[d]))
+            return "the map is not affine with constant coefficients";
     }
     return NULL;
 }
@@ -306,6 +307,8 @@ static const char *problem_at(Arena *arena, const Function *function, size_t num
 
 static const char *recurrence_problem(const Module *module, const Function *function)
 {
+    if (!function_has(function, OP_SCAN))
+        return NULL;
     Arena *scratch = arena_create();
     const Node *mixing = find_recurrences(scratch, module, function).mixing;
     arena_destroy(scratch);
@@ -324,14 +327,14 @@ static const char *function_problem(const Module *module, const Function *functi
         if (problem || (problem = node_problem(arena, node)))
             return problem_at(arena, function, node_index, problem);
     }
-    Table assigned = {.arena = arena};
-    FOR_EACH (assignment, function->assignments) {
-        const char *problem = assignment_problem(function, assignment, &assigned);
-        if (problem)
-            return arena_format(arena, "%s, assignment to %s: %s", function_name(function->kind),
-                                assignment.variable->name, problem);
-    }
-    return recurrence_problem(module, function);
+    Table assigned = {.arena = arena_create()};
+    const char *problem = NULL;
+    FOR_EACH (assignment, function->assignments)
+        if (!problem && (problem = assignment_problem(function, assignment, &assigned)))
+            problem = arena_format(arena, "%s, assignment to %s: %s", function_name(function->kind),
+                                   assignment.variable->name, problem);
+    arena_destroy(assigned.arena);
+    return problem ? problem : recurrence_problem(module, function);
 }
 
 const char *module_problem(const Module *module)

@@ -153,7 +153,7 @@ static Node *read_operand(Body *body)
     if (reader_accept(reader, "@")) {
         Variable *variable = find_variable(reader, read_name(reader));
         Node model = {OP_LOAD, variable->element, variable->shape, .variable = variable};
-        return function_append(reader->arena, body->builder.function, &model, NULL);
+        return function_append(reader->module, body->builder.function, &model, NULL);
     }
     Element element = read_element(reader);
     reader_expect(reader, "(");
@@ -241,7 +241,7 @@ static void read_node(Body *body)
         model.number = read_number(reader, model.element);
     }
     reader->cursor = start;
-    Node *node = function_append(reader->arena, body->builder.function, &model, operands.items);
+    Node *node = function_append(reader->module, body->builder.function, &model, operands.items);
     const char *problem = node_problem(reader->arena, node);
     if (problem || table_get_string(&body->values, name))
         reader_fail(reader, "%s", problem ? problem : "this value is defined twice");

@@ -59,10 +59,7 @@ static Node *gather_blame(Builder *builder, const Node *node, Node *const *opera
 
 const Function *update_for_joining(Module *module)
 {
-    Function *update =
-        arena_copy(module->arena, module_function(module, FUNCTION_UPDATE), sizeof *update);
-    update->assignments.items = arena_copy(module->arena, update->assignments.items,
-                                           update->assignments.count * sizeof(Assignment));
+    Function *update = function_clone(module, module_function(module, FUNCTION_UPDATE));
     Node *last = NULL;
     FOR_EACH (node, update->nodes)
         last = is_grand_maximum(module->sizes, node) ? node : last;

@@ -20,21 +20,24 @@ static LinkList find_links(const Planner *planner, MemberList members, const boo
     return links;
 }
 
+static bool leads_index(const Symbol *symbol, const void *index)
+{
+    const Size *stride = size_coefficient(index, symbol);
+    if (!stride || !size_is_constant(stride))
+        return false;
+    const Size *within = size_subtract(index, size_multiply(stride, symbol->value));
+    return size_is_nonnegative(within) && size_is_below(within, stride);
+}
+
 const Symbol *band_axis(const Size *index, int64_t *height)
 {
-    SymbolList symbols = {0};
-    size_collect_symbols(index, &symbols);
-    FOR_EACH (symbol, symbols) {
-        const Size *stride = size_coefficient(index, symbol);
-        if (!stride || !size_is_constant(stride))
-            continue;
-        const Size *within = size_subtract(index, size_multiply(stride, symbol->value));
-        if (size_is_nonnegative(within) && size_is_below(within, stride)) {
-            *height = stride->constant;
-            return symbol;
-        }
+    const Symbol *axis = size_as_symbol(index); // as most are
+    if (axis) {
+        *height = 1;
+    } else if ((axis = size_find_symbol(index, leads_index, index))) {
+        *height = size_coefficient(index, axis)->constant;
     }
-    return NULL;
+    return axis;
 }
 
 // The axis at the far end of the link that indexes what `axis` indexes at the near end.

@@ -95,7 +95,7 @@ void pack_weights_on_loading(Module *module, const Target *target)
     if (kept == prepare->assignments.count)
         return;
     prepare->assignments.count = kept;
-    function_drop_dead_nodes(module->arena, prepare);
+    function_drop_dead_nodes(prepare);
     if (kept == 0)
         module_remove_function(module, prepare);
     FOR_EACH (function, module->functions)

@@ -5,5 +5,5 @@
 void remove_dead_code(Module *module)
 {
     FOR_EACH (function, module->functions)
-        function_drop_dead_nodes(module->arena, function);
+        function_drop_dead_nodes(function);
 }

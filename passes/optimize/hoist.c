@@ -81,7 +81,7 @@ void hoist_weight_work(Module *module)
         hoister.moved = NEW_ARRAY(module->arena, Node *, function->nodes.count);
         rewrite_function(module, function, hoist, &hoister);
     }
-    function_drop_dead_nodes(module->arena, hoister.prepare.function);
+    function_drop_dead_nodes(hoister.prepare.function);
     if (!hoister.prepare.function->assignments.count)
         module_remove_function(module, hoister.prepare.function);
 }

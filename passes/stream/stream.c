@@ -254,7 +254,7 @@ static void add_chunk_function(Streamer *streamer)
     }
     if (streamer->taken)
         build_assign(builder, streamer->taken, steps_taken(streamer, AS_KEPT, 0));
-    function_drop_dead_nodes(module->arena, builder->function);
+    function_drop_dead_nodes(builder->function);
 }
 
 // The keys and values of another sequence, such as an encoder's, are the same in every chunk.
@@ -286,7 +286,7 @@ static void add_start_function(Streamer *streamer)
     copy_function(&copier, run);
     FOR_EACH (matrix, kept)
         build_assign(builder, streamer->memories[matrix->id].once, copy_of(&copier, matrix));
-    function_drop_dead_nodes(module->arena, builder->function);
+    function_drop_dead_nodes(builder->function);
 }
 
 static bool reaches_output(const Function *run, const Symbol *time)

@@ -73,7 +73,7 @@ static Module *one_sample_module(const Module *whole)
         module_add_variable(module, cotangent_name, ROLE_INPUT, module->real, residuals->shape);
     function->assignments.count = 0;
     build_assign(&builder, loss, build_dot(&builder, build_load(&builder, cotangent), residuals));
-    function_drop_dead_nodes(module->arena, function);
+    function_drop_dead_nodes(function);
     differentiate(module);
     return module;
 }
@@ -114,7 +114,7 @@ static const Function *rows_of_one_sample(const Search *search)
     build_assign(
         &builder,
         module_add_variable(module, residual_name, ROLE_OUTPUT, rows->element, rows->shape), rows);
-    function_drop_dead_nodes(module->arena, builder.function);
+    function_drop_dead_nodes(builder.function);
     return builder.function;
 }
 

@@ -315,5 +315,5 @@ void add_search(Module *module)
         return;
     builder.function = module_add_function(module, FUNCTION_STEP);
     build_step(&search);
-    function_drop_dead_nodes(module->arena, builder.function);
+    function_drop_dead_nodes(builder.function);
 }

@@ -26,5 +26,5 @@ void join_step(Module *module)
                 build_assign(&builder, assignment.variable, value);
         }
     }
-    function_drop_dead_nodes(module->arena, builder.function);
+    function_drop_dead_nodes(builder.function);
 }
