@@ -40,6 +40,7 @@ add_subdirectory(codegen)
 add_subdirectory(driver)
 add_subdirectory(train)
 add_subdirectory(cli)
+include(cmake/Library.cmake)
 
 add_executable(nnc::nnc ALIAS nnc)
 include(cmake/AddModel.cmake)

@@ -1,7 +1,9 @@
 // The nnc command: picks a subcommand, runs it, and turns the outcome into an exit status.
 #include "cli/commands/commands.h"
+#include "cli/terminal.h"
 #include "codegen/common/backend.h"
 #include "support/file.h"
+#include "support/scratch.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -74,18 +76,41 @@ static bool dispatch(Context *context, char **words)
     return commands[command].run(context);
 }
 
+typedef struct {
+    char **words;
+    Listener listener;
+    Context context;
+    bool done;
+} Invocation;
+
+static void invoke(void *data)
+{
+    Invocation *invocation = data;
+    Context *context = &invocation->context;
+    *context = context_create(arena_create(), &invocation->listener);
+    bool done = dispatch(context, invocation->words);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        done = fail(context, "cannot write to standard output: %s", strerror(errno));
+    deliver_messages(context);
+    arena_destroy(context->arena);
+    invocation->done = done;
+}
+
 int main(int argument_count, char **arguments)
 {
     signal(SIGXFSZ, SIG_IGN); // so that the write fails, and is reported
+    scratch_wait_at_signals();
     json_set_alloc_funcs(allocate_or_exit, free);
-    Arena *arena = arena_create();
-    Context context = {.arena = arena, .diagnostics.arena = arena, .failure_status = STATUS_FAILED};
-    bool done = dispatch(&context, arguments + (argument_count > 0));
-    if (fflush(stdout) != 0 || ferror(stdout))
-        done = fail(&context, "cannot write to standard output: %s", strerror(errno));
-    diagnostics_flush(&context.diagnostics, stderr);
-    arena_destroy(arena);
-    int status = done ? STATUS_OK : context.failure_status;
-    ranks_finish(&context.ranks, status);
+    Invocation invocation = {.words = arguments + (argument_count > 0),
+                             .listener = terminal_listener(),
+                             .context.failure_status = STATUS_FAILED};
+    Emergency emergency;
+    if (!guard_run(invoke, &invocation, &emergency)) {
+        fprintf(stderr, "nnc: %s%s\n", emergency.is_bug ? "" : "error: ", emergency.text);
+        if (emergency.is_bug)
+            abort();
+    }
+    int status = invocation.done ? STATUS_OK : invocation.context.failure_status;
+    ranks_finish(&invocation.context.ranks, status);
     return status;
 }

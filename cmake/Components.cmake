@@ -6,6 +6,16 @@ function(nnc_component name)
     file(GLOB sources CONFIGURE_DEPENDS *.c ${COMPONENT_FOLDERS})
     add_library(nnc_${name} STATIC ${sources} ${COMPONENT_SOURCES})
     target_link_libraries(nnc_${name} PUBLIC ${COMPONENT_LINKS})
+    # libnnc.so is made of them too, and keeps only the functions that its calls reach.
+    set_target_properties(nnc_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                                 C_VISIBILITY_PRESET hidden)
+    target_compile_options(nnc_${name} PRIVATE -ffunction-sections)
+endfunction()
+
+# nnc_public_header(PATH)
+# Makes a header, named from the project's root, part of <libnnc.h>.
+function(nnc_public_header path)
+    set_property(GLOBAL APPEND PROPERTY NNC_PUBLIC_HEADERS ${path})
 endfunction()
 
 # nnc_embed(OUTPUT_VARIABLE SYMBOL file…)

@@ -10,13 +10,15 @@ if(SKBUILD)
 endif()
 
 install(TARGETS nnc DESTINATION ${prefix}${CMAKE_INSTALL_BINDIR})
-if(TARGET nnc_mpi) # nnc looks for it in ../lib
+# Both libraries go in ../lib, where nnc and the Python package look for them.
+cmake_path(SET libraries NORMALIZE ${prefix}${CMAKE_INSTALL_BINDIR}/../lib)
+install(TARGETS libnnc DESTINATION ${libraries})
+if(TARGET nnc_mpi)
     set_target_properties(nnc_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-    cmake_path(SET libraries NORMALIZE ${prefix}${CMAKE_INSTALL_BINDIR}/../lib)
     install(TARGETS nnc_mpi DESTINATION ${libraries})
 endif()
-install(FILES runtime/descriptor.h runtime/types.h
-        DESTINATION ${prefix}${CMAKE_INSTALL_INCLUDEDIR}/nnc-compiler/runtime) # nnc/ is ccv's
+# include/nnc-compiler, since include/nnc is ccv's.
+install(DIRECTORY ${public_folder} DESTINATION ${prefix}${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY docs models DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc
         PATTERN CMakeLists.txt EXCLUDE)
 install(FILES LICENSE DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc RENAME copyright)
@@ -53,6 +55,8 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/package)
 file(RELATIVE_PATH package_to_programs ${CMAKE_INSTALL_FULL_DATADIR}/cmake/nnc
      ${CMAKE_INSTALL_FULL_BINDIR})
+file(RELATIVE_PATH package_to_headers ${CMAKE_INSTALL_FULL_DATADIR}/cmake/nnc
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR}/nnc-compiler)
 configure_file(cmake/nncConfig.cmake.in ${package}/nncConfig.cmake @ONLY)
 write_basic_package_version_file(${package}/nncConfigVersion.cmake
                                  COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)

@@ -3,4 +3,5 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 
 nnc_component(driver LINKS nnc_frontend nnc_passes nnc_cpu nnc_cuda nnc_library nnc_data
                            PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+nnc_public_header(driver/libnnc.h)
 add_subdirectory(mpi)

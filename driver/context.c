@@ -5,6 +5,12 @@
 #include <string.h>
 #include <time.h>
 
+Context context_create(Arena *arena, Listener *listener)
+{
+    return (Context){
+        arena, {.arena = arena}, .listener = listener, .failure_status = STATUS_FAILED};
+}
+
 bool fail(Context *context, const char *format, ...)
 {
     va_list arguments;
@@ -38,13 +44,21 @@ bool suggest(Context *context, const char *word, StringList candidates)
     return false;
 }
 
+void deliver_messages(Context *context)
+{
+    if (context->diagnostics.messages.count > 0)
+        context->listener->messages(context->listener, &context->diagnostics);
+    context->diagnostics.messages.count = 0;
+}
+
 void notify(Context *context, const char *format, ...)
 {
-    diagnostics_flush(&context->diagnostics, stderr);
     va_list arguments;
     va_start(arguments, format);
-    fprintf(stderr, "nnc: %s\n", arena_vformat(context->arena, format, arguments));
+    report(&context->diagnostics, SEVERITY_NOTICE, (Span){0},
+           arena_vformat(context->arena, format, arguments));
     va_end(arguments);
+    deliver_messages(context);
 }
 
 DataReader data_reader(Context *context)
@@ -62,7 +76,7 @@ bool write_result(Context *context, const char *text)
     const char *path = context->options.output;
     if (path)
         return succeeded(context, file_write(context->arena, path, text, strlen(text)));
-    fputs(text, stdout);
+    context->listener->output(context->listener, text);
     return true;
 }
 

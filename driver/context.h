@@ -1,8 +1,9 @@
-// What one run of the command shares. Functions that take it report their own errors.
+// What one command, or one call of libnnc, shares. Functions that take it report their own errors.
 #pragma once
 
 #include "driver/options.h"
 #include "driver/ranks.h"
+#include "runtime/types.h"
 #include "support/data/data.h"
 #include "support/diagnostics.h"
 
@@ -10,13 +11,26 @@
 
 enum { STATUS_OK = 0, STATUS_FAILED = 1, STATUS_MISUSED = 2, STATUS_SIGNALLED = 128 };
 
+// Nothing below cli/ prints. The command's listener does, and libnnc's keeps what it is told.
+typedef struct Listener Listener;
+struct Listener {
+    void (*messages)(Listener *listener, const Diagnostics *diagnostics);
+    void (*output)(Listener *listener, const char *text);
+    // May be NULL. A NULL step means that the compilation has ended.
+    void (*progress)(Listener *listener, const char *step, int64_t done, int64_t total);
+};
+
 typedef struct Context {
     Arena *arena;
     Diagnostics diagnostics;
     Options options;
     Ranks ranks;
-    int failure_status; // if not STATUS_FAILED
+    Listener *listener;
+    int failure_status;        // if not STATUS_FAILED
+    nnc_status library_status; // if it was a model's call that failed
 } Context;
+
+Context context_create(Arena *arena, Listener *listener);
 
 // These report an error and return false: for a bad model or bad data, and for bad usage.
 bool fail(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -26,13 +40,15 @@ bool succeeded(Context *context, const char *error);
 // After an error about `word`: offers the closest of the candidates, or else lists them.
 bool suggest(Context *context, const char *word, StringList candidates);
 
-// A line on standard error, after any pending warnings.
+// Hands the messages so far to the listener, as is due before long work.
+void deliver_messages(Context *context);
+// Delivers a notice, after any pending warnings.
 void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
 
 // One that reads tables as the options say.
 DataReader data_reader(Context *context);
 
-// To the -o file if there is one, and otherwise to standard output.
+// To the -o file if there is one, and otherwise to the listener.
 bool write_result(Context *context, const char *text);
 
 // Fails, for a model that --stream was asked of. `refusal` is the compiler's, or NULL.

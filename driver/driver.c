@@ -30,8 +30,8 @@ bool is_model_source(const char *path)
 
 static Source *read_source(Context *context, size_t limit)
 {
-    const char *path = context->options.path;
-    if (!is_model_source(path)) {
+    const char *path = context->options.path, *text = context->options.source_text;
+    if (!text && !is_model_source(path)) {
         fail(context, "'%s' is a compiled library; this needs the model's .nn file", path);
         return NULL;
     }
@@ -41,8 +41,15 @@ static Source *read_source(Context *context, size_t limit)
         return NULL;
     }
     Source *source = NEW(context->arena, Source);
-    return succeeded(context, file_read_source(context->arena, path, limit, source)) ? source
-                                                                                     : NULL;
+    const char *error = NULL;
+    if (!text)
+        error = file_read_source(context->arena, path, limit, source);
+    else if (strlen(text) > limit)
+        error =
+            arena_format(context->arena, "'%s' is larger than the limit of %zu bytes", path, limit);
+    else
+        *source = (Source){path, text, strlen(text)};
+    return succeeded(context, error) ? source : NULL;
 }
 
 Graph *driver_check(Context *context, bool training)
@@ -64,7 +71,7 @@ Graph *driver_check(Context *context, bool training)
                                   .double_precision = double_precision,
                                   .inference_only = !training};
     Graph *graph = frontend_check(context->arena, source, frontend, &context->diagnostics);
-    diagnostics_flush(&context->diagnostics, stderr);
+    deliver_messages(context);
     return graph;
 }
 
@@ -137,7 +144,8 @@ static bool choose_passes(Context *context, PassOptions *passes)
 
 static void flush_dump(Driver *driver)
 {
-    fputs(writer_text(driver->passes.dump_writer), stdout);
+    Listener *listener = driver->context->listener;
+    listener->output(listener, writer_text(driver->passes.dump_writer));
     *driver->passes.dump_writer = (Writer){.arena = driver->context->arena};
 }
 

@@ -133,6 +133,29 @@ static bool refuse_compiler_options(Context *context)
     return true;
 }
 
+bool model_obtain(Model *model, nnc_device device, bool training)
+{
+    const Options *given = &model->context->options;
+    if (given->source_text || is_model_source(given->path))
+        compile_and_load(model, device, training);
+    else if (refuse_compiler_options(model->context))
+        load_library(model, given->path);
+    return model->library;
+}
+
+bool model_create_instance(Model *model, const nnc_options *options)
+{
+    const nnc_descriptor *library = model->library;
+    const char *weights = model->context->options.weights;
+    if (!model_ok(model, library->create(&model->instance, options)))
+        return false;
+    if (model->members)
+        return true;
+    if (options->device == NNC_DEVICE_AUTO)
+        notify(model->context, "using %s", library->device_text(model->instance));
+    return !weights || model_ok(model, library->load(model->instance, weights));
+}
+
 bool model_open(Model *model, bool training)
 {
     Context *context = model->context;
@@ -140,27 +163,15 @@ bool model_open(Model *model, bool training)
     nnc_options options = NNC_DEFAULT_OPTIONS;
     options.threads = (int)given->threads;
     options.seed = (uint64_t)given->seed;
-    if (!parse_device(context, &options))
+    if (!parse_device(context, &options) || !model_obtain(model, options.device, training))
         return false;
-    if (is_model_source(given->path))
-        compile_and_load(model, options.device, training);
-    else if (refuse_compiler_options(context))
-        load_library(model, given->path);
     const nnc_descriptor *library = model->library;
-    if (!library)
-        return false;
     if (training && !library->entries[NNC_ENTRY_TRAIN_STEP].name)
         return fail(context, "'%s' cannot train: it needs a train statement, and no --no-train",
                     given->path);
     if (given->stream && !library->entries[NNC_ENTRY_STREAM].name)
         return refuse_stream(context, library->stream_refusal);
-    if (!model_ok(model, library->create(&model->instance, &options)))
-        return false;
-    if (model->members)
-        return true;
-    if (options.device == NNC_DEVICE_AUTO)
-        notify(context, "using %s", library->device_text(model->instance));
-    return !given->weights || model_ok(model, library->load(model->instance, given->weights));
+    return model_create_instance(model, &options);
 }
 
 void model_close(Model *model)
@@ -169,6 +180,9 @@ void model_close(Model *model)
         model->library->destroy(model->instance);
     if (model->handle)
         dlclose(model->handle);
+    model->handle = NULL;
+    model->library = NULL;
+    model->instance = NULL;
 }
 
 bool with_model(Context *context, bool training, bool (*use)(Model *model))
@@ -189,7 +203,10 @@ bool with_library(Context *context, bool (*use)(Model *model))
 
 bool model_ok(const Model *model, nnc_status status)
 {
-    return status == NNC_OK || fail(model->context, "%s", model->library->error());
+    if (status == NNC_OK)
+        return true;
+    model->context->library_status = status;
+    return fail(model->context, "%s", model->library->error());
 }
 
 const char *model_divergence_cause(const Model *model, const char *fallback)

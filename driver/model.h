@@ -21,6 +21,9 @@ bool with_model(Context *context, bool training, bool (*use)(Model *model));
 // Its two halves. Close the model whatever the result.
 bool model_open(Model *model, bool training);
 void model_close(Model *model);
+// The two steps of opening: the library, for that device; and its instance, with --weights.
+bool model_obtain(Model *model, nnc_device device, bool training);
+bool model_create_instance(Model *model, const nnc_options *options);
 
 // Builds the library in a temporary folder and loads it, without an instance.
 bool model_load(Model *model, const Library *library);

@@ -60,7 +60,7 @@ Module *read_onnx(Context *context)
         LIST_PUSH(context->arena, options.bindings, binding);
     }
     Module *module = onnx_import(context->arena, given->path, &options, &context->diagnostics);
-    diagnostics_flush(&context->diagnostics, stderr);
+    deliver_messages(context);
     return module && given->keep_past && !prepare_to_stream(context, module) ? NULL : module;
 }
 

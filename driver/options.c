@@ -131,7 +131,16 @@ static bool give(Context *context, const Option *option, const char *text)
 bool options_set(Context *context, const char *name, const char *text)
 {
     const Option *option = find_option(name, context->options.command);
-    return option ? give(context, option, text) : report_unknown(context, name);
+    if (!option)
+        return report_unknown(context, name);
+    if (option->kind == OPTION_FLAG)
+        return text && *text ? misuse(context, "%s takes no value", name)
+                             : give(context, option, "");
+    if (!text && option->kind == OPTION_OPTIONAL_TEXT)
+        text = "all";
+    if (!text || !*text)
+        return misuse(context, "%s needs a value: %s %s", name, name, option->value);
+    return give(context, option, text);
 }
 
 static bool looks_like_option(const char *word)
@@ -196,7 +205,7 @@ static bool check_table_paths(Context *context, const char *name, const char *pa
     return true;
 }
 
-static bool check_tables(Context *context)
+bool options_check(Context *context)
 {
     const Options *options = &context->options;
     if (options->headed && options->headless && strcmp(options->headed, options->headless) == 0)
@@ -210,13 +219,17 @@ static bool check_tables(Context *context)
                   options->encoding);
 }
 
-bool options_parse(Context *context, CommandKind command, char **words)
+void options_start(Context *context, CommandKind command)
 {
     context->options = (Options){.command = command, .given.arena = context->arena};
     for (const Option *option = option_table; option->name; option++)
         if (option_applies(option, command) && option->preset)
             store(context, option, option->preset);
+}
 
+bool options_parse(Context *context, CommandKind command, char **words)
+{
+    options_start(context, command);
     const Option *latest = NULL;
     for (bool ended = false; *words; words++) {
         if (!ended && strcmp(*words, "--") == 0) {
@@ -230,5 +243,5 @@ bool options_parse(Context *context, CommandKind command, char **words)
             return false;
         }
     }
-    return check_tables(context);
+    return options_check(context);
 }

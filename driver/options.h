@@ -24,8 +24,9 @@ extern const char *const command_names[COMMAND_COUNT];
 
 // What is not given is zero, unless its option has a default.
 typedef struct {
-    const char *path; // the one argument that is not an option
-    Table given;      // the text that each option on the command line was given, by its name
+    const char *path;        // the one argument that is not an option
+    const char *source_text; // if not NULL, it stands for the contents of that file
+    Table given;             // the text that each option on the command line was given, by its name
     CommandKind command;
     bool help;
 
@@ -93,8 +94,12 @@ typedef struct Context Context;
 
 // Fills in the context's options from the words after the command's name.
 bool options_parse(Context *context, CommandKind command, char **words);
-// Sets an option of the current command as if it had been given.
+// Gives the command's options their defaults.
+void options_start(Context *context, CommandKind command);
+// Sets an option of the current command as if it had been given. A flag's `text` is NULL or empty.
 bool options_set(Context *context, const char *name, const char *text);
+// What can be checked only once all are set.
+bool options_check(Context *context);
 // The text that the option was given ("" for a flag), or NULL.
 const char *options_given(const Options *options, const char *name);
 // The same, or else its default.

@@ -47,7 +47,7 @@ static void end_trial(Trial *trial)
     Arena *arena = trial->context.arena;
     workload_end(&trial->workload);
     model_close(&trial->model);
-    diagnostics_flush(&trial->context.diagnostics, stderr);
+    deliver_messages(&trial->context);
     json_decref(trial->choices);
     arena_destroy(arena);
 }
@@ -58,8 +58,9 @@ static Trial *begin_trial(const Tuner *tuner, json_t *choices)
     Arena *arena = arena_create();
     Trial *trial = NEW(arena, Trial);
     trial->choices = choices;
-    trial->context =
-        (Context){arena, {.arena = arena, .muted = true}, .options = tuner->context->options};
+    trial->context = context_create(arena, tuner->context->listener);
+    trial->context.diagnostics.muted = true;
+    trial->context.options = tuner->context->options;
     trial->context.options.no_stream = true;
     trial->context.options.dump = NULL;
     trial->model.context = &trial->context;
@@ -314,7 +315,7 @@ bool tune(Context *context)
     bool done = emit_trial(&tuner, tuner.best) &&
                 run_trial(&tuner, tuner.best, context->arena, &tuner.expected) &&
                 race(&tuner.best, 1) && search(&tuner) && save(&tuner);
-    if (tuner.best->context.failure_status)
+    if (tuner.best->context.failure_status != STATUS_FAILED)
         context->failure_status = tuner.best->context.failure_status;
     end_trial(tuner.best);
     return done;

@@ -15,10 +15,11 @@ typedef enum {
     NNC_ERROR_SIZE = 2,     // sizes that the model cannot take
     NNC_ERROR_DATA = 3,     // a label, token or length out of range
     NNC_ERROR_MEMORY = 4,
-    NNC_ERROR_DEVICE = 5,  // the device cannot run this library, or its driver failed
-    NNC_ERROR_FILE = 6,    // unreadable, unwritable, or not this model's weights
-    NNC_ERROR_STATE = 7,   // out of order, such as running before `fit`
-    NNC_ERROR_DIVERGED = 8 // a loss was not finite; the weights are those from before it
+    NNC_ERROR_DEVICE = 5,   // the device cannot run this library, or its driver failed
+    NNC_ERROR_FILE = 6,     // unreadable, unwritable, or not this model's weights
+    NNC_ERROR_STATE = 7,    // out of order, such as running before `fit`
+    NNC_ERROR_DIVERGED = 8, // a loss was not finite; the weights are those from before it
+    NNC_ERROR_FAILED = 9    // only from libnnc: a faulty model or file, or a tool that failed
 } nnc_status;
 
 typedef enum {

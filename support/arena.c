@@ -30,12 +30,6 @@ struct Arena {
     size_t free_bytes, block_bytes;
 };
 
-void out_of_memory(void)
-{
-    fputs("nnc: error: out of memory\n", stderr);
-    exit(1);
-}
-
 void *allocate_or_exit(size_t bytes)
 {
     void *memory = malloc(bytes ? bytes : 1);
@@ -44,17 +38,24 @@ void *allocate_or_exit(size_t bytes)
     return memory;
 }
 
+static void release_arena(void *arena)
+{
+    arena_destroy(arena);
+}
+
 Arena *arena_create(void)
 {
     Arena *arena = calloc(1, sizeof *arena);
     if (!arena)
         out_of_memory();
     arena->block_bytes = FIRST_BLOCK_BYTES;
+    guard_add(release_arena, arena);
     return arena;
 }
 
 void arena_destroy(Arena *arena)
 {
+    guard_forget(arena);
     while (arena && arena->blocks) {
         Block *block = arena->blocks;
         arena->blocks = block->next;
@@ -122,11 +123,19 @@ char *arena_substring(Arena *arena, const char *text, size_t length)
 
 char *arena_vformat(Arena *arena, const char *format, va_list arguments)
 {
-    char *formatted;
-    if (vasprintf(&formatted, format, arguments) < 0)
+    // Most texts are short, and so are formatted once.
+    char start[256];
+    va_list again;
+    va_copy(again, arguments);
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it errs on a file that is built twice
+    int length = vsnprintf(start, sizeof start, format, again);
+    va_end(again);
+    if (length < 0)
         out_of_memory();
-    char *text = arena_string(arena, formatted);
-    free(formatted);
+    if ((size_t)length < sizeof start)
+        return arena_substring(arena, start, (size_t)length);
+    char *text = arena_allocate(arena, (size_t)length + 1, 1);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
     return text;
 }
 

@@ -1,15 +1,12 @@
 // Memory that lives as long as one compilation and is released together.
 #pragma once
 
-#include <stdarg.h>
-#include <stddef.h>
+#include "support/guard.h"
 
-#define PRINTF_LIKE(format_index, first_index) \
-    __attribute__((format(printf, format_index, first_index)))
+#include <stdarg.h>
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-// Says so, and exits with status 1.
-_Noreturn void out_of_memory(void);
 // As malloc, for libraries that would pass over a failure, or take it for bad input.
 void *allocate_or_exit(size_t bytes);
 

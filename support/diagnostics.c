@@ -29,7 +29,7 @@ void report(Diagnostics *diagnostics, Severity severity, Span span, const char *
                                 was_reported(diagnostics, span, text);
         *shown += !diagnostics->dropping;
     }
-    if (!diagnostics->dropping)
+    if (!diagnostics->dropping || severity == SEVERITY_NOTICE)
         LIST_PUSH(diagnostics->arena, diagnostics->messages, (Message){severity, span, text});
 }
 
@@ -195,6 +195,10 @@ static void write_excerpt(Writer *writer, Span span, const char *colour, const c
 
 static void write_message(Writer *writer, const Message *message, bool colour)
 {
+    if (message->severity == SEVERITY_NOTICE) {
+        writer_line(writer, "nnc: %s", text_made_safe(writer->arena, message->text, "\n\t"));
+        return;
+    }
     const char *bold = colour ? "\033[1m" : "";
     const char *plain = colour ? "\033[0m" : "";
     const char *tint = colour ? styles[message->severity].colour : "";

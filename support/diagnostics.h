@@ -8,7 +8,13 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-typedef enum { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_NOTE, SEVERITY_HELP } Severity;
+typedef enum {
+    SEVERITY_ERROR,
+    SEVERITY_WARNING,
+    SEVERITY_NOTE,
+    SEVERITY_HELP,
+    SEVERITY_NOTICE, // of a choice that was made; nothing is wrong
+} Severity;
 
 typedef struct {
     Severity severity;

@@ -57,6 +57,11 @@ static int read_to_end(Arena *arena, int file, size_t expected, size_t limit, By
     return 0;
 }
 
+static void close_file(void *file)
+{
+    close(*(int *)file);
+}
+
 const char *file_read(Arena *arena, const char *path, size_t limit, Bytes *contents)
 {
     int file;
@@ -65,7 +70,9 @@ const char *file_read(Arena *arena, const char *path, size_t limit, Bytes *conte
     if (error)
         return error;
     size_t size = (size_t)status.st_size;
+    guard_add(close_file, &file);
     int cause = size > limit ? EFBIG : read_to_end(arena, file, size, limit, contents);
+    guard_forget(&file);
     close(file);
     if (cause == EFBIG)
         return arena_format(arena, "'%s' is larger than the limit of %zu bytes", path, limit);
@@ -88,24 +95,28 @@ const char *file_map(Arena *arena, const char *path, Bytes *contents)
     const char *error = open_for_reading(arena, path, O_NONBLOCK, &file, &status);
     if (error)
         return error;
-    *contents = (Bytes){"", 0};
-    if (!S_ISREG(status.st_mode)) {
-        error = arena_format(arena, "cannot read '%s': it is not a regular file", path);
-    } else if (status.st_size > 0) {
-        void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-        if (data == MAP_FAILED)
-            error = failure(arena, "map", path, errno);
-        else
-            *contents = (Bytes){data, (size_t)status.st_size};
-    }
+    bool regular = S_ISREG(status.st_mode);
+    size_t size = regular ? (size_t)status.st_size : 0;
+    void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : "";
+    int cause = errno;
     close(file);
-    return error;
+    *contents = (Bytes){"", 0};
+    if (!regular)
+        return arena_format(arena, "cannot read '%s': it is not a regular file", path);
+    if (data == MAP_FAILED)
+        return failure(arena, "map", path, cause);
+    if (size > 0)
+        guard_add_mapping(data, size);
+    *contents = (Bytes){data, size};
+    return NULL;
 }
 
 void file_unmap(Bytes contents)
 {
-    if (contents.size > 0)
+    if (contents.size > 0) {
+        guard_forget(contents.data);
         munmap((void *)contents.data, contents.size);
+    }
 }
 
 // ---- Writing ----

@@ -1,7 +1,6 @@
 // Temporary folders, each with a process that clears up if this one dies.
 //
 // A signal handler could not remove a folder safely, and would never hear of SIGKILL or a crash.
-// Here it only waits for the janitor, so that all is gone by the time that this process is.
 #include "support/scratch.h"
 
 #include "support/file.h"
@@ -10,14 +9,54 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const int stopping_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+// ---- The janitor ----
 
-// A signal handler has nowhere else to look.
-static const Scratch *volatile innermost;
+// It waits for its input to close, and stops its process group. A program may add a file in the
+// moment before it stops, hence the repeats. This is a shell rather than a fork, which would copy
+// all of a program that uses libnnc, and run its libraries' handlers.
+// It says nothing, but keeps standard error open, so that a reader of that waits for it too.
+static const char janitor_script[] = "trap '' HUP INT QUIT TERM; exec 3>&2 >/dev/null 2>&1\n"
+                                     "read line; kill -s TERM 0\n"
+                                     "while [ -e \"$1\" ] && [ $((tries += 1)) -le 100 ]; do\n"
+                                     "    command -p sleep 0.01; command -p rm -rf -- \"$1\"\n"
+                                     "done\n"
+                                     "kill -s KILL 0";
+
+// Returns 0 or an errno.
+static int spawn_janitor(Scratch *scratch, int input)
+{
+    const char *arguments[] = {"sh", "-c", janitor_script, "nnc-janitor", scratch->path, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP); // a group of its own
+    int cause = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    if (!cause)
+        cause = posix_spawn(&scratch->janitor, "/bin/sh", &actions, &attributes,
+                            (char *const *)arguments, (char *[]){NULL});
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+static int start_janitor(Scratch *scratch)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return errno;
+    scratch->lifeline = ends[1];
+    int cause = spawn_janitor(scratch, ends[0]);
+    close(ends[0]);
+    if (cause)
+        close(ends[1]);
+    return cause;
+}
 
 static void wait_for_janitor(const Scratch *scratch)
 {
@@ -26,7 +65,20 @@ static void wait_for_janitor(const Scratch *scratch)
         continue;
 }
 
-// Also at exit, which running out of memory calls, as does NVRTC's own handler for these signals.
+// ---- Signals, in a process that has asked to wait ----
+
+static const int stopping_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+
+// A signal handler has nowhere else to look.
+static bool waits_at_signals;
+static const Scratch *volatile innermost;
+
+void scratch_wait_at_signals(void)
+{
+    waits_at_signals = true;
+}
+
+// Also at exit, which NVRTC's own handler for these signals calls.
 __attribute__((destructor)) static void clear_up(void)
 {
     for (const Scratch *scratch = innermost; scratch; scratch = scratch->outer)
@@ -50,42 +102,23 @@ static void replace_handlers(void (*from)(int), void (*to)(int))
             sigaction(stopping_signals[i], &action, NULL);
 }
 
-// Its signals are held, so it outlives the request that it sends to its own group.
-static _Noreturn void be_janitor(const char *path, int lifeline)
+static void set_innermost(const Scratch *scratch)
 {
-    enum { MOST_ATTEMPTS = 100, PAUSE_MICROSECONDS = 10000 };
-    while (read(lifeline, &(char){0}, 1) < 0 && errno == EINTR)
-        continue;
-    bool leads = setpgid(0, 0) == 0;
-    if (leads)
-        kill(0, SIGTERM);
-    // A program may add a file in the moment before it stops.
-    for (int attempt = 0; attempt < MOST_ATTEMPTS && file_exists(path); attempt++) {
-        usleep(PAUSE_MICROSECONDS);
-        folder_remove(path);
-    }
-    if (leads)
-        kill(0, SIGKILL);
-    _exit(0);
+    if (!waits_at_signals)
+        return;
+    innermost = scratch;
+    if (scratch)
+        replace_handlers(SIG_DFL, clear_up_and_stop);
+    else
+        replace_handlers(clear_up_and_stop, SIG_DFL);
 }
 
-// Returns 0 or an errno.
-static int start_janitor(Scratch *scratch)
+// ---- Opening and closing ----
+
+static void abandon_scratch(void *scratch)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
-    scratch->lifeline = ends[1];
-    scratch->janitor = fork();
-    int cause = scratch->janitor < 0 ? errno : 0;
-    if (scratch->janitor <= 0)
-        close(ends[1]);
-    if (scratch->janitor == 0)
-        be_janitor(scratch->path, ends[0]);
-    close(ends[0]);
-    if (!cause)
-        setpgid(scratch->janitor, scratch->janitor);
-    return cause;
+    kill(-((Scratch *)scratch)->janitor, SIGTERM);
+    scratch_close(scratch);
 }
 
 const char *scratch_open(Arena *arena, Scratch *scratch)
@@ -96,10 +129,10 @@ const char *scratch_open(Arena *arena, Scratch *scratch)
     int cause = error ? 0 : start_janitor(scratch);
     if (cause) {
         folder_remove(scratch->path);
-        error = arena_format(arena, "cannot start a process: %s", strerror(cause));
+        error = arena_format(arena, "cannot run '/bin/sh': %s", strerror(cause));
     } else if (!error) {
-        innermost = scratch;
-        replace_handlers(SIG_DFL, clear_up_and_stop);
+        set_innermost(scratch);
+        guard_add(abandon_scratch, scratch);
     }
     release_signals(earlier);
     return error;
@@ -107,12 +140,13 @@ const char *scratch_open(Arena *arena, Scratch *scratch)
 
 void scratch_close(Scratch *scratch)
 {
+    guard_forget(scratch);
     sigset_t earlier = hold_signals();
     folder_remove(scratch->path);
-    kill(scratch->janitor, SIGKILL);
+    // Removing takes memory, which the janitor may have where this process has none.
+    if (!file_exists(scratch->path))
+        kill(scratch->janitor, SIGKILL);
     wait_for_janitor(scratch);
-    innermost = scratch->outer;
-    if (!innermost)
-        replace_handlers(clear_up_and_stop, SIG_DFL);
+    set_innermost(scratch->outer);
     release_signals(earlier);
 }

@@ -12,6 +12,10 @@ typedef struct Scratch {
     const struct Scratch *outer;
 } Scratch;
 
-// Returns what went wrong, or NULL. The main thread opens them, and closes the latest first.
+// Returns what went wrong, or NULL. Any thread may open them, and closes its latest first.
 const char *scratch_open(Arena *arena, Scratch *scratch);
 void scratch_close(Scratch *scratch);
+
+// From now on, a signal that would end the process first waits for its folders to go. This sets
+// handlers, so it is for a program, not a library; only its main thread may then open folders.
+void scratch_wait_at_signals(void);

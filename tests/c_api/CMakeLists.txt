@@ -18,7 +18,9 @@ foreach(model net.nn line.nn scaled.nn flow.nn recall.ir wide.nn ${examples}/ste
 endforeach()
 add_custom_target(model_headers DEPENDS ${headers})
 
-file(GLOB callers CONFIGURE_DEPENDS *.c ../ensembles/*.c ../faults/*.c ${examples}/*.c)
+file(GLOB callers CONFIGURE_DEPENDS *.c ../ensembles/*.c ../faults/*.c ../libnnc/*.c
+     ${examples}/*.c)
 add_library(model_callers OBJECT EXCLUDE_FROM_ALL ${callers})
 target_include_directories(model_callers PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(model_callers PRIVATE nnc::libnnc)
 add_dependencies(model_callers model_headers)

@@ -1,0 +1,64 @@
+"""Links C programs to libnnc.so, as users do."""
+
+import os
+import re
+import subprocess
+
+import numpy as np
+
+from helpers import BUILD, ROOT, TIMEOUT, environment
+
+LIBRARY = BUILD / "libnnc.so"
+HEADERS = BUILD / "include/nnc-compiler"
+
+
+def run(*command, device="cpu", variables=None, **options):
+    done = subprocess.run(
+        list(map(str, command)),
+        env=environment(device) | (variables or {}),
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+        **options,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def link(program, *arguments):
+    flags = ["-Wall", "-Wextra", "-Werror", *os.environ.get("CFLAGS", "").split()]
+    libnnc = [f"-I{HEADERS}", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lnnc"]
+    run("cc", *flags, *arguments, *libnnc, "-lm", "-o", program)
+    return program
+
+
+def test_the_example_trains_the_net_that_its_user_asks_for(tmp_path):
+    program = link(tmp_path / "train_layers", ROOT / "models/train_layers.c")
+    printed = run(program, input="two\n2\n5\n0\n3\n").stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    weights = {
+        name: np.array([row.split() for row in rows.splitlines()], float)
+        for name, rows in re.findall(r"^(\w+\.\w+)\n((?: .*\n)+)", printed, re.MULTILINE)
+    }
+    shapes = [weights[f"{name}.weight"].shape for name in ["layer1", "layer2", "y"]]
+    assert shapes == [(5, 2), (3, 5), (1, 3)]
+    assert (weights["y.weight"] != np.float32(weights["y.weight"])).all()  # so it is float64
+    assert losses[-1] < 0.01 * losses[0]
+
+    x = y = np.random.default_rng(0).uniform(-0.8, 0.8, (100, 2))
+    for name in "layer1", "layer2":
+        y = np.tanh(y @ weights[f"{name}.weight"].T + weights[f"{name}.bias"])
+    y = y @ weights["y.weight"].T + weights["y.bias"]
+    assert np.mean((y[:, 0] - np.sin(x.sum(1))) ** 2) < 1e-3
+
+
+def symbols(kind):
+    listed = run("nm", "--dynamic", f"--{kind}-only", "--format=posix", LIBRARY).stdout
+    return {line.split()[0].partition("@")[0] for line in listed.splitlines()}
+
+
+def test_it_exports_just_the_calls_of_its_headers():
+    text = "".join(path.read_text() for path in HEADERS.rglob("*.h") if "runtime" not in path.parts)
+    declared = set(re.findall(r"^(?!typedef)\w.*\b(nnc_\w+)\(", text, re.MULTILINE))
+    assert "nnc_load" in declared
+    assert symbols("defined") == declared
