@@ -1,4 +1,5 @@
 // The nnc command: picks a subcommand, runs it, and turns the outcome into an exit status.
+#include "cli/arguments.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 #include "codegen/common/backend.h"
@@ -65,7 +66,7 @@ static bool dispatch(Context *context, char **words)
         return true;
     }
     CommandKind command;
-    if (!find_command(context, &words, &command) || !options_parse(context, command, words))
+    if (!find_command(context, &words, &command) || !parse_arguments(context, command, words))
         return false;
     if (help || context->options.help) {
         print_help(context->arena, command);
@@ -78,7 +79,7 @@ static bool dispatch(Context *context, char **words)
 
 typedef struct {
     char **words;
-    Listener listener;
+    Terminal terminal;
     Context context;
     bool done;
 } Invocation;
@@ -87,7 +88,7 @@ static void invoke(void *data)
 {
     Invocation *invocation = data;
     Context *context = &invocation->context;
-    *context = context_create(arena_create(), &invocation->listener);
+    *context = context_create(arena_create(), &invocation->terminal.listener);
     bool done = dispatch(context, invocation->words);
     if (fflush(stdout) != 0 || ferror(stdout))
         done = fail(context, "cannot write to standard output: %s", strerror(errno));
@@ -102,10 +103,13 @@ int main(int argument_count, char **arguments)
     scratch_wait_at_signals();
     json_set_alloc_funcs(allocate_or_exit, free);
     Invocation invocation = {.words = arguments + (argument_count > 0),
-                             .listener = terminal_listener(),
+
                              .context.failure_status = STATUS_FAILED};
     Emergency emergency;
-    if (!guard_run(invoke, &invocation, &emergency)) {
+    terminal_open(&invocation.terminal);
+    bool finished = guard_run(invoke, &invocation, &emergency);
+    terminal_close(&invocation.terminal);
+    if (!finished) {
         fprintf(stderr, "nnc: %s%s\n", emergency.is_bug ? "" : "error: ", emergency.text);
         if (emergency.is_bug)
             abort();

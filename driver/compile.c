@@ -65,7 +65,7 @@ static bool emit_device_code(Driver *driver, bool ptx)
         return false;
     if (!ptx)
         return write_result(driver->context, target->code->device_source);
-    if (!succeeded(driver->context, target->backend->assemble(target->backend, target->code)))
+    if (!driver_assemble(driver->context, target))
         return false;
     const Image *oldest = &target->code->images.items[0];
     return write_result(driver->context, (const char *)oldest->data + oldest->ptx_offset);
@@ -153,8 +153,7 @@ static bool produce(Driver *driver, Targets targets)
         return emit_c(driver, targets);
     if (!add_targets(driver, targets))
         return false;
-    return !options->output ||
-           succeeded(context, library_write(context->arena, &driver->library, options->output));
+    return !options->output || driver_write_library(context, &driver->library, options->output);
 }
 
 bool compile(Context *context)

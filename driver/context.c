@@ -61,6 +61,16 @@ void notify(Context *context, const char *format, ...)
     deliver_messages(context);
 }
 
+void begin_step(Context *context, const char *step)
+{
+    context->listener->progress(context->listener, step, 0, 0);
+}
+
+void end_steps(Context *context)
+{
+    context->listener->progress(context->listener, NULL, 0, 0);
+}
+
 DataReader data_reader(Context *context)
 {
     const Options *options = &context->options;
@@ -110,6 +120,14 @@ const char *json_text(Arena *arena, json_t *value)
     free(dumped);
     json_decref(value);
     return text;
+}
+
+json_t *words_json(StringList words)
+{
+    json_t *array = json_array();
+    FOR_EACH (word, words)
+        json_array_append_new(array, json_string(word));
+    return array;
 }
 
 double seconds_now(void)

@@ -16,7 +16,7 @@ typedef struct Listener Listener;
 struct Listener {
     void (*messages)(Listener *listener, const Diagnostics *diagnostics);
     void (*output)(Listener *listener, const char *text);
-    // May be NULL. A NULL step means that the compilation has ended.
+    // A NULL step means that the compilation has ended.
     void (*progress)(Listener *listener, const char *step, int64_t done, int64_t total);
 };
 
@@ -45,6 +45,10 @@ void deliver_messages(Context *context);
 // Delivers a notice, after any pending warnings.
 void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// Tells the listener what a compilation is doing, and that it is over.
+void begin_step(Context *context, const char *step);
+void end_steps(Context *context);
+
 // One that reads tables as the options say.
 DataReader data_reader(Context *context);
 
@@ -59,4 +63,5 @@ const char *join_words(Arena *arena, StringList words, const char *separator);
 const char *quantity_text(Arena *arena, double amount, const char *unit);
 // On one line. Takes the reference to `value`.
 const char *json_text(Arena *arena, json_t *value);
+json_t *words_json(StringList words);
 double seconds_now(void);

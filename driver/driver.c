@@ -145,7 +145,8 @@ static bool choose_passes(Context *context, PassOptions *passes)
 static void flush_dump(Driver *driver)
 {
     Listener *listener = driver->context->listener;
-    listener->output(listener, writer_text(driver->passes.dump_writer));
+    if (driver->passes.dump_writer->length > 0)
+        listener->output(listener, writer_text(driver->passes.dump_writer));
     *driver->passes.dump_writer = (Writer){.arena = driver->context->arena};
 }
 
@@ -154,6 +155,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     *driver = (Driver){.context = context, .library.seed = (uint64_t)context->options.seed};
     if (!choose_passes(context, &driver->passes))
         return false;
+    begin_step(context, "reading the model");
     driver->module = read_module(context, training);
     if (!driver->module || !apply_expectations(context, driver->module))
         return false;
@@ -161,6 +163,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     Ensemble *ensemble = &driver->module->ensemble;
     if (members)
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
+    begin_step(context, "optimizing");
     run_graph_passes(driver->module, &driver->passes);
     flush_dump(driver);
     return true;
@@ -206,10 +209,25 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
         reads_tuning ? tuning_load(context, driver_build(driver), options->tuning) : NULL;
     if (reads_tuning && !records)
         return NULL;
+    begin_step(context, device == DEVICE_CPU ? "planning for the CPU" : "planning for CUDA");
     target->program = run_target_passes(driver->module, &backend->target, &driver->passes);
     flush_dump(driver);
     target->code = backend->emit(backend, target->program);
     if (records)
         tuning_report(context, records, driver_build(driver), options->tuning, driver->module);
     return target;
+}
+
+bool driver_assemble(Context *context, const LibraryTarget *target)
+{
+    begin_step(context, "compiling the generated code");
+    return succeeded(context, target->backend->assemble(target->backend, target->code));
+}
+
+bool driver_write_library(Context *context, const Library *library, const char *path)
+{
+    begin_step(context, "compiling the generated code");
+    bool written = succeeded(context, library_write(context->arena, library, path));
+    end_steps(context);
+    return written;
 }

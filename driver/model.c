@@ -101,8 +101,7 @@ bool model_load(Model *model, const Library *library)
     if (!succeeded(context, scratch_open(context->arena, &scratch)))
         return false;
     const char *path = arena_format(context->arena, "%s/model.so", scratch.path);
-    bool loaded = succeeded(context, library_write(context->arena, library, path)) &&
-                  load_library(model, path);
+    bool loaded = driver_write_library(context, library, path) && load_library(model, path);
     scratch_close(&scratch);
     return loaded;
 }

@@ -1,4 +1,4 @@
-// Parses the command line by the table of options.
+// Sets options by their table, whether a command line or a program gave them.
 #include "driver/context.h"
 #include "support/data/encoding.h"
 
@@ -25,7 +25,7 @@ const char *options_given(const Options *options, const char *name)
     return table_get_string(&options->given, name);
 }
 
-static const Option *find_option(const char *name, CommandKind command)
+const Option *find_option(const char *name, CommandKind command)
 {
     for (const Option *option = option_table; option->name; option++)
         if (option_applies(option, command) && strcmp(option->name, name) == 0)
@@ -143,56 +143,6 @@ bool options_set(Context *context, const char *name, const char *text)
     return give(context, option, text);
 }
 
-static bool looks_like_option(const char *word)
-{
-    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
-}
-
-// Takes "--name", "--name=value", "--name value", "-o value" and "-ovalue", and leaves `*words` at
-// the last one used. Returns the option, or NULL after an error.
-static const Option *parse_option(Context *context, char ***words)
-{
-    const char *word = strcmp(**words, "-h") == 0 ? "--help" : **words;
-    size_t length = word[1] == '-' ? strcspn(word, "=") : strchr("oD", word[1]) ? 2 : strlen(word);
-    const char *name = arena_substring(context->arena, word, length);
-    const char *text = word[length] ? word + length + (word[1] == '-') : NULL;
-    const Option *option = find_option(name, context->options.command);
-    if (!option) {
-        report_unknown(context, name);
-        return NULL;
-    }
-    if (option->kind == OPTION_FLAG && text) {
-        misuse(context, "%s takes no value", name);
-        return NULL;
-    }
-    if (option->kind == OPTION_FLAG)
-        return give(context, option, "") ? option : NULL;
-    if (!text && option->kind == OPTION_OPTIONAL_TEXT)
-        text = "all";
-    if (!text && (*words)[1] && !looks_like_option((*words)[1]))
-        text = *++*words;
-    if (!text || !*text) {
-        misuse(context, "%s needs a value: %s %s", name, name, option->value);
-        return NULL;
-    }
-    return give(context, option, text) ? option : NULL;
-}
-
-static bool parse_argument(Context *context, const Option *latest, const char *word)
-{
-    Options *options = &context->options;
-    if (latest && latest->kind == OPTION_LIST && (options->path || strchr(word, '=')))
-        return give(context, latest, word);
-    if (options->path) {
-        misuse(context, "'%s' is one argument too many, after '%s'", word, options->path);
-        if (latest && latest->kind == OPTION_OPTIONAL_TEXT)
-            report_help(&context->diagnostics, "write %s=%s", latest->name, word);
-        return false;
-    }
-    options->path = word;
-    return true;
-}
-
 // A misspelt path would leave its table to be judged as if nothing had been said.
 static bool check_table_paths(Context *context, const char *name, const char *paths)
 {
@@ -225,23 +175,4 @@ void options_start(Context *context, CommandKind command)
     for (const Option *option = option_table; option->name; option++)
         if (option_applies(option, command) && option->preset)
             store(context, option, option->preset);
-}
-
-bool options_parse(Context *context, CommandKind command, char **words)
-{
-    options_start(context, command);
-    const Option *latest = NULL;
-    for (bool ended = false; *words; words++) {
-        if (!ended && strcmp(*words, "--") == 0) {
-            ended = true;
-            latest = NULL;
-        } else if (!ended && looks_like_option(*words)) {
-            latest = parse_option(context, &words);
-            if (!latest)
-                return false;
-        } else if (!parse_argument(context, latest, *words)) {
-            return false;
-        }
-    }
-    return options_check(context);
 }

@@ -1,4 +1,4 @@
-// The command line: one table of options, which parsing and help both read.
+// One table of options, which the command line, its help and libnnc all read.
 #pragma once
 
 #include "support/list.h"
@@ -90,10 +90,11 @@ static inline bool option_applies(const Option *option, CommandKind command)
     return option->commands >> command & 1;
 }
 
+// NULL if the command does not take it.
+const Option *find_option(const char *name, CommandKind command);
+
 typedef struct Context Context;
 
-// Fills in the context's options from the words after the command's name.
-bool options_parse(Context *context, CommandKind command, char **words);
 // Gives the command's options their defaults.
 void options_start(Context *context, CommandKind command);
 // Sets an option of the current command as if it had been given. A flag's `text` is NULL or empty.

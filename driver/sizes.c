@@ -43,7 +43,7 @@ static int64_t read_count(const char **text)
     return value > INT32_MAX ? -1 : value;
 }
 
-static SymbolList sizes_of_calls(const Module *module)
+SymbolList sizes_of_calls(const Module *module)
 {
     SymbolList sizes = {0};
     FOR_EACH (size, module->symbols)

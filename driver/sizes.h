@@ -5,6 +5,9 @@
 #include "ir/tensor/module.h"
 #include "runtime/descriptor.h"
 
+// All the module's symbols but the position in a stream.
+SymbolList sizes_of_calls(const Module *module);
+
 // Gives the module's sizes the values that --expect names.
 bool apply_expectations(Context *context, const Module *module);
 

@@ -1,44 +1,10 @@
 // nnc check: the layer table.
+#include "driver/check.h"
+
 #include "cli/commands/commands.h"
-#include "cli/picture.h"
-#include "driver/driver.h"
-#include "driver/onnx.h"
-
-// Only the passes can tell, since any def may look ahead.
-static void describe_streaming(Context *context, Writer *writer, const Graph *graph)
-{
-    Module *module = graph_lower(graph);
-    run_graph_passes(module, &(PassOptions){.optimize = true,
-                                            .stream_capacity = context->options.stream_capacity});
-    const Streaming *streaming = &module->streaming;
-    if (module_function(module, FUNCTION_STREAM) && streaming->period > 0)
-        writer_line(writer, "It can stream, without end.");
-    else if (module_function(module, FUNCTION_STREAM))
-        writer_line(writer, "It can stream up to %lld steps.", (long long)streaming->capacity);
-    else if (streaming->refusal)
-        writer_line(writer, "It cannot stream: %s", streaming->refusal);
-}
-
-static bool check_onnx(Context *context)
-{
-    const Module *module = read_onnx(context);
-    if (!module || (context->options.graph && !draw_operations(context, module)))
-        return false;
-    Writer writer = {.arena = context->arena};
-    describe_onnx(&writer, module);
-    return write_result(context, writer_text(&writer));
-}
 
 bool command_check(Context *context)
 {
-    if (is_onnx_model(context->options.path))
-        return check_onnx(context);
-    const Graph *graph = driver_check(context, true);
-    if (!graph || (context->options.graph && !draw_layers(context, graph)))
-        return false;
-    Writer writer = {.arena = context->arena};
-    graph_print(&writer, graph);
-    describe_streaming(context, &writer, graph);
-    graph_print_imported(&writer, graph);
-    return write_result(context, writer_text(&writer));
+    const char *table = describe_source(context);
+    return table && write_result(context, table);
 }

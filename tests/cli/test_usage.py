@@ -39,6 +39,10 @@ def test_version(nnc):
         ("m.nn --skip-pass nothing", "no pass is called 'nothing'"),
         ("m.nn -D width", "-D takes NAME=VALUE"),
         ("m.nn -o", "-o needs a value"),
+        ("m.nn -o --strict", "-o needs a value"),
+        ("m.nn -O2", "has no option '-O2'"),
+        ("m.nn -strict", "did you mean '--strict'"),
+        ("train m.nn --member 3", "has no option '--member'"),
         ("m.nn -o m.nn", "would destroy"),
         ("m.nn --strict=1", "takes no value"),
         ("m.nn m.nn", "one argument too many"),
@@ -59,3 +63,17 @@ def test_bad_usage_has_status_2(nnc, line, message):
     model = nnc.write("m.nn", "input x: ff(2)\noutput y = x -> dense(1)\n")
     assert message in nnc.error(*line.split(), status=2)
     assert list(nnc.folder.iterdir()) == [model]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m.nn --emit ir -o m.ir -D width=3 -O0",
+        "--emit=ir -om.ir -Dwidth=3 -O0 -- m.nn",
+        "-O0 -D other=1 width=3 m.nn --emit ir -o m.ir",
+    ],
+)
+def test_options_have_several_spellings(nnc, line):
+    nnc.write("m.nn", "const other = 2\nconst width = 2\ninput x: ff(width)\noutput y = x * other")
+    nnc(*line.split())
+    assert "[batch, 3]" in (nnc.folder / "m.ir").read_text()

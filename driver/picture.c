@@ -1,5 +1,5 @@
 // Writes the file that --graph names.
-#include "cli/picture.h"
+#include "driver/picture.h"
 
 #include "codegen/common/backend.h"
 #include "driver/outputs.h"
