@@ -1,10 +1,11 @@
 // Runs other programs. Each is waited for by its own id, so other children are left alone.
 #include "support/process.h"
 
+#include "support/threads.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -128,6 +129,14 @@ static const char *job_failure(Arena *arena, const Job *job)
     return NULL;
 }
 
+static void join_threads(void *argument)
+{
+    Processes *processes = argument;
+    atomic_store(&processes->next, processes->count);
+    for (size_t i = 0; i < processes->thread_count; i++)
+        pthread_join(processes->threads[i], NULL);
+}
+
 Processes *processes_start(Arena *arena, CommandList commands)
 {
     Processes *processes = NEW(arena, Processes);
@@ -138,8 +147,8 @@ Processes *processes_start(Arena *arena, CommandList commands)
     FOR_EACH (command, commands)
         prepare_job(arena, command, &processes->jobs[command_index]);
 
-    cpu_set_t allowed;
-    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    guard_add(join_threads, processes);
+    size_t cores = usable_cores();
     while (processes->thread_count + 1 < cores && processes->thread_count < commands.count &&
            !pthread_create(&processes->threads[processes->thread_count], NULL, run_jobs, processes))
         processes->thread_count++;
@@ -149,8 +158,8 @@ Processes *processes_start(Arena *arena, CommandList commands)
 const char *processes_finish(Processes *processes)
 {
     run_jobs(processes);
-    for (size_t i = 0; i < processes->thread_count; i++)
-        pthread_join(processes->threads[i], NULL);
+    guard_forget(processes);
+    join_threads(processes);
     const char *error = NULL;
     for (size_t i = 0; i < processes->count && !error; i++)
         error = job_failure(processes->arena, &processes->jobs[i]);
@@ -162,6 +171,19 @@ const char *process_run(Arena *arena, Command command)
     Job *job = prepare_job(arena, command, NEW(arena, Job));
     job->cause = run_job(job);
     return job_failure(arena, job);
+}
+
+const char *program_path(Arena *arena, const char *name)
+{
+    const char *search = getenv("PATH");
+    char *folders = arena_string(arena, search ? search : "/bin:/usr/bin");
+    while (folders && !strchr(name, '/')) {
+        const char *folder = strsep(&folders, ":");
+        const char *path = arena_format(arena, "%s/%s", *folder ? folder : ".", name);
+        if (access(path, X_OK) == 0)
+            return path;
+    }
+    return name;
 }
 
 StringList split_words(Arena *arena, const char *text)

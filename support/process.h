@@ -23,6 +23,9 @@ const char *processes_finish(Processes *processes);
 
 const char *process_run(Arena *arena, Command command);
 
+// Where the PATH leads for that program; the name itself if nowhere.
+const char *program_path(Arena *arena, const char *name);
+
 // Splits at white space. Quotes mean nothing.
 StringList split_words(Arena *arena, const char *text);
 // The words of an environment variable such as CC, or of `fallback` if it is unset or blank.

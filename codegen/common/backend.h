@@ -3,6 +3,7 @@
 
 #include "codegen/common/tuning.h"
 #include "ir/kernel/target.h"
+#include "support/cache.h"
 #include "support/writer.h"
 
 // What the operands of single-precision contractions may be rounded to, for tensor cores.
@@ -21,6 +22,7 @@ typedef struct {
     OperandFormat format; // on the CPU, it sets only how weights, keys and values are stored
     bool blas;            // whether CUDA code may use cuBLAS
     Tuning *tuning;       // may be NULL; the CPU ignores it
+    Cache *cache;         // for device code; may be NULL
 } BackendOptions;
 
 // One C file. It includes only system headers, and "runtime/core/call.h" and
@@ -31,12 +33,19 @@ typedef struct {
     StringList flags; // for the C compiler: "-O2", "-march=x86-64-v3"
 } Unit;
 
-// Device code for one architecture. A cubin is followed by the NUL-terminated PTX that it was
+// Some kernels, which are compiled apart from the others.
+typedef struct {
+    const char *source;
+    int kernel_count;
+} DeviceUnit;
+
+// A device unit for one architecture. A cubin is followed by the NUL-terminated PTX that it was
 // assembled from, at the next multiple of 8 bytes, and `size` covers both.
 typedef struct {
     int arch; // 80 for sm_80
     const void *data;
     size_t size, ptx_offset;
+    int kernel_count;
 } Image;
 
 // The units define, with hidden visibility, `void MODEL_TARGET_FUNCTION(nnc_call *call)` for each
@@ -49,9 +58,10 @@ typedef struct {
     StringList features;   // that the processor needs, as __builtin_cpu_supports names them
 
     // CUDA
-    const char *device_source;
-    StringList kernel_names; // in a model that trains, the last is pick_rows
-    LIST(Image) images;      // from `assemble`, oldest architecture first
+    const char *device_source;     // all the kernels, for a reader
+    LIST(DeviceUnit) device_units; // the same kernels in the same order
+    StringList kernel_names;       // in a model that trains, the last is pick_rows
+    LIST(Image) images;            // from `assemble`, oldest architecture first
 } Code;
 
 // One launch for `nnc plan`, at given sizes. Fields that do not apply are 0.
@@ -70,6 +80,8 @@ struct Backend {
     Code *(*emit)(Backend *backend, const Program *program);
     // Fills in the images; NULL on the CPU. Returns what went wrong, or NULL.
     const char *(*assemble)(Backend *backend, Code *code);
+    // The PTX of `device_source` for the oldest architecture, or NULL with the cause in `error`.
+    const char *(*portable_code)(Backend *backend, const Code *code, const char **error);
     // After emit and assemble. `sizes` are in the order of the module's symbols.
     LaunchReport (*report)(Backend *backend, const Program *program, const Kernel *kernel,
                            const int64_t *sizes);

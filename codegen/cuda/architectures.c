@@ -43,7 +43,7 @@ static const char *unsupported_arch(Arena *arena, int arch, ArchList supported)
 const char *read_archs(Arena *arena, StringList names, ArchList *archs)
 {
     const char *ignored = NULL;
-    const Toolkit *toolkit = names.count ? toolkit_open(arena, &ignored) : NULL;
+    const Toolkit *toolkit = names.count ? toolkit_open(arena, NULL, &ignored) : NULL;
     ArchList supported = toolkit ? toolkit_archs(toolkit, arena) : (ArchList){0};
     FOR_EACH (name, names) {
         int arch = parse_arch(name);

@@ -1,86 +1,98 @@
-// Most of NVRTC's time goes into making PTX. Where nvJitLink is there to assemble it, PTX is made
-// once, for the oldest architecture. Either way each architecture gets a thread.
+// Most of NVRTC's time goes into making PTX. Where nvJitLink is there to assemble it, each unit's
+// PTX is made once, for the oldest architecture. Units and architectures are done side by side.
 #include "codegen/cuda/assemble.h"
 
-#include <pthread.h>
+#include "support/threads.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-// The compilers recurse deeply on large kernels.
-enum { STACK_BYTES = 64 << 20 };
+// One unit for one architecture.
+typedef struct {
+    DeviceUnit unit;
+    int arch;
+    bool to_cubin;
+    const char *ptx; // if already made
+    Arena *arena;
+    Compiled compiled;
+} Job;
 
 typedef struct {
     const Toolkit *toolkit;
-    const char *source;
-    const char *ptx; // if already made
-    int arch;
-    Arena *arena;
-    Compiled compiled;
-    pthread_t thread;
-    bool on_thread;
-} Job;
+    Job *jobs;
+} Jobs;
 
-static void *run_job(void *argument)
+static void run_job(size_t number, void *context)
 {
-    Job *job = argument;
+    const Jobs *all = context;
+    Job *job = &all->jobs[number];
     if (job->ptx)
-        job->compiled = toolkit_assemble(job->toolkit, job->arena, job->ptx, job->arch);
+        job->compiled = toolkit_assemble(all->toolkit, job->arena, job->ptx, job->arch);
     if (!job->compiled.cubin)
-        job->compiled = toolkit_compile(job->toolkit, job->arena, job->source, job->arch, true);
-    return NULL;
+        job->compiled =
+            toolkit_compile(all->toolkit, job->arena, job->unit.source, job->arch, job->to_cubin);
 }
 
-static void run_jobs(Job *jobs, size_t count)
+static Image make_image(Arena *arena, const Job *job)
 {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    for (size_t i = 0; i < count; i++)
-        jobs[i].on_thread = pthread_create(&jobs[i].thread, &attributes, run_job, &jobs[i]) == 0;
-    pthread_attr_destroy(&attributes);
-    for (size_t i = 0; i < count; i++)
-        if (jobs[i].on_thread)
-            pthread_join(jobs[i].thread, NULL);
-        else
-            run_job(&jobs[i]);
-}
-
-static Image make_image(Arena *arena, int arch, const Compiled *compiled)
-{
+    const Compiled *compiled = &job->compiled;
     size_t ptx_offset = (compiled->cubin_size + 7) / 8 * 8;
     size_t ptx_size = strlen(compiled->ptx) + 1;
     char *data = arena_allocate(arena, ptx_offset + ptx_size, 1);
     memcpy(data, compiled->cubin, compiled->cubin_size);
     memcpy(data + ptx_offset, compiled->ptx, ptx_size);
-    return (Image){arch, data, ptx_offset + ptx_size, ptx_offset};
+    return (Image){job->arch, data, ptx_offset + ptx_size, ptx_offset, job->unit.kernel_count};
 }
 
-const char *assemble_images(Arena *arena, ArchList archs, bool one_ptx, Code *code,
+static const char *failure(Arena *arena, int arch, const Compiled *compiled)
+{
+    return arena_format(arena, "NVRTC failed for sm_%d: %s", arch, compiled->log);
+}
+
+const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one_ptx, Code *code,
                             StringList *logs)
 {
     const char *error = NULL;
-    const Toolkit *toolkit = toolkit_open(arena, &error);
+    const Toolkit *toolkit = toolkit_open(arena, cache, &error);
     if (!toolkit)
         return error;
-    const char *ptx = NULL;
+    LIST(Job) jobs = {0};
     if (one_ptx && archs.count > 1 && toolkit_can_assemble(toolkit))
-        ptx = toolkit_compile(toolkit, arena, code->device_source, archs.items[0], false).ptx;
-
-    Job *jobs = NEW_ARRAY(arena, Job, archs.count);
+        FOR_EACH (unit, code->device_units)
+            LIST_PUSH(arena, jobs, (Job){unit, archs.items[0], .arena = arena_create()});
+    run_side_by_side(jobs.count, run_job, &(Jobs){toolkit, jobs.items});
+    size_t portable = jobs.count;
     FOR_EACH (arch, archs)
-        jobs[arch_index] = (Job){toolkit, code->device_source, ptx, arch, .arena = arena_create()};
-    run_jobs(jobs, archs.count);
+        FOR_EACH (unit, code->device_units)
+            LIST_PUSH(arena, jobs,
+                      (Job){unit, arch, .to_cubin = true, .arena = arena_create(),
+                            .ptx = portable ? jobs.items[unit_index].compiled.ptx : NULL});
+    run_side_by_side(jobs.count - portable, run_job, &(Jobs){toolkit, jobs.items + portable});
 
-    for (const Job *job = jobs; job < jobs + archs.count; job++) {
-        if (job->compiled.cubin) {
-            LIST_PUSH(arena, code->images, make_image(arena, job->arch, &job->compiled));
-            LIST_PUSH(arena, *logs, arena_string(arena, job->compiled.log));
-        } else if (!error) {
-            error = arena_format(arena, "NVRTC failed for sm_%d: %s", job->arch, job->compiled.log);
+    FOR_EACH (job, jobs) {
+        if (job.compiled.cubin) {
+            LIST_PUSH(arena, code->images, make_image(arena, &job));
+            LIST_PUSH(arena, *logs, arena_string(arena, job.compiled.log));
+        } else if (job.to_cubin && !error) {
+            error = failure(arena, job.arch, &job.compiled);
         }
-        arena_destroy(job->arena);
     }
+    FOR_EACH (job, jobs)
+        arena_destroy(job.arena);
+    cache_trim(cache, arena);
     return error;
+}
+
+const char *compile_to_ptx(Arena *arena, int arch, const char *source, const char **error)
+{
+    const Toolkit *toolkit = toolkit_open(arena, NULL, error);
+    if (!toolkit)
+        return NULL;
+    Job job = {.unit.source = source, .arch = arch, .arena = arena};
+    run_side_by_side(1, run_job, &(Jobs){toolkit, &job}); // for the large stack
+    if (!job.compiled.ptx)
+        *error = failure(arena, arch, &job.compiled);
+    return job.compiled.ptx;
 }
 
 static int64_t number_after(const char *text, const char *label)

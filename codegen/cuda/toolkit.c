@@ -44,6 +44,8 @@ struct Toolkit {
     int major, minor;
     Linker linker;
     bool has_linker;
+    Cache *cache;
+    Digest identity; // of the two libraries
 };
 
 // ---- Opening. The libraries stay open, since NVRTC cannot be unloaded safely. ----
@@ -144,7 +146,14 @@ const char *cuda_unavailable(void)
     return load_nvrtc(&toolkit);
 }
 
-Toolkit *toolkit_open(Arena *arena, const char **error)
+static void add_library(Digest *digest, void *function)
+{
+    Dl_info found;
+    if (function && dladdr(function, &found))
+        digest_add_installed(digest, found.dli_fname);
+}
+
+Toolkit *toolkit_open(Arena *arena, Cache *cache, const char **error)
 {
     Toolkit *toolkit = NEW(arena, Toolkit);
     *error = load_nvrtc(toolkit);
@@ -154,6 +163,9 @@ Toolkit *toolkit_open(Arena *arena, const char **error)
     open_sibling(toolkit, arena,
                  arena_format(arena, "libnvrtc-builtins.so.%d.%d", toolkit->major, toolkit->minor));
     toolkit->has_linker = bind_linker(toolkit, arena);
+    toolkit->cache = cache;
+    add_library(&toolkit->identity, (void *)toolkit->nvrtc.version);
+    add_library(&toolkit->identity, (void *)toolkit->linker.create);
     return toolkit;
 }
 
@@ -169,6 +181,42 @@ ArchList toolkit_archs(const Toolkit *toolkit, Arena *arena)
 bool toolkit_can_assemble(const Toolkit *toolkit)
 {
     return toolkit->has_linker;
+}
+
+// ---- The cache. An entry holds the log and the PTX, each with its NUL, and then the cubin. ----
+
+static Digest key_for(const Toolkit *toolkit, const char *const *options, size_t count,
+                      const char *input)
+{
+    Digest key = toolkit->identity;
+    for (size_t i = 0; i < count; i++)
+        digest_add_text(&key, options[i]);
+    digest_add_text(&key, input);
+    return key;
+}
+
+static bool recall(const Toolkit *toolkit, Arena *arena, Digest key, Compiled *compiled)
+{
+    Bytes entry;
+    if (!cache_get(toolkit->cache, arena, key, &entry))
+        return false;
+    const char *ptx = entry.data + strlen(entry.data) + 1, *cubin = ptx + strlen(ptx) + 1;
+    size_t cubin_size = (size_t)(entry.data + entry.size - cubin);
+    *compiled = (Compiled){ptx, cubin_size ? cubin : NULL, cubin_size, entry.data};
+    return true;
+}
+
+static void remember(const Toolkit *toolkit, Arena *arena, Digest key, Compiled compiled)
+{
+    if (!toolkit->cache || !compiled.ptx)
+        return;
+    size_t log_size = strlen(compiled.log) + 1, ptx_size = strlen(compiled.ptx) + 1;
+    size_t size = log_size + ptx_size + compiled.cubin_size;
+    char *entry = arena_allocate(arena, size, 1);
+    char *cubin = mempcpy(mempcpy(entry, compiled.log, log_size), compiled.ptx, ptx_size);
+    if (compiled.cubin)
+        memcpy(cubin, compiled.cubin, compiled.cubin_size);
+    cache_put(toolkit->cache, key, (Bytes){entry, size});
 }
 
 // ---- Compiling ----
@@ -190,28 +238,28 @@ static char *take(Arena *arena, void *handle, Output output, size_t *size)
 Compiled toolkit_compile(const Toolkit *toolkit, Arena *arena, const char *source, int arch,
                          bool to_cubin)
 {
-    const Nvrtc *nvrtc = &toolkit->nvrtc;
-    void *program = NULL;
-    int result = nvrtc->create(&program, source, "model.cu", 0, NULL, NULL);
-    if (result != 0)
-        return (Compiled){.log = nvrtc->error_text(result)};
-
     // Only an explicit fma is fused, so that a value computed again in another kernel has the same
     // bits: the gradient of a maximum finds its place by comparing the two.
     const char *options[8] = {
         arena_format(arena, "--gpu-architecture=%s_%d", to_cubin ? "sm" : "compute", arch),
         "--std=c++17", "--fmad=false", "--disable-warnings", "--ptxas-options=-v"};
     int count = 5, version = 100 * toolkit->major + toolkit->minor;
-    if (version >= 1204) {
+    if (version >= 1204)
         options[count++] = "--minimal";
-        // The count shows in the PTX, so it does not follow the machine.
-        options[count++] = "--split-compile=4";
-    }
-    if (version >= 1209) // the cache would start the driver, and swallow the assembler's report
+    if (version >= 1209) // its own cache would start the driver, and swallow the assembler's report
         options[count++] = "--no-cache";
-    result = nvrtc->compile(program, count, options);
+    Digest key = key_for(toolkit, options, (size_t)count, source);
+    Compiled compiled;
+    if (recall(toolkit, arena, key, &compiled))
+        return compiled;
 
-    Compiled compiled = {.log = take(arena, program, nvrtc->log, NULL)};
+    const Nvrtc *nvrtc = &toolkit->nvrtc;
+    void *program = NULL;
+    int result = nvrtc->create(&program, source, "model.cu", 0, NULL, NULL);
+    if (result != 0)
+        return (Compiled){.log = nvrtc->error_text(result)};
+    result = nvrtc->compile(program, count, options);
+    compiled = (Compiled){.log = take(arena, program, nvrtc->log, NULL)};
     if (result != 0) {
         compiled.log = arena_format(arena, "%s\n%s", nvrtc->error_text(result), compiled.log);
     } else {
@@ -220,6 +268,7 @@ Compiled toolkit_compile(const Toolkit *toolkit, Arena *arena, const char *sourc
             compiled.cubin = take(arena, program, nvrtc->cubin, &compiled.cubin_size);
     }
     nvrtc->destroy(&program);
+    remember(toolkit, arena, key, compiled);
     return compiled;
 }
 
@@ -227,11 +276,14 @@ Compiled toolkit_assemble(const Toolkit *toolkit, Arena *arena, const char *ptx,
 {
     const Linker *linker = &toolkit->linker;
     const char *options[] = {arena_format(arena, "-arch=sm_%d", arch), "-Xptxas=-v", "-no-cache"};
+    Digest key = key_for(toolkit, options, COUNT_OF(options), ptx);
+    Compiled compiled = {0};
+    if (recall(toolkit, arena, key, &compiled))
+        return compiled;
+
     void *handle = NULL;
     if (!toolkit->has_linker || linker->create(&handle, COUNT_OF(options), options) != 0)
         return (Compiled){.log = "nvJitLink could not be started"};
-
-    Compiled compiled = {0};
     if (linker->add(handle, LINKER_INPUT_PTX, ptx, strlen(ptx) + 1, "model.ptx") == 0 &&
         linker->complete(handle) == 0) {
         compiled.ptx = ptx;
@@ -239,5 +291,6 @@ Compiled toolkit_assemble(const Toolkit *toolkit, Arena *arena, const char *ptx,
     }
     compiled.log = take(arena, handle, compiled.cubin ? linker->log : linker->errors, NULL);
     linker->destroy(&handle);
+    remember(toolkit, arena, key, compiled);
     return compiled;
 }

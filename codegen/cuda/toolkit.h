@@ -1,6 +1,7 @@
 // NVIDIA's run-time compiler and linker, opened when needed so that nnc runs without them.
 #pragma once
 
+#include "support/cache.h"
 #include "support/list.h"
 
 #include <stdbool.h>
@@ -16,8 +17,8 @@ typedef struct {
     const char *log; // with ptxas's report of registers and spills
 } Compiled;
 
-// NULL, with the cause in `error`, if there is no usable NVRTC.
-Toolkit *toolkit_open(Arena *arena, const char **error);
+// NULL, with the cause in `error`, if there is no usable NVRTC. `cache` may be NULL.
+Toolkit *toolkit_open(Arena *arena, Cache *cache, const char **error);
 // Oldest first.
 ArchList toolkit_archs(const Toolkit *toolkit, Arena *arena);
 

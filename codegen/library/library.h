@@ -17,6 +17,7 @@ typedef struct {
     uint64_t seed;            // for instances created without one
     StringList metadata;      // keys and values in turn, from embed_weights
     const char *mixing_layer; // see nnc_descriptor
+    Cache *cache;             // for the objects; may be NULL
 } Library;
 
 // Sets the `data` of the module's parameters and statistics from a safetensors file, and appends

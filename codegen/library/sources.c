@@ -79,15 +79,21 @@ const char *add_image_files(const Interface *interface, SourceFileList *files)
 
     Writer writer = {.arena = arena}, rows = {.arena = arena};
     StringList names = {0};
-    writer_line(&writer, "// The kernels for each architecture: a cubin, and the PTX after it.");
+    writer_line(&writer, "// Each unit of kernels for each architecture: a cubin, then its PTX.");
     writer_line(&writer, "#include \"runtime/core/model.h\"\n");
     FOR_EACH (image, cuda->code->images) {
-        const char *symbol = arena_format(arena, "nnc_sm_%d", image.arch);
-        const char *file = arena_format(arena, "sm_%d.bin", image.arch);
+        const char *name = arena_format(arena, "sm_%d", image.arch);
+        size_t unit = image_index % cuda->code->device_units.count;
+        if (unit)
+            name = arena_format(arena, "%s_%zu", name, unit + 1);
+        else
+            LIST_PUSH(arena, names, name);
+        const char *symbol = arena_format(arena, "nnc_%s", name);
+        const char *file = arena_format(arena, "%s.bin", name);
         add_bytes(arena, files, file, (Bytes){image.data, image.size}, NULL);
         write_inclusion(&writer, symbol, file);
-        writer_line(&rows, "    {%d, %s, %s + %zu},", image.arch, symbol, symbol, image.ptx_offset);
-        LIST_PUSH(arena, names, arena_format(arena, "sm_%d", image.arch));
+        writer_line(&rows, "    {%d, %d, %s, %s + %zu},", image.arch, image.kernel_count, symbol,
+                    symbol, image.ptx_offset);
     }
     writer_line(&writer, "\nconst nnc_image nnc_images[] = {\n%s    {0},\n};", writer_text(&rows));
     writer_line(&writer, "const char nnc_architectures[] = \"%s\";", join(arena, names, " "));

@@ -52,8 +52,10 @@ typedef struct {
     const char *(*missing_feature)(void);
 } nnc_cpu_code;
 
+// Those of one architecture are neighbours, and hold all the kernels in order.
 typedef struct {
     int architecture; // 80 for sm_80; 0 ends a list
+    int kernel_count;
     const char *cubin, *ptx;
 } nnc_image;
 

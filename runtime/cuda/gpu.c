@@ -26,13 +26,14 @@ static nnc_status find_device(nnc_gpu *gpu)
     return NNC_OK;
 }
 
-// The newest that is not newer than the GPU.
+// The first image of the newest architecture that is not newer than the GPU.
 static nnc_status choose_image(const nnc_gpu *gpu, const nnc_image **chosen)
 {
     const nnc_image *images = gpu->code->images;
     *chosen = NULL;
     for (const nnc_image *image = images; image->architecture; image++)
-        if (image->architecture <= gpu->architecture)
+        if (image->architecture <= gpu->architecture &&
+            (!*chosen || image->architecture > (*chosen)->architecture))
             *chosen = image;
     if (*chosen)
         return NNC_OK;
@@ -62,6 +63,29 @@ static nnc_status refuse_driver(int driver, int toolkit)
                     driver / 1000, driver % 1000 / 10, toolkit / 1000, toolkit % 1000 / 10);
 }
 
+// Clears `native` if the driver has to compile the PTX.
+static nnc_status load_image(nnc_gpu *gpu, const nnc_image *image, int first_kernel, bool *native)
+{
+    void *module = NULL;
+    int result = NNC_CU_NO_BINARY_FOR_GPU;
+    if (*native)
+        result = gpu->driver.cuModuleLoadData(&module, image->cubin);
+    if (result == NNC_CU_NO_BINARY_FOR_GPU) { // embedded GPUs may want a cubin of their own
+        *native = false;
+        result = gpu->driver.cuModuleLoadData(&module, image->ptx);
+    }
+    if (result == NNC_CU_UNSUPPORTED_PTX_VERSION)
+        return refuse_driver(gpu->driver_version, toolkit_version(image->ptx));
+    NNC_TRY(nnc_driver_check(&gpu->driver, "cuModuleLoadData", result));
+    gpu->kernels[first_kernel].module = module;
+    for (int i = first_kernel; i < first_kernel + image->kernel_count; i++) {
+        gpu->kernels[i].shared_bytes = DEFAULT_SHARED_BYTES;
+        NNC_TRY(CALL(gpu, cuModuleGetFunction, &gpu->kernels[i].function, module,
+                     gpu->code->kernel_names[i]));
+    }
+    return NNC_OK;
+}
+
 // A cubin runs within its major architecture, on any driver of its toolkit's major version.
 static nnc_status load_kernels(nnc_gpu *gpu, const nnc_image *image)
 {
@@ -70,24 +94,10 @@ static nnc_status load_kernels(nnc_gpu *gpu, const nnc_image *image)
     if (driver / 1000 < toolkit / 1000)
         return refuse_driver(driver, toolkit);
     bool native = image->architecture / 10 == gpu->architecture / 10;
-    void *module = NULL;
-    int result = NNC_CU_NO_BINARY_FOR_GPU;
-    if (native)
-        result = gpu->driver.cuModuleLoadData(&module, image->cubin);
-    if (result == NNC_CU_NO_BINARY_FOR_GPU) { // embedded GPUs may want a cubin of their own
-        native = false;
-        result = gpu->driver.cuModuleLoadData(&module, image->ptx);
-    }
-    if (result == NNC_CU_UNSUPPORTED_PTX_VERSION)
-        return refuse_driver(driver, toolkit);
-    NNC_TRY(nnc_driver_check(&gpu->driver, "cuModuleLoadData", result));
-    gpu->module = module;
     gpu->code_architecture = image->architecture;
-    for (int i = 0; i < gpu->code->kernel_count; i++) {
-        gpu->kernels[i].shared_bytes = DEFAULT_SHARED_BYTES;
-        NNC_TRY(CALL(gpu, cuModuleGetFunction, &gpu->kernels[i].function, module,
-                     gpu->code->kernel_names[i]));
-    }
+    const nnc_image *next = image;
+    for (int loaded = 0; loaded < gpu->code->kernel_count; loaded += next++->kernel_count)
+        NNC_TRY(load_image(gpu, next, loaded, &native));
     snprintf(gpu->text, sizeof gpu->text, "cuda:%d, %s (sm_%d, running %s for sm_%d)", gpu->ordinal,
              gpu->name, gpu->architecture, native ? "code" : "PTX", image->architecture);
     return NNC_OK;
@@ -136,12 +146,14 @@ void nnc_gpu_close(nnc_gpu *gpu)
     if (!gpu)
         return;
     const nnc_driver *driver = &gpu->driver;
-    if (gpu->module && driver->cuCtxPushCurrent(gpu->context) == 0) {
+    if (gpu->code_architecture && driver->cuCtxPushCurrent(gpu->context) == 0) {
         void *popped;
         nnc_graphs_close(gpu);
         nnc_blas_close(gpu);
         nnc_transfers_close(gpu);
-        driver->cuModuleUnload(gpu->module);
+        for (int i = 0; i < gpu->code->kernel_count; i++)
+            if (gpu->kernels[i].module)
+                driver->cuModuleUnload(gpu->kernels[i].module);
         driver->cuCtxPopCurrent(&popped);
     }
     if (gpu->context)

@@ -7,6 +7,7 @@
 
 typedef struct {
     void *function;
+    void *module;     // in the first kernel of each
     int shared_bytes; // that it may use
 } nnc_loaded_kernel;
 
@@ -14,7 +15,7 @@ struct nnc_gpu {
     nnc_driver driver;
     const nnc_cuda_code *code;
     int ordinal, device, architecture, code_architecture, driver_version;
-    void *context, *module, *stream;
+    void *context, *stream;
     bool capturing; // the caller is capturing the stream during this call
     struct nnc_transfers *transfers;
     struct nnc_graphs *graphs;

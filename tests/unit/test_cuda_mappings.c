@@ -203,7 +203,7 @@ static void check_mappings(Precision precision, int arch, size_t sample_size)
                                     arena_format(arena, "product%zu", launch_index), NULL));
 
     const char *error = NULL;
-    const Toolkit *toolkit = toolkit_open(arena, &error);
+    const Toolkit *toolkit = toolkit_open(arena, NULL, &error);
     ck_assert_pstr_eq(error, NULL);
     Compiled compiled = toolkit_compile(toolkit, arena, writer_text(&source), arch, false);
     ck_assert_msg(compiled.ptx, "%.2000s", compiled.log);

@@ -1,0 +1,63 @@
+#include "support/threads.h"
+
+#include "support/guard.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+// NVIDIA's compilers recurse deeply on large kernels, and each call takes some 200 MB.
+enum { STACK_BYTES = 64 << 20, MOST_THREADS = 16 };
+
+typedef struct {
+    NumberedTask *task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool abandoned;
+    Emergency emergency; // the first
+} Queue;
+
+size_t usable_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+}
+
+static void take_tasks(void *argument)
+{
+    Queue *queue = argument;
+    for (size_t number; (number = atomic_fetch_add(&queue->next, 1)) < queue->count;)
+        queue->task(number, queue->context);
+}
+
+static void *run_thread(void *argument)
+{
+    Queue *queue = argument;
+    Emergency emergency;
+    if (!guard_run(take_tasks, queue, &emergency) && !atomic_exchange(&queue->abandoned, true)) {
+        atomic_store(&queue->next, queue->count);
+        queue->emergency = emergency;
+    }
+    return NULL;
+}
+
+void run_side_by_side(size_t count, NumberedTask *task, void *context)
+{
+    Queue queue = {.task = task, .context = context, .count = count};
+    pthread_t threads[MOST_THREADS];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    size_t started = 0, cores = usable_cores();
+    while (started < count && started < cores && started < MOST_THREADS &&
+           pthread_create(&threads[started], &attributes, run_thread, &queue) == 0)
+        started++;
+    pthread_attr_destroy(&attributes);
+    if (!started)
+        take_tasks(&queue);
+    for (size_t i = 0; i < started; i++)
+        pthread_join(threads[i], NULL);
+    if (queue.abandoned)
+        abandon(&queue.emergency);
+}
