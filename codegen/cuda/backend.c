@@ -28,10 +28,13 @@ typedef struct {
 
 // ---- Target ----
 
+// One panel, so that each line of a wide matrix starts where vectors can be loaded.
 static int64_t panel_width(const Target *target, Element element, int64_t columns)
 {
-    (void)target, (void)element, (void)columns;
-    return 0;
+    enum { WIDE = 256 };
+    (void)target, (void)element;
+    return columns > WIDE && columns % DIRECT_LANES ? (columns / DIRECT_LANES + 1) * DIRECT_LANES
+                                                    : 0;
 }
 
 static bool takes_attention(const Target *target, Element element, int64_t depth,

@@ -36,6 +36,8 @@ enum {
     FILE_ATTENTION_PRODUCTS = 1 << 7,
     FILE_ATTENTION = 1 << 8,
     FILE_PICK = 1 << 9,
+    FILE_DIRECT = 1 << 10,
+    FILE_DIRECT_WARPS = 1 << 11,
 };
 
 // ---- emit_library.c and emit_kernel.c ----

@@ -1,8 +1,6 @@
 // Questions about a stage: which operand uses which axis, and what is contiguous and aligned.
 #include "codegen/cuda/nest.h"
 
-enum { MAX_LANES = 4 };
-
 Roles stage_roles(Arena *arena, const Stage *stage)
 {
     if (stage->anchor != ANCHOR_CONTRACT)

@@ -3,7 +3,11 @@
 
 #include "ir/kernel/kernel.h"
 
-enum { VECTOR_BYTES = 16 }; // the most that one instruction moves for a thread
+enum {
+    VECTOR_BYTES = 16, // the most that one instruction moves for a thread
+    MAX_LANES = 4,     // that a thread computes together
+    DIRECT_LANES = 8,  // of 16 bits, in a direct GEMM's copies
+};
 
 // `width` neighbouring points along an axis, which one thread handles together.
 typedef struct {

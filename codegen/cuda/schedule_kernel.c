@@ -153,14 +153,19 @@ static const Size *launch_points(SizePool *pool, const Launch *launch)
     return points;
 }
 
-// Narrow layers gain only at batches that nobody uses with them.
-static bool has_large_tile(const Launch *launch)
+// How much quicker the launch must be to earn its compile time. Narrow layers gain only at batches
+// that nobody uses with them, and a direct GEMM is most of its model's time.
+static double gain_for_large_calls(const Launch *launch)
 {
+    double gain = INFINITY;
     FOR_EACH (part, launch->parts)
-        FOR_EACH (schedule, part.stages)
+        FOR_EACH (schedule, part.stages) {
+            if (schedule.draft.mapping.kind == MAPPING_DIRECT)
+                return DIRECT_VARIANT_GAIN;
             if (schedule.shape.rows >= LARGE_TILE && schedule.shape.columns >= LARGE_TILE)
-                return true;
-    return false;
+                gain = VARIANT_GAIN;
+        }
+    return gain;
 }
 
 // The launch for the smallest or the largest scenario alone, if a variant pays there; else NULL.
@@ -174,9 +179,10 @@ static const Launch *special_launch(const Scheduler *scheduler, const Launch *ge
         return NULL;
     LaunchList launches = schedule_launches(&special, general->kernel);
     assert(launches.count == 1);
-    bool pays = VARIANT_GAIN * launch_cycles(scheduler->gpu, launches.items, sizes) <=
+    double gain = scenario == 0 ? VARIANT_GAIN : gain_for_large_calls(launches.items);
+    bool pays = gain * launch_cycles(scheduler->gpu, launches.items, sizes) <=
                 launch_cycles(scheduler->gpu, general, sizes);
-    return pays && (scenario == 0 || has_large_tile(launches.items)) ? launches.items : NULL;
+    return pays ? launches.items : NULL;
 }
 
 // It is used from its own scenario towards the middle one, for as long as it is the quicker. The

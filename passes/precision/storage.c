@@ -82,6 +82,31 @@ static bool is_wide(SizePool *sizes, const Node *contract)
     return true;
 }
 
+// Whether it is a convolution, or a gradient of one, with enough channels to fill the tensor cores'
+// tiles. Its windows read each element many times, and it takes far longer than the launch that a
+// copy may cost.
+static bool has_wide_windows(SizePool *sizes, const Node *contract)
+{
+    enum { CHANNELS = 64, MULTIPLICATIONS = 1 << 30 };
+    bool has_window = false;
+    for (int side = 0; side < 2; side++) {
+        const Node *operand = contract->operands[side];
+        bool has_channels = false;
+        for (int d = 0; d < contract->maps[side].rank; d++) {
+            const Size *extent = operand->shape.extents[d];
+            bool plain = index_map_plain_axis(&contract->maps[side], d) >= 0;
+            has_window |= !plain && !size_is_constant(contract->maps[side].index[d]);
+            has_channels |= plain && size_is_constant(extent) && extent->constant >= CHANNELS &&
+                            d == layout_axis(&operand->layout, operand->shape.rank - 1);
+        }
+        if (!has_channels)
+            return false;
+    }
+    return has_window &&
+           size_typical(size_multiply(shape_count(sizes, &contract->shape),
+                                      shape_count(sizes, &contract->summed))) >= MULTIPLICATIONS;
+}
+
 // Some operands have to keep their digits where they are: the caller's tensors, the master weights,
 // a residual stream. Inference gets its weights from a narrow copy, and a wide product both sides.
 static Node *copy_operands(Builder *builder, const Node *node, Node *const *operands, void *context)
@@ -89,12 +114,16 @@ static Node *copy_operands(Builder *builder, const Node *node, Node *const *oper
     Storer *storer = context;
     if (node->opcode != OP_CONTRACT || node->element != ELEMENT_F32)
         return NULL;
-    bool wide = storer->has_rows && storer->target->rounds_operands &&
-                is_wide(builder->module->sizes, node);
+    bool wide =
+        storer->has_rows && storer->target->rounds_operands &&
+        (is_wide(builder->module->sizes, node) || has_wide_windows(builder->module->sizes, node));
     Node *sides[2] = {operands[0], operands[1]};
     for (int side = 0; side < 2; side++) {
         bool prepared = side == 1 && storer->inference && storer->fixed[node->operands[1]->id];
-        if ((!wide && !prepared) || beneath_views(sides[side])->layout.stored != STORED_FULL)
+        // A narrow value that is cheap would be computed again for each tile, from wide ones.
+        const Node *source = beneath_views(sides[side]);
+        if ((!wide && !prepared) || (source->layout.stored != STORED_FULL &&
+                                     !(wide && opcode_is_pointwise(source->opcode))))
             continue;
         Layout layout = operands[side]->layout;
         layout.stored = storer->target->stored;

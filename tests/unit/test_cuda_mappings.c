@@ -28,6 +28,7 @@ static const struct {
 
 typedef struct {
     int rows, columns, depth;
+    bool narrow_result;
     int strides[2][2];    // of each operand, along its own axis and along the depth
     bool has_prologue[2]; // which keeps it from being copied, and changes nothing
     Launch launch;
@@ -37,15 +38,32 @@ typedef struct {
     Arena *arena;
     SizePool *pool;
     Precision precision;
+    int arch;
+    bool direct; // whether the operands are stored in 16 bits, and only direct GEMMs are tried
 } Bench;
 
-static Product choose_product(size_t number)
+// A direct GEMM needs multiples of 8 along its lines only. These have from one turn to more than
+// there are buffers, tiles in bands, and results in runs of 1, 2 and 4.
+static Product direct_product(size_t number)
+{
+    static const Product products[] = {
+        {.rows = 264, .columns = 136, .depth = 391},
+        {.rows = 131, .columns = 72, .depth = 24, .narrow_result = true},
+        {.rows = 72, .columns = 263, .depth = 136},
+        {.rows = 259, .columns = 1100, .depth = 72},
+    };
+    return products[number % COUNT_OF(products)];
+}
+
+static Product choose_product(const Bench *bench, size_t number)
 {
     size_t which = number % COUNT_OF(extents);
     Product product = {.rows = extents[which].rows,
                        .columns = extents[which].columns,
                        .depth = extents[which].depth,
                        .has_prologue = {number % 5 == 4, number % 7 == 5}};
+    if (bench->direct)
+        product = direct_product(number);
     int sizes[2] = {product.rows, product.columns};
     for (int side = 0; side < 2; side++) {
         bool along_depth = number >> side & 1;
@@ -55,11 +73,16 @@ static Product choose_product(size_t number)
     return product;
 }
 
-static Access add_argument(const Bench *bench, Launch *launch, const char *name, const Size *offset)
+static Access add_argument(const Bench *bench, Product *product, const char *name,
+                           const Size *offset)
 {
+    Launch *launch = &product->launch;
     Buffer *buffer = NEW(bench->arena, Buffer);
     *buffer = (Buffer){BUFFER_WORKSPACE, name, bench->precision.element, .shape = {0}};
-    LIST_PUSH(bench->arena, launch->arguments, (Argument){buffer, launch->arguments.count == 2});
+    bool is_result = launch->arguments.count == 2;
+    if (is_result ? product->narrow_result : bench->direct)
+        buffer->layout.stored = storage_for(bench->precision.format);
+    LIST_PUSH(bench->arena, launch->arguments, (Argument){buffer, is_result});
     return (Access){.buffer = buffer, .offset = offset};
 }
 
@@ -84,8 +107,7 @@ static Stage *product_stage(const Bench *bench, Product *product)
         const Size *offset =
             size_add(size_times(LIST_LAST(stage->axes)->value, product->strides[side][0]),
                      size_times(depth->value, product->strides[side][1]));
-        Access access =
-            add_argument(bench, &product->launch, side ? "right_input" : "left_input", offset);
+        Access access = add_argument(bench, product, side ? "right_input" : "left_input", offset);
         term.operands[side] = add_scalar(bench, (Scalar){.kind = SCALAR_LOAD, .access = access});
         for (int i = 0; i < 2 && product->has_prologue[side]; i++)
             term.operands[side] = add_scalar(bench, (Scalar){.kind = SCALAR_POINTWISE,
@@ -97,17 +119,21 @@ static Stage *product_stage(const Bench *bench, Product *product)
     const Size *offset = size_add(size_times(stage->axes.items[0]->value, product->columns),
                                   stage->axes.items[1]->value);
     LIST_PUSH(bench->arena, stage->stores,
-              (Store){add_argument(bench, &product->launch, "product_output", offset),
+              (Store){add_argument(bench, product, "product_output", offset),
                       add_scalar(bench, (Scalar){.kind = SCALAR_ACCUMULATOR})});
     return stage;
 }
 
 static Product schedule_product(const Bench *bench, size_t number, Mapping mapping)
 {
-    Product product = choose_product(number);
-    Gpu gpu = gpu_for_arch(80);
-    Scheduler scheduler = {bench->pool, &gpu, true, bench->precision.format,
-                           .scenarios = typical_scenarios(FUNCTION_RUN)};
+    Product product = choose_product(bench, number);
+    Gpu gpu = gpu_for_arch(bench->arch);
+    Scheduler scheduler = {bench->pool,
+                           &gpu,
+                           true,
+                           bench->precision.format,
+                           .scenarios = typical_scenarios(FUNCTION_RUN),
+                           .generation = bench->arch};
     PartSchedule part = {.part = NEW(bench->arena, Part), .spread = true};
     Schedule schedule = schedule_stage(&scheduler, product_stage(bench, &product),
                                        (Setting){.part = part.part, .mapping = &mapping});
@@ -128,8 +154,27 @@ static double operand_at(int side, int offset)
     return (int)(random_bits(&state) % 15) - 7;
 }
 
+// Rounds a whole number that the format has room for to nearest, with ties to even.
+static uint16_t narrow_bits(OperandFormat format, float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int dropped = format == FORMAT_BF16 ? 16 : 13;
+    uint32_t magnitude = bits & INT32_MAX;
+    if (format == FORMAT_F16 && magnitude)
+        magnitude -= (127 - 15) << 23;
+    magnitude += (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
+    return (bits >> 31 << 15) | magnitude >> dropped;
+}
+
 static CUdeviceptr upload_operand(const Bench *bench, int side, int count)
 {
+    if (bench->direct) {
+        uint16_t *bits = NEW_ARRAY(bench->arena, uint16_t, count);
+        for (int i = 0; i < count; i++)
+            bits[i] = narrow_bits(bench->precision.format, (float)operand_at(side, i));
+        return upload(bits, count * sizeof *bits);
+    }
     Element element = bench->precision.element;
     void *data = arena_allocate(bench->arena, count, element_bytes(element));
     for (int i = 0; i < count; i++)
@@ -155,35 +200,46 @@ static void check_product(const Bench *bench, const Product *product, CUmodule m
     const Launch *launch = &product->launch;
     Element element = bench->precision.element;
     int count = product->rows * product->columns;
-    size_t bytes = (size_t)count * element_bytes(element);
+    size_t bytes = (size_t)count * buffer_element_bytes(LIST_LAST(launch->arguments).buffer);
     CUdeviceptr left = upload_operand(bench, 0, product->rows * product->depth);
     CUdeviceptr right = upload_operand(bench, 1, product->columns * product->depth);
     CUdeviceptr result = allocate(bytes);
+    OK(cuFuncSetAttribute(find_kernel(module, name),
+                          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared_bytes));
     OK(run_kernel(module, name, launch->blocks->constant, THREADS, launch->shared_bytes,
                   (void *[]){&left, &right, &result}));
     void *sums = arena_allocate(bench->arena, 1, bytes);
     download(sums, result, bytes);
     for (int i = 0; i < count; i++) {
-        double sum = element == ELEMENT_F32 ? ((float *)sums)[i] : ((double *)sums)[i];
-        if (sum != expected_sum(product, i / product->columns, i % product->columns))
+        double sum = expected_sum(product, i / product->columns, i % product->columns);
+        if (product->narrow_result
+                ? ((uint16_t *)sums)[i] != narrow_bits(bench->precision.format, (float)sum)
+            : element == ELEMENT_F32 ? ((float *)sums)[i] != sum
+                                     : ((double *)sums)[i] != sum)
             ck_abort_msg("%s, %s: sum %d is wrong", name, launch_text(bench->arena, launch), i);
     }
 }
 
 static void list_all_mappings(const Bench *bench, Mappings *mappings)
 {
-    Product product = choose_product(0);
+    Product product = choose_product(bench, 0);
     Work work = stage_work(bench->arena, product_stage(bench, &product), NULL);
     work.format = bench->precision.format;
     work.along = true;
     work.extents[SCENARIO_COUNT - 1] = (Extents){1, 1024, 1024, 1024, 1};
+    work.spare_bytes = gpu_for_arch(bench->arch).shared_bytes;
     list_mappings(mappings, &work);
+    size_t kept = 0;
+    FOR_EACH (mapping, *mappings)
+        if (bench->direct == (mapping.kind == MAPPING_DIRECT))
+            mappings->items[kept++] = mapping;
+    mappings->count = kept;
 }
 
-static void check_mappings(Precision precision, int arch, size_t sample_size)
+static void check_mappings(Precision precision, int arch, bool direct, size_t sample_size)
 {
     Arena *arena = arena_create();
-    Bench bench = {arena, size_pool_create(arena), precision};
+    Bench bench = {arena, size_pool_create(arena), precision, arch, direct};
     Mappings *mappings = NEW(arena, Mappings);
     list_all_mappings(&bench, mappings);
     size_t count = getenv("NNC_EVERY_MAPPING") ? mappings->count : sample_size;
@@ -213,12 +269,12 @@ static void check_mappings(Precision precision, int arch, size_t sample_size)
     arena_destroy(arena);
 }
 
-START_TEST(products_are_exact_and_free_of_bank_conflicts)
+static void check_without_conflicts(Precision precision, int arch, bool direct, size_t sample_size)
 {
     bool simulated = !getenv("NNC_REAL_GPU");
     if (simulated)
         ask_for_report();
-    check_mappings(precisions[_i], 80, SAMPLE_SIZE);
+    check_mappings(precision, arch, direct, sample_size);
     if (!simulated)
         return;
     static const char key[] = "\"bank_conflicts\": ";
@@ -227,11 +283,23 @@ START_TEST(products_are_exact_and_free_of_bank_conflicts)
     for (int i = 0; count; count = strstr(count + 1, key), i++)
         ck_assert_msg(count[strlen(key)] == '0', "product%d has %.30s", i, count);
 }
+
+START_TEST(products_are_exact_and_free_of_bank_conflicts)
+{
+    check_without_conflicts(precisions[_i], 80, false, SAMPLE_SIZE);
+}
+END_TEST
+
+START_TEST(direct_products_are_exact_and_free_of_bank_conflicts)
+{
+    check_without_conflicts((Precision){ELEMENT_F32, _i ? FORMAT_F16 : FORMAT_BF16}, 80, true,
+                            4 + _i);
+}
 END_TEST
 
 START_TEST(older_gpus_do_without_tensor_cores_and_copies)
 {
-    check_mappings(precisions[_i], 75, 3);
+    check_mappings(precisions[_i], 75, false, 3);
 }
 END_TEST
 
@@ -239,6 +307,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, products_are_exact_and_free_of_bank_conflicts, 0,
                         COUNT_OF(precisions));
+    tcase_add_loop_test(tests, direct_products_are_exact_and_free_of_bank_conflicts, 0, 2);
     tcase_add_loop_test(tests, older_gpus_do_without_tensor_cores_and_copies, 0,
                         COUNT_OF(precisions));
 }

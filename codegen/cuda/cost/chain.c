@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { LEAST_APART = 1 << 30 }; // multiplications, in a stage that is reckoned as a direct GEMM
+
 typedef struct Member {
     Roles roles;
     Work apart, together;     // with the chain's own buffers in global memory, and on chip
@@ -122,6 +124,8 @@ static Work tiled_work(const Model *model, size_t index, Tiling tiling, bool one
     const Member *member = &model->members[index];
     Work work = one_block && locals_fit(model, tiling) ? member->together : member->apart;
     work.one_block = one_block;
+    if (!one_block)
+        work.spare_bytes = model->gpu->shared_bytes;
     work.streams = chain->function == FUNCTION_STREAM;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         Scenario sizes = model->scenarios.at[scenario];
@@ -133,6 +137,11 @@ static Work tiled_work(const Model *model, size_t index, Tiling tiling, bool one
             .depth = points_in_tile(chain, index, chain->stages.items[index]->reduced, own, sizes),
             .tiles = tile_count(chain, own, sizes)};
     }
+    // What is small at the usual sizes must not leave its chain for the sake of the largest.
+    const Extents *usual = &work.extents[1];
+    work.direct &=
+        model->gpu->arch >= 80 &&
+        usual->tiles * usual->groups * usual->rows * usual->columns * usual->depth >= LEAST_APART;
     return work;
 }
 
@@ -185,8 +194,10 @@ static double variant_cycles(const Model *model, const Work *work, Mapping gener
     double cycles = spread_cycles(model, work, general, scenario);
     if (!may_have_variant(model, scenario, cycles))
         return cycles;
-    double own = spread_cycles(model, work, mapping_for_scenario(model, *work, scenario), scenario);
-    return VARIANT_GAIN * own <= cycles ? own : cycles;
+    Mapping special = mapping_for_scenario(model, *work, scenario);
+    double own = spread_cycles(model, work, special, scenario);
+    double gain = scenario && special.kind == MAPPING_DIRECT ? DIRECT_VARIANT_GAIN : VARIANT_GAIN;
+    return gain * own <= cycles ? own : cycles;
 }
 
 static Time spread_time(const Model *model, size_t index, Tiling tiling)

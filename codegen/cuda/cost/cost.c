@@ -1,16 +1,10 @@
 // Estimates how long a stage takes under a mapping to threads.
-#include "codegen/cuda/cost/cost.h"
+#include "codegen/cuda/cost/rates.h"
 
 #include <math.h>
 
 enum {
-    LANES_PER_CYCLE = 128, // single-precision instructions that a processor starts
-    BYTES_PER_CYCLE = 24,  // from the L2 cache to one processor
-    SHARED_BYTES_PER_CYCLE = 128,
-    GLOBAL_LATENCY = 400,
-    SHARED_LATENCY = 30,
     LOADS_IN_FLIGHT = 4, // for one thread, as far as its loop is unrolled
-    BARRIER_LATENCY = 40,
     MMA_LATENCY = 32,
     MMA_BYTES_PER_CYCLE = 256, // of the larger operand, for one processor
     RESIDENT_TEAM_BLOCKS = 6,  // on one processor, at some 40 registers a thread
@@ -109,6 +103,14 @@ static Effort scalars_effort(ScalarList scalars, const Table *on_chip)
     return effort;
 }
 
+static bool has_whole_vectors(const Buffer *buffer)
+{
+    int innermost = buffer->shape.rank - 1;
+    return innermost < 0 || buffer->layout.panel ||
+           size_is_multiple(buffer->shape.extents[layout_axis(&buffer->layout, innermost)],
+                            DIRECT_LANES);
+}
+
 Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
 {
     Work work = {.anchor = stage->anchor,
@@ -130,6 +132,7 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         return work;
     }
     work.element_bytes = element_bytes(product->element);
+    work.direct = true;
     for (int side = 0; side < 2; side++) {
         ScalarList scalars = {0};
         scalar_collect(arena, product->operands[side], &scalars);
@@ -137,6 +140,8 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         work.plain_loads[side] = scalars.count == 1 && work.operands[side].bytes > 0;
         work.narrow_loads[side] =
             work.plain_loads[side] && buffer_is_narrow(product->operands[side]->access.buffer);
+        work.direct &=
+            work.narrow_loads[side] && has_whole_vectors(product->operands[side]->access.buffer);
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
     return work;
@@ -225,7 +230,7 @@ int64_t resident_storage_bytes(ResidentShape shape)
            (int64_t)THREADS * shape.in_shared * shape.breadth * VECTOR_BYTES;
 }
 
-static double effort_cycles(Effort effort, double points)
+double effort_cycles(Effort effort, double points)
 {
     return points * fmax(effort.instructions / LANES_PER_CYCLE, effort.bytes / BYTES_PER_CYCLE);
 }
@@ -332,6 +337,8 @@ static Cost job_cost(const Work *work, Mapping mapping, const Extents *extents)
     switch (mapping.kind) {
     case MAPPING_GEMM:
         return gemm_cost(work, mapping.shape, extents);
+    case MAPPING_DIRECT:
+        return direct_cost(work, mapping, extents);
     case MAPPING_RESIDENT:
         return resident_cost(work, mapping.resident, extents);
     case MAPPING_TEAMS:

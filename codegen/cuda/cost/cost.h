@@ -19,6 +19,7 @@ enum {
 // A kernel gets a variant for the small or the large batch if that is this much quicker there,
 // since each adds to the compile time.
 #define VARIANT_GAIN 1.4
+#define DIRECT_VARIANT_GAIN 1.1
 
 typedef struct {
     int arch;
@@ -77,6 +78,7 @@ typedef struct {
     int operand_widths[2];
     bool plain_loads[2];  // whether the operand comes from global memory as it is
     bool narrow_loads[2]; // and if so, in 16 bits
+    bool direct;          // whether both are so, and can be copied 16 bytes at a time
     bool along;     // whether memory is contiguous along a reduced axis, and not a parallel one
     int width;      // of the lanes along that axis
     bool one_block; // for each tile; otherwise each job gets a block
@@ -138,7 +140,7 @@ int64_t resident_exchange_bytes(ResidentShape shape, int element_bytes);
 int64_t resident_scratch_bytes(ResidentShape shape, int element_bytes);
 int64_t resident_storage_bytes(ResidentShape shape);
 
-typedef enum { MAPPING_TEAMS, MAPPING_GEMM, MAPPING_RESIDENT } MappingKind;
+typedef enum { MAPPING_TEAMS, MAPPING_GEMM, MAPPING_DIRECT, MAPPING_RESIDENT } MappingKind;
 
 // How a stage's points are dealt to threads.
 typedef struct {
@@ -146,7 +148,10 @@ typedef struct {
     GemmShape shape;
     ResidentShape resident;
     int team;
+    int buffers; // for the tiles of a direct GEMM
 } Mapping;
+
+int64_t direct_scratch_bytes(Mapping mapping);
 
 typedef struct {
     double blocks;

@@ -1,5 +1,5 @@
 // Tries every mapping that a stage allows, and keeps the one that the cost model finds quickest.
-#include "codegen/cuda/cost/cost.h"
+#include "codegen/cuda/cost/rates.h"
 
 #include <assert.h>
 #include <math.h>
@@ -11,7 +11,7 @@ enum {
     MAX_RESIDENT_STEPS = 1 << 14, // their inputs alone would overfill shared memory
 };
 
-static void consider(Mappings *mappings, Mapping mapping)
+void add_mapping(Mappings *mappings, Mapping mapping)
 {
     assert(mappings->count < COUNT_OF(mappings->items));
     mappings->items[mappings->count++] = mapping;
@@ -31,7 +31,7 @@ static void consider_teams(Mappings *mappings, const Work *work)
         least = most = 1;
     for (int team = 1; team <= most; team *= 2)
         if (team >= least)
-            consider(mappings, (Mapping){.team = team});
+            add_mapping(mappings, (Mapping){.team = team});
 }
 
 static void consider_depths(Mappings *mappings, const Work *work, GemmShape shape)
@@ -44,7 +44,7 @@ static void consider_depths(Mappings *mappings, const Work *work, GemmShape shap
             shape.rows * shape.depth > MAX_FETCHES * THREADS * work->operand_widths[0] ||
             shape.columns * shape.depth > MAX_FETCHES * THREADS * work->operand_widths[1])
             return;
-        consider(mappings, (Mapping){.kind = MAPPING_GEMM, .shape = shape});
+        add_mapping(mappings, (Mapping){.kind = MAPPING_GEMM, .shape = shape});
     }
 }
 
@@ -112,7 +112,7 @@ static void consider_resident(Mappings *mappings, const Work *work, ResidentShap
     shape.in_registers = (int)fmin(shape.steps, (double)room.register_bytes / step_bytes);
     shape.in_shared =
         (int)fmin(shape.steps - shape.in_registers, (double)room.shared_bytes / step_bytes);
-    consider(mappings, (Mapping){.kind = MAPPING_RESIDENT, .resident = shape});
+    add_mapping(mappings, (Mapping){.kind = MAPPING_RESIDENT, .resident = shape});
 }
 
 static void consider_residents(Mappings *mappings, const Work *work)
@@ -139,6 +139,7 @@ void list_mappings(Mappings *mappings, const Work *work)
     mappings->count = 0;
     consider_teams(mappings, work);
     consider_gemms(mappings, work);
+    add_direct_mappings(mappings, work);
     consider_residents(mappings, work);
 }
 
@@ -147,10 +148,9 @@ void list_mappings(Mappings *mappings, const Work *work)
 // which every causal model gets unasked.
 static double score(const Gpu *gpu, const Work *work, Mapping mapping)
 {
-    double product =
-        mapping.kind == MAPPING_GEMM
-            ? (work->streams ? 3 : 1.15) + mapping.shape.height * mapping.shape.breadth / 140.0
-            : 1;
+    bool is_gemm = mapping.kind == MAPPING_GEMM || mapping.kind == MAPPING_DIRECT;
+    double sums = fmin(64, mapping.shape.height * mapping.shape.breadth);
+    double product = is_gemm ? (work->streams ? 3 : 1.15) + sums / 140 : 1;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++)
         product *= LAUNCH_CYCLES + elapsed_cycles(gpu, mapping_cost(work, mapping, scenario));
     return product;

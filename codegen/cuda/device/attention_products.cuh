@@ -134,15 +134,7 @@ template <class Format> struct HalfProducts {
 
     template <bool TRANSPOSED> static DEVICE void load_matrices(unsigned (&matrices)[4], const Element *row)
     {
-#define LOAD_FOUR(suffix)                                                                     \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3]) \
-                 : "r"((unsigned)__cvta_generic_to_shared(row))                               \
-                 : "memory")
-        if constexpr (TRANSPOSED)
-            LOAD_FOUR(".trans");
-        else
-            LOAD_FOUR("");
+        ::load_matrices<TRANSPOSED>(matrices, __cvta_generic_to_shared(row));
     }
 
     template <int PITCH, int EIGHTS>

@@ -1,11 +1,25 @@
 // Copies from global to shared memory that a thread does not wait for. They need sm_80.
 
-// Ends a turn's copies, and waits until only those of the latest PENDING turns are under way.
-template <int PENDING> DEVICE void await_copies()
+// Ends a turn's copies.
+DEVICE void commit_copies()
 {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;\n\tcp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+    asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
+}
+
+// Until only those of the latest PENDING turns are under way.
+template <int PENDING> DEVICE void wait_for_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+template <int PENDING> DEVICE void await_copies()
+{
+    commit_copies();
+    wait_for_copies<PENDING>();
 }
 
 // What is not `present` becomes zeros, and is not read. If other copies REREAD the source, it is

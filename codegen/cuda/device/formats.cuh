@@ -92,6 +92,20 @@ DEVICE float finish(F16, float sum)
     return fma(sum, 0.0f, sum);
 }
 
+// Four matrices of 8 × 8 16-bit elements. Each thread gives the address of one of their lines.
+template <bool TRANSPOSED> DEVICE void load_matrices(unsigned (&matrices)[4], unsigned line)
+{
+#define LOAD_MATRICES(suffix)                                                                 \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3]) \
+                 : "r"(line)                                                                  \
+                 : "memory")
+    if constexpr (TRANSPOSED)
+        LOAD_MATRICES(".trans");
+    else
+        LOAD_MATRICES("");
+}
+
 // `mma` adds 16 rows by 8 columns by 32 bytes of depth to a warp's sums. Thread 4g + t has the sums
 // of rows g and g + 8 in columns 2t and 2t + 1. Of each 16 bytes of depth, it has register t of
 // those two rows on the left, and of column g on the right.
@@ -181,9 +195,17 @@ template <int WIDTH, class Format> DEVICE Vector<float, WIDTH> load(const Stored
 
 template <int WIDTH, class Format> DEVICE void store(Stored<Format> *address, Vector<float, WIDTH> wide)
 {
-    Vector<Stored<Format>, WIDTH> narrow;
+    if constexpr (IS_SAME<Format, Bf16> && WIDTH > 1) {
+        Vector<unsigned, WIDTH / 2> pairs;
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; lane++)
-        narrow.lanes[lane] = wide.lanes[lane];
-    store(&address->bits, *(Vector<typename Format::Bits, WIDTH> *)&narrow);
+        for (int i = 0; i < WIDTH / 2; i++)
+            pairs.lanes[i] = pack(Format(), load<2>(wide.lanes + 2 * i));
+        store((unsigned *)address, pairs);
+    } else {
+        Vector<Stored<Format>, WIDTH> narrow;
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; lane++)
+            narrow.lanes[lane] = wide.lanes[lane];
+        store(&address->bits, *(Vector<typename Format::Bits, WIDTH> *)&narrow);
+    }
 }

@@ -49,8 +49,11 @@ struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
 #pragma unroll
             for (int i = 0; i < WIDTH / PACKED; i++)
                 registers.lanes[i] = pack(Format(), load<PACKED>(values.lanes + i * PACKED));
-            if constexpr (sizeof registers == 8) // NVRTC at times splits a pair, but not one word
-                *(int64_t *)target = registers.lanes[0] | (int64_t)registers.lanes[1] << 32;
+            if constexpr (sizeof registers == 8) // NVRTC would at times split the pair
+                asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
+                             :
+                             : "r"(shared_address(target, 0)), "r"(registers.lanes[0]), "r"(registers.lanes[1])
+                             : "memory");
             else
                 store((unsigned *)target, registers);
         }
@@ -79,24 +82,18 @@ struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
             return pack(Format(), elements);
     }
 
-    // Reads 16 positions by one step of depth as four matrices of 8 positions by half a step: the
-    // first and the second 8 positions of the first half, then those of the second.
+    // Reads 16 positions by one step of depth as four matrices of 8 positions by half a step. They
+    // come in the order in which mma.sync takes its registers, so that none has to be moved: the
+    // left operand's by position first, and the right's by depth first.
+    template <bool IS_RIGHT>
     static DEVICE void read(unsigned (&matrices)[4], const Element *tile, int position, int depth)
     {
         const unsigned lane = threadIdx.x % 32;
         if constexpr (AS_MATRICES) {
-            const unsigned address = shared_address(
-                tile, place(position + (lane & 8) + (ALONG_DEPTH ? lane % 8 : 0),
-                            depth + lane / 16 * 4 * PACKED + (ALONG_DEPTH ? 0 : lane % 8)));
-#define LOAD_MATRICES(suffix)                                                                 \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3]) \
-                 : "r"(address)                                                               \
-                 : "memory")
-            if constexpr (ALONG_DEPTH)
-                LOAD_MATRICES("");
-            else
-                LOAD_MATRICES(".trans");
+            const unsigned first = lane / 8 % 2, second = lane / 16;
+            position += (IS_RIGHT ? second : first) * 8 + (ALONG_DEPTH ? lane % 8 : 0);
+            depth += (IS_RIGHT ? first : second) * 4 * PACKED + (ALONG_DEPTH ? 0 : lane % 8);
+            load_matrices<!ALONG_DEPTH>(matrices, shared_address(tile, place(position, depth)));
             if constexpr (!ROUNDED)
 #pragma unroll
                 for (int i = 0; i < 4; i++)
@@ -104,8 +101,8 @@ struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
         } else {
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                matrices[i] = read_register(tile, position + i % 2 * 8 + lane / 4,
-                                            depth + (i / 2 * 4 + lane % 4) * PACKED);
+                matrices[i] = read_register(tile, position + (IS_RIGHT ? i / 2 : i % 2) * 8 + lane / 4,
+                                            depth + ((IS_RIGHT ? i % 2 : i / 2) * 4 + lane % 4) * PACKED);
         }
     }
 };
@@ -161,15 +158,15 @@ struct Mma : Buffers<Left, Right> {
         unsigned left[TALL][4], right[WIDE][4];
 #pragma unroll
         for (int i = 0; i < TALL; i++)
-            Left::read(left[i], this->left_tile(turn), first_row(i), depth);
+            Left::template read<false>(left[i], this->left_tile(turn), first_row(i), depth);
 #pragma unroll
         for (int j = 0; j < WIDE; j++)
-            Right::read(right[j], this->right_tile(turn), first_column(2 * j), depth);
+            Right::template read<true>(right[j], this->right_tile(turn), first_column(2 * j), depth);
 #pragma unroll
         for (int i = 0; i < TALL; i++)
 #pragma unroll
             for (int j = 0; j < 2 * WIDE; j++)
-                mma(Format(), sums[i][j], left[i], right[j / 2][j % 2], right[j / 2][j % 2 + 2]);
+                mma(Format(), sums[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
     }
 
     DEVICE void multiply(int turn)

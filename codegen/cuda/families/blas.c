@@ -184,13 +184,17 @@ static Part *epilogue_of(Arena *arena, const Part *part, const Store *sums)
 
 // ---- The choice ----
 
-// Four fifths of the peak of the ordinary units, or two thirds of that of the tensor cores. The
-// operands stay f32, so cuBLAS may well take tf32 for bf16.
-static double multiplications_per_cycle(const Gpu *gpu, OperandFormat format)
+// On an H100 it is published as reaching 52 TFLOP/s in f32, 402 in tf32 and 789 in bf16. Other GPUs
+// are given two thirds of their tensor cores' peak. From f32 operands it may well take tf32 for
+// bf16.
+static double multiplications_per_cycle(const Gpu *gpu, const Product *product)
 {
-    if (format == FORMAT_FULL || gpu->arch < 80)
-        return 128 * 0.8;
-    return (gpu->arch == 90 || gpu->arch == 100 ? 1024 : 512) * 2.0 / 3;
+    bool narrow = buffer_is_narrow(product->a.buffer);
+    if (product->format == FORMAT_FULL || gpu->arch < 80)
+        return 112;
+    if (gpu->arch == 90 || gpu->arch == 100)
+        return narrow ? 1708 : 870;
+    return (narrow ? 1024 : 512) * 2.0 / 3;
 }
 
 static double in_whole_tiles(double extent)
@@ -204,9 +208,10 @@ double product_cycles(const Gpu *gpu, const Product *product, Scenario sizes)
     double m = size_in_scenario(product->m, sizes), n = size_in_scenario(product->n, sizes);
     double k = size_in_scenario(product->k, sizes);
     double computing =
-        in_whole_tiles(m) * in_whole_tiles(n) * k / multiplications_per_cycle(gpu, product->format);
-    double moving =
-        (m * k + k * n + m * n) * element_bytes(product->c.buffer->element) / PEAK_BYTES_PER_CYCLE;
+        in_whole_tiles(m) * in_whole_tiles(n) * k / multiplications_per_cycle(gpu, product);
+    double moving = ((m * k + k * n) * buffer_element_bytes(product->a.buffer) +
+                     m * n * buffer_element_bytes(product->c.buffer)) /
+                    PEAK_BYTES_PER_CYCLE;
     return LAUNCH_CYCLES + RAMP_CYCLES +
            size_in_scenario(product->count, sizes) * hypot(computing, moving) / gpu->processors;
 }

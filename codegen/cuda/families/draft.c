@@ -1,5 +1,5 @@
 // Describes a loop nest to the cost model, which deals its points to threads.
-#include "codegen/cuda/families/family.h"
+#include "codegen/cuda/families/gemm.h"
 
 #include "codegen/cuda/cost/questions.h"
 
@@ -65,8 +65,10 @@ static bool describe_operands(Work *work, const Schedule *gemm)
         work->narrow_loads[0] = work->narrow_loads[1];
         work->narrow_loads[1] = narrow;
     }
-    for (int side = 0; side < 2; side++)
+    for (int side = 0; side < 2; side++) {
         work->operand_widths[side] = gemm->operands[side].lanes.width;
+        work->direct &= operand_has_vectors(&gemm->operands[side], gemm->reduced, DIRECT_LANES);
+    }
     return swapped;
 }
 
@@ -82,6 +84,7 @@ Draft draft_nest(const Scheduler *scheduler, const Stage *stage, Setting setting
     work->one_block = setting.one_block;
     work->spare_bytes = scheduler->gpu->shared_bytes - scratch_offset(setting.part);
     work->format = scheduler->format;
+    work->direct &= scheduler->generation >= direct_family.first_arch;
     work->streams = function_streams(scheduler->function);
     Draft draft = {stage, setting, work, stage_roles(arena, stage), {.team = teams.team}};
     if (scheduler->optimize && work->anchor == ANCHOR_CONTRACT) {

@@ -1,27 +1,23 @@
 // Prints an implicit GEMM: the fetches with their prologues, the pipelined loop over the depth, and
 // the epilogue. device/gemm.cuh has the rest.
-#include "codegen/cuda/emit.h"
+#include "codegen/cuda/families/gemm.h"
 
-// What the generated code calls things on one side.
-typedef struct {
-    const char *type, *tile, *position;
-} Side;
+const Side gemm_sides[2] = {{"Left", "left", "row"}, {"Right", "right", "column"}};
 
-static const Side sides[2] = {{"Left", "left", "row"}, {"Right", "right", "column"}};
-
-static int tile_size(const Schedule *schedule, int side)
+int tile_size(const Schedule *schedule, int side)
 {
     return side == 0 ? schedule->shape.rows : schedule->shape.columns;
 }
 
-static const Size *position_count(const Emitter *emitter, const Schedule *schedule, int side)
+const Size *tiles_along(SizePool *pool, const Schedule *schedule, int side)
 {
-    return axes_count(emitter->pool, schedule->operands[side].axes);
+    return size_over_up(axes_count(pool, schedule->operands[side].axes), tile_size(schedule, side));
 }
 
-static const char *position_bound(Emitter *emitter, const Schedule *schedule, int side)
+const char *position_bound(Emitter *emitter, const Schedule *schedule, int side)
 {
-    return bound_code(emitter, sides[side].position, position_count(emitter, schedule, side),
+    return bound_code(emitter, gemm_sides[side].position,
+                      axes_count(emitter->pool, schedule->operands[side].axes),
                       tile_size(schedule, side));
 }
 
@@ -49,50 +45,89 @@ static void emit_declarations(Emitter *emitter, const Schedule *schedule)
     GemmShape shape = schedule->shape;
     Element element = schedule->operands[0].value->element;
     for (int side = 0; side < 2; side++)
-        writer_line(writer, "typedef %s %s;", tile_type(emitter, schedule, side), sides[side].type);
+        writer_line(writer, "typedef %s %s;", tile_type(emitter, schedule, side),
+                    gemm_sides[side].type);
     writer_line(writer, "%s<Left, Right, %d, %d, %d> gemm(scratch);",
                 shape.format == FORMAT_FULL ? "Gemm" : "Mma", shape.height, shape.breadth,
                 gemm_passes(shape, element_bytes(element)));
-    writer_line(writer, "%s group = job;", emitter->integer);
+}
+
+// A product that is wide both ways takes its tiles in bands; see find_in_bands.
+static bool takes_bands(SizePool *pool, const Schedule *schedule)
+{
+    enum { BAND = 8 };
+    return schedule->draft.mapping.kind == MAPPING_DIRECT &&
+           size_upper_bound(tiles_along(pool, schedule, 0)) > 1 &&
+           size_upper_bound(tiles_along(pool, schedule, 1)) > 2 * BAND;
+}
+
+static void emit_banded_corner(Emitter *emitter, const Schedule *schedule)
+{
+    const Size *down = tiles_along(emitter->pool, schedule, 0);
+    const Size *across = tiles_along(emitter->pool, schedule, 1);
+    const char *tile = schedule->axes.count
+                           ? arena_format(emitter->arena, "peel(group, %s)",
+                                          index_code(emitter, size_multiply(down, across)))
+                           : "group";
+    writer_line(emitter->writer, "const auto corner = find_in_bands<%s>(%s, %s, %s);",
+                emitter->integer, tile, index_code(emitter, down), index_code(emitter, across));
+    writer_line(emitter->writer,
+                "const %s first_row = corner.row * %d, first_column = corner.column * %d;",
+                emitter->integer, schedule->shape.rows, schedule->shape.columns);
+}
+
+static void emit_plain_corner(Emitter *emitter, const Schedule *schedule)
+{
+    Writer *writer = emitter->writer;
     for (int side = 1; side >= 0; side--) {
         int size = tile_size(schedule, side);
-        const Size *count = size_over_up(position_count(emitter, schedule, side), size);
+        const Size *count = tiles_along(emitter->pool, schedule, side);
         const char *tile =
             arena_format(emitter->arena, "peel(group, %s)", index_code(emitter, count));
         if (size_upper_bound(count) <= 1)
-            writer_line(writer, "const %s first_%s = 0;", emitter->integer, sides[side].position);
+            writer_line(writer, "const %s first_%s = 0;", emitter->integer,
+                        gemm_sides[side].position);
         else
             writer_line(writer, "const %s first_%s = %s * %d;", emitter->integer,
-                        sides[side].position, side == 0 && !schedule->axes.count ? "group" : tile,
-                        size);
+                        gemm_sides[side].position,
+                        side == 0 && !schedule->axes.count ? "group" : tile, size);
     }
+}
+
+void emit_tile_corner(Emitter *emitter, const Schedule *schedule)
+{
+    writer_line(emitter->writer, "%s group = job;", emitter->integer);
+    if (takes_bands(emitter->pool, schedule))
+        emit_banded_corner(emitter, schedule);
+    else
+        emit_plain_corner(emitter, schedule);
     emit_coordinates(emitter, schedule->axes, "group");
 }
 
-static void open_fetches(Emitter *emitter, int side)
+static void open_fetches(Emitter *emitter, int side, const char *count)
 {
     writer_line(emitter->writer, "#pragma unroll");
-    writer_open_block(emitter->writer, "for (int fetch = 0; fetch < %s::FETCHES; fetch++)",
-                      sides[side].type);
+    writer_open_block(emitter->writer, "for (int fetch = 0; fetch < %s::%s; fetch++)",
+                      gemm_sides[side].type, count);
 }
 
 // A thread fetches the same rows or columns in every turn, so it finds their coordinates once.
-static void emit_positions(Emitter *emitter, const Schedule *schedule, int side)
+void emit_positions(Emitter *emitter, const Schedule *schedule, int side, const char *count,
+                    const char *has)
 {
     Writer *writer = emitter->writer;
     const Operand *operand = &schedule->operands[side];
-    const Side *names = &sides[side];
+    const Side *names = &gemm_sides[side];
     writer_print(writer, "struct { bool inside;");
     FOR_EACH (axis, operand->axes)
         writer_print(writer, " %s %s;", emitter->integer, axis->name);
-    writer_line(writer, " } %ss[%s::FETCHES];", names->position, names->type);
+    writer_line(writer, " } %ss[%s::%s];", names->position, names->type, count);
 
-    open_fetches(emitter, side);
+    open_fetches(emitter, side, count);
     writer_line(writer, "%s %s = first_%s + %s::position(fetch);", emitter->integer,
                 names->position, names->position, names->type);
-    writer_line(writer, "const bool inside = %s;",
-                both(emitter, arena_format(emitter->arena, "%s::has(fetch)", names->type),
-                     position_bound(emitter, schedule, side)));
+    const char *inside = both(emitter, has, position_bound(emitter, schedule, side));
+    writer_line(writer, "const bool inside = %s;", inside ? inside : "true");
     emit_coordinates(emitter, operand->axes, names->position);
     writer_print(writer, "%ss[fetch] = {%s", names->position,
                  both(emitter, "inside", guards_code(emitter, operand->guards)));
@@ -100,6 +135,13 @@ static void emit_positions(Emitter *emitter, const Schedule *schedule, int side)
         writer_print(writer, ", %s", axis->name);
     writer_line(writer, "};");
     writer_close_block(writer);
+}
+
+void recall_position(Emitter *emitter, const Schedule *schedule, int side)
+{
+    FOR_EACH (axis, schedule->operands[side].axes)
+        writer_line(emitter->writer, "const %s %s = %ss[fetch].%s;", emitter->integer, axis->name,
+                    gemm_sides[side].position, axis->name);
 }
 
 // By how many turns the operand is fetched before it is multiplied.
@@ -112,8 +154,8 @@ static int lead(const Schedule *schedule, int side)
 static void open_fetch_coordinates(Emitter *emitter, const Schedule *schedule, int side)
 {
     Writer *writer = emitter->writer;
-    const Side *names = &sides[side];
-    open_fetches(emitter, side);
+    const Side *names = &gemm_sides[side];
+    open_fetches(emitter, side, "FETCHES");
     writer_line(writer, "%s depth = (turn + %d) * %d + %s::depth(fetch);", emitter->integer,
                 lead(schedule, side), schedule->shape.depth, names->type);
     const char *bound = bound_code(emitter, "depth", axes_count(emitter->pool, schedule->reduced),
@@ -122,9 +164,7 @@ static void open_fetch_coordinates(Emitter *emitter, const Schedule *schedule, i
         writer, "const bool inside = %s;",
         both(emitter, arena_format(emitter->arena, "%ss[fetch].inside", names->position), bound));
     emit_coordinates(emitter, schedule->reduced, "depth");
-    FOR_EACH (axis, schedule->operands[side].axes)
-        writer_line(writer, "const %s %s = %ss[fetch].%s;", emitter->integer, axis->name,
-                    names->position, axis->name);
+    recall_position(emitter, schedule, side);
     emitter->checks_bounds = schedule->operands[side].exposed;
 }
 
@@ -148,17 +188,17 @@ static void close_fetch_points(Emitter *emitter)
 
 static const char *early_name(Emitter *emitter, int side, size_t number)
 {
-    return arena_format(emitter->arena, "%s%zu", sides[side].tile, number);
+    return arena_format(emitter->arena, "%s%zu", gemm_sides[side].tile, number);
 }
 
 static void declare_fetches(Emitter *emitter, const Schedule *schedule, int side)
 {
     const Operand *operand = &schedule->operands[side];
-    writer_line(emitter->writer, "%s %s;", sides[side].type, sides[side].tile);
+    writer_line(emitter->writer, "%s %s;", gemm_sides[side].type, gemm_sides[side].tile);
     FOR_EACH (load, operand->early)
         writer_line(emitter->writer, "Vector<%s, %d> %s[%s::FETCHES];",
                     element_c_type(load->element), operand->lanes.width,
-                    early_name(emitter, side, load_index), sides[side].type);
+                    early_name(emitter, side, load_index), gemm_sides[side].type);
 }
 
 static void emit_early_loads(Emitter *emitter, const Schedule *schedule, int side)
@@ -178,7 +218,7 @@ static void emit_early_loads(Emitter *emitter, const Schedule *schedule, int sid
 static void emit_operand(Emitter *emitter, const Schedule *schedule, int side)
 {
     const Operand *operand = &schedule->operands[side];
-    const char *fetched = arena_format(emitter->arena, "%s.fetched[fetch]", sides[side].tile);
+    const char *fetched = arena_format(emitter->arena, "%s.fetched[fetch]", gemm_sides[side].tile);
     open_fetch_points(emitter, schedule, side, fetched);
     FOR_EACH (load, operand->early)
         table_put_pointer(
@@ -196,7 +236,7 @@ static void emit_operand(Emitter *emitter, const Schedule *schedule, int side)
 static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
 {
     const Operand *operand = &schedule->operands[side];
-    const char *tile = sides[side].tile;
+    const char *tile = gemm_sides[side].tile;
     open_fetch_coordinates(emitter, schedule, side);
     writer_line(
         emitter->writer, "%s.copy(gemm.%s_tile(turn + %d), fetch, &%s, %s);", tile, tile,
@@ -218,7 +258,7 @@ static void start_fetch(Emitter *emitter, const Schedule *schedule, int side)
 
 static void finish_fetch(Emitter *emitter, const Schedule *schedule, int side)
 {
-    const char *tile = sides[side].tile;
+    const char *tile = gemm_sides[side].tile;
     if (schedule->operands[side].early.count)
         emit_operand(emitter, schedule, side);
     writer_line(emitter->writer, "%s.stash(gemm.%s_tile(turn + %d));", tile, tile,
@@ -296,8 +336,9 @@ void emit_gemm_job(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
     emit_declarations(emitter, schedule);
-    emit_positions(emitter, schedule, 0);
-    emit_positions(emitter, schedule, 1);
+    emit_tile_corner(emitter, schedule);
+    emit_positions(emitter, schedule, 0, "FETCHES", "Left::has(fetch)");
+    emit_positions(emitter, schedule, 1, "FETCHES", "Right::has(fetch)");
     emit_turns(emitter, schedule);
 
     int passes = gemm_passes(schedule->shape, element_bytes(schedule->operands[0].value->element));

@@ -1,5 +1,5 @@
 // The family of implicit GEMMs, in which a block takes a tile of a product.
-#include "codegen/cuda/families/family.h"
+#include "codegen/cuda/families/gemm.h"
 
 enum { MAX_EARLY_LOADS = 2 }; // of one operand; they hold registers during the product
 
@@ -29,13 +29,33 @@ static const Symbol *orient_operand(const Scheduler *scheduler, const Stage *sta
     return axis;
 }
 
+// Packed weights are padded, and sums of the padding are never stored.
+static bool ends_in_padding(const Operand *operand, int width)
+{
+    const Buffer *buffer = operand->value->access.buffer;
+    return buffer->kind == BUFFER_VARIABLE && buffer->layout.panel &&
+           buffer->layout.panel % width == 0 && !operand->along_depth && operand->axes.count == 1;
+}
+
+bool operand_has_vectors(const Operand *operand, SymbolList reduced, int width)
+{
+    const Scalar *load = operand->value;
+    const Symbol *axis = innermost(operand->along_depth ? reduced : operand->axes);
+    return load->kind == SCALAR_LOAD && axis && !guards_depend_on(operand->guards, axis) &&
+           access_is_vector(&load->access, load->guards, (Lanes){axis, width}) &&
+           (size_is_multiple(axis->extent, width) || ends_in_padding(operand, width));
+}
+
 static void vectorize_operand(Arena *arena, Operand *operand, SymbolList reduced)
 {
     ScalarList scalars = {0};
     scalar_collect(arena, operand->value, &scalars);
     const Symbol *axis = innermost(operand->along_depth ? reduced : operand->axes);
-    operand->lanes = at_most_16_bytes(widest_lanes(axis, operand->guards, scalars, NULL),
-                                      operand->value->element);
+    Lanes lanes = at_most_16_bytes((Lanes){axis, MAX_LANES}, operand->value->element);
+    operand->lanes = operand_has_vectors(operand, reduced, lanes.width)
+                         ? lanes
+                         : at_most_16_bytes(widest_lanes(axis, operand->guards, scalars, NULL),
+                                            operand->value->element);
 }
 
 // Loads that only the position or only the depth picks come from the L1 cache, and need no head
@@ -85,13 +105,16 @@ Schedule outline_gemm(const Scheduler *scheduler, const Stage *stage)
     return schedule;
 }
 
+const Size *gemm_jobs(SizePool *pool, const Schedule *schedule)
+{
+    return size_multiply(
+        axes_count(pool, schedule->axes),
+        size_multiply(tiles_along(pool, schedule, 0), tiles_along(pool, schedule, 1)));
+}
+
 static Schedule count_gemm_jobs(SizePool *pool, const Work *work, Schedule schedule)
 {
-    const Size *down =
-        size_over_up(axes_count(pool, schedule.operands[0].axes), schedule.shape.rows);
-    const Size *across =
-        size_over_up(axes_count(pool, schedule.operands[1].axes), schedule.shape.columns);
-    schedule.jobs = size_multiply(axes_count(pool, schedule.axes), size_multiply(down, across));
+    schedule.jobs = gemm_jobs(pool, &schedule);
     schedule.pipeline = gemm_pipeline(work, schedule.shape);
     int64_t least = gemm_scratch_bytes(schedule.shape, work->element_bytes);
     int64_t tiles = pipeline_bytes(work, schedule.shape, schedule.pipeline);

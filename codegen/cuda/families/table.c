@@ -4,7 +4,12 @@
 #include <stdlib.h>
 
 static const Family *const families[] = {
-    &tensor_attention_family, &exact_attention_family, &resident_family, &gemm_family, &team_family,
+    &tensor_attention_family,
+    &exact_attention_family,
+    &resident_family,
+    &direct_family,
+    &gemm_family,
+    &team_family,
 };
 
 int generation_of(int arch)

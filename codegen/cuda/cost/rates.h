@@ -1,0 +1,20 @@
+// What the cost model's own files share: the rates and latencies of one processor, in its cycles.
+#pragma once
+
+#include "codegen/cuda/cost/cost.h"
+
+enum {
+    LANES_PER_CYCLE = 128, // single-precision instructions that a processor starts
+    BYTES_PER_CYCLE = 24,  // from the L2 cache to one processor
+    SHARED_BYTES_PER_CYCLE = 128,
+    GLOBAL_LATENCY = 400,
+    SHARED_LATENCY = 30,
+    BARRIER_LATENCY = 40,
+};
+
+double effort_cycles(Effort effort, double points);
+void add_mapping(Mappings *mappings, Mapping mapping);
+
+// direct.c
+void add_direct_mappings(Mappings *mappings, const Work *work);
+Cost direct_cost(const Work *work, Mapping mapping, const Extents *extents);

@@ -1,0 +1,119 @@
+// Prints a direct GEMM: where its copies come from, and its epilogue. device/direct.cuh has the
+// rest.
+#include "codegen/cuda/families/gemm.h"
+
+static void open_unrolled(Emitter *emitter, const char *counter, const char *scope,
+                          const char *count)
+{
+    writer_line(emitter->writer, "#pragma unroll");
+    writer_open_block(emitter->writer, "for (int %s = 0; %s < %s%s; %s++)", counter, counter, scope,
+                      count, counter);
+}
+
+static void emit_declarations(Emitter *emitter, const Schedule *schedule)
+{
+    GemmShape shape = schedule->shape;
+    for (int side = 0; side < 2; side++) {
+        const Operand *operand = &schedule->operands[side];
+        writer_line(emitter->writer, "typedef Lines<%d, %d, %s, %s> %s;", tile_size(schedule, side),
+                    shape.depth, operand->along_depth ? "true" : "false",
+                    operand->reread ? "true" : "false", gemm_sides[side].type);
+    }
+    writer_line(emitter->writer, "WarpGemm<%s, Left, Right, %d, %d, %d, %d> gemm;",
+                format_code(shape.format), schedule->draft.mapping.buffers, schedule->lanes.width,
+                8 * shape.height, 4 * shape.breadth);
+}
+
+// Where a turn stays within one line of the innermost reduced axis, as in most convolutions, the
+// whole block has the same outer coordinates, and finds them once. Returns the bound on the depth.
+static const char *emit_depth(Emitter *emitter, const Schedule *schedule, int side)
+{
+    Writer *writer = emitter->writer;
+    SymbolList outer = schedule->reduced;
+    const Symbol *inner = outer.items[--outer.count];
+    int depth = schedule->shape.depth;
+    const Size *whole = axes_count(emitter->pool, schedule->reduced);
+    const char *own = arena_format(emitter->arena, "%s::depth(line)", gemm_sides[side].type);
+    if (outer.count && size_is_multiple(inner->extent, depth)) {
+        writer_line(writer, "%s depth = turn;", emitter->integer);
+        writer_line(writer, "const %s %s = peel(depth, %s) * %d + %s;", emitter->integer,
+                    index_code(emitter, inner->value),
+                    index_code(emitter, size_over(inner->extent, depth)), depth, own);
+        emit_coordinates(emitter, outer, "depth");
+    } else {
+        writer_line(writer, "%s depth = turn * %d + %s;", emitter->integer, depth, own);
+        emit_coordinates(emitter, schedule->reduced, "depth");
+    }
+    return size_is_multiple(whole, depth) ? "turn < turns"
+                                          : arena_format(emitter->arena, "turn * %d + %s < %s",
+                                                         depth, own, index_code(emitter, whole));
+}
+
+static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
+{
+    const Operand *operand = &schedule->operands[side];
+    const Side *names = &gemm_sides[side];
+    open_unrolled(emitter, "line", names->type, "::DEPTHS");
+    const char *within = emit_depth(emitter, schedule, side);
+    open_unrolled(emitter, "fetch", names->type, "::POSITIONS");
+    recall_position(emitter, schedule, side);
+    emitter->checks_bounds = operand->exposed;
+    const Access *access = &operand->value->access;
+    writer_line(emitter->writer, "%s.copy(fetch, line, %s, %s, %ss[fetch].inside && %s);",
+                names->tile, (const char *)table_get_pointer(&emitter->buffers, access->buffer),
+                index_code(emitter, access->offset), names->position,
+                both(emitter, within, load_condition(emitter, operand->value, DIRECT_LANES)));
+    emitter->checks_bounds = false;
+    writer_close_block(emitter->writer);
+    writer_close_block(emitter->writer);
+}
+
+static void emit_turns(Emitter *emitter, const Schedule *schedule)
+{
+    Writer *writer = emitter->writer;
+    const Size *depth = axes_count(emitter->pool, schedule->reduced);
+    for (int side = 0; side < 2; side++)
+        emit_positions(emitter, schedule, side, "POSITIONS", NULL);
+    writer_line(writer, "const %s turns = %s;", emitter->integer,
+                index_code(emitter, size_over_up(depth, schedule->shape.depth)));
+    writer_open_block(writer, "const auto fetch_tiles = [&](%s turn, Left left, Right right)",
+                      emitter->integer);
+    emit_copies(emitter, schedule, 0);
+    emit_copies(emitter, schedule, 1);
+    writer->depth--;
+    writer_line(writer, "};\ngemm.run(scratch, turns, fetch_tiles);");
+}
+
+// Unrolled, since the sums are in registers. So a row's loads are all under way at once.
+static void emit_sums(Emitter *emitter, const Schedule *schedule)
+{
+    Writer *writer = emitter->writer;
+    const char *bounds[2];
+    writer_line(writer, "gemm.form_runs();");
+    for (int side = 0; side < 2; side++) {
+        const char *position = gemm_sides[side].position, *counter = side ? "run" : "line";
+        open_unrolled(emitter, counter, "gemm.", side ? "RUNS" : "ROWS");
+        writer_line(writer, "%s %s = first_%s + gemm.%s(%s);", emitter->integer, position, position,
+                    position, counter);
+        bounds[side] = position_bound(emitter, schedule, side);
+        open_if(emitter, bounds[side]);
+        emit_coordinates(emitter, schedule->operands[side].axes, position);
+    }
+    const char *guards = guards_code(emitter, schedule->stage->guards);
+    open_if(emitter, guards);
+    writer_line(writer, "const auto total0 = gemm.total(line, run);");
+    emit_epilogue(emitter, schedule->stage, schedule->lanes);
+    close_if(emitter, guards);
+    for (int side = 1; side >= 0; side--) {
+        close_if(emitter, bounds[side]);
+        writer_close_block(writer);
+    }
+}
+
+void emit_direct_job(Emitter *emitter, const Schedule *schedule)
+{
+    emit_declarations(emitter, schedule);
+    emit_tile_corner(emitter, schedule);
+    emit_turns(emitter, schedule);
+    emit_sums(emitter, schedule);
+}

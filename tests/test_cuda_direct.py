@@ -1,0 +1,105 @@
+"""Direct GEMMs in whole models, at sizes that fit no tile, against the CPU's unoptimised code.
+
+Data and weights are mostly zeros and otherwise ±1. So every value is a small whole number, which
+16 bits hold exactly, and the results must be equal.
+"""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+pytestmark = pytest.mark.usefixtures("cuda")
+
+# The kernels are then those of a large batch, whatever the call has.
+LARGE = ["--expect", "batch=2048", "--blas=off", "--no-stream"]
+
+
+def sparse(shape, density):
+    random = np.random.default_rng(shape)
+    return (random.choice([-1, 1], shape) * (random.random(shape) < density)).astype(np.float32)
+
+
+def build(nnc, source, shapes, *flags):
+    weights = {
+        name: sparse(shape, min(0.5, 8 / np.prod(shape[1:]))) for name, shape in shapes.items()
+    }
+    save_file(weights, nnc.folder / "start.safetensors")
+    start = ["--weights", "start.safetensors"]
+    return (
+        nnc.compile(source, "-O0", *start, name="reference"),
+        nnc.compile(source, *LARGE, *start, *flags, device="cuda"),
+    )
+
+
+def products(nnc, *flags):
+    """The kind of GEMM that each layer has, unless it has several."""
+    source = nnc("model.nn", "--emit=cuda", *LARGE, *flags).stdout
+    kinds = defaultdict(set)
+    for layer, kind in re.findall(r"^ +// ([\w.]+).*: (\w+) GEMM", source, re.MULTILINE):
+        kinds[layer].add(kind)
+    return {layer: " and ".join(sorted(found)) for layer, found in kinds.items()}
+
+
+def assert_same_step(reference, model, data):
+    step = ["--epochs", 1, "--batch", len(data["x"]), "--no-shuffle"]
+    expected = load_file(reference.train(data, *step, output="expected.safetensors"))
+    actual = load_file(model.train(data, *step))
+    for name in expected:
+        if name.endswith((".weight", ".bias")):
+            np.testing.assert_array_equal(actual[name], expected[name], name)
+
+
+@pytest.fixture(params=["sm_80"])
+def arch(request, monkeypatch):
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", request.param)
+    return f"--arch={request.param}"
+
+
+def test_an_odd_width_in_more_than_one_band_of_tiles(nnc, arch):
+    source = "input x: ff(8)\nh = x -> dense(72) -> relu\noutput y = h -> dense(4203)"
+    shapes = {"h.weight": (72, 8), "h.bias": (72,), "y.weight": (4203, 72), "y.bias": (4203,)}
+    flags = [arch, "--precision=f16", "--skip-pass=group"]
+    reference, model = build(nnc, source, shapes, *flags)
+    x = {"x": sparse((1100, 8), 0.9)}
+    np.testing.assert_array_equal(model.run(x), reference.run(x))
+    assert products(nnc, *flags)["y"] == "direct"
+
+
+def test_dense_layers_and_their_gradients(nnc, arch):
+    source = """
+        input x: ff(264)
+        target t: ff(328)
+        h = x -> dense(280) -> relu
+        output y = h -> dense(328)
+        train sum(y * t) with sgd(lr = 1)
+    """
+    shapes = {"h.weight": (280, 264), "h.bias": (280,)}
+    shapes |= {"y.weight": (328, 280), "y.bias": (328,)}
+    flags = [arch, "--precision=bf16"]
+    reference, model = build(nnc, source, shapes, *flags)
+    assert_same_step(reference, model, {"x": sparse((128, 264), 0.5), "t": sparse((128, 328), 0.5)})
+    assert set(products(nnc, *flags).values()) == {"direct"}
+
+
+def test_convolutions_and_their_gradients(nnc, arch):
+    source = """
+        input x: cnn(3, 9, 7)
+        target t: cnn(3, 5, 4)
+        a = x -> conv2d(64, 1, bias = false) -> relu
+        b = relu(a + (a -> conv2d(64, 3, padding = same, bias = false)))
+        c = b -> conv2d(72, 3, stride = 2, padding = 1, bias = false) -> relu
+        output y = c -> conv2d(3, 1, bias = false)
+        train sum(y * t) with sgd(lr = 1)
+    """
+    shapes = {"a.weight": (64, 3, 1, 1), "b.weight": (64, 64, 3, 3)}
+    shapes |= {"c.weight": (72, 64, 3, 3), "y.weight": (3, 72, 1, 1)}
+    flags = [arch, "--precision=bf16"]
+    reference, model = build(nnc, source, shapes, *flags)
+    x = {"x": sparse((4, 3, 9, 7), 0.9)}
+    np.testing.assert_array_equal(model.run(x), reference.run(x))
+    assert_same_step(reference, model, x | {"t": sparse((4, 3, 5, 4), 0.9)})
+    found = products(nnc, *flags)
+    assert {found[name] for name in ("b", "c", "b.backward", "c.backward")} == {"direct"}
