@@ -1,5 +1,6 @@
 // ONNX's element types, and its stored tensors as variables.
 #include "frontend/onnx/importer.h"
+#include "runtime/core/half.h"
 
 #include <math.h>
 #include <string.h>
@@ -88,27 +89,13 @@ const void *convert_elements(Arena *arena, const void *data, int64_t count, Elem
 
 // ---- Decoding ----
 
-static double half_value(int32_t bits)
-{
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                       : exponent == 0 ? ldexp(fraction, -24)
-                                       : ldexp(1024 + fraction, exponent - 25);
-    return bits & 0x8000 ? -magnitude : magnitude;
-}
-
 // For the types of fewer than 32 bits.
 static double small_value(const StoredType *type, int32_t bits)
 {
     if (type->coding == CODING_HALF)
-        return half_value(bits);
-    if (type->coding == CODING_BFLOAT) {
-        union {
-            uint32_t bits;
-            float value;
-        } whole = {(uint32_t)bits << 16};
-        return whole.value;
-    }
+        return nnc_from_f16((uint16_t)bits);
+    if (type->coding == CODING_BFLOAT)
+        return nnc_from_bf16((uint16_t)bits);
     int32_t span = 1 << 8 * type->bytes, value = bits & (span - 1);
     return type->coding == CODING_SIGNED && value >= span / 2 ? value - span : value;
 }
