@@ -1,4 +1,5 @@
 # libnnc.so: the driver and the trainer, of which only the public headers' calls are visible.
+set(NNC_CATCH_BUGS LINKER:--wrap=abort,--wrap=__assert_fail) # see driver/bugs.c
 add_library(libnnc SHARED $<TARGET_OBJECTS:nnc_driver> $<TARGET_OBJECTS:nnc_train>)
 add_library(nnc::libnnc ALIAS libnnc)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/libnnc.map)
@@ -6,7 +7,8 @@ set_target_properties(libnnc PROPERTIES
     OUTPUT_NAME nnc SOVERSION 0 LINKER_LANGUAGE C LINK_DEPENDS ${exports}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(libnnc PRIVATE nnc_train)
-target_link_options(libnnc PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections)
+target_link_options(libnnc PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
+                                   ${NNC_CATCH_BUGS})
 
 # The public headers alone, laid out as they are installed, with libnnc.h to include them all.
 set(public_folder ${PROJECT_BINARY_DIR}/include/nnc-compiler)

@@ -113,13 +113,40 @@ const char *quantity_text(Arena *arena, double amount, const char *unit)
     return arena_format(arena, "%.3g %s%s", amount, prefixes[power], unit);
 }
 
+static void release_json(void *value)
+{
+    json_decref(value);
+}
+
+json_t *json_hold(json_t *value)
+{
+    if (!value)
+        out_of_memory();
+    guard_add(release_json, value);
+    return value;
+}
+
+void json_let_go(json_t *value)
+{
+    guard_forget(value);
+    json_decref(value);
+}
+
+const char *json_text_as(Arena *arena, json_t *value, size_t flags)
+{
+    if (!value)
+        return "null";
+    size_t length = json_dumpb(json_hold(value), NULL, 0, flags);
+    char *text = arena_allocate(arena, length + 1, 1);
+    if (!length || json_dumpb(value, text, length, flags) != length)
+        out_of_memory();
+    json_let_go(value);
+    return text;
+}
+
 const char *json_text(Arena *arena, json_t *value)
 {
-    char *dumped = json_dumps(value, JSON_REAL_PRECISION(9));
-    const char *text = arena_string(arena, dumped ? dumped : "null");
-    free(dumped);
-    json_decref(value);
-    return text;
+    return json_text_as(arena, value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
 }
 
 json_t *words_json(StringList words)

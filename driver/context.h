@@ -61,7 +61,11 @@ bool refuse_stream(Context *context, const char *refusal);
 const char *join_words(Arena *arena, StringList words, const char *separator);
 // 1234567 as "1.23 M" before the unit.
 const char *quantity_text(Arena *arena, double amount, const char *unit);
-// On one line. Takes the reference to `value`.
+// Puts a new reference under the guard, until it is let go. NULL means that memory ran out.
+json_t *json_hold(json_t *value);
+void json_let_go(json_t *value);
+// These take the reference to `value`. The first gives one line; the second takes jansson's flags.
 const char *json_text(Arena *arena, json_t *value);
+const char *json_text_as(Arena *arena, json_t *value, size_t flags);
 json_t *words_json(StringList words);
 double seconds_now(void);

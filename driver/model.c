@@ -8,9 +8,12 @@
 #include <ctype.h>
 #include <dlfcn.h>
 #include <elf.h>
+#include <errno.h>
+#include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // 0 if the driver does not work. Creating the instance then says why.
 static int count_gpus(void)
@@ -58,6 +61,39 @@ static bool is_whole_library(Bytes file)
            (size_t)header.e_shnum * header.e_shentsize <= file.size - header.e_shoff;
 }
 
+static bool open_by_name(Model *model, const char *name)
+{
+    model->handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    return model->handle || fail(model->context, "cannot load %s", dlerror());
+}
+
+// Given a name that it has seen, the loader would hand back the library from before the file was
+// written again. Given a new name, it goes by the file itself.
+static bool open_by_new_name(Model *model, const char *path)
+{
+    Context *context = model->context;
+    Scratch scratch;
+    if (!succeeded(context, scratch_open(context->arena, &scratch)))
+        return false;
+    const char *name = arena_format(context->arena, "%s/%s", scratch.path, path_name(path));
+    char target[PATH_MAX];
+    bool opened = realpath(path, target) && symlink(target, name) == 0
+                      ? open_by_name(model, name)
+                      : fail(context, "cannot load '%s': %s", path, strerror(errno));
+    scratch_close(&scratch);
+    return opened;
+}
+
+static bool open_library(Model *model, const char *path)
+{
+    // A name without a slash would be looked for among the system's libraries.
+    const char *name = strchr(path, '/') ? path : arena_format(model->context->arena, "./%s", path);
+    void *earlier = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (earlier)
+        dlclose(earlier);
+    return (earlier ? open_by_new_name : open_by_name)(model, name);
+}
+
 static bool load_library(Model *model, const char *path)
 {
     Context *context = model->context;
@@ -71,11 +107,8 @@ static bool load_library(Model *model, const char *path)
     if (!whole)
         return fail(context, "'%s' is not a shared library, or it is cut short", path);
 
-    // A name without a slash would be looked for among the system's libraries.
-    const char *located = strchr(path, '/') ? path : arena_format(context->arena, "./%s", path);
-    model->handle = dlopen(located, RTLD_NOW | RTLD_LOCAL);
-    if (!model->handle)
-        return fail(context, "cannot load %s", dlerror());
+    if (!open_library(model, path))
+        return false;
     nnc_describe_function *describe = dlsym(model->handle, NNC_DESCRIBE_SYMBOL);
     if (!describe)
         return fail(context, "'%s' is a library that nnc did not make", path);

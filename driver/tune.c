@@ -42,21 +42,29 @@ typedef struct {
 
 // ---- Trials ----
 
-static void end_trial(Trial *trial)
+static void close_trial(void *resource)
 {
-    Arena *arena = trial->context.arena;
+    Trial *trial = resource;
     workload_end(&trial->workload);
     model_close(&trial->model);
+}
+
+static void end_trial(Trial *trial)
+{
     deliver_messages(&trial->context);
-    json_decref(trial->choices);
-    arena_destroy(arena);
+    guard_forget(trial);
+    close_trial(trial);
+    json_let_go(trial->choices);
+    arena_destroy(trial->context.arena);
 }
 
 // Takes the reference to `choices`. The warnings are left to the compilation that follows.
 static Trial *begin_trial(const Tuner *tuner, json_t *choices)
 {
+    json_hold(choices);
     Arena *arena = arena_create();
     Trial *trial = NEW(arena, Trial);
+    guard_add(close_trial, trial);
     trial->choices = choices;
     trial->context = context_create(arena, tuner->context->listener);
     trial->context.diagnostics.muted = true;
@@ -269,10 +277,13 @@ static bool save(const Tuner *tuner)
         json_object_del(best->choices, question);
 
     double tuned = 1e6 * best->seconds, untuned = tuner->gain * tuned;
-    json_t *facts = json_pack(
+    json_t *facts = json_hold(json_pack(
         "{ss so sf sf}", "device", best->model.library->device_text(best->model.instance), "sizes",
-        sizes_json(tuner->size_names, tuner->sizes), "untuned_us", untuned, "tuned_us", tuned);
-    if (!tuning_save(context, driver_build(&best->driver), tuner->training, facts, best->choices))
+        sizes_json(tuner->size_names, tuner->sizes), "untuned_us", untuned, "tuned_us", tuned));
+    bool saved =
+        tuning_save(context, driver_build(&best->driver), tuner->training, facts, best->choices);
+    json_let_go(facts);
+    if (!saved)
         return false;
     notify(context, "a call at %s takes %.1f µs, from %.1f; saved in '%s'",
            sizes_text(context->arena, tuner->size_names, tuner->sizes), tuned, untuned,
@@ -296,7 +307,7 @@ static bool check_options(Context *context)
         if (others[i] && file_is_same(context->arena, path, others[i]))
             return misuse(context, "'%s' cannot hold the tuning too", path);
     json_t *records = check_output(context, path) ? tuning_read_records(context) : NULL;
-    json_decref(records);
+    json_let_go(records);
     return records != NULL;
 }
 

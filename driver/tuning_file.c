@@ -53,16 +53,19 @@ json_t *tuning_read_records(Context *context)
     Arena *arena = context->arena;
     const char *path = tuning_path(context);
     if (!file_exists(path) && (!context->options.tuning || context->options.tune))
-        return json_array();
+        return json_hold(json_array());
     Bytes text;
     if (!succeeded(context, file_read(arena, path, LARGEST_FILE, &text)))
         return NULL;
     json_error_t error;
     json_t *file = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES, &error);
+    // Where memory runs out, jansson either says so or says nothing.
+    if (file || !*error.text || json_error_code(&error) == json_error_out_of_memory)
+        json_hold(file);
     const char *problem = file ? file_problem(arena, file)
                                : arena_format(arena, "line %d: %s", error.line, error.text);
-    json_t *records = problem ? NULL : json_incref(json_object_get(file, "records"));
-    json_decref(file);
+    json_t *records = problem ? NULL : json_hold(json_incref(json_object_get(file, "records")));
+    json_let_go(file);
     if (problem) {
         fail(context, "cannot use the tuning in '%s': %s", path, problem);
         report_help(&context->diagnostics, "move the file away, or name another with --tuning");
@@ -96,25 +99,23 @@ static json_t *choices_for(const json_t *records, Build build, bool training)
 
 bool tuning_save(Context *context, Build build, bool training, json_t *facts, json_t *choices)
 {
+    json_t *records = tuning_read_records(context); // again, in case it has changed meanwhile
+    if (!records)
+        return false;
     json_t *record = json_pack("{ss ss ss ss}", "model", build.model, "precision", build.precision,
                                "architectures", build.architectures, "call", calls[training]);
-    json_object_update_new(record, facts);
-    json_object_set(record, "choices", choices);
-    json_t *records = tuning_read_records(context); // again, in case it has changed meanwhile
-    if (!records) {
-        json_decref(record);
-        return false;
-    }
     json_array_remove(records, find_record(records, build, training));
-    json_array_append_new(records, record);
-    json_t *file = json_pack("{si so}", "nnc_tuning", VERSION, "records", records);
-    char *dumped = json_dumps(file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-    const Bytes parts[] = {{dumped, strlen(dumped)}, {"\n", 1}};
-    const char *error =
-        file_write_parts(context->arena, tuning_path(context), parts, COUNT_OF(parts));
-    free(dumped);
-    json_decref(file);
-    return succeeded(context, error);
+    if (json_array_append_new(records, record) != 0 || json_object_update(record, facts) != 0 ||
+        json_object_set(record, "choices", choices) != 0)
+        out_of_memory();
+    json_t *file = json_pack("{si sO}", "nnc_tuning", VERSION, "records", records);
+    if (!file)
+        out_of_memory();
+    const char *text = json_text_as(context->arena, file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    json_let_go(records);
+    const Bytes parts[] = {{text, strlen(text)}, {"\n", 1}};
+    return succeeded(
+        context, file_write_parts(context->arena, tuning_path(context), parts, COUNT_OF(parts)));
 }
 
 void tuning_add_answers(Tuning *tuning, bool training, json_t *choices)
@@ -183,5 +184,5 @@ void tuning_report(Context *context, json_t *records, Build build, const Tuning 
     }
     if (!any && json_array_size(records))
         report_foreign(context, records, build);
-    json_decref(records);
+    json_let_go(records);
 }

@@ -11,10 +11,10 @@ typedef struct {
 
 // The one that --tuning names, or else the one beside the model. It need not exist.
 const char *tuning_path(const Context *context);
-// All its records, of which a missing file has none; NULL after an error. Release the result.
+// All its records, of which a missing file has none; NULL after an error. The result is held,
+// as by json_hold.
 json_t *tuning_read_records(Context *context);
-// Replaces the record of this build and call, and keeps the others. Takes the reference to `facts`,
-// which join the record.
+// Replaces the record of this build and call, and keeps the others. The `facts` join the record.
 bool tuning_save(Context *context, Build build, bool training, json_t *facts, json_t *choices);
 
 void tuning_add_answers(Tuning *tuning, bool training, json_t *choices);

@@ -93,7 +93,7 @@ void abandon(const Emergency *emergency)
     Guard *guard = innermost;
     if (!guard) {
         fprintf(stderr, "nnc: %s\n", emergency->text);
-        abort();
+        __builtin_trap(); // in libnnc, abort would come back here
     }
     *guard->emergency = *emergency;
     while (guard->count > 0)

@@ -28,7 +28,7 @@ void guard_add_mapping(void *start, size_t bytes);
 // For a resource that is about to be released, or that must outlive an emergency.
 void guard_forget(const void *resource);
 
-// Outside any guard, these abort.
+// Outside any guard, these print and crash.
 _Noreturn void out_of_memory(void);
 _Noreturn void internal_error(const char *format, ...) PRINTF_LIKE(1, 2);
 // Passes on the emergency of another thread.

@@ -78,16 +78,10 @@ void scratch_wait_at_signals(void)
     waits_at_signals = true;
 }
 
-// Also at exit, which NVRTC's own handler for these signals calls.
-__attribute__((destructor)) static void clear_up(void)
+static void clear_up_and_stop(int number)
 {
     for (const Scratch *scratch = innermost; scratch; scratch = scratch->outer)
         wait_for_janitor(scratch);
-}
-
-static void clear_up_and_stop(int number)
-{
-    clear_up();
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -115,10 +109,14 @@ static void set_innermost(const Scratch *scratch)
 
 // ---- Opening and closing ----
 
-static void abandon_scratch(void *scratch)
+// Programs may still be at work, so the janitor does it.
+static void abandon_scratch(void *resource)
 {
-    kill(-((Scratch *)scratch)->janitor, SIGTERM);
-    scratch_close(scratch);
+    const Scratch *scratch = resource;
+    sigset_t earlier = hold_signals();
+    wait_for_janitor(scratch);
+    set_innermost(scratch->outer);
+    release_signals(earlier);
 }
 
 const char *scratch_open(Arena *arena, Scratch *scratch)
@@ -128,7 +126,7 @@ const char *scratch_open(Arena *arena, Scratch *scratch)
     const char *error = folder_create_temporary(arena, &scratch->path);
     int cause = error ? 0 : start_janitor(scratch);
     if (cause) {
-        folder_remove(scratch->path);
+        rmdir(scratch->path);
         error = arena_format(arena, "cannot run '/bin/sh': %s", strerror(cause));
     } else if (!error) {
         set_innermost(scratch);

@@ -2,6 +2,7 @@
 
 #include "support/guard.h"
 
+#include <locale.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -13,6 +14,7 @@ typedef struct {
     NumberedTask *task;
     void *context;
     size_t count;
+    locale_t locale; // the caller's, where a new thread would have the process's
     atomic_size_t next;
     atomic_bool abandoned;
     Emergency emergency; // the first
@@ -34,6 +36,7 @@ static void take_tasks(void *argument)
 static void *run_thread(void *argument)
 {
     Queue *queue = argument;
+    uselocale(queue->locale);
     Emergency emergency;
     if (!guard_run(take_tasks, queue, &emergency) && !atomic_exchange(&queue->abandoned, true)) {
         atomic_store(&queue->next, queue->count);
@@ -44,7 +47,7 @@ static void *run_thread(void *argument)
 
 void run_side_by_side(size_t count, NumberedTask *task, void *context)
 {
-    Queue queue = {.task = task, .context = context, .count = count};
+    Queue queue = {.task = task, .context = context, .count = count, .locale = uselocale(NULL)};
     pthread_t threads[MOST_THREADS];
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);

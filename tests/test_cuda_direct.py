@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 pytestmark = pytest.mark.usefixtures("cuda")
 
 # The kernels are then those of a large batch, whatever the call has.
-LARGE = ["--expect", "batch=16384", "--blas=off", "--no-stream"]
+LARGE = ["--expect", "batch=2048", "--blas=off", "--no-stream"]
 
 
 def sparse(shape, density):

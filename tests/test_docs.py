@@ -165,9 +165,17 @@ def run_shell(nnc, example):
     run(nnc, "bash", "-euo", "pipefail", "-c", example.text)
 
 
+def run_libnnc_program(nnc, example):
+    libnnc = [f"-I{BUILD}/include/nnc-compiler", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lnnc"]
+    run(nnc, "cc", "-Werror", nnc.write("example.c", example.text), *libnnc, "-lm", "-o", "example")
+    assert run(nnc, "./example").stderr == ""
+
+
 def run_c(nnc, example):
     """Statements, after the #include of a model's header. They must print no error."""
     include, _, body = example.text.partition("\n")
+    if include == "#include <libnnc.h>":
+        return run_libnnc_program(nnc, example)
     library = "./" + re.search(r'"(\w+)\.h"', include)[1] + ".so"
     program = f"#include <stdio.h>\n{include}\nint main(void)\n{{{C_VARIABLES}{body}}}\n"
     run(nnc, "cc", "-Werror", nnc.write("example.c", program), library, "-o", "example")

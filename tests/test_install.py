@@ -31,6 +31,19 @@ PROGRAM = """
         printf("%g", y);
     }
 """
+COMPILING_PROGRAM = """
+    #include <libnnc.h>
+    int main(void)
+    {
+        nnc_model model;
+        nnc_source source = {.text = "input x: ff(1)\\noutput y = x * 21"};
+        float x = 2, y;
+        if (nnc_load(nnc_context_create(), &source, NULL, &model))
+            return 1;
+        model.library->call(model.instance, NNC_ENTRY_RUN, &(int64_t){1}, (void *[]){&x, &y}, NULL);
+        return y != 42;
+    }
+"""
 PROJECT = """
     cmake_minimum_required(VERSION 3.22)
     project(app C)
@@ -38,6 +51,8 @@ PROJECT = """
     nnc_add_model(scale scale.nn {linkage} WEIGHTS scale.safetensors OPTIONS --target cpu)
     add_executable(app app.c)
     target_link_libraries(app PRIVATE scale)
+    add_executable(compiling compiling.c)
+    target_link_libraries(compiling PRIVATE nnc::libnnc)
 """
 ENVIRONMENT = {
     name: value
@@ -79,7 +94,7 @@ def repository(tmp_path):
 
 
 class Project:
-    """An application that links to a model, and prints the model's result for 1."""
+    """An application that links to a model, and prints its result for 1; and one with libnnc."""
 
     def __init__(self, folder, get_nnc, *options, linkage=""):
         self.folder = folder
@@ -87,6 +102,7 @@ class Project:
         text = textwrap.dedent(PROJECT).format(get_nnc=get_nnc, linkage=linkage)
         (folder / "CMakeLists.txt").write_text(text)
         (folder / "app.c").write_text(PROGRAM)
+        (folder / "compiling.c").write_text(COMPILING_PROGRAM)
         (folder / "scale.nn").write_text(MODEL)
         self.set_weight(2)
         run("cmake", "-B", "build", *options, folder=folder)
@@ -99,6 +115,7 @@ class Project:
 
     def result(self):
         self.build()
+        run(self.folder / "build/compiling", folder="/")
         return float(run(self.folder / "build/app", folder="/"))
 
 
@@ -179,7 +196,8 @@ def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
         assert Path(module).is_relative_to(prefix)
         assert Path(module).with_name("py.typed").exists()
         assert (Path(compiler), result) == (prefix / "bin/nnc", "42.0")
-    needed = run("readelf", "--dynamic", compiler, folder=tmp_path)
+    needed = run("readelf", "--dynamic", compiler, prefix / "lib/libnnc.so.0", folder=tmp_path)
     linked_in = ["jansson", "protobuf", "utf8proc", "libz", "PATH)"]
     assert [name for name in linked_in if name in needed] == []
-    assert (prefix / "share/cmake/nnc/nncConfig.cmake").exists()
+    finding = "find_package(nnc 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}"
+    assert Project(tmp_path / "app", *finding).result() == 2

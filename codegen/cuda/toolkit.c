@@ -3,8 +3,10 @@
 #include "codegen/cuda/toolkit.h"
 
 #include "codegen/common/backend.h"
+#include "support/imports.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,6 +95,14 @@ static bool bind_nvrtc(Nvrtc *nvrtc, void *library)
            BIND(library, nvrtc->cubin.data, "nvrtcGetCUBIN");
 }
 
+// While it parses, NVRTC puts its own handler on SIGINT and SIGTERM, whatever the program had, and
+// that handler exits. It has no switch for this, so it gets a `signal` that changes nothing.
+static sighandler_t leave_signal_alone(int number, sighandler_t handler)
+{
+    (void)number, (void)handler;
+    return SIG_IGN;
+}
+
 // Returns what is wrong, or NULL.
 static const char *load_nvrtc(Toolkit *toolkit)
 {
@@ -104,6 +114,7 @@ static const char *load_nvrtc(Toolkit *toolkit)
         toolkit->nvrtc.version(&toolkit->major, &toolkit->minor) != 0 ||
         toolkit->major < OLDEST_MAJOR)
         return "the library that was found is not NVRTC 12 or later";
+    redirect_import(library, "signal", (void *)leave_signal_alone);
     return NULL;
 }
 

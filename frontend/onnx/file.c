@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,10 +79,7 @@ static size_t external_number(Importer *importer, const Onnx__TensorProto *tenso
 // With every link followed; NULL if there is no such file.
 static const char *resolve(Arena *arena, const char *path)
 {
-    char *resolved = realpath(path, NULL);
-    const char *copy = resolved ? arena_string(arena, resolved) : NULL;
-    free(resolved);
-    return copy;
+    return realpath(path, NEW_ARRAY(arena, char, PATH_MAX));
 }
 
 static bool is_inside(const char *path, const char *folder)

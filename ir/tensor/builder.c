@@ -14,11 +14,9 @@ static Node *append(Builder *builder, Node model, Node *const *operands)
         model.operand_count = primitives[model.opcode].arity;
     Node *node = function_append(builder->module, builder->function, &model, operands);
     const char *problem = node_problem(arena, node);
-    if (problem) {
-        fprintf(stderr, "nnc: internal error: %s in %s: %s\n", primitives[node->opcode].spelling,
-                node->origin.layer ? node->origin.layer : "the model", problem);
-        abort();
-    }
+    if (problem)
+        internal_error("%s in %s: %s", primitives[node->opcode].spelling,
+                       node->origin.layer ? node->origin.layer : "the model", problem);
     return node;
 }
 

@@ -3,11 +3,16 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 from helpers import BUILD, ROOT, TIMEOUT, environment
 
+HERE = Path(__file__).parent
+FAULT_SAMPLES = int(os.environ.get("NNC_FAULT_SAMPLES", 20))
+NNC_ERROR_MEMORY = 4
 LIBRARY = BUILD / "libnnc.so"
 HEADERS = BUILD / "include/nnc-compiler"
 
@@ -62,3 +67,31 @@ def test_it_exports_just_the_calls_of_its_headers():
     declared = set(re.findall(r"^(?!typedef)\w.*\b(nnc_\w+)\(", text, re.MULTILINE))
     assert "nnc_load" in declared
     assert symbols("defined") == declared
+
+
+def test_the_header_is_strict_c_and_cpp(tmp_path):
+    source = tmp_path / "version.c"
+    source.write_text("#include <libnnc.h>\nint main(void) { return *nnc_version() != '0'; }\n")
+    for language in ["-xc", "-std=c99"], ["-xc++", "-std=c++11"]:
+        run(link(tmp_path / "version", "-pedantic", *language, source))
+
+
+@pytest.fixture(scope="module")
+def calls(tmp_path_factory):
+    """The program, beside a locale that has a decimal comma."""
+    folder = tmp_path_factory.mktemp("calls")
+    (folder / "comma.txt").write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    subprocess.run(["localedef", "-c", "-i", "comma.txt", "./comma"], cwd=folder, timeout=TIMEOUT)
+    check = run("pkg-config", "--cflags", "--libs", "check").stdout.split()
+    sources = [HERE / "calls.c", ROOT / "tests/unit/main.c"]
+    return link(folder / "calls", "-D_GNU_SOURCE", "-iquote", ROOT, *sources, *check)
+
+
+def test_the_calls(calls, device, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    variables = {"NNC_TEST_DEVICE": device, "LOCPATH": calls.parent, "TMPDIR": tmp_path / "scratch"}
+    variables["XDG_CACHE_HOME"] = tmp_path / "cache"  # empty, so that the compilers do run
+    run(calls, device=device, variables=variables, cwd=tmp_path)
+    assert not any((tmp_path / "scratch").iterdir())

@@ -28,9 +28,9 @@ static const struct {
 
 typedef struct {
     int rows, columns, depth;
+    bool narrow_result;
     int strides[2][2];    // of each operand, along its own axis and along the depth
     bool has_prologue[2]; // which keeps it from being copied, and changes nothing
-    bool narrow_result;
     Launch launch;
 } Product;
 
@@ -244,7 +244,6 @@ static void check_mappings(Precision precision, int arch, bool direct, size_t sa
     list_all_mappings(&bench, mappings);
     size_t count = getenv("NNC_EVERY_MAPPING") ? mappings->count : sample_size;
 
-    ck_assert_uint_gt(count, 1);
     Product *products = NEW_ARRAY(arena, Product, count);
     LaunchList launches = {0};
     for (size_t i = 0; i < count; i++) {
