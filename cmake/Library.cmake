@@ -9,6 +9,7 @@ set_target_properties(libnnc PROPERTIES
 target_link_libraries(libnnc PRIVATE nnc_train)
 target_link_options(libnnc PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
                                    ${NNC_CATCH_BUGS})
+target_link_options(libnnc PRIVATE LINKER:--wrap=stdin) # see driver/no_input.c
 
 # The public headers alone, laid out as they are installed, with libnnc.h to include them all.
 set(public_folder ${PROJECT_BINARY_DIR}/include/nnc-compiler)
