@@ -24,7 +24,7 @@ install(DIRECTORY docs models DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/
 install(FILES LICENSE DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc RENAME copyright)
 
 # The licences of what is compiled in, from where Debian keeps them.
-set(bundled libjsmn-dev libonnx-dev)
+set(bundled libonnx-dev)
 if(NNC_STATIC_LIBRARIES)
     list(APPEND bundled libjansson-dev libprotobuf-c-dev libutf8proc-dev zlib1g-dev)
 endif()

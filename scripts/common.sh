@@ -99,7 +99,7 @@ install_nvrtc() {
 # Passes its arguments on to CMake.
 configure_build() {
     install_packages gcc:cc libc6-dev binutils:objcopy cmake:cmake ninja-build:ninja flex:flex \
-        bison:bison pkg-config:pkg-config check libjansson-dev libjsmn-dev zlib1g-dev \
+        bison:bison pkg-config:pkg-config check libjansson-dev zlib1g-dev \
         libmd-dev libutf8proc-dev libprotobuf-c-dev protobuf-c-compiler:protoc-c libonnx-dev
     if [ "${NNC_CUDA:-}" = off ]; then
         configure -DNNC_CUDA=OFF "$@"

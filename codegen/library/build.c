@@ -24,7 +24,7 @@ static const char *compile(const Build *build, const Interface *interface, Strin
     Arena *arena = interface->arena;
     SourceFileList files = {0}, images = {0};
     add_model_files(interface, &build->data, &files);
-    add_runtime_files(arena, uses_default_compiler(arena), &files);
+    add_runtime_files(interface, uses_default_compiler(arena), &files);
     Objects *host = NULL, *device = NULL;
     const char *error = objects_start(&build->workshop, files, &host);
     if (error)
@@ -39,11 +39,14 @@ static const char *compile(const Build *build, const Interface *interface, Strin
     return error ? error : host_error;
 }
 
-static const char *link_shared(const Workshop *workshop, const char *objects)
+static const char *link_shared(const Workshop *workshop, const Interface *interface,
+                               const char *objects)
 {
+    Arena *arena = workshop->arena;
     const char *arguments =
-        arena_format(workshop->arena, "-shared -o result %s " LINK_FLAGS, objects);
-    return process_run(workshop->arena, compiler_command(workshop, arguments));
+        arena_format(arena, "-shared -o result %s %s " LINK_FLAGS, objects,
+                     uses_default_compiler(arena) ? prebuilt_link_flags(interface) : "");
+    return process_run(arena, compiler_command(workshop, arguments));
 }
 
 // The objects become one, in which only the model's calls stay global, so that several models can
@@ -97,8 +100,9 @@ static const char *build_and_install(const Build *build, const Interface *interf
     Bytes library;
     const char *error;
     if ((error = compile(build, interface, &objects)) ||
-        (error = (build->workshop.shared ? link_shared : link_static)(&build->workshop,
-                                                                      join(arena, objects, " "))) ||
+        (error = build->workshop.shared
+                     ? link_shared(&build->workshop, interface, join(arena, objects, " "))
+                     : link_static(&build->workshop, join(arena, objects, " "))) ||
         (error = file_map(arena, arena_format(arena, "%s/result", build->workshop.scratch.path),
                           &library)))
         return error;

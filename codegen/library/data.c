@@ -1,8 +1,8 @@
 // Lays out a library's embedded data, which goes in a file beside it if it is too large to link.
 #include "codegen/library/data.h"
 
-#include "runtime/weights/embedded.h"
-#include "runtime/weights/source.h"
+#include "runtime/core/model.h"
+#include "runtime/weights/beside.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -43,7 +43,7 @@ const char *library_write_sources(Arena *arena, const Library *library, const ch
     if ((error = write_data_file(arena, &data, folder)))
         return error;
     add_model_files(&interface, &data, &files);
-    add_runtime_files(arena, false, &files);
+    add_runtime_files(&interface, false, &files);
     FOR_EACH (file, files)
         if ((error = file_write_parts(arena, arena_format(arena, "%s/%s", folder, file.name),
                                       file.parts.items, file.parts.count)))

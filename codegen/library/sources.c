@@ -1,12 +1,13 @@
 // The files that a library is built from.
 #include "codegen/library/sources.h"
 
+#include "codegen/library/extras.h"
 #include "support/embedded.h"
 
 #include <assert.h>
 #include <string.h>
 
-extern const EmbeddedFile runtime_sources[], runtime_object[];
+extern const EmbeddedFile runtime_sources[], runtime_objects[];
 
 // The tables and calls gain nothing from more.
 #define TABLE_FLAGS "-O1"
@@ -101,25 +102,32 @@ const char *add_image_files(const Interface *interface, SourceFileList *files)
     return NULL;
 }
 
-// jsmn.h comes from outside the tree, and goes beside the reader that includes it.
-static const char *runtime_path(Arena *arena, const EmbeddedFile *file)
+void add_runtime_files(const Interface *interface, bool prebuilt, SourceFileList *files)
 {
-    return strncmp(file->path, "runtime/", strlen("runtime/")) == 0
-               ? file->path
-               : arena_format(arena, "runtime/weights/%s", path_name(file->path));
-}
-
-void add_runtime_files(Arena *arena, bool prebuilt, SourceFileList *files)
-{
+    Arena *arena = interface->arena;
     for (const EmbeddedFile *file = runtime_sources; file->path; file++) {
         bool compiled = path_has_extension(file->path, ".c");
-        if (!compiled || !prebuilt)
-            add_bytes(arena, files, runtime_path(arena, file), (Bytes){file->text, file->size},
+        const char *folder = path_name(path_folder(arena, file->path));
+        if (!compiled || (!prebuilt && needs_runtime_folder(interface, folder)))
+            add_bytes(arena, files, file->path, (Bytes){file->text, file->size},
                       compiled ? RUNTIME_FLAGS : NULL);
     }
-    if (prebuilt)
-        add_bytes(arena, files, "runtime/runtime.o",
-                  (Bytes){runtime_object->text, runtime_object->size}, NULL);
+    for (const EmbeddedFile *file = runtime_objects; prebuilt && file->path; file++) {
+        const char *name = path_name(file->path); // "cuda.o"
+        if (needs_runtime_folder(interface, path_with_extension(arena, name, "")))
+            add_bytes(arena, files, arena_format(arena, "runtime/%s", name),
+                      (Bytes){file->text, file->size}, NULL);
+    }
+}
+
+// Pages of their own for the code and for the relocated tables would add a quarter to a small
+// library. The start-up files serve only to remove the store's fork handlers at unloading.
+const char *prebuilt_link_flags(const Interface *interface)
+{
+    if (needs_runtime_folder(interface, "cuda") || needs_runtime_folder(interface, "store"))
+        return "-s -Wl,-z,now";
+    return "-s -nostartfiles "
+           "-Wl,--build-id=none,-z,now,-z,noseparate-code,-z,norelro,-z,common-page-size=64";
 }
 
 const char *runtime_file(const char *name)

@@ -1,7 +1,9 @@
 // Writes library.c: the tables that describe a model to the runtime, and the typed calls.
 #include "codegen/library/data.h"
+#include "codegen/library/extras.h"
 #include "codegen/library/formulas.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 typedef struct {
@@ -74,17 +76,15 @@ static const char *variable_code(const Tables *tables, const Variable *variable)
     return index < 0 ? "NULL" : arena_format(tables->arena, "&variables[%d]", index);
 }
 
+// An array may be empty, as GNU C allows.
 static void open_table(const Tables *tables, const char *declaration)
 {
     writer_blank_line(tables->writer);
     writer_open_block(tables->writer, "static const %s =", declaration);
 }
 
-// C has no empty arrays, so each ends with a row of zeros.
-static void close_table(const Tables *tables, bool is_array)
+static void close_table(const Tables *tables)
 {
-    if (is_array)
-        writer_line(tables->writer, "{0},");
     tables->writer->depth--;
     writer_line(tables->writer, "};");
 }
@@ -95,7 +95,7 @@ static void write_strings(const Tables *tables, const char *name, StringList str
     FOR_EACH (string, strings)
         writer_line(tables->writer, "%s,", quoted(tables, string));
     writer_line(tables->writer, "NULL,");
-    close_table(tables, false);
+    close_table(tables);
 }
 
 // ---- The caller's tensors ----
@@ -147,23 +147,22 @@ static void write_tensors(Tables *tables)
     FOR_EACH (symbol, interface->sizes)
         writer_line(tables->writer, "{%s, %" PRId64 "},", roles[symbol->role],
                     symbol->expected.low ? size_typical(symbol->value) : 0);
-    close_table(tables, true);
+    close_table(tables);
 
     open_table(tables, "int64_t least_sizes[]");
     FOR_EACH (symbol, interface->sizes)
         writer_line(tables->writer, "%" PRId64 ",", symbol->least);
-    writer_line(tables->writer, "0,");
-    close_table(tables, false);
+    close_table(tables);
 
     open_table(tables, "nnc_tensor tensors[]");
     FOR_EACH (tensor, interface->tensors)
         write_tensor(tables, tensor);
-    close_table(tables, true);
+    close_table(tables);
 
     open_table(tables, "nnc_tensor_formulas tensor_formulas[]");
     FOR_EACH (tensor, interface->tensors)
         writer_line(tables->writer, "%s,", tensor_formulas_code(&tables->formulas, tensor));
-    close_table(tables, true);
+    close_table(tables);
 }
 
 static void write_entries(const Tables *tables)
@@ -175,7 +174,7 @@ static void write_entries(const Tables *tables)
                     entry->sizes.count, entry->tensors.count, indices_code(tables, entry->sizes),
                     indices_code(tables, entry->tensors));
     }
-    close_table(tables, false);
+    close_table(tables);
 }
 
 static void write_requirements(Tables *tables)
@@ -190,7 +189,7 @@ static void write_requirements(Tables *tables)
                     uses_time(tables->module, requirement.left) ||
                         uses_time(tables->module, requirement.right));
     }
-    close_table(tables, true);
+    close_table(tables);
 }
 
 // ---- The instance's variables ----
@@ -227,13 +226,13 @@ static void write_variables(const Tables *tables, const LibraryData *data)
     open_table(tables, "nnc_variable variables[]");
     FOR_EACH (variable, variables)
         write_variable(tables, variable);
-    close_table(tables, true);
+    close_table(tables);
 
     open_table(tables, "nnc_initial initials[]");
     FOR_EACH (variable, variables)
         write_initial(tables, variable, data->offsets[variable_index],
                       data->first_pieces[variable_index]);
-    close_table(tables, true);
+    close_table(tables);
 }
 
 static int write_faults(const Tables *tables)
@@ -247,7 +246,7 @@ static int write_faults(const Tables *tables)
                     quoted(tables, variable->fault));
         count++;
     }
-    close_table(tables, true);
+    close_table(tables);
     return count;
 }
 
@@ -278,13 +277,18 @@ static void write_program(Tables *tables, const Program *program, const char *ta
 static void write_feature_check(const Tables *tables, StringList features)
 {
     Writer *writer = tables->writer;
+    if (features.count > 0)
+        writer_line(writer, "\n#include \"runtime/cpu/features.h\"");
     writer_line(writer, "\nstatic const char *missing_feature(void)");
     writer_open_block(writer, "%s", "");
     if (features.count > 0)
-        writer_line(writer, "__builtin_cpu_init();");
-    FOR_EACH (feature, features)
-        writer_line(writer, "if (!__builtin_cpu_supports(\"%s\"))\n    return \"%s\";", feature,
-                    feature);
+        writer_line(writer, "uint64_t features = nnc_processor_features();");
+    FOR_EACH (feature, features) {
+        char *constant = arena_string(tables->arena, feature);
+        for (char *letter = constant; *letter; letter++)
+            *letter = isalnum(*letter) ? (char)toupper(*letter) : '_';
+        writer_line(writer, "if (!(features & NNC_HAS_%s))\n    return \"%s\";", constant, feature);
+    }
     writer_line(writer, "return NULL;");
     writer_close_block(writer);
 }
@@ -299,7 +303,7 @@ static void write_cpu(Tables *tables, const LibraryTarget *cpu)
     write_program(tables, cpu->program, "cpu");
     writer_line(tables->writer, ".scratch_bytes = %" PRId64 ",", cpu->code->scratch_bytes);
     writer_line(tables->writer, ".missing_feature = missing_feature,");
-    close_table(tables, false);
+    close_table(tables);
 }
 
 static void write_cuda(Tables *tables, const LibraryTarget *cuda)
@@ -312,7 +316,7 @@ static void write_cuda(Tables *tables, const LibraryTarget *cuda)
     write_program(tables, cuda->program, "cuda");
     writer_line(tables->writer, ".kernel_count = %zu,", cuda->code->kernel_names.count);
     writer_line(tables->writer, ".kernel_names = kernel_names,\n.images = nnc_images,");
-    close_table(tables, false);
+    close_table(tables);
 }
 
 // ---- The whole ----
@@ -367,8 +371,8 @@ static void write_descriptor(const Tables *tables)
     writer_line(writer, ".variable_count = %zu, .variables = variables,", interface->listed_count);
     writer_line(writer, ".entry_count = NNC_ENTRY_COUNT, .entries = entries,");
     writer_line(writer, ".create = create, .check_sizes = check, .shape = shape, .range = range,");
-    writer_line(writer, "NNC_COMMON_CALLS,");
-    close_table(tables, false);
+    write_listed_calls(writer, interface);
+    close_table(tables);
 }
 
 static void write_model(const Tables *tables, const LibraryData *data, int fault_count)
@@ -386,6 +390,7 @@ static void write_model(const Tables *tables, const LibraryData *data, int fault
                 library->cuda.program ? "&cuda" : "NULL");
     if (tables->interface->entries[NNC_ENTRY_STREAM].name)
         writer_line(writer, ".streaming = &streaming,");
+    write_extras(writer, tables->interface, data);
     writer_line(writer, ".seed = %" PRIu64 "U,\n.metadata = metadata, .ignored = ignored,",
                 library->seed);
     writer_line(writer, ".least_sizes = least_sizes,");
@@ -400,14 +405,14 @@ static void write_model(const Tables *tables, const LibraryData *data, int fault
     for (size_t i = 0; i < COUNT_OF(known); i++)
         writer_line(writer, ".%s = %s,", known[i][0],
                     variable_code(tables, module_find_variable(tables->module, known[i][1])));
-    close_table(tables, false);
+    close_table(tables);
 }
 
 static void write_opening(Writer *writer, const Module *module)
 {
     writer_line(writer, "// Describes the model %s to the runtime, and defines its calls.",
                 module->name);
-    writer_line(writer, "#include \"runtime/core/model.h\"\n\n#include <math.h>\n");
+    writer_line(writer, "#include \"runtime/core/calls.h\"\n\n#include <math.h>\n");
     writer_line(writer, "#pragma GCC visibility push(default)\n#include \"%s.h\"", module->name);
     writer_line(writer, "#pragma GCC visibility pop");
 }

@@ -48,5 +48,5 @@ void write_usages(Writer *writer, const Interface *interface)
         writer_line(writer, "    {%d, %s},", table_get_string(&read, variable->name) != NULL,
                     copy ? packing_code(module, copy) : "NULL");
     }
-    writer_line(writer, "    {0},\n};");
+    writer_line(writer, "};");
 }

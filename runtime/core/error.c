@@ -37,3 +37,13 @@ void nnc_add_shape_to_message(int rank, const int64_t *extents)
         nnc_add_to_message("%s%" PRId64, axis ? ", " : "", extents[axis]);
     nnc_add_to_message("]");
 }
+
+void nnc_report_no_memory(void)
+{
+    nnc_set_message("out of memory");
+}
+
+void nnc_report_null(const char *what)
+{
+    nnc_set_message("%s is NULL", what);
+}

@@ -1,98 +1,35 @@
 // Creates and destroys instances, and chooses their device.
 #include "runtime/core/instance.h"
 
-#include "runtime/weights/store.h"
+#include "runtime/cpu/pool.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static void run_in_parallel(nnc_call *call, nnc_task *task, const void *arguments, int64_t count,
-                            int64_t work)
+static nnc_status open_device(nnc_instance *instance, const nnc_device_calls *device,
+                              const char *name, const nnc_options *options)
 {
-    nnc_pool_run(((nnc_instance *)call)->pool, task, arguments, count, work);
-}
-
-static void queue_launch(nnc_call *call, const nnc_launch *launch, const int64_t *arguments)
-{
-    nnc_instance *instance = (nnc_instance *)call;
-    if (instance->launch_status == NNC_OK)
-        instance->launch_status = nnc_gpu_add_launch(instance->gpu, launch, arguments);
-}
-
-static bool has_blas(nnc_call *call)
-{
-    nnc_instance *instance = (nnc_instance *)call;
-    bool found = false;
-    if (instance->launch_status == NNC_OK)
-        instance->launch_status = nnc_gpu_find_blas(instance->gpu, &found);
-    return found;
-}
-
-static void multiply(nnc_call *call, const nnc_gemm *gemm)
-{
-    nnc_instance *instance = (nnc_instance *)call;
-    if (instance->launch_status == NNC_OK)
-        instance->launch_status = nnc_gpu_add_product(instance->gpu, gemm);
-}
-
-static nnc_status choose_cuda(nnc_instance *instance, const nnc_options *options)
-{
-    const nnc_cuda_code *code = instance->model->cuda;
-    if (!code)
-        return NNC_FAIL(NNC_ERROR_DEVICE, "this library was compiled without CUDA code");
-    NNC_TRY(nnc_gpu_open(code, options->gpu, options->stream, &instance->gpu));
-    instance->program = &code->program;
-    instance->call.architecture = nnc_gpu_code_architecture(instance->gpu);
-    instance->call.launch = queue_launch;
-    instance->call.has_blas = has_blas;
-    instance->call.multiply = multiply;
-    return NNC_OK;
-}
-
-// `reason` says why CUDA was passed over, or is NULL.
-static nnc_status choose_cpu(nnc_instance *instance, int threads, const char *reason)
-{
-    const nnc_cpu_code *code = instance->model->cpu;
-    if (!code)
-        return NNC_FAIL(NNC_ERROR_DEVICE, "this library was compiled without CPU code");
-    threads = threads ? threads : nnc_available_cores();
-    snprintf(instance->device_text, sizeof instance->device_text,
-             reason ? "cpu, %d thread%s (%.400s)" : "cpu, %d thread%s", threads,
-             threads == 1 ? "" : "s", reason);
-    const char *missing = code->missing_feature();
-    if (missing)
-        return NNC_FAIL(NNC_ERROR_DEVICE,
-                        "this processor lacks %s, which the library needs; compile the model again "
-                        "on this machine, or with an older --cpu",
-                        missing);
-    instance->pool = nnc_pool_create(threads, code->scratch_bytes);
-    if (!instance->pool)
-        return NNC_OUT_OF_MEMORY();
-    instance->program = &code->program;
-    instance->call.threads = threads;
-    instance->call.parallel = run_in_parallel;
-    instance->call.scratch = nnc_pool_scratch(instance->pool);
+    if (!device)
+        return NNC_FAIL(NNC_ERROR_DEVICE, "this library was compiled without %s code", name);
+    NNC_TRY(device->open(instance, options));
+    instance->device = device;
     return NNC_OK;
 }
 
 static nnc_status choose_device(nnc_instance *instance, const nnc_options *options)
 {
-    switch (options->device) {
-    case NNC_DEVICE_CPU:
-        return choose_cpu(instance, options->threads, NULL);
-    case NNC_DEVICE_CUDA:
-        return choose_cuda(instance, options);
-    case NNC_DEVICE_AUTO: {
-        nnc_status status = choose_cuda(instance, options);
+    const nnc_extras *extras = &instance->extras;
+    if ((unsigned)options->device > NNC_DEVICE_CUDA)
+        return NNC_FAIL(NNC_ERROR_ARGUMENT, "options.device is %d, which names no device",
+                        (int)options->device);
+    if (options->device != NNC_DEVICE_CPU) {
+        nnc_status status = open_device(instance, extras->cuda, "CUDA", options);
         // A caller with a stream has device pointers too, which the CPU could not use.
-        if (status == NNC_OK || !instance->model->cpu || options->stream)
+        if (status == NNC_OK || options->device == NNC_DEVICE_CUDA || !extras->cpu ||
+            options->stream)
             return status;
-        return choose_cpu(instance, options->threads, nnc_message());
     }
-    }
-    return NNC_FAIL(NNC_ERROR_ARGUMENT, "options.device is %d, which names no device",
-                    (int)options->device);
+    return open_device(instance, extras->cpu, "CPU", options);
 }
 
 static nnc_status read_options(const nnc_options *given, nnc_options *options)
@@ -135,10 +72,6 @@ static nnc_status allocate_tables(nnc_instance *instance)
     }
     instance->bindings = allocate_table(descriptor->tensor_count, sizeof(nnc_binding), &complete);
     instance->tensors = allocate_table(descriptor->tensor_count, sizeof(void *), &complete);
-    instance->fits = allocate_table(model->variable_count, sizeof(nnc_fit), &complete);
-    instance->results =
-        allocate_table(instance->program->arena_bytes[NNC_ARENA_RESULT], 1, &complete);
-    instance->diverged = allocate_table(model->diverged ? model->diverged->bytes : 0, 1, &complete);
     instance->call.tensors = instance->tensors;
     return complete ? NNC_OK : NNC_OUT_OF_MEMORY();
 }
@@ -154,7 +87,6 @@ static nnc_status set_up(nnc_instance *instance, const nnc_options *options)
         NNC_TRY(nnc_metadata_put(&instance->metadata, pair[0], pair[1]));
     NNC_TRY(nnc_enter(instance));
     instance->seed = options->seed ? options->seed : model->seed;
-    instance->gpu_number = instance->gpu ? options->gpu : -1;
     return nnc_leave(instance,
                      nnc_initialize_variables(instance, instance->gpu && options->stream));
 }
@@ -170,7 +102,8 @@ nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
     if (!instance)
         return NNC_OUT_OF_MEMORY();
     instance->model = model;
-    instance->data_file = -1;
+    instance->extras = model->extras;
+    instance->gpu_number = instance->data_file = -1;
     instance->descriptor = model->descriptor;
     nnc_status status = set_up(instance, &settings);
     if (status == NNC_OK)
@@ -183,17 +116,14 @@ nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
 static void release_device_memory(nnc_instance *instance)
 {
     for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
-        if (!nnc_holds_weights(arena))
+        if (!nnc_is_in_store(instance, arena))
             nnc_release(instance, instance->call.arenas[arena]);
-    nnc_release_store(instance, instance->store);
+    if (instance->extras.store)
+        instance->extras.store->close(instance);
     nnc_release(instance, instance->workspace.data);
     nnc_release(instance, instance->stream.state.data);
-    for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++) {
+    for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++)
         nnc_release(instance, instance->bindings[i].staging.data);
-        nnc_release(instance, instance->bindings[i].ahead.data);
-    }
-    nnc_release(instance, instance->picked_rows.data);
-    nnc_forget_captures(instance);
 }
 
 void nnc_destroy_instance(nnc_instance *instance)
@@ -206,22 +136,18 @@ void nnc_destroy_instance(nnc_instance *instance)
     }
     if (instance->data_file >= 0)
         close(instance->data_file);
-    nnc_gpu_close(instance->gpu);
-    nnc_pool_destroy(instance->pool);
-    nnc_end_fitting(instance);
+    if (instance->device)
+        instance->device->close(instance);
+    if (instance->fitting)
+        instance->extras.fitting->close(instance);
     nnc_metadata_clear(&instance->metadata);
     free(instance->stream.lags);
-    for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++)
-        free(instance->bindings[i].read_back);
     for (int kind = 0; kind < NNC_ENTRY_COUNT; kind++) {
         free(instance->sizings[kind].sizes);
         free(instance->sizings[kind].values);
     }
     free(instance->bindings);
     free(instance->tensors);
-    free(instance->fits);
-    free(instance->results);
-    free(instance->diverged);
     free(instance);
 }
 
@@ -234,9 +160,7 @@ nnc_device nnc_device_of(const nnc_instance *instance)
 
 const char *nnc_device_text_of(const nnc_instance *instance)
 {
-    if (!instance)
-        return "none";
-    return instance->gpu ? nnc_gpu_text(instance->gpu) : instance->device_text;
+    return instance ? instance->device_text : "none";
 }
 
 const char *nnc_get_text(const nnc_instance *instance, const char *key)

@@ -5,7 +5,7 @@
 
 #include "runtime/core/call.h"
 #include "runtime/core/error.h"
-#include "runtime/descriptor.h"
+#include "runtime/core/extras.h"
 
 #include <linux/limits.h>
 
@@ -88,7 +88,7 @@ typedef enum {
     NNC_INITIAL_DEVIATION,
 } nnc_initial_kind;
 
-typedef struct {
+struct nnc_initial {
     nnc_initial_kind kind;
     double first, second;
     int subject;
@@ -96,7 +96,12 @@ typedef struct {
     // in for this one in files of the first release; if that is itself, the data does.
     bool embedded;
     size_t offset, first_piece; // in nnc_data, and among its digests
-} nnc_initial;
+};
+
+static inline bool nnc_is_fitted_kind(nnc_initial_kind kind)
+{
+    return kind == NNC_INITIAL_MEAN || kind == NNC_INITIAL_DEVIATION;
+}
 
 // The file is found and opened as the library is loaded, since by the time of `create` its name
 // may lead elsewhere.
@@ -152,11 +157,15 @@ typedef struct {
 
 #define NNC_HASH_PRIME 0x100000001b3U // FNV's
 
-typedef struct {
+// Weights of fewer bytes are not worth sharing, or keeping out of memory.
+enum { NNC_LARGE_WEIGHTS = 1 << 20 };
+
+struct nnc_model {
     const nnc_descriptor *descriptor;
     const nnc_cpu_code *cpu;        // or NULL
     const nnc_cuda_code *cuda;      // or NULL
     const nnc_streaming *streaming; // or NULL
+    nnc_extras extras;
     uint64_t seed;
     const char *const *metadata; // keys and values in turn, then NULL
     const char *const *ignored;  // patterns of names that a file may hold besides, then NULL
@@ -174,7 +183,7 @@ typedef struct {
     int fault_count;
     const nnc_fault *faults;
     const nnc_variable *loss, *learning_rate, *dropout_seed, *diverged; // or NULL
-} nnc_model;
+};
 
 // Formulas saturate, so that absurd sizes fail a limit instead of wrapping around.
 static inline int64_t nnc_sum(int64_t left, int64_t right)
@@ -197,67 +206,3 @@ static inline int64_t nnc_quotient(int64_t dividend, int64_t divisor)
 {
     return divisor > 0 ? nnc_floor_divide(dividend, divisor) : 0;
 }
-
-// The descriptor's calls, in its order.
-nnc_status nnc_check_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes);
-void nnc_tensor_extents(const nnc_model *model, int tensor, const int64_t *sizes, int64_t *extents);
-bool nnc_tensor_range(const nnc_model *model, int tensor, const int64_t *sizes, int64_t *low,
-                      int64_t *end);
-nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
-                               const nnc_options *options);
-void nnc_destroy_instance(nnc_instance *instance);
-nnc_device nnc_device_of(const nnc_instance *instance);
-const char *nnc_device_text_of(const nnc_instance *instance);
-bool nnc_has_trained_weights(const nnc_instance *instance);
-bool nnc_has_fitted_statistics(const nnc_instance *instance);
-nnc_status nnc_call_entry(nnc_instance *instance, nnc_entry_kind kind, const int64_t *sizes,
-                          void *const *tensors, void *loss);
-nnc_status nnc_update_weights(nnc_instance *instance);
-nnc_status nnc_wait_for_calls(nnc_instance *instance);
-nnc_status nnc_get_variable(nnc_instance *instance, const char *name, void *data, size_t bytes);
-nnc_status nnc_set_variable(nnc_instance *instance, const char *name, const void *data,
-                            size_t bytes);
-nnc_status nnc_set_rate(nnc_instance *instance, double rate);
-void *nnc_gradient_arena(nnc_instance *instance, size_t *count);
-nnc_status nnc_save_weights(nnc_instance *instance, const char *path);
-nnc_status nnc_load_weights(nnc_instance *instance, const char *path);
-nnc_status nnc_save_training(nnc_instance *instance, const char *path);
-nnc_status nnc_load_training(nnc_instance *instance, const char *path);
-const char *nnc_get_text(const nnc_instance *instance, const char *key);
-nnc_status nnc_set_text(nnc_instance *instance, const char *key, const char *value);
-nnc_status nnc_allocate_for_caller(nnc_instance *instance, size_t bytes, void **memory);
-void nnc_release_for_caller(nnc_instance *instance, void *memory);
-nnc_status nnc_copy_for_caller(nnc_instance *instance, void *to, const void *from, size_t bytes);
-nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, size_t row_bytes,
-                         const int64_t *rows, int64_t count);
-nnc_status nnc_take_steps(nnc_instance *instance, int64_t count, const int64_t *sizes,
-                          void *const *tensors, void *loss);
-nnc_status nnc_reset_stream(nnc_instance *instance, const int64_t *sizes);
-nnc_status nnc_chunk_extents(nnc_instance *instance, int tensor, int64_t steps, int64_t *extents);
-nnc_status nnc_reset_sample(nnc_instance *instance, int64_t sample);
-int64_t nnc_sample_position(const nnc_instance *instance, int64_t sample);
-size_t nnc_stream_state_size(const nnc_instance *instance);
-nnc_status nnc_save_stream(nnc_instance *instance, void *data, size_t bytes);
-nnc_status nnc_restore_stream(nnc_instance *instance, const void *data, size_t bytes);
-
-// The typed calls for shapes.
-nnc_status nnc_named_chunk_extents(nnc_instance *instance, const char *name, int64_t steps,
-                                   int64_t *extents, int *rank);
-nnc_status nnc_named_extents(const nnc_model *model, const char *name, const int64_t *sizes,
-                             int64_t *extents, int *rank);
-
-// Initialises those of a descriptor's calls that are the same for every model.
-#define NNC_COMMON_CALLS                                                                          \
-    .error = nnc_message, .destroy = nnc_destroy_instance, .device = nnc_device_of,               \
-    .device_text = nnc_device_text_of, .is_trained = nnc_has_trained_weights,                     \
-    .is_fitted = nnc_has_fitted_statistics, .call = nnc_call_entry, .update = nnc_update_weights, \
-    .wait = nnc_wait_for_calls, .get = nnc_get_variable, .set = nnc_set_variable,                 \
-    .set_learning_rate = nnc_set_rate, .gradients = nnc_gradient_arena, .save = nnc_save_weights, \
-    .load = nnc_load_weights, .save_checkpoint = nnc_save_training,                               \
-    .load_checkpoint = nnc_load_training, .get_metadata = nnc_get_text,                           \
-    .set_metadata = nnc_set_text, .allocate = nnc_allocate_for_caller,                            \
-    .release = nnc_release_for_caller, .copy = nnc_copy_for_caller, .reset = nnc_reset_stream,    \
-    .stream_shape = nnc_chunk_extents, .state_bytes = nnc_stream_state_size,                      \
-    .get_state = nnc_save_stream, .set_state = nnc_restore_stream, .pick = nnc_pick_rows,         \
-    .train_steps = nnc_take_steps, .reset_sample = nnc_reset_sample,                              \
-    .position = nnc_sample_position

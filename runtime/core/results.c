@@ -1,6 +1,39 @@
 // Reads what kernels leave for the host: the loss, faults in the data, and divergence.
 #include "runtime/core/instance.h"
 
+#include <stdlib.h>
+
+// Fills are queued, and need no memory on the host.
+static nnc_status fill_by_words(nnc_instance *instance, const nnc_variable *variable, double value)
+{
+    char *address = nnc_address_of(instance, variable);
+    uint32_t words[2];
+    nnc_write_element(variable->element, words, 0, value);
+    if (nnc_element_bytes(variable->element) == sizeof *words)
+        return instance->device->fill_words(instance, address, words[0],
+                                            nnc_element_count(variable));
+    NNC_TRY(instance->device->fill_words(instance, address, words[0], 1));
+    return instance->device->fill_words(instance, address + sizeof *words, words[1], 1);
+}
+
+nnc_status nnc_fill_variable(nnc_instance *instance, const nnc_variable *variable, double value)
+{
+    size_t element_bytes = nnc_element_bytes(variable->element);
+    if (instance->gpu && (element_bytes == 4 || (element_bytes == 8 && variable->bytes == 8)))
+        return fill_by_words(instance, variable, value);
+    char *address = nnc_address_of(instance, variable);
+    char *data = instance->gpu ? malloc(variable->bytes) : address;
+    if (!data)
+        return NNC_OUT_OF_MEMORY();
+    for (size_t i = 0; i < nnc_element_count(variable); i++)
+        nnc_write_element(variable->element, data, i, value);
+    if (!instance->gpu)
+        return NNC_OK;
+    nnc_status status = nnc_copy_anywhere(instance, address, data, variable->bytes);
+    free(data);
+    return status;
+}
+
 static nnc_status report_fault(nnc_instance *instance, const nnc_fault *fault, size_t member,
                                int32_t sample)
 {
@@ -25,71 +58,7 @@ static nnc_status check_faults(nnc_instance *instance, const char *results)
     return NNC_OK;
 }
 
-static const nnc_variable *find_culprits(const nnc_descriptor *descriptor)
-{
-    for (int i = 0; i < descriptor->variable_count; i++)
-        if (strcmp(descriptor->variables[i].name, "training.culprit") == 0)
-            return &descriptor->variables[i];
-    return NULL;
-}
-
-static bool has_running_statistics(const nnc_descriptor *descriptor)
-{
-    for (int i = 0; i < descriptor->variable_count; i++)
-        if (strstr(descriptor->variables[i].name, ".running_var"))
-            return true;
-    return false;
-}
-
-// They count backwards from 1. NULL for 0.
-static const char *parameter_name(const nnc_descriptor *descriptor, int32_t number)
-{
-    for (int i = descriptor->variable_count - 1; i >= 0 && number > 0; i--)
-        if (descriptor->variables[i].role == NNC_ROLE_PARAMETER && --number == 0)
-            return descriptor->variables[i].name;
-    return NULL;
-}
-
-static nnc_status report_divergence(nnc_instance *instance, size_t member, int32_t step)
-{
-    const nnc_descriptor *descriptor = instance->descriptor;
-    const nnc_variable *diverged = instance->model->diverged, *culprits = find_culprits(descriptor);
-    int32_t culprit = 0;
-    if (culprits) {
-        const char *address = nnc_address_of(instance, culprits);
-        NNC_TRY(
-            nnc_download(instance, &culprit, address + member * sizeof culprit, sizeof culprit));
-        NNC_TRY(nnc_fill_variable(instance, culprits, 0));
-    }
-    NNC_TRY(nnc_fill_variable(instance, diverged, 0));
-    const char *name = parameter_name(descriptor, culprit);
-    bool has_members = nnc_element_count(diverged) > 1;
-    if (name)
-        nnc_set_message("%sthe gradient or the update of '%s'",
-                        has_members ? "every member has diverged, and in the last one " : "", name);
-    else
-        nnc_set_message("the loss%s%s",
-                        has_running_statistics(descriptor) ? " or a running statistic" : "",
-                        has_members ? " of every member" : "");
-    nnc_add_to_message(" is not finite at step %d; the weights are those from before that step",
-                       step);
-    return NNC_ERROR_DIVERGED;
-}
-
-// A member of an ensemble that diverges stays marked, and the others go on.
-static nnc_status check_divergence(nnc_instance *instance, const char *steps)
-{
-    size_t last = 0;
-    for (size_t member = 0; member < nnc_element_count(instance->model->diverged); member++) {
-        if (NNC_READ_AS(int32_t, steps, member) == 0)
-            return NNC_OK;
-        if (NNC_READ_AS(int32_t, steps, member) > NNC_READ_AS(int32_t, steps, last))
-            last = member;
-    }
-    return report_divergence(instance, last, NNC_READ_AS(int32_t, steps, last));
-}
-
-nnc_status nnc_collect_results(nnc_instance *instance, void *loss)
+nnc_status nnc_read_results(nnc_instance *instance, void *loss)
 {
     const nnc_model *model = instance->model;
     const char *results = instance->call.arenas[NNC_ARENA_RESULT];
@@ -108,5 +77,5 @@ nnc_status nnc_collect_results(nnc_instance *instance, void *loss)
     if (loss)
         memcpy(loss, results + model->loss->offset, model->loss->bytes);
     NNC_TRY(check_faults(instance, results));
-    return model->diverged ? check_divergence(instance, steps) : NNC_OK;
+    return model->diverged ? instance->extras.training->check_divergence(instance, steps) : NNC_OK;
 }

@@ -3,14 +3,8 @@
 
 #include <inttypes.h>
 
-nnc_status nnc_find_entry(const nnc_model *model, nnc_entry_kind kind, const nnc_entry **entry)
+nnc_status nnc_refuse_entry(const nnc_descriptor *descriptor, nnc_entry_kind kind)
 {
-    const nnc_descriptor *descriptor = model->descriptor;
-    if ((unsigned)kind >= NNC_ENTRY_COUNT)
-        return NNC_FAIL(NNC_ERROR_ARGUMENT, "there is no entry number %d", (int)kind);
-    *entry = &descriptor->entries[kind];
-    if ((*entry)->name)
-        return NNC_OK;
     if (kind == NNC_ENTRY_STREAM)
         return NNC_FAIL(
             NNC_ERROR_STATE, "%s cannot stream: %s", descriptor->name,
@@ -21,6 +15,13 @@ nnc_status nnc_find_entry(const nnc_model *model, nnc_entry_kind kind, const nnc
                           : kind == NNC_ENTRY_FIT ? "`standardize` to fit"
                                                   : "`train` statement";
     return NNC_FAIL(NNC_ERROR_STATE, "%s has no %s", descriptor->name, lacking);
+}
+
+nnc_status nnc_check_entry(const nnc_descriptor *descriptor, nnc_entry_kind kind)
+{
+    if ((unsigned)kind >= (unsigned)descriptor->entry_count)
+        return NNC_FAIL(NNC_ERROR_ARGUMENT, "there is no entry number %d", (int)kind);
+    return descriptor->entries[kind].name ? NNC_OK : nnc_refuse_entry(descriptor, kind);
 }
 
 // A call with no samples runs no kernel, so every model takes one. A chunk is never empty.
@@ -34,7 +35,7 @@ static int least_size(const nnc_model *model, nnc_entry_kind kind, int size)
     return (int)model->least_sizes[size];
 }
 
-static nnc_status take_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes,
+static nnc_status copy_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes,
                              int64_t *taken)
 {
     const nnc_descriptor *descriptor = model->descriptor;
@@ -62,38 +63,6 @@ static nnc_status name_sizes(const nnc_descriptor *descriptor, const nnc_entry *
                            descriptor->size_names[entry->sizes[i]], sizes[entry->sizes[i]],
                            i + 1 == entry->size_count ? ")" : "");
     return NNC_ERROR_SIZE;
-}
-
-static void explain_requirement(const char *text, int64_t left, int64_t right)
-{
-    nnc_set_message("%s", "");
-    while (*text) {
-        bool is_left = strncmp(text, "{left}", strlen("{left}")) == 0;
-        if (is_left || strncmp(text, "{right}", strlen("{right}")) == 0) {
-            nnc_add_to_message("%" PRId64, is_left ? left : right);
-            text = strchr(text, '}') + 1;
-        } else {
-            nnc_add_to_message("%c", *text++);
-        }
-    }
-}
-
-static bool meets_requirements(const nnc_model *model, nnc_entry_kind kind, const int64_t *values)
-{
-    bool training = kind == NNC_ENTRY_GRADIENT || kind == NNC_ENTRY_TRAIN_STEP;
-    for (int i = 0; i < model->requirement_count && kind != NNC_ENTRY_FIT; i++) {
-        const nnc_requirement *requirement = &model->requirements[i];
-        if ((requirement->training_only && !training) ||
-            (requirement->uses_targets && (kind == NNC_ENTRY_RUN || kind == NNC_ENTRY_STREAM)) ||
-            (requirement->uses_time && kind == NNC_ENTRY_STREAM))
-            continue;
-        int64_t left = values[requirement->left], right = values[requirement->right];
-        if (requirement->exact ? left != right : left < right) {
-            explain_requirement(requirement->message, left, right);
-            return false;
-        }
-    }
-    return true;
 }
 
 static int64_t largest_buffer(const nnc_program *program, nnc_entry_kind kind,
@@ -138,28 +107,39 @@ static bool has_empty_outputs(const nnc_model *model, const nnc_entry *entry, co
     return true;
 }
 
-nnc_status nnc_work_out_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes,
-                              nnc_sizing *sizing)
+static nnc_status work_out_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes,
+                                 nnc_sizing *sizing)
 {
     const nnc_descriptor *descriptor = model->descriptor;
     const nnc_entry *entry = &descriptor->entries[kind];
     sizing->valid = false;
-    NNC_TRY(take_sizes(model, kind, sizes, sizing->sizes));
+    NNC_TRY(copy_sizes(model, kind, sizes, sizing->sizes));
     model->compute(sizing->sizes, sizing->values);
     sizing->empty = descriptor->sample_size >= 0 && sizing->sizes[descriptor->sample_size] == 0;
-    sizing->valid = sizing->empty ? has_empty_outputs(model, entry, sizing->values)
-                                  : meets_requirements(model, kind, sizing->values) &&
-                                        fits_indices(model, kind, sizing->values);
+    typeof(nnc_meets_requirements) *meets_requirements = model->extras.meets_requirements;
+    sizing->valid =
+        sizing->empty ? has_empty_outputs(model, entry, sizing->values)
+                      : (!meets_requirements || meets_requirements(model, kind, sizing->values)) &&
+                            fits_indices(model, kind, sizing->values);
     return sizing->valid ? NNC_OK : name_sizes(descriptor, entry, sizing->sizes);
+}
+
+nnc_status nnc_take_sizes(nnc_instance *instance, const nnc_request *request)
+{
+    const nnc_entry *entry = &instance->descriptor->entries[request->kind];
+    nnc_sizing *sizing = &instance->sizings[request->kind];
+    bool repeated = sizing->valid && request->sizes;
+    for (int i = 0; repeated && i < entry->size_count; i++)
+        repeated = request->sizes[entry->sizes[i]] == sizing->sizes[entry->sizes[i]];
+    return repeated ? NNC_OK
+                    : work_out_sizes(instance->model, request->kind, request->sizes, sizing);
 }
 
 nnc_status nnc_check_sizes(const nnc_model *model, nnc_entry_kind kind, const int64_t *sizes)
 {
-    const nnc_entry *entry;
-    NNC_TRY(nnc_find_entry(model, kind, &entry));
+    NNC_TRY(nnc_check_entry(model->descriptor, kind));
     int64_t taken[model->descriptor->size_count + 1], values[model->formula_count];
-    memset(taken, 0, sizeof taken);
-    return nnc_work_out_sizes(model, kind, sizes, &(nnc_sizing){.sizes = taken, .values = values});
+    return work_out_sizes(model, kind, sizes, &(nnc_sizing){.sizes = taken, .values = values});
 }
 
 void nnc_tensor_extents(const nnc_model *model, int tensor, const int64_t *sizes, int64_t *extents)

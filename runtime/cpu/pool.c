@@ -5,6 +5,7 @@
 // finish a loop alone, and never waits for a thread that is late, or that a fork left behind.
 #include "runtime/cpu/pool.h"
 
+#include <fcntl.h>
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
@@ -12,7 +13,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -192,20 +192,19 @@ void nnc_pool_run(nnc_pool *pool, nnc_task *task, const void *arguments, int64_t
     share_loop(pool, shares);
 }
 
+// The workers' scratch memory follows them.
 nnc_pool *nnc_pool_create(int threads, size_t scratch_bytes)
 {
     size_t bytes = sizeof(nnc_pool) + threads * sizeof(Worker);
-    nnc_pool *pool = aligned_alloc(CACHE_LINE, bytes);
-    if (!pool)
+    size_t each = (scratch_bytes / CACHE_LINE + 1) * CACHE_LINE;
+    void *block;
+    if (posix_memalign(&block, CACHE_LINE, bytes + threads * each) != 0)
         return NULL;
-    memset(pool, 0, bytes);
+    nnc_pool *pool = memset(block, 0, bytes);
     pool->threads = threads;
-    pool->scratch_bytes = (scratch_bytes / CACHE_LINE + 1) * CACHE_LINE;
-    pool->scratch = aligned_alloc(CACHE_LINE, threads * pool->scratch_bytes);
-    if (pool->scratch)
-        return pool;
-    free(pool);
-    return NULL;
+    pool->scratch_bytes = each;
+    pool->scratch = (char *)block + bytes;
+    return pool;
 }
 
 void nnc_pool_destroy(nnc_pool *pool)
@@ -220,7 +219,6 @@ void nnc_pool_destroy(nnc_pool *pool)
         pthread_join(pool->workers[i].thread, NULL);
         sem_destroy(&pool->workers[i].alarm);
     }
-    free(pool->scratch);
     free(pool);
 }
 
@@ -237,13 +235,13 @@ void nnc_pool_fill_scratch(nnc_pool *pool, unsigned char byte)
 // Spinning threads beyond a container's quota would use it up and stall the caller.
 static int64_t quota_in_cores(void)
 {
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file)
+    int file = open("/sys/fs/cgroup/cpu.max", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
         return NNC_MAX_THREADS;
     char line[64] = "", *rest = line;
-    int64_t quota = fgets(line, sizeof line, file) ? strtoll(line, &rest, 10) : 0;
+    int64_t quota = pread(file, line, sizeof line - 1, 0) > 0 ? strtoll(line, &rest, 10) : 0;
     int64_t period = strtoll(rest, NULL, 10);
-    fclose(file);
+    close(file);
     return quota > 0 && period > 0 ? (quota + period - 1) / period : NNC_MAX_THREADS;
 }
 

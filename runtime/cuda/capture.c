@@ -3,9 +3,8 @@
 // Such a graph holds addresses and a fixed list of launches, and runs without the instance knowing.
 // So memory that it may use stays where it is, and neither its launches nor later calls rely on the
 // instance's record of whether the derived variables match the weights.
-#include "runtime/core/instance.h"
+#include "runtime/cuda/device.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 struct nnc_kept {
@@ -16,7 +15,8 @@ struct nnc_kept {
 nnc_status nnc_enter_gpu(nnc_instance *instance)
 {
     NNC_TRY(nnc_gpu_enter(instance->gpu));
-    instance->captures.count += nnc_gpu_is_capturing(instance->gpu);
+    instance->capturing = nnc_gpu_is_capturing(instance->gpu);
+    instance->captures.count += instance->capturing;
     return NNC_OK;
 }
 
@@ -31,35 +31,13 @@ nnc_status nnc_leave_gpu(nnc_instance *instance, nnc_status status)
     return nnc_gpu_leave(instance->gpu, status);
 }
 
-void nnc_note_change(nnc_instance *instance)
+nnc_status nnc_check_capture(nnc_instance *instance, const nnc_request *request)
 {
-    instance->prepared = false;
-    instance->captures.changes_weights |= nnc_is_capturing(instance);
-}
-
-// Kernels take the position as an argument, so a graph can repeat only a chunk that returns to it.
-static nnc_status check_chunk(const nnc_instance *instance)
-{
-    const nnc_streaming *streaming = instance->model->streaming;
-    if (instance->descriptor->stream_capacity || streaming->lengths >= 0)
-        return NNC_FAIL(NNC_ERROR_STATE, "the chunks of %s cannot be captured, since %s",
-                        instance->descriptor->name,
-                        streaming->lengths >= 0 ? "their lengths are checked on the host"
-                                                : "what it remembers grows");
-    if (nnc_position_after_chunk(instance) == instance->stream.position)
-        return NNC_OK;
-    return NNC_FAIL(NNC_ERROR_STATE,
-                    "a chunk of %s can be captured only after the first %" PRId64
-                    " steps, and if its own are a multiple of %" PRId64,
-                    instance->descriptor->name, streaming->horizon, streaming->period);
-}
-
-nnc_status nnc_check_capture(nnc_instance *instance, nnc_entry_kind kind, bool loss_on_device)
-{
+    nnc_entry_kind kind = request->kind;
     if (kind == NNC_ENTRY_FIT)
         return nnc_forbid_capture(instance, "fit `standardize`");
     const nnc_entry *entry = &instance->descriptor->entries[kind];
-    const char *on_host = loss_on_device ? NULL : "the loss";
+    const char *on_host = request->loss_on_host ? "the loss" : NULL;
     for (int i = entry->tensor_count - 1; i >= 0; i--)
         if (!instance->bindings[entry->tensors[i]].on_device)
             on_host = instance->descriptor->tensors[entry->tensors[i]].name;
@@ -68,10 +46,10 @@ nnc_status nnc_check_capture(nnc_instance *instance, nnc_entry_kind kind, bool l
             NNC_ERROR_STATE,
             "%s is on the host, but must be on the GPU while the stream is being captured",
             on_host);
-    return kind == NNC_ENTRY_STREAM ? check_chunk(instance) : NNC_OK;
+    return kind == NNC_ENTRY_STREAM ? instance->extras.stream->check_capture(instance) : NNC_OK;
 }
 
-nnc_status nnc_keep_for_captures(nnc_instance *instance, char *memory)
+static nnc_status keep_for_captures(nnc_instance *instance, char *memory)
 {
     if (!memory)
         return NNC_OK;
@@ -83,11 +61,34 @@ nnc_status nnc_keep_for_captures(nnc_instance *instance, char *memory)
     return NNC_OK;
 }
 
+void nnc_release_on_gpu(nnc_instance *instance, char *memory)
+{
+    if (instance->capturing)
+        keep_for_captures(instance, memory);
+    else
+        nnc_gpu_release(instance->gpu, memory);
+}
+
+nnc_status nnc_outgrow_on_gpu(nnc_instance *instance, nnc_buffer *buffer)
+{
+    if (instance->capturing)
+        return NNC_FAIL(
+            NNC_ERROR_STATE,
+            "the model needs more memory, which it cannot take while the stream is being captured: "
+            "make the same call once before the capture");
+    if (buffer->born == instance->captures.count)
+        nnc_release(instance, buffer->data);
+    else
+        NNC_TRY(keep_for_captures(instance, buffer->data));
+    buffer->born = instance->captures.count;
+    return NNC_OK;
+}
+
 void nnc_forget_captures(nnc_instance *instance)
 {
     for (struct nnc_kept *kept = instance->captures.kept, *next; kept; kept = next) {
         next = kept->next;
-        nnc_release(instance, kept->memory);
+        nnc_gpu_release(instance->gpu, kept->memory);
         free(kept);
     }
     instance->captures = (nnc_captures){0};

@@ -1,16 +1,9 @@
 // One GPU with a model's kernels loaded. All work goes to one stream of the primary context.
 #pragma once
 
-#include "runtime/core/model.h"
+#include "runtime/core/device.h"
 
 typedef struct nnc_gpu nnc_gpu;
-
-typedef enum {
-    NNC_TO_DEVICE,
-    NNC_TO_HOST,
-    NNC_WITHIN_DEVICE,
-    NNC_AHEAD, // to the device, while earlier work runs; see nnc_gpu_begin_ahead
-} nnc_direction;
 
 nnc_status nnc_gpu_open(const nnc_cuda_code *code, int ordinal, void *stream, nnc_gpu **opened);
 void nnc_gpu_close(nnc_gpu *gpu);

@@ -1,6 +1,6 @@
 // Keeps track of how far each sample of a stream has come. A sample lags the stream's clock once it
 // has been reset alone, or a mask has left it fewer steps than its chunk had.
-#include "runtime/core/instance.h"
+#include "runtime/stream/stream.h"
 
 #include <inttypes.h>
 
@@ -73,7 +73,7 @@ void nnc_end_chunk(nnc_instance *instance)
     nnc_stream *stream = &instance->stream;
     stream->position = nnc_position_after_chunk(instance);
     stream->steps += chunk_steps(instance);
-    stream->started |= !nnc_is_capturing(instance);
+    stream->started |= !instance->capturing;
     if (instance->model->streaming->lengths < 0)
         return;
     for (int64_t sample = 0; sample < stream->samples; sample++)

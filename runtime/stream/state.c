@@ -1,5 +1,5 @@
 // Saves and restores what a stream remembers.
-#include "runtime/core/instance.h"
+#include "runtime/stream/stream.h"
 
 // A saved state is this, the samples' lags, and the stream's variables.
 typedef struct {

@@ -1,5 +1,5 @@
 // Keeps track of a stream between its chunks: the position, the sizes and the state.
-#include "runtime/core/instance.h"
+#include "runtime/stream/stream.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -120,8 +120,6 @@ nnc_status nnc_require_stream(const nnc_instance *instance)
     NNC_REQUIRE(instance, "the model");
     if (instance->stream.position)
         return NNC_OK;
-    const nnc_entry *entry;
-    NNC_TRY(nnc_find_entry(instance->model, NNC_ENTRY_STREAM, &entry));
     return NNC_FAIL(NNC_ERROR_STATE, "no stream has been started: call %s_reset first",
                     instance->descriptor->name);
 }

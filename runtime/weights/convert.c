@@ -14,42 +14,41 @@ static double from_f16(uint16_t bits)
     return bits & 0x8000 ? -magnitude : magnitude;
 }
 
-static double from_bf16(uint16_t bits)
-{
-    uint32_t widened = (uint32_t)bits << 16;
-    return NNC_READ_AS(float, &widened, 0);
-}
-
-#define STORED_TYPES(X)          \
-    X(BOOL, uint8_t, (double))   \
-    X(U8, uint8_t, (double))     \
-    X(I8, int8_t, (double))      \
-    X(U16, uint16_t, (double))   \
-    X(I16, int16_t, (double))    \
-    X(U32, uint32_t, (double))   \
-    X(I32, int32_t, (double))    \
-    X(U64, uint64_t, (double))   \
-    X(I64, int64_t, (double))    \
-    X(F16, uint16_t, from_f16)   \
-    X(BF16, uint16_t, from_bf16) \
-    X(F32, float, (double))      \
-    X(F64, double, (double))
-
-#define AS_READER(name, type, convert)                        \
-    static double read_##name(const char *data, size_t index) \
-    {                                                         \
-        return convert(NNC_READ_AS(type, data, index));       \
-    }
-STORED_TYPES(AS_READER)
+typedef enum { UNSIGNED, SIGNED, HALF, BRAIN, SINGLE, DOUBLE } Encoding;
 
 typedef struct {
-    const char *name;
-    size_t bytes;
-    double (*read)(const char *data, size_t index);
+    char name[5];
+    uint8_t bytes, encoding;
 } StoredType;
 
-#define AS_ROW(name, type, convert) {#name, sizeof(type), read_##name},
-static const StoredType stored_types[] = {STORED_TYPES(AS_ROW)};
+// The runtime's own come first, in the order of nnc_element.
+static const StoredType stored_types[] = {
+    {"BOOL", 1, UNSIGNED}, {"I32", 4, SIGNED},  {"I64", 8, SIGNED},   {"F32", 4, SINGLE},
+    {"F64", 8, DOUBLE},    {"F16", 2, HALF},    {"BF16", 2, BRAIN},   {"I8", 1, SIGNED},
+    {"I16", 2, SIGNED},    {"U8", 1, UNSIGNED}, {"U16", 2, UNSIGNED}, {"U32", 4, UNSIGNED},
+    {"U64", 8, UNSIGNED},
+};
+
+// It reads a whole word, so there must be room for one after the last element.
+static double decode(const StoredType *type, const char *element)
+{
+    int spare_bits = 64 - 8 * type->bytes;
+    uint64_t word = NNC_READ_AS(uint64_t, element, 0), topmost = word << spare_bits;
+    switch ((Encoding)type->encoding) {
+    case UNSIGNED:
+        return (double)(topmost >> spare_bits);
+    case SIGNED:
+        return (double)((int64_t)topmost >> spare_bits);
+    case HALF:
+        return from_f16((uint16_t)word);
+    case BRAIN:
+    case SINGLE:
+        return NNC_READ_AS(float, &topmost, 1);
+    case DOUBLE:
+        break;
+    }
+    return NNC_READ_AS(double, &word, 0);
+}
 
 static const StoredType *find_type(const char *name)
 {
@@ -61,12 +60,7 @@ static const StoredType *find_type(const char *name)
 
 const char *nnc_stored_type_name(nnc_element element)
 {
-    static const char *const names[] = {[NNC_BOOL] = "BOOL",
-                                        [NNC_I32] = "I32",
-                                        [NNC_I64] = "I64",
-                                        [NNC_F32] = "F32",
-                                        [NNC_F64] = "F64"};
-    return names[element];
+    return stored_types[element].name;
 }
 
 static bool fits(nnc_element element, double value)
@@ -75,9 +69,9 @@ static bool fits(nnc_element element, double value)
     case NNC_BOOL:
         return value == 0 || value == 1;
     case NNC_I32:
-        return value == floor(value) && value >= INT32_MIN && value <= INT32_MAX;
+        return value >= INT32_MIN && value <= INT32_MAX && value == (int32_t)value;
     case NNC_I64:
-        return value == floor(value) && fabs(value) < 0x1p53;
+        return fabs(value) < 0x1p53 && value == (double)(int64_t)value;
     case NNC_F32:
         return !isfinite(value) || isfinite((float)value);
     case NNC_F64:
@@ -89,13 +83,13 @@ static bool fits(nnc_element element, double value)
 static nnc_status convert(const nnc_stored_tensor *stored, const StoredType *type, const char *from,
                           size_t count, nnc_element element, char *to)
 {
-    if (type->read == read_BF16 && element == NNC_F32) { // what most large models come as
+    if (type->encoding == BRAIN && element == NNC_F32) { // what most large models come as
         for (size_t i = 0; i < count; i++)
             NNC_WRITE_AS(uint32_t, to, i, (uint32_t)NNC_READ_AS(uint16_t, from, i) << 16);
         return NNC_OK;
     }
     for (size_t i = 0; i < count; i++) {
-        double value = type->read(from, i);
+        double value = decode(type, from + i * type->bytes);
         if (!fits(element, value))
             return NNC_FAIL(NNC_ERROR_FILE, "in '%s', %s holds %g, which does not fit in %s",
                             stored->shard->path, stored->name, value,
@@ -117,10 +111,11 @@ nnc_status nnc_convert_weights(const nnc_stored_tensor *stored, size_t first, si
         return NNC_FAIL(NNC_ERROR_FILE, "'%s' is damaged: %s has %zu bytes for %zu elements of %s",
                         shard->path, stored->name, stored->bytes, stored->count, stored->type);
     size_t offset = stored->offset + first * type->bytes;
-    if (strcmp(stored->type, nnc_stored_type_name(element)) == 0)
+    if (type == &stored_types[element])
         return nnc_read_shard(shard, offset, to, count * type->bytes);
-    char raw[16 << 10];
-    for (size_t done = 0, most = sizeof raw / type->bytes; done < count; done += most) {
+    enum { RAW_BYTES = 16 << 10 };
+    char raw[RAW_BYTES + sizeof(uint64_t)];
+    for (size_t done = 0, most = RAW_BYTES / type->bytes; done < count; done += most) {
         size_t some = count - done < most ? count - done : most;
         NNC_TRY(nnc_read_shard(shard, offset + done * type->bytes, raw, some * type->bytes));
         NNC_TRY(convert(stored, type, raw, some, element,

@@ -63,8 +63,8 @@ void nnc_metadata_clear(nnc_metadata *metadata)
 
 bool nnc_metadata_is_reserved(const char *key)
 {
-    static const char *const reserved[] = {NNC_KEY_FORMAT, NNC_KEY_VERSION, NNC_KEY_KIND,
-                                           NNC_KEY_MODEL, NNC_KEY_OPTIMIZER};
+    static const char reserved[][sizeof NNC_KEY_VERSION] = {
+        NNC_KEY_FORMAT, NNC_KEY_VERSION, NNC_KEY_KIND, NNC_KEY_MODEL, NNC_KEY_OPTIMIZER};
     for (size_t i = 0; i < sizeof reserved / sizeof *reserved; i++)
         if (strcmp(key, reserved[i]) == 0)
             return true;

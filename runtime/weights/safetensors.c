@@ -1,8 +1,8 @@
 // Reads safetensors files, trusting nothing in them.
 #include "runtime/weights/safetensors.h"
 
+#include "runtime/core/model.h"
 #include "runtime/weights/json.h"
-#include "runtime/weights/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -36,14 +36,17 @@ static bool take_fields(nnc_json *json, nnc_stored_tensor *tensor, int64_t offse
         const char *field = nnc_json_string(json);
         if (!field)
             return false;
+        bool taken = true;
         if (strcmp(field, "dtype") == 0)
             tensor->type = nnc_json_string(json);
         else if (strcmp(field, "shape") == 0)
-            tensor->rank = nnc_json_counts(json, tensor->extents, NNC_MAX_RANK);
+            taken = (tensor->rank = nnc_json_counts(json, tensor->extents, NNC_MAX_RANK)) >= 0;
         else if (strcmp(field, "data_offsets") == 0)
-            offset_count = nnc_json_counts(json, offsets, 2);
+            taken = (offset_count = nnc_json_counts(json, offsets, 2)) >= 0;
         else
             nnc_json_skip(json);
+        if (!taken)
+            return false;
     }
     tensor->count = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -75,9 +78,9 @@ static nnc_status take_tensor(Reader *reader, const char *name)
 static nnc_status take_metadata(Reader *reader)
 {
     nnc_safetensors *file = reader->file;
-    int count = nnc_json_object(&reader->json);
-    if (count < 0 && nnc_json_null(&reader->json))
+    if (nnc_json_null(&reader->json))
         return NNC_OK;
+    int count = nnc_json_object(&reader->json);
     if (count < 0 || file->text_count + count > MAX_TEXTS)
         return malformed(reader->shard, "its metadata is not one object of at most 10000 strings");
     nnc_stored_text *texts = realloc(file->texts, (file->text_count + count + 1) * sizeof *texts);
@@ -98,9 +101,7 @@ static nnc_status take_metadata(Reader *reader)
 static nnc_status take_header(Reader *reader)
 {
     nnc_safetensors *file = reader->file;
-    int count = nnc_json_object(&reader->json);
-    if (count < 0)
-        return malformed(reader->shard, "its header is not a JSON object");
+    int count = nnc_json_object(&reader->json); // it starts with a brace
     nnc_stored_tensor *tensors =
         realloc(file->tensors, (file->tensor_count + count + 1) * sizeof *tensors);
     if (!tensors)
@@ -113,24 +114,22 @@ static nnc_status take_header(Reader *reader)
         NNC_TRY(strcmp(name, "__metadata__") == 0 ? take_metadata(reader)
                                                   : take_tensor(reader, name));
     }
-    if (reader->json.next != reader->json.count)
-        return malformed(reader->shard, "its header is not one JSON object");
     return NNC_OK;
 }
 
 // ---- One file ----
 
-static bool starts_with(const char *bytes, size_t size, const char *prefix)
+static bool starts_with(const char *text, const char *prefix)
 {
-    return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 static const char *guess_contents(const char *bytes, size_t size)
 {
-    if (starts_with(bytes, size, "PK") || starts_with(bytes, size, "\x80\x02"))
+    if (starts_with(bytes, "PK") || starts_with(bytes, "\x80\x02"))
         return "it looks like the work of torch.save or numpy.savez; write the weights with "
                "safetensors.torch.save_file";
-    if (starts_with(bytes, size, "version https://git-lfs"))
+    if (starts_with(bytes, "version https://git-lfs"))
         return "it is a Git LFS pointer; fetch the file itself with `git lfs pull`";
     return size == 0 ? "it is empty" : "it does not start with a header";
 }
@@ -193,13 +192,9 @@ nnc_status nnc_add_tensors_of(nnc_safetensors *file, nnc_shard *shard)
                         shard->path);
     NNC_TRY(nnc_read_shard_text(shard, sizeof length, length));
     Reader reader = {file, shard, .data_start = sizeof length + length};
-    nnc_status status = nnc_json_open(&reader.json, shard->text, length);
-    if (status == NNC_ERROR_FILE)
-        malformed(shard, "its header is not valid JSON");
-    else if (status == NNC_OK)
-        status = take_header(&reader);
-    nnc_json_close(&reader.json);
-    return status;
+    return nnc_json_open(&reader.json, shard->text)
+               ? take_header(&reader)
+               : malformed(shard, "its header is not valid JSON");
 }
 
 // ---- All of them ----

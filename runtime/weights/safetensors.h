@@ -30,7 +30,7 @@ typedef struct {
     const char *key, *value;
 } nnc_stored_text;
 
-typedef struct {
+typedef struct nnc_safetensors {
     const char *path;
     size_t tensor_count, text_count;
     nnc_stored_tensor *tensors; // sorted by name

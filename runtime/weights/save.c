@@ -1,7 +1,6 @@
 // Saves weights and checkpoints as safetensors.
+#include "runtime/weights/files.h"
 #include "runtime/weights/output.h"
-#include "runtime/weights/store.h"
-#include "runtime/weights/weights.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -69,7 +68,7 @@ static nnc_status write_piece(void *stream, nnc_piece piece)
 static nnc_status write_data(FILE *stream, nnc_instance *instance, int variable, size_t offset)
 {
     (void)offset;
-    return nnc_pour(instance->model, variable, nnc_current_values(instance),
+    return nnc_pour(instance, variable, (nnc_source){nnc_read_current, instance},
                     (nnc_sink){write_piece, stream});
 }
 
@@ -129,22 +128,15 @@ static nnc_status write_file(Saving *saving, const char *path)
     return saving->status != NNC_OK ? saving->status : status;
 }
 
-static nnc_status save(nnc_instance *instance, const char *path, bool checkpoint)
+nnc_status nnc_save_file(nnc_instance *instance, const char *path, bool checkpoint)
 {
     NNC_REQUIRE(instance, "the model");
     NNC_REQUIRE(path, "the path");
-    if (checkpoint && !instance->descriptor->optimizer)
-        return NNC_FAIL(NNC_ERROR_STATE, "%s has no `train` statement", instance->descriptor->name);
     NNC_TRY(nnc_enter(instance));
     return nnc_leave(instance, write_file(&(Saving){instance, checkpoint, NNC_OK}, path));
 }
 
 nnc_status nnc_save_weights(nnc_instance *instance, const char *path)
 {
-    return save(instance, path, false);
-}
-
-nnc_status nnc_save_training(nnc_instance *instance, const char *path)
-{
-    return save(instance, path, true);
+    return nnc_save_file(instance, path, false);
 }

@@ -62,11 +62,7 @@ nnc_status nnc_add_shards_of(nnc_safetensors *file, nnc_shard *index)
                        ? strlen(byte_order_mark)
                        : 0;
     nnc_json json;
-    nnc_status status = nnc_json_open(&json, index->text + start, length - start);
-    if (status == NNC_ERROR_FILE)
-        malformed(file, "it is not valid JSON in UTF-8");
-    else if (status == NNC_OK)
-        status = take_index(file, &json);
-    nnc_json_close(&json);
-    return status;
+    return nnc_json_open(&json, index->text + start)
+               ? take_index(file, &json)
+               : malformed(file, "it is not valid JSON in UTF-8");
 }

@@ -3,7 +3,7 @@
 
 #include "runtime/weights/safetensors.h"
 
-typedef struct {
+typedef struct nnc_wanted {
     const nnc_variable *variable; // NULL for a place that is left empty, which must be optional
     bool optional;
     const nnc_stored_tensor *stored; // set by matching; NULL if it is optional and absent

@@ -113,6 +113,29 @@ def test_a_library_needs_only_libc_and_libm(built):
     assert {name for name in needed if not name.startswith("ld-")} == {"libc.so.6", "libm.so.6"}
 
 
+@pytest.mark.skipif("CFLAGS" in os.environ, reason="the runtime is then compiled as they say")
+def test_a_small_model_makes_a_small_library(nnc):
+    source = nnc.write("small.nn", "input x: ff(4)\noutput y = x -> dense(1)")
+    nnc(source, "-o", "small.so", "--target", "cpu")
+    assert (nnc.folder / "small.so").stat().st_size < 40_000
+
+
+# A function from each part of the runtime that only some models need, and such a model.
+EXTRAS = {
+    "nnc_reset_stream": "input x: rnn(2)\noutput y = x -> gru(2)",
+    "nnc_update_weights": "input x: ff(2)\noutput y = x -> dense(1)\ntrain mean(y) with adam()",
+    "nnc_store_code": "input x: ff(512)\noutput y = x -> dense(512)",
+}
+
+
+@pytest.mark.parametrize("needed", EXTRAS)
+def test_a_library_holds_only_the_runtime_that_it_uses(nnc, needed):
+    nnc(nnc.write("one.nn", EXTRAS[needed]), "-o", "one.a", "--target", "cpu", "-O0")
+    held = set(run("nm", "--defined-only", nnc.folder / "one.a").split())
+    assert held & {*EXTRAS, "nnc_gpu_open"} == {needed}
+    assert "nnc_" not in run("nm", "--undefined-only", nnc.folder / "one.a")
+
+
 @pytest.mark.parametrize("language", [["cc", "-std=c99"], ["c++", "-std=c++11", "-xc++"]])
 def test_headers_suit_both_languages_whatever_the_names(nnc, built, language):
     source = """

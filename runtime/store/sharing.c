@@ -1,5 +1,5 @@
 // Lets the instances of a library share weights that are equal, until one of them changes any.
-#include "runtime/weights/store.h"
+#include "runtime/store/store.h"
 
 #include <pthread.h>
 
@@ -60,10 +60,22 @@ static void unlist(nnc_store *store)
 
 // ---- Joining ----
 
+// Whether the seed has any say in the weights.
+static bool has_random_weights(const nnc_model *model)
+{
+    for (int i = 0; i < model->variable_count; i++) {
+        const nnc_initial *initial = &model->initials[i];
+        if (!initial->embedded && initial->kind != NNC_INITIAL_CONSTANT &&
+            !nnc_is_fitted_kind(initial->kind))
+            return true;
+    }
+    return false;
+}
+
 static nnc_status share_initial(nnc_instance *instance)
 {
     nnc_store_key key = {instance->gpu_number, false,
-                         nnc_has_random_weights(instance->model) ? instance->seed : 0};
+                         has_random_weights(instance->model) ? instance->seed : 0};
     nnc_store *found = join(key);
     if (!found)
         return complete_and_list(instance, key);
@@ -113,7 +125,7 @@ static nnc_status find_key(nnc_instance *instance, nnc_source source, nnc_store 
     for (int i = 0; i < instance->descriptor->variable_count; i++)
         if (nnc_is_saved(&instance->descriptor->variables[i], false))
             NNC_TRY(store ? nnc_store_weight(instance, store, i, digesting)
-                          : nnc_pour(instance->model, i, digesting, (nnc_sink){discard, NULL}));
+                          : nnc_pour(instance, i, digesting, (nnc_sink){discard, NULL}));
     *key = (nnc_store_key){instance->gpu_number, true, digester.digest};
     return NNC_OK;
 }
@@ -173,7 +185,7 @@ static nnc_status copy_weights(nnc_instance *instance, nnc_store *copy)
 {
     for (int i = 0; i < instance->model->variable_count; i++)
         if (instance->store->places[i] != NNC_PLACE_INITIAL)
-            NNC_TRY(nnc_store_weight(instance, copy, i, nnc_current_values(instance)));
+            NNC_TRY(nnc_store_weight(instance, copy, i, (nnc_source){nnc_read_current, instance}));
     return NNC_OK;
 }
 

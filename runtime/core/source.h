@@ -2,7 +2,7 @@
 // the kernels, or back, needs room for a second copy.
 #pragma once
 
-#include "runtime/core/model.h"
+#include "runtime/descriptor.h"
 
 // A variable is cut at multiples of this, which the second-level cache can hold.
 enum { NNC_PIECE_BYTES = 1 << 18 };
@@ -19,7 +19,10 @@ typedef struct {
     void *context;
 } nnc_source, nnc_sink;
 
-nnc_status nnc_pour(const nnc_model *model, int variable, nnc_source source, nnc_sink sink);
+nnc_status nnc_pour(const nnc_instance *instance, int variable, nnc_source source, nnc_sink sink);
+// The same with the caller's room for a piece, so that it cannot run out of memory.
+nnc_status nnc_pour_through(const nnc_instance *instance, int variable, nnc_source source,
+                            nnc_sink sink, char *room);
 
 // Continues a digest, which tells data apart but would not withstand an adversary.
 uint64_t nnc_digest(uint64_t digest, const void *data, size_t bytes);

@@ -1,20 +1,14 @@
 // Keeps each weight in the one place where the kernels read it, and moves it when that changes.
-#include "runtime/weights/store.h"
+#include "runtime/store/store.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-// A weight in a store, or a variable in an arena.
+// A weight in a store.
 typedef struct {
     nnc_instance *instance;
     char *arena;
 } Destination;
-
-bool nnc_holds_weights(nnc_arena arena)
-{
-    return arena == NNC_ARENA_PARAMETER || arena == NNC_ARENA_STATISTIC ||
-           arena == NNC_ARENA_CONSTANT || arena == NNC_ARENA_DERIVED;
-}
 
 static const nnc_variable *described(const nnc_instance *instance, int variable)
 {
@@ -87,44 +81,25 @@ static nnc_status allocate_arenas(nnc_instance *instance, nnc_store *store)
 
 // ---- Reading and writing ----
 
-static nnc_status read_current(void *context, nnc_piece piece)
+nnc_status nnc_read_weight(nnc_instance *instance, nnc_piece piece)
 {
-    nnc_instance *instance = context;
-    nnc_place place = is_weight(instance, piece.variable) ? instance->store->places[piece.variable]
-                                                          : NNC_PLACE_ARENA;
+    nnc_place place = instance->store->places[piece.variable];
     if (place == NNC_PLACE_INITIAL)
-        return nnc_initial_values(instance).handle(instance, piece);
+        return nnc_read_initial(instance, piece);
     if (place == NNC_PLACE_PACKED) {
-        nnc_move_packed(instance->model, instance->call.arenas[NNC_ARENA_DERIVED], piece, false);
+        instance->extras.packing->move(instance, instance->call.arenas[NNC_ARENA_DERIVED], piece,
+                                       false);
         return NNC_OK;
     }
     const char *address = nnc_address_of(instance, described(instance, piece.variable));
-    return nnc_download(instance, piece.data, address + piece.offset, piece.bytes);
-}
-
-nnc_source nnc_current_values(nnc_instance *instance)
-{
-    return (nnc_source){read_current, instance};
-}
-
-static nnc_status write_row_major(void *context, nnc_piece piece)
-{
-    const Destination *to = context;
-    char *address = to->arena + described(to->instance, piece.variable)->offset;
-    return nnc_upload(to->instance, address + piece.offset, piece.data, piece.bytes);
+    return nnc_copy_anywhere(instance, piece.data, address + piece.offset, piece.bytes);
 }
 
 static nnc_status write_packed(void *context, nnc_piece piece)
 {
     const Destination *to = context;
-    nnc_move_packed(to->instance->model, to->arena, piece, true);
+    to->instance->extras.packing->move(to->instance, to->arena, piece, true);
     return NNC_OK;
-}
-
-nnc_status nnc_write_to_arena(nnc_instance *instance, char *arena, int variable, nnc_source source)
-{
-    return nnc_pour(instance->model, variable, source,
-                    (nnc_sink){write_row_major, &(Destination){instance, arena}});
 }
 
 static nnc_place proper_place(const nnc_instance *instance, const nnc_store *store, int variable)
@@ -147,12 +122,13 @@ nnc_status nnc_store_weight(nnc_instance *instance, nnc_store *store, int variab
     NNC_TRY(nnc_choose_place(instance, store, variable, &place));
     if (place == NNC_PLACE_PACKED)
         NNC_TRY(nnc_pour(
-            instance->model, variable, source,
+            instance, variable, source,
             (nnc_sink){write_packed, &(Destination){instance, store->arenas[NNC_ARENA_DERIVED]}}));
     else
-        NNC_TRY(nnc_write_to_arena(instance,
-                                   store->arenas[nnc_arena_of(described(instance, variable)->role)],
-                                   variable, source));
+        NNC_TRY(
+            nnc_write_variable(instance, variable, source,
+                               store->arenas[nnc_arena_of(described(instance, variable)->role)] +
+                                   described(instance, variable)->offset));
     store->places[variable] = place;
     return NNC_OK;
 }
@@ -169,7 +145,7 @@ nnc_status nnc_settle_weights(nnc_instance *instance)
     NNC_TRY(allocate_arenas(instance, store));
     for (int i = 0; i < instance->model->variable_count; i++)
         if (is_weight(instance, i) && store->places[i] != proper_place(instance, store, i))
-            NNC_TRY(nnc_store_weight(instance, store, i, nnc_current_values(instance)));
+            NNC_TRY(nnc_store_weight(instance, store, i, (nnc_source){nnc_read_current, instance}));
     store->settled = true;
     return NNC_OK;
 }
@@ -186,17 +162,6 @@ nnc_status nnc_make_whole(nnc_instance *instance)
                        instance->program->arena_bytes[NNC_ARENA_PARAMETER], MADV_HUGEPAGE);
     }
     return nnc_settle_weights(instance);
-}
-
-static void pack_from_arenas(nnc_instance *instance)
-{
-    for (int i = 0; i < instance->model->variable_count; i++) {
-        const nnc_variable *weight = described(instance, i);
-        if (usage_of(instance, i).packing)
-            nnc_move_packed(instance->model, instance->call.arenas[NNC_ARENA_DERIVED],
-                            (nnc_piece){i, 0, weight->bytes, nnc_address_of(instance, weight)},
-                            true);
-    }
 }
 
 // A weight that was folded or rounded cannot be had back from the result, but can from the library.
@@ -216,9 +181,8 @@ static void forget_embedded(nnc_instance *instance)
 nnc_status nnc_complete_store(nnc_instance *instance)
 {
     NNC_TRY(nnc_settle_weights(instance));
-    if (instance->store->whole)
-        pack_from_arenas(instance);
-    NNC_TRY(nnc_derive_variables(instance));
+    NNC_TRY(instance->store->whole ? nnc_derive_variables(instance)
+                                   : nnc_perform_at_any_sizes(instance, NNC_FUNCTION_PREPARE));
     if (instance->store->pristine && !instance->store->whole)
         forget_embedded(instance);
     return NNC_OK;

@@ -1,5 +1,5 @@
 // Gathers rows within the GPU's memory, so that shuffled training data can stay there.
-#include "runtime/core/instance.h"
+#include "runtime/cuda/device.h"
 
 // As in codegen/cuda/device/pick.cuh.
 enum { ROWS_IN_ARGUMENTS = 256, THREADS = 256 };
@@ -28,8 +28,8 @@ nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, siz
 {
     NNC_REQUIRE(instance, "the model");
     NNC_REQUIRE(to && from && rows, "a pointer to rows");
-    if (!instance->gpu || !instance->model->descriptor->optimizer)
-        return NNC_FAIL(NNC_ERROR_STATE, "only a model that trains on a GPU picks rows");
+    if (!instance->gpu)
+        return nnc_pick_rows_refused(instance, to, from, row_bytes, rows, count);
     if ((row_bytes | (uintptr_t)to | (uintptr_t)from) % sizeof(int32_t) || row_bytes > INT32_MAX)
         return NNC_FAIL(NNC_ERROR_ARGUMENT, "rows must be whole, aligned 32-bit words, under 2 GB");
     for (int64_t i = 0; i < count; i++)

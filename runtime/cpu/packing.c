@@ -1,5 +1,5 @@
 // Copies elements between row-major order and the layout that the CPU's kernels read.
-#include "runtime/weights/store.h"
+#include "runtime/core/instance.h"
 
 // Elements that follow each other in row-major order, and lie evenly apart when packed.
 typedef struct {
@@ -34,8 +34,9 @@ static void copy_strided(char *to, int64_t to_stride, const char *from, int64_t 
             memcpy(to + i * to_stride * width, from + i * from_stride * width, width);
 }
 
-void nnc_move_packed(const nnc_model *model, char *derived, nnc_piece piece, bool packs)
+static void move(const nnc_instance *instance, char *derived, nnc_piece piece, bool packs)
 {
+    const nnc_model *model = instance->model;
     const nnc_packing *packing = model->cpu->usages[piece.variable].packing;
     size_t width = nnc_element_bytes(model->descriptor->variables[piece.variable].element);
     for (size_t done = 0; done < piece.bytes;) {
@@ -49,3 +50,15 @@ void nnc_move_packed(const nnc_model *model, char *derived, nnc_piece piece, boo
         done += count * width;
     }
 }
+
+static void pack_from_arenas(nnc_instance *instance)
+{
+    for (int i = 0; i < instance->model->variable_count; i++) {
+        const nnc_variable *weight = &instance->descriptor->variables[i];
+        if (instance->model->cpu->usages[i].packing)
+            move(instance, instance->call.arenas[NNC_ARENA_DERIVED],
+                 (nnc_piece){i, 0, weight->bytes, nnc_address_of(instance, weight)}, true);
+    }
+}
+
+const nnc_packing_calls nnc_packing_code = {move, pack_from_arenas};

@@ -1,4 +1,5 @@
-// Where an instance's weights are: parameters, statistics, constants and what is derived from them.
+// Where a large model's weights are: parameters, statistics, constants and what is derived from
+// them.
 //
 // The exact value of each is in one place, so that a large model's weights exist once. Instances
 // whose weights are equal share one store, and an instance takes its own before it changes any.
@@ -6,7 +7,8 @@
 #pragma once
 
 #include "runtime/core/instance.h"
-#include "runtime/weights/source.h"
+
+typedef struct nnc_store nnc_store;
 
 typedef enum {
     NNC_PLACE_INITIAL, // not in memory: it is what the seed or the library's data gives
@@ -37,21 +39,18 @@ struct nnc_store {
 
 // ---- One store (store.c) ----
 
-bool nnc_holds_weights(nnc_arena arena);
 nnc_status nnc_create_store(const nnc_instance *instance, bool whole, nnc_store **store);
 void nnc_free_store(nnc_instance *instance, nnc_store *store);
 // Makes it the instance's, and returns the one that was.
 nnc_store *nnc_swap_store(nnc_instance *instance, nnc_store *store);
 
-// The instance's value of any variable, wherever it is.
-nnc_source nnc_current_values(nnc_instance *instance);
+// A piece of any weight of the instance, wherever it is.
+nnc_status nnc_read_weight(nnc_instance *instance, nnc_piece piece);
 // Makes room for a weight in a store that is not shared, and says where it is to be written.
 nnc_status nnc_choose_place(nnc_instance *instance, nnc_store *store, int variable,
                             nnc_place *place);
 nnc_status nnc_store_weight(nnc_instance *instance, nnc_store *store, int variable,
                             nnc_source source);
-// Writes a variable row-major into memory on the device that is laid out as its arena.
-nnc_status nnc_write_to_arena(nnc_instance *instance, char *arena, int variable, nnc_source source);
 // Brings every weight of the instance to where the functions look for it.
 nnc_status nnc_settle_weights(nnc_instance *instance);
 // The same for training, which reads and writes them in their arenas.
@@ -66,17 +65,7 @@ nnc_status nnc_complete_store(nnc_instance *instance);
 nnc_status nnc_share_loaded(nnc_instance *instance, nnc_source source);
 // Frees it with its last user.
 void nnc_release_store(nnc_instance *instance, nnc_store *store);
-
-// ---- Initial values (initial.c, embedded.c) ----
-
-nnc_source nnc_initial_values(nnc_instance *instance);
-// Whether the seed has any say in the weights.
-bool nnc_has_random_weights(const nnc_model *model);
-// Finds the file beside the library, if the model has one.
-nnc_status nnc_open_embedded(nnc_instance *instance);
-nnc_status nnc_read_embedded(const nnc_instance *instance, nnc_piece piece);
-
-// ---- Packed weights (packing.c) ----
-
-// Packs the piece into the derived arena, or else unpacks it from there.
-void nnc_move_packed(const nnc_model *model, char *derived, nnc_piece piece, bool packs);
+// To be called before any weight changes. `whole` brings them all to their arenas, for good.
+nnc_status nnc_own_weights(nnc_instance *instance, bool whole);
+// Puts the weights where inference reads them, and makes the derived variables.
+nnc_status nnc_ready_weights(nnc_instance *instance);
