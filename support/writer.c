@@ -1,34 +1,56 @@
 #include "support/writer.h"
 
+#include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { INDENT_WIDTH = 4 };
 
-static void append_byte(Writer *writer, char byte)
+// Leaves room for a NUL, which is already there.
+static char *extend(Writer *writer, size_t bytes)
 {
-    if (writer->length + 1 >= writer->capacity) {
-        writer->capacity = writer->capacity ? 2 * writer->capacity : 64;
+    if (writer->length + bytes >= writer->capacity) {
+        writer->capacity = 2 * writer->capacity + bytes + 64;
         char *larger = arena_allocate(writer->arena, 1, writer->capacity);
         writer->text = writer->length ? memcpy(larger, writer->text, writer->length) : larger;
     }
-    writer->text[writer->length++] = byte;
+    writer->length += bytes;
+    return writer->text + writer->length - bytes;
+}
+
+static void append_byte(Writer *writer, char byte)
+{
+    *extend(writer, 1) = byte;
 }
 
 void writer_append(Writer *writer, const char *text)
 {
-    for (; *text; text++) {
+    size_t indent = INDENT_WIDTH * (size_t)(writer->depth > 0 ? writer->depth : 0);
+    for (size_t length; *text; text += length) {
+        const char *end = strchrnul(text, '\n');
+        length = (size_t)(end - text) + (*end == '\n');
         if (*text != '\n' && (!writer->length || writer->text[writer->length - 1] == '\n'))
-            for (int i = 0; i < INDENT_WIDTH * writer->depth; i++)
-                append_byte(writer, ' ');
-        append_byte(writer, *text);
+            memset(extend(writer, indent), ' ', indent);
+        memcpy(extend(writer, length), text, length);
     }
+}
+
+// Most texts are short, and then leave nothing behind in the arena.
+static void PRINTF_LIKE(2, 0) append_formatted(Writer *writer, const char *format, va_list arguments)
+{
+    char text[512];
+    va_list again;
+    va_copy(again, arguments);
+    bool fits = (size_t)vsnprintf(text, sizeof text, format, again) < sizeof text;
+    va_end(again);
+    writer_append(writer, fits ? text : arena_vformat(writer->arena, format, arguments));
 }
 
 #define APPEND_FORMATTED(writer, format)                                          \
     do {                                                                          \
         va_list arguments;                                                        \
         va_start(arguments, format);                                              \
-        writer_append(writer, arena_vformat((writer)->arena, format, arguments)); \
+        append_formatted(writer, format, arguments); \
         va_end(arguments);                                                        \
     } while (0)
 

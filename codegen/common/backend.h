@@ -98,14 +98,19 @@ const char *cuda_unavailable(void);
 // "stem_cpu_run"
 const char *entry_name(const Module *module, const char *target, const Plan *plan);
 
-// Writes the plan's entry: it names the sizes and the buffers (as typed pointers, by their
-// identifiers), and calls `write_launch` for each kernel, inside any loop from the host.
+// Begins the plan's entry by naming the sizes. Returns the names of offsets in the workspace.
+Table write_entry_sizes(Writer *writer, const Program *program, const Plan *plan);
+
+typedef struct {
+    const char *base; // a pointer, as a C operand
+    int64_t bytes;
+} Address;
+
+Address buffer_address(const Module *module, const Table *offsets, const Buffer *buffer);
+
+// Calls `write_launch` for each kernel, inside any loop from the host.
 typedef void LaunchWriter(Writer *writer, const Kernel *kernel, void *context);
-void write_entry(Writer *writer, const Program *program, const char *target, const Plan *plan,
-                 LaunchWriter *write_launch, void *context);
-// The same without its signature and braces.
-void write_entry_body(Writer *writer, const Program *program, const Plan *plan,
-                      LaunchWriter *write_launch, void *context);
+void write_launches(Writer *writer, const Plan *plan, LaunchWriter *write_launch, void *context);
 
 // A size at the given run-time sizes; axes count as 0.
 int64_t size_at(const Module *module, const Size *size, const int64_t *sizes);

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 const char *entry_name(const Module *module, const char *target, const Plan *plan)
 {
@@ -41,50 +42,110 @@ const char *layers_comment(Arena *arena, StringList layers)
     return text;
 }
 
-static const char *address_code(const Module *module, const Buffer *buffer)
+static const char *name_size(Writer *writer, Table *names, const Size *size, const char *prefix,
+                             const char *code)
 {
+    const char *name = table_get_pointer(names, size);
+    if (name)
+        return name;
+    name = arena_format(writer->arena, "nnc_%s%zu", prefix, names->count);
+    writer_line(writer, "const int64_t %s = %s;", name, code);
+    table_put_pointer(names, size, name);
+    return name;
+}
+
+typedef struct {
+    const Size *size;
+    int64_t typical;
+    size_t order;
+} Offset;
+
+static int compare_offsets(const void *left, const void *right)
+{
+    const Offset *first = left, *second = right;
+    if (first->typical != second->typical)
+        return first->typical < second->typical ? -1 : 1;
+    return first->order < second->order ? -1 : first->order > second->order;
+}
+
+// An offset in the workspace is the sum of all the slots before it. Written out, these sums would
+// take most of the C compiler's time, so each is named, and found from the one before.
+static Table name_offsets(Writer *writer, const Plan *plan)
+{
+    Arena *arena = writer->arena;
+    LIST(Offset) offsets = {0};
+    Table names = {.arena = arena}, seen = {.arena = arena};
+    FOR_EACH (buffer, plan->buffers)
+        if (buffer->kind == BUFFER_WORKSPACE && !size_is_constant(buffer->offset) &&
+            !table_get_pointer(&seen, buffer->offset)) {
+            table_put_pointer(&seen, buffer->offset, buffer);
+            LIST_PUSH(arena, offsets,
+                      (Offset){buffer->offset, size_typical(buffer->offset), buffer_index});
+        }
+    if (offsets.count)
+        qsort(offsets.items, offsets.count, sizeof(Offset), compare_offsets);
+    const Size *before = NULL;
+    FOR_EACH (offset, offsets) {
+        const Size *gap = before ? size_subtract(offset.size, before) : offset.size;
+        const char *code = size_code(gap);
+        if (before)
+            code = arena_format(
+                arena, "%s + %s", (const char *)table_get_pointer(&names, before),
+                size_is_constant(gap) ? code : name_size(writer, &names, gap, "bytes", code));
+        name_size(writer, &names, offset.size, "offset", code);
+        before = offset.size;
+    }
+    return names;
+}
+
+Table write_entry_sizes(Writer *writer, const Program *program, const Plan *plan)
+{
+    if (!plan->kernels.count)
+        writer_line(writer, "(void)call;");
+    FOR_EACH (symbol, program->module->symbols)
+        writer_line(writer, "__attribute__((unused)) int64_t %s = call->sizes[%zu];", symbol->name,
+                    symbol_index);
+    if (plan->steps)
+        writer_line(writer, "int64_t %s = call->steps;", plan->steps->name);
+    return name_offsets(writer, plan);
+}
+
+static Address address_within(Arena *arena, const char *memory, const Size *offset,
+                              const char *name)
+{
+    if (size_is_constant(offset))
+        return (Address){memory, offset->constant};
+    return (Address){arena_format(arena, "(%s + %s)", memory, name ? name : size_code(offset)), 0};
+}
+
+Address buffer_address(const Module *module, const Table *offsets, const Buffer *buffer)
+{
+    Arena *arena = module->arena;
     const Variable *variable = buffer->variable;
     if (buffer->kind == BUFFER_WORKSPACE)
-        return arena_format(module->arena, "(call->workspace + %s)",
-                            size_operand_code(buffer->offset));
+        return address_within(arena, "call->workspace", buffer->offset,
+                              table_get_pointer(offsets, buffer->offset));
     variable = variable->whole ? variable->whole : variable;
     if (role_is_callers(variable->role)) {
         int number = 0;
         for (size_t i = 0; module->variables.items[i] != variable; i++)
             number += role_is_callers(module->variables.items[i]->role);
-        return arena_format(module->arena, "call->tensors[%d]", number);
+        return (Address){arena_format(arena, "call->tensors[%d]", number), 0};
     }
     if (variable->role == ROLE_STREAM)
-        return arena_format(module->arena, "(call->stream + %s)",
-                            size_operand_code(variable->stream_offset));
-    char *role = arena_string(module->arena, role_name(variable->role));
+        return address_within(arena, "call->stream", variable->stream_offset, NULL);
+    char *role = arena_string(arena, role_name(variable->role));
     for (char *at = role; *at; at++)
         *at = (char)toupper(*at);
-    return arena_format(module->arena, "(call->arenas[NNC_ARENA_%s] + %" PRId64 ")", role,
-                        variable->offset);
+    return (Address){arena_format(arena, "call->arenas[NNC_ARENA_%s]", role), variable->offset};
 }
 
-void write_entry_body(Writer *writer, const Program *program, const Plan *plan,
-                      LaunchWriter *write_launch, void *context)
+void write_launches(Writer *writer, const Plan *plan, LaunchWriter *write_launch, void *context)
 {
-    const Module *module = program->module;
-    if (!plan->kernels.count)
-        writer_line(writer, "(void)call;");
-    FOR_EACH (symbol, module->symbols)
-        writer_line(writer, "__attribute__((unused)) int64_t %s = call->sizes[%zu];", symbol->name,
-                    symbol_index);
-    if (plan->steps)
-        writer_line(writer, "int64_t %s = call->steps;", plan->steps->name);
-    FOR_EACH (buffer, plan->buffers) {
-        const char *type = stored_c_type(buffer->element, &buffer->layout);
-        writer_line(writer, "%s *%s = (%s *)%s;", type, buffer->identifier, type,
-                    address_code(module, buffer));
-    }
     const Symbol *loop = NULL;
     FOR_EACH (kernel, plan->kernels) {
         if (loop && kernel->loop != loop)
             writer_close_block(writer);
-        writer_blank_line(writer);
         if (kernel->loop && kernel->loop != loop)
             writer_open_block(writer, "for (int64_t %s = 0; %s < %s; %s++)", kernel->loop->name,
                               kernel->loop->name, size_code(kernel->loop->extent),
@@ -94,14 +155,4 @@ void write_entry_body(Writer *writer, const Program *program, const Plan *plan,
     }
     if (loop)
         writer_close_block(writer);
-}
-
-void write_entry(Writer *writer, const Program *program, const char *target, const Plan *plan,
-                 LaunchWriter *write_launch, void *context)
-{
-    writer_line(writer, "__attribute__((visibility(\"hidden\"))) void %s(nnc_call *call)",
-                entry_name(program->module, target, plan));
-    writer_open_block(writer, "%s", "");
-    write_entry_body(writer, program, plan, write_launch, context);
-    writer_close_block(writer);
 }

@@ -43,6 +43,7 @@ static void write_branches(Writer *writer, BranchList branches)
 static void write_launch(Writer *writer, const Kernel *kernel, void *context)
 {
     const RouteList *routes = table_get_pointer(context, kernel);
+    writer_blank_line(writer);
     FOR_EACH (route, *routes) {
         bool is_last = route_index + 1 == routes->count;
         if (route_index == 0 && !is_last)
@@ -57,6 +58,22 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *context)
         writer_close_block(writer);
 }
 
+static void write_entry(Writer *writer, const Program *program, const Plan *plan, Table *routes)
+{
+    writer_line(writer, "__attribute__((visibility(\"hidden\"))) void %s(nnc_call *call)",
+                entry_name(program->module, "cuda", plan));
+    writer_open_block(writer, "%s", "");
+    Table offsets = write_entry_sizes(writer, program, plan);
+    FOR_EACH (buffer, plan->buffers) {
+        const char *type = stored_c_type(buffer->element, &buffer->layout);
+        Address address = buffer_address(program->module, &offsets, buffer);
+        writer_line(writer, "%s *%s = (%s *)((char *)%s + %lld);", type, buffer->identifier, type,
+                    address.base, (long long)address.bytes);
+    }
+    write_launches(writer, plan, write_launch, routes);
+    writer_close_block(writer);
+}
+
 Unit host_unit(Arena *arena, const Program *program, Table *routes)
 {
     Writer writer = {.arena = arena};
@@ -65,7 +82,7 @@ Unit host_unit(Arena *arena, const Program *program, Table *routes)
     writer_line(&writer, "#include \"runtime/core/call.h\"\n\n#include <stdbool.h>");
     FOR_EACH (plan, program->plans) {
         writer_blank_line(&writer);
-        write_entry(&writer, program, "cuda", plan, write_launch, routes);
+        write_entry(&writer, program, plan, routes);
     }
     Unit unit = {.name = "cuda_launch.c", .text = writer_text(&writer)};
     LIST_PUSH(arena, unit.flags, "-O0");

@@ -1,7 +1,9 @@
 // Wraps stages and tiled parts as tasks, which take their buffers and sizes in an array.
 #include "codegen/cpu/emit/plan.h"
 
+#include "codegen/common/labels.h"
 #include "codegen/cpu/emit/emitter.h"
+#include "codegen/cpu/emit/steps.h"
 #include "codegen/cpu/profile.h"
 #include "codegen/cpu/schedule/tile_memory.h"
 
@@ -16,16 +18,11 @@ typedef struct {
     const Module *module;
     Arena *arena;
     const Plan *plan;
+    Table labels; // symbol → value
+    Table offsets; // see write_entry_sizes
+    size_t kernels_done;
+    TaskList waiting; // for the entry to call them
 } Context;
-
-// A task, and what its caller has to give it.
-typedef struct {
-    const char *name;
-    BufferList buffers;
-    SymbolList sizes;
-    const Size *items, *work;
-    const Size *stage_runs; // in one tile
-} Task;
 
 static const char *function_prefix(const Context *context)
 {
@@ -67,17 +64,12 @@ static const char *microkernel_source(const Microkernel *kernel, void *opaque)
 
 // ---- Arguments ----
 
-// `first` is what goes before them. The entry calls buffers by their bare identifiers.
-static const char *arguments_code(Arena *arena, const Task *task, const char *first, bool in_entry)
+static const char *arguments_code(Arena *arena, const Task *task)
 {
     Writer writer = {.arena = arena};
-    writer_print(&writer, "(nnc_argument[]){%s", first);
-    const char *separator = first[0] ? ", " : "";
-    FOR_EACH (buffer, task->buffers) {
-        writer_print(&writer, "%s{%s}", separator,
-                     in_entry ? buffer->identifier : buffer_name(arena, buffer));
-        separator = ", ";
-    }
+    writer_append(&writer, "(nnc_argument[]){");
+    FOR_EACH (buffer, task->buffers)
+        writer_print(&writer, "%s{%s}", buffer_index ? ", " : "", buffer_name(arena, buffer));
     FOR_EACH (size, task->sizes)
         writer_print(&writer, ", {.size = %s}", size->name);
     writer_append(&writer, "}");
@@ -157,8 +149,9 @@ static Effort stage_effort(const Context *context, const Schedule *schedule)
     if (function == FUNCTION_RUN || schedule->kind == SCHEDULE_ATTENTION)
         return EFFORT_FULL;
     // A stage with parameters may be one of many tiles or steps.
-    bool is_brief = size_is_constant(schedule->work) && schedule->work->constant < BRIEF_WORK &&
-                    !schedule->nest->parameters.count;
+    bool is_brief = size_is_constant(schedule->work) && schedule->work->constant < BRIEF_WORK;
+    FOR_EACH (argument, schedule->nest->arguments)
+        is_brief &= table_get_pointer(&context->labels, argument) != NULL;
     return is_brief && !function_streams(function) ? EFFORT_LIGHT : EFFORT_USUAL;
 }
 
@@ -166,6 +159,7 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
 {
     const PlanOptions *options = context->options;
     Arena *arena = context->arena;
+    stage = stage_without_labels(context->module->sizes, stage, &context->labels);
     Schedule schedule =
         choose_schedule(context->module, stage, options->processor, options->optimize);
     const Nest *nest = schedule.nest;
@@ -283,7 +277,7 @@ static void write_stage_calls(Writer *writer, const Kernel *kernel, const Part *
         open = loop;
         const Task *task = &stages[stage_index];
         writer_line(writer, "nnc_run_stage(call, %s,\n    %s,\n    %s, %s, scratch);", task->name,
-                    arguments_code(writer->arena, task, "", false), size_code(task->items),
+                    arguments_code(writer->arena, task), size_code(task->items),
                     size_code(task->work));
         if (!ends_repeat(part, stage_index))
             continue;
@@ -357,14 +351,17 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
     FOR_EACH (part, kernel->parts) {
         const Stage *first = part->stages.items[0];
         bool tiled = part->tiles.count || part->stages.count > 1 || own_loop(kernel, first);
-        Task task = tiled ? tiled_task(context, kernel, part)
-                          : stage_task(context, first, kernel->identifier);
-        writer_line(writer, "%s(call, %s,\n    %s,\n    %s, %s%s%s);",
-                    tiled ? "nnc_run_tiles" : "call->parallel", task.name,
-                    arguments_code(context->arena, &task, tiled ? "{NULL}" : "", true),
-                    size_code(task.items), size_code(task.work), tiled ? ", " : "",
-                    tiled ? size_code(task.stage_runs) : "");
+        LIST_PUSH(context->arena, context->waiting,
+                  tiled ? tiled_task(context, kernel, part)
+                        : stage_task(context, first, kernel->identifier));
     }
+    const Plan *plan = context->plan;
+    size_t next = ++context->kernels_done;
+    if (next < plan->kernels.count && plan->kernels.items[next]->loop == kernel->loop &&
+        !context->options->profile)
+        return;
+    write_steps(writer, context->module, &context->offsets, &context->labels, context->waiting);
+    context->waiting.count = 0;
     if (context->options->profile)
         write_profile_lap(writer, context->options->program, kernel);
 }
@@ -372,11 +369,12 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
 const char *emit_plan(const PlanOptions *options, const Plan *plan)
 {
     const Module *module = options->program->module;
-    Context context = {options, module, module->arena, plan};
+    Context context = {options, module, module->arena, plan, .labels.arena = module->arena};
     Writer writer = {.arena = module->arena, .depth = 1};
     if (options->profile)
         write_profile_start(&writer);
-    write_entry_body(&writer, options->program, plan, write_launch, &context);
+    context.offsets = write_entry_sizes(&writer, options->program, plan);
+    write_launches(&writer, plan, write_launch, &context);
     Routine routine = routine_named(&context, arena_format(module->arena, "%s_entry", plan->name),
                                     "Runs the kernels in order.");
     routine.parameters = "nnc_call *call";

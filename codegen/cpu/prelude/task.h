@@ -1,4 +1,5 @@
 // How generated functions call one another. Follows runtime/core/call.h.
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -43,5 +44,33 @@ static inline void nnc_run_tiles(nnc_call *call, nnc_task *task, nnc_argument *a
     if (shared) {
         arguments[0].pointer = call;
         task(arguments, tiles - shared, tiles, call->scratch);
+    }
+}
+
+// One call of a task, from an entry. Its operands are the items, the work, how many stages a tile
+// runs, and then the task's arguments.
+typedef struct {
+    nnc_task *task;
+    int operand_count;
+    bool is_tiled;
+} nnc_step;
+
+// A size or an address: one of the call's `bases`, and a constant.
+typedef struct {
+    int64_t base, addend;
+} nnc_operand;
+
+static inline void nnc_run_steps(nnc_call *call, const nnc_step *steps, int count,
+                                 const nnc_operand *operands, const int64_t *bases,
+                                 nnc_argument *values)
+{
+    for (const nnc_step *step = steps; step < steps + count; step++) {
+        for (int i = 0; i < step->operand_count; i++, operands++)
+            values[i].size = bases[operands->base] + operands->addend;
+        if (step->is_tiled)
+            nnc_run_tiles(call, step->task, values + 3, values[0].size, values[1].size,
+                          values[2].size);
+        else
+            call->parallel(call, step->task, values + 3, values[0].size, values[1].size);
     }
 }
