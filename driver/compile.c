@@ -65,10 +65,9 @@ static bool emit_device_code(Driver *driver, bool ptx)
         return false;
     if (!ptx)
         return write_result(driver->context, target->code->device_source);
-    if (!driver_assemble(driver->context, target))
-        return false;
-    const Image *oldest = &target->code->images.items[0];
-    return write_result(driver->context, (const char *)oldest->data + oldest->ptx_offset);
+    const char *error = NULL;
+    const char *text = target->backend->portable_code(target->backend, target->code, &error);
+    return succeeded(driver->context, error) && write_result(driver->context, text);
 }
 
 static bool names_folder(const Context *context)

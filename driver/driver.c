@@ -155,6 +155,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     *driver = (Driver){.context = context, .library.seed = (uint64_t)context->options.seed};
     if (!choose_passes(context, &driver->passes))
         return false;
+    driver->library.cache = context->options.no_cache ? NULL : cache_open(context->arena);
     begin_step(context, "reading the model");
     driver->module = read_module(context, training);
     if (!driver->module || !apply_expectations(context, driver->module))
@@ -194,6 +195,7 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
                          .archs = context->options.archs,
                          .format = operand_format(context->options.precision),
                          .blas = strcmp(context->options.blas, "auto") == 0,
+                         .cache = driver->library.cache,
                          .tuning = driver->trial ? driver->trial : tuning_create(context->arena)};
     const char *error = NULL;
     Backend *backend = device == DEVICE_CPU ? cpu_backend(context->arena, options, &error)

@@ -143,6 +143,8 @@ const Option option_table[] = {
      .help = "leave the training step out"},
     {"--no-stream", NULL, INTO(FLAG, no_stream), COMPILE,
      .help = "leave the streaming calls out"},
+    {"--no-cache", NULL, INTO(FLAG, no_cache), GENERATING,
+     .help = "neither use nor keep what earlier compiles made"},
     {"--stream-capacity", "N", INTO(COUNT, stream_capacity), COMPILE | CHECK | RUN | PLAN | BENCH,
      .help = "steps that attention without a window can stream", .preset = "1024", .compiles = true},
     {"--tuning", "FILE", INTO(TEXT, tuning), GENERATING,

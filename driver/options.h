@@ -34,7 +34,7 @@ typedef struct {
     const char *output, *weights, *precision, *blas, *cpu, *dump, *emit, *depfile, *graph, *tuning;
     StringList definitions, bindings, expectations, targets, archs, skipped_passes;
     int64_t seed, stream_capacity, trials;
-    bool unoptimized, strict, no_train, no_stream, keep_past, tune;
+    bool unoptimized, strict, no_train, no_stream, no_cache, keep_past, tune;
 
     // Reading tables
     const char *encoding, *headed, *headless;

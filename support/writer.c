@@ -36,22 +36,16 @@ void writer_append(Writer *writer, const char *text)
 }
 
 // Most texts are short, and then leave nothing behind in the arena.
-static void PRINTF_LIKE(2, 0) append_formatted(Writer *writer, const char *format, va_list arguments)
-{
-    char text[512];
-    va_list again;
-    va_copy(again, arguments);
-    bool fits = (size_t)vsnprintf(text, sizeof text, format, again) < sizeof text;
-    va_end(again);
-    writer_append(writer, fits ? text : arena_vformat(writer->arena, format, arguments));
-}
-
-#define APPEND_FORMATTED(writer, format)                                          \
-    do {                                                                          \
-        va_list arguments;                                                        \
-        va_start(arguments, format);                                              \
-        append_formatted(writer, format, arguments); \
-        va_end(arguments);                                                        \
+#define APPEND_FORMATTED(writer, format)                                                        \
+    do {                                                                                        \
+        char text[512];                                                                         \
+        va_list arguments;                                                                      \
+        va_start(arguments, format);                                                            \
+        bool fits = (size_t)vsnprintf(text, sizeof text, format, arguments) < sizeof text;      \
+        va_end(arguments);                                                                      \
+        va_start(arguments, format);                                                            \
+        writer_append(writer, fits ? text : arena_vformat((writer)->arena, format, arguments)); \
+        va_end(arguments);                                                                      \
     } while (0)
 
 void writer_print(Writer *writer, const char *format, ...)

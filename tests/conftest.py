@@ -6,7 +6,10 @@ import os
 
 import pytest
 
-from helpers import GPUSIM, Nnc, cuda_skip_reason, find_filecheck
+from helpers import BUILD, GPUSIM, Nnc, cuda_skip_reason, find_filecheck
+
+# The tests share a cache, which is not the user's.
+os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -11,6 +11,7 @@ static const Term variables[] = {
     {"NNC_NVRTC", "the path of libnvrtc.so, which compiles CUDA"},
     {"NO_COLOR", "if set, messages have no colour"},
     {"TMPDIR", "where temporary files go"},
+    {"XDG_CACHE_HOME", "where the folder nnc holds the cache; otherwise in ~/.cache"},
 };
 
 static const Term statuses[] = {

@@ -4,6 +4,15 @@
 #include "codegen/cuda/schedule.h"
 #include "support/writer.h"
 
+// A buffer or a label in a Snippet (copies.h).
+typedef struct {
+    const char *type; // as it goes before a variable's name
+    const char *code;
+    bool is_shared; // it points into shared memory
+} Blank;
+
+typedef LIST(Blank) BlankList;
+
 typedef struct {
     Writer *writer;
     Arena *arena;
@@ -20,6 +29,7 @@ typedef struct {
     bool checks_bounds; // see Operand.exposed
     Lanes lanes;        // inside open_lanes
     const Symbol *lane;
+    BlankList *blanks; // of the snippet that is being made, if any
 } Emitter;
 
 // A set of the files in device/, in the order of cuda_device_files.
@@ -52,6 +62,11 @@ const char *buffer_type(const Buffer *buffer);
 // preprocessor, its body is empty wherever that fails.
 const char *launch_source(SizePool *pool, const Launch *launch, const char *name,
                           const char *condition);
+
+// ---- copies.c ----
+
+// Stands for the code of a label (codegen/common/labels.h).
+const char *label_code(const Emitter *emitter, const char *type, const char *code);
 
 // ---- emit_limits.c ----
 

@@ -1,5 +1,6 @@
 // Prints a launch as a `__global__` function: its parameters, its parts, their tiles and loops.
 #include "codegen/common/backend.h"
+#include "codegen/cuda/copies.h"
 #include "codegen/cuda/families/family.h"
 
 static const char *name_buffer(Emitter *emitter, const Buffer *buffer)
@@ -57,20 +58,23 @@ static void emit_job(Emitter *emitter, const Schedule *schedule)
     schedule->family->emit(emitter, schedule);
 }
 
-static void emit_heading(Emitter *emitter, const Schedule *schedule)
+static Snippet stage_snippet(Emitter *emitter, const Schedule *schedule, SnippetPrinter *print,
+                             const void *subject)
 {
+    Snippet snippet = make_snippet(emitter, schedule->stage, print, subject);
     if (!emitter->anonymous)
-        writer_line(emitter->writer, "// %s: %s",
-                    layers_comment(emitter->arena, schedule->stage->layers),
-                    schedule_text(emitter->arena, schedule));
+        snippet.heading = arena_format(emitter->arena, "%s: %s",
+                                       layers_comment(emitter->arena, schedule->stage->layers),
+                                       schedule_text(emitter->arena, schedule));
+    return snippet;
 }
 
 // One block does every job. The last barrier publishes the stores and frees the scratch memory.
-static void emit_all_jobs(Emitter *emitter, const Schedule *schedule)
+static void emit_all_jobs(Emitter *emitter, const void *subject)
 {
+    const Schedule *schedule = subject;
     Writer *writer = emitter->writer;
     bool single = size_is(schedule->jobs, 1);
-    emit_heading(emitter, schedule);
     if (single) {
         writer_open_block(writer, "%s", "");
         writer_line(writer, "const %s job = 0;", emitter->integer);
@@ -113,8 +117,13 @@ static void emit_chain(Emitter *emitter, const Kernel *kernel, const PartSchedul
     if (!part->part->common)
         emit_locals(emitter, part->part);
     const Symbol *loop = kernel->loop;
+    SnippetList snippets = {0}; // since a block was last opened or closed
     FOR_EACH (schedule, part->stages) {
-        writer_blank_line(writer);
+        if (begins_repeat(part->part, schedule_index) || schedule.stage->loop != loop) {
+            emit_in_order(emitter, snippets);
+            snippets.count = 0;
+            writer_blank_line(writer);
+        }
         if (begins_repeat(part->part, schedule_index)) {
             writer_line(writer, "#pragma unroll 1");
             writer_open_block(writer, "for (int taken = 0; taken < %s; taken++)",
@@ -123,10 +132,16 @@ static void emit_chain(Emitter *emitter, const Kernel *kernel, const PartSchedul
         if (schedule.stage->loop != loop)
             open_loop(emitter, part, schedule.stage->loop);
         loop = schedule.stage->loop;
-        emit_all_jobs(emitter, &schedule);
+        LIST_PUSH(emitter->arena, snippets,
+                  stage_snippet(emitter, &schedule, emit_all_jobs, &schedule));
         bool is_last = schedule_index + 1 == part->stages.count;
-        if (loop != kernel->loop &&
-            (is_last || part->stages.items[schedule_index + 1].stage->loop != loop)) {
+        bool ends_loop = loop != kernel->loop &&
+                         (is_last || part->stages.items[schedule_index + 1].stage->loop != loop);
+        if (is_last || ends_loop || ends_repeat(part->part, schedule_index)) {
+            emit_in_order(emitter, snippets);
+            snippets.count = 0;
+        }
+        if (ends_loop) {
             writer_close_block(writer);
             loop = kernel->loop;
         }
@@ -135,20 +150,9 @@ static void emit_chain(Emitter *emitter, const Kernel *kernel, const PartSchedul
     }
 }
 
-static void emit_part(Emitter *emitter, const Kernel *kernel, const PartSchedule *part)
+static void begin_part(Emitter *emitter, const PartSchedule *part)
 {
-    Writer *writer = emitter->writer;
-    const Schedule *first = &part->stages.items[0];
-    SymbolList tiles = part->part->tiles;
-    if (part->spread) {
-        emit_heading(emitter, first);
-        if (tiles.count)
-            writer_line(writer, "const %s job = peel(block, %s);", emitter->integer,
-                        index_code(emitter, first->jobs));
-        else
-            writer_line(writer, "const %s job = block;", emitter->integer);
-    }
-    FOR_EACH (tile, tiles)
+    FOR_EACH (tile, part->part->tiles)
         rename_symbol(emitter, tile, arena_format(emitter->arena, "tile%zu", tile_index));
     emit_tile_coordinates(emitter, part->part);
 
@@ -157,13 +161,111 @@ static void emit_part(Emitter *emitter, const Kernel *kernel, const PartSchedule
         needs_scratch |=
             schedule.scratch_bytes > 0 || (schedule.team > 1 && schedule.kind != SCHEDULE_SCATTER);
     if (needs_scratch)
-        writer_line(writer, "char *const scratch = shared + %lld;",
+        writer_line(emitter->writer, "char *const scratch = shared + %lld;",
                     (long long)part->scratch_offset);
-    if (part->spread)
-        emit_job(emitter, first);
+}
+
+static void emit_spread_part(Emitter *emitter, const void *subject)
+{
+    const PartSchedule *part = subject;
+    const Schedule *schedule = &part->stages.items[0];
+    if (part->part->tiles.count)
+        writer_line(emitter->writer, "const %s job = peel(block, %s);", emitter->integer,
+                    index_code(emitter, schedule->jobs));
     else
-        emit_chain(emitter, kernel, part);
+        writer_line(emitter->writer, "const %s job = block;", emitter->integer);
+    begin_part(emitter, part);
+    emit_job(emitter, schedule);
     emitter->limits = (Table){.arena = emitter->arena};
+}
+
+static void emit_chained_part(Emitter *emitter, const Kernel *kernel, const PartSchedule *part)
+{
+    begin_part(emitter, part);
+    emit_chain(emitter, kernel, part);
+    emitter->limits = (Table){.arena = emitter->arena};
+}
+
+// A range of blocks: for one part, or for spread parts that are copies of each other.
+typedef struct {
+    const PartSchedule *part;
+    SnippetList copies; // none unless it is spread
+} Section;
+
+typedef LIST(Section) SectionList;
+
+static SectionList find_sections(Emitter *emitter, const Launch *launch)
+{
+    Arena *arena = emitter->arena;
+    SectionList groups = {0}, sections = {0};
+    for (size_t i = 0; i < launch->parts.count; i++) {
+        const PartSchedule *part = &launch->parts.items[i];
+        if (part->part->common)
+            continue;
+        Section own = {.part = part};
+        if (part->spread)
+            LIST_PUSH(arena, own.copies,
+                      stage_snippet(emitter, part->stages.items, emit_spread_part, part));
+        size_t found = 0;
+        while (found < groups.count &&
+               !(own.copies.count && groups.items[found].copies.count &&
+                 groups.items[found].part->blocks == part->blocks &&
+                 are_copies(groups.items[found].copies.items, own.copies.items)))
+            found++;
+        if (found < groups.count)
+            LIST_PUSH(arena, groups.items[found].copies, own.copies.items[0]);
+        else
+            LIST_PUSH(arena, groups, own);
+    }
+    FOR_EACH (group, groups)
+        if (group.copies.count >= FEWEST_COPIES || !group.copies.count)
+            LIST_PUSH(arena, sections, group);
+        else
+            for (size_t i = 0; i < group.copies.count; i++)
+                LIST_PUSH(arena, sections, (Section){group.part, {&group.copies.items[i], 1, 1}});
+    return sections;
+}
+
+static void emit_section(Emitter *emitter, const Kernel *kernel, Section section)
+{
+    if (section.copies.count > 1) {
+        const char *each = index_operand(emitter, section.part->blocks);
+        writer_line(emitter->writer, "const int copy = block / %s;\nblock -= copy * %s;", each,
+                    each);
+        emit_copies(emitter, section.copies.items, section.copies.count, 1);
+    } else if (section.copies.count) {
+        emit_snippet(emitter, section.copies.items);
+    } else {
+        emit_chained_part(emitter, kernel, section.part);
+    }
+}
+
+static void emit_parts(Emitter *emitter, const Launch *launch)
+{
+    Writer *writer = emitter->writer;
+    FOR_EACH (part, launch->parts)
+        if (part.part->common) {
+            emit_locals(emitter, part.part);
+            writer_open_block(writer, "%s", "");
+            emit_chained_part(emitter, launch->kernel, &part);
+            writer_close_block(writer);
+            writer_blank_line(writer);
+        }
+    SectionList sections = find_sections(emitter, launch);
+    FOR_EACH (section, sections) {
+        if (section_index + 1 == sections.count) {
+            emit_section(emitter, launch->kernel, section);
+            break;
+        }
+        int64_t copies = section.copies.count ? (int64_t)section.copies.count : 1;
+        const char *blocks = index_code(emitter, size_times(section.part->blocks, copies));
+        writer_open_block(writer, "if (block < %s)", blocks);
+        emit_section(emitter, launch->kernel, section);
+        writer_line(writer, "return;");
+        writer_close_block(writer);
+        writer_line(writer, "block -= %s;", blocks);
+        writer_blank_line(writer);
+    }
 }
 
 const char *launch_source(SizePool *pool, const Launch *launch, const char *name,
@@ -191,27 +293,7 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
     writer_line(&writer, "__builtin_assume(threadIdx.x < %d);", launch->threads);
     writer_line(&writer, "const int thread = threadIdx.x;\n%s block = blockIdx.x;",
                 emitter.integer);
-    FOR_EACH (part, launch->parts) {
-        if (part.part->common) {
-            emit_locals(&emitter, part.part);
-            writer_open_block(&writer, "%s", "");
-            emit_part(&emitter, launch->kernel, &part);
-            writer_close_block(&writer);
-            writer_blank_line(&writer);
-            continue;
-        }
-        if (part_index + 1 == launch->parts.count) {
-            emit_part(&emitter, launch->kernel, &part);
-            break;
-        }
-        const char *blocks = index_code(&emitter, part.blocks);
-        writer_open_block(&writer, "if (block < %s)", blocks);
-        emit_part(&emitter, launch->kernel, &part);
-        writer_line(&writer, "return;");
-        writer_close_block(&writer);
-        writer_line(&writer, "block -= %s;", blocks);
-        writer_blank_line(&writer);
-    }
+    emit_parts(&emitter, launch);
     if (condition)
         writer_line(&writer, "#endif");
     writer_close_block(&writer);

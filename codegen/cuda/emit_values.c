@@ -1,4 +1,5 @@
 // Prints indices, conditions and scalars, for one point or for a vector of neighbouring points.
+#include "codegen/common/labels.h"
 #include "codegen/cuda/emit.h"
 
 #include <stdlib.h>
@@ -109,8 +110,11 @@ static const char *pointwise_code(const Emitter *emitter, const Scalar *scalar)
     const char *spelling = primitives[scalar->opcode].spelling;
     const char *type = element_c_type(scalar->element);
     const char *operands[3] = {"", "", ""};
-    for (int i = 0; i < primitives[scalar->opcode].arity; i++)
+    for (int i = 0; i < primitives[scalar->opcode].arity; i++) {
         operands[i] = value_code(emitter, scalar->operands[i]);
+        if (operand_is_label(scalar, i))
+            operands[i] = label_code(emitter, type, operands[i]);
+    }
     bool real = element_is_float(scalar->element);
 
     switch (scalar->opcode) {
@@ -290,6 +294,15 @@ void close_lanes(Emitter *emitter)
     emitter->lanes = (Lanes){.width = 1};
 }
 
+static const char *destination_code(Emitter *emitter, const Access *store)
+{
+    if (!offset_is_label(store))
+        return element_code(emitter, store);
+    return arena_format(emitter->arena, "%s[%s]",
+                        (const char *)table_get_pointer(&emitter->buffers, store->buffer),
+                        label_code(emitter, emitter->integer, size_code(store->offset)));
+}
+
 void emit_epilogue(Emitter *emitter, const Stage *stage, Lanes lanes)
 {
     Writer *writer = emitter->writer;
@@ -304,7 +317,7 @@ void emit_epilogue(Emitter *emitter, const Stage *stage, Lanes lanes)
         if (access_is_vector(&store.access, no_guards, lanes))
             writer_line(writer, "result%zu.lanes[lane] = %s;", store_index, value);
         else
-            writer_line(writer, "%s = %s;", element_code(emitter, &store.access), value);
+            writer_line(writer, "%s = %s;", destination_code(emitter, &store.access), value);
     }
     close_lanes(emitter);
     FOR_EACH (store, stage->stores)

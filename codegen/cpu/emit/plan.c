@@ -18,7 +18,7 @@ typedef struct {
     const Module *module;
     Arena *arena;
     const Plan *plan;
-    Table labels; // symbol → value
+    Table labels;  // symbol → value
     Table offsets; // see write_entry_sizes
     size_t kernels_done;
     TaskList waiting; // for the entry to call them
