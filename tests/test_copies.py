@@ -1,5 +1,7 @@
 """Equal layers share their generated code, and still each get their own weights and labels."""
 
+import re
+
 import numpy as np
 from safetensors.numpy import load_file
 
@@ -20,7 +22,8 @@ def test_more_layers_add_no_loops_and_no_updates(nnc, device):
         return nnc(source, "-D", f"depth={depth}", *form, *flags).stdout
 
     assert code(12, "--no-train").count("for (") == code(6, "--no-train").count("for (") > 0
-    assert code(12).count("sqrt(") == code(6).count("sqrt(") > 0
+    root = re.compile(r"v\d+ = \w*sqrt\(")
+    assert len(root.findall(code(12))) == len(root.findall(code(6))) > 0
 
 
 def test_copies_train_as_they_do_unshared(nnc, compile_model):
