@@ -127,7 +127,6 @@ char *arena_vformat(Arena *arena, const char *format, va_list arguments)
     char start[256];
     va_list again;
     va_copy(again, arguments);
-    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it errs on a file that is built twice
     int length = vsnprintf(start, sizeof start, format, again);
     va_end(again);
     if (length < 0)
