@@ -1,8 +1,7 @@
 // Prints indices, conditions and scalars, for one point or for a vector of neighbouring points.
 #include "codegen/common/labels.h"
+#include "codegen/common/operations.h"
 #include "codegen/cuda/emit.h"
-
-#include <stdlib.h>
 
 static const Size *printed_symbol(const Symbol *symbol, void *context)
 {
@@ -96,72 +95,16 @@ const char *element_code(Emitter *emitter, const Access *access)
 
 // ---- Scalars ----
 
-static const char *operator_spelling(Opcode opcode)
-{
-    static const char *const spellings[OPCODE_COUNT] = {
-        [OP_ADD] = "+",  [OP_SUBTRACT] = "-",    [OP_MULTIPLY] = "*", [OP_DIVIDE] = "/",
-        [OP_LESS] = "<", [OP_LESS_EQUAL] = "<=", [OP_EQUAL] = "=="};
-    return spellings[opcode];
-}
-
 static const char *pointwise_code(const Emitter *emitter, const Scalar *scalar)
 {
-    Arena *arena = emitter->arena;
-    const char *spelling = primitives[scalar->opcode].spelling;
     const char *type = element_c_type(scalar->element);
-    const char *operands[3] = {"", "", ""};
+    Operation operation = operation_of(scalar);
     for (int i = 0; i < primitives[scalar->opcode].arity; i++) {
-        operands[i] = value_code(emitter, scalar->operands[i]);
-        if (operand_is_label(scalar, i))
-            operands[i] = label_code(emitter, type, operands[i]);
+        const char *code = value_code(emitter, scalar->operands[i]);
+        operation.operands[i] =
+            operand_is_label(scalar, i) ? label_code(emitter, type, code) : code;
     }
-    bool real = element_is_float(scalar->element);
-
-    switch (scalar->opcode) {
-    case OP_NEGATE:
-        return arena_format(arena, "-%s", operands[0]);
-    case OP_ABS:
-        return arena_format(arena, "%s(%s)", real ? "fabs" : "abs", operands[0]);
-    case OP_RELU:
-    case OP_FLOOR:
-    case OP_EXP:
-    case OP_LOG:
-    case OP_LOG1P:
-    case OP_SQRT:
-    case OP_SIN:
-    case OP_COS:
-    case OP_TANH:
-    case OP_SIGMOID:
-    case OP_ERF:
-        return arena_format(arena, "%s(%s)", spelling, operands[0]);
-    case OP_DIVIDE:
-        if (!real)
-            return arena_format(arena, "quotient<%s>(%s, %s)", type, operands[0], operands[1]);
-        __attribute__((fallthrough));
-    case OP_ADD:
-    case OP_SUBTRACT:
-    case OP_MULTIPLY:
-    case OP_LESS:
-    case OP_LESS_EQUAL:
-    case OP_EQUAL:
-        return arena_format(arena, "%s %s %s", operands[0], operator_spelling(scalar->opcode),
-                            operands[1]);
-    case OP_POWER:
-        return arena_format(arena, "pow(%s, %s)", operands[0], operands[1]);
-    case OP_MINIMUM:
-    case OP_MAXIMUM:
-        return arena_format(arena, "%s<%s>(%s, %s)", spelling, type, operands[0], operands[1]);
-    case OP_SELECT:
-        return arena_format(arena, "%s ? %s : %s", operands[0], operands[1], operands[2]);
-    case OP_CAST:
-        return scalar->element == ELEMENT_BOOL ? arena_format(arena, "%s != 0", operands[0])
-                                               : arena_format(arena, "(%s)%s", type, operands[0]);
-    case OP_RANDOM:
-        return arena_format(arena, "random_bits(%s, %s)", operands[0], operands[1]);
-    case OP_STOP_GRADIENT:
-        STRUCTURAL_CASES break;
-    }
-    abort();
+    return operation_code(emitter->arena, &operation, type);
 }
 
 const char *load_condition(Emitter *emitter, const Scalar *load, int width)

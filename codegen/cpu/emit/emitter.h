@@ -1,6 +1,7 @@
 // What the emitters share while they print one stage. Every symbol is a C variable of its name.
 #pragma once
 
+#include "codegen/common/operations.h"
 #include "codegen/cpu/schedule/schedule.h"
 #include "support/writer.h"
 
@@ -68,13 +69,6 @@ const char *vector_code(Emitter *emitter, const Scalar *scalar);
 void emit_turned_load(Emitter *emitter, const Scalar *load, const char *array, const char *count);
 // Computes every store's value, then stores them (or adds them, in a scatter).
 void emit_stores(Emitter *emitter);
-
-// One element-wise operation. `from` is the element type of the last operand.
-typedef struct {
-    Opcode opcode;
-    Element to, from;
-    const char *operands[3];
-} Operation;
 
 const char *scalar_operation(const Emitter *emitter, const Operation *operation);
 // NULL if it has to go lane by lane.

@@ -60,12 +60,6 @@ static const char *storage_of(const Access *access)
     return storage_code(access->buffer->layout.stored);
 }
 
-static Operation operation_of(const Scalar *scalar)
-{
-    const Scalar *last = scalar->operands[primitives[scalar->opcode].arity - 1];
-    return (Operation){scalar->opcode, scalar->element, last->element, {NULL}};
-}
-
 static const char *code_at_point(Emitter *emitter, const Scalar *scalar, bool in_lane)
 {
     Arena *arena = emitter->arena;

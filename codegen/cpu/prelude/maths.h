@@ -197,6 +197,9 @@ NNC_INLINE int64_t nnc_saturate(double value, int64_t largest)
     return value <= (double)(-largest - 1) ? -largest - 1 : isnan(value) ? 0 : (int64_t)value;
 }
 
+#define nnc_to_i32(value) nnc_saturate(value, INT32_MAX)
+#define nnc_to_i64(value) nnc_saturate(value, INT64_MAX)
+
 // nnc_random in each lane. These are macros because their vectors may be narrower than a register.
 #define NNC_MIX_STEP(bits, shift) ((bits) ^ ((bits) >> (shift)))
 #define NNC_MIX(bits) \

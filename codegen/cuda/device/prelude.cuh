@@ -59,20 +59,9 @@ template <class T> DEVICE T maximum(T left, T right)
     return left > right || left != left ? left : right;
 }
 
-template <class T> DEVICE T relu(T value)
-{
-    return value < 0 ? T(0) : value;
-}
-
-template <class T> DEVICE T sigmoid(T value)
-{
-    return 1 / (1 + exp(-value));
-}
-
-template <class T> DEVICE T quotient(T dividend, T divisor)
-{
-    return divisor ? dividend / divisor : 0;
-}
+// The GPU's conversions saturate.
+#define nnc_to_i32(value) ((int32_t)(value))
+#define nnc_to_i64(value) ((int64_t)(value))
 
 DEVICE unsigned mix_bits(unsigned bits)
 {
@@ -81,7 +70,7 @@ DEVICE unsigned mix_bits(unsigned bits)
     return bits ^ (bits >> 16);
 }
 
-DEVICE int random_bits(int key, int counter)
+DEVICE int nnc_random(int key, int counter)
 {
     return mix_bits(mix_bits(counter ^ key) + key) >> 1;
 }
