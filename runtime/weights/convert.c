@@ -1,18 +1,10 @@
 // Converts the tensors of a safetensors file to a model's element types.
 #include "runtime/core/element.h"
 #include "runtime/core/error.h"
+#include "runtime/core/half.h"
 #include "runtime/weights/weights.h"
 
 #include <math.h>
-
-static double from_f16(uint16_t bits)
-{
-    int exponent = (bits >> 10) & 0x1f, fraction = bits & 0x3ff;
-    double magnitude = exponent == 0x1f ? (fraction ? NAN : INFINITY)
-                       : exponent == 0  ? fraction * 0x1p-24
-                                        : (fraction + 0x400) * 0x1p-25 * (1 << exponent);
-    return bits & 0x8000 ? -magnitude : magnitude;
-}
 
 typedef enum { UNSIGNED, SIGNED, HALF, BRAIN, SINGLE, DOUBLE } Encoding;
 
@@ -40,7 +32,7 @@ static double decode(const StoredType *type, const char *element)
     case SIGNED:
         return (double)((int64_t)topmost >> spare_bits);
     case HALF:
-        return from_f16((uint16_t)word);
+        return nnc_from_f16((uint16_t)word);
     case BRAIN:
     case SINGLE:
         return NNC_READ_AS(float, &topmost, 1);

@@ -2,6 +2,7 @@
 #include "runtime/weights/metadata.h"
 
 #include "runtime/core/error.h"
+#include "runtime/core/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,34 +72,12 @@ bool nnc_metadata_is_reserved(const char *key)
     return false;
 }
 
-static bool is_utf8(const char *text)
-{
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    for (const unsigned char *byte = (const unsigned char *)text; *byte;) {
-        uint32_t code = *byte++;
-        if (code < 0x80)
-            continue;
-        if (code < 0xc0 || code >= 0xf8)
-            return false;
-        int following = 1 + (code >= 0xe0) + (code >= 0xf0);
-        code &= 0x3fU >> following;
-        for (int i = 0; i < following; i++, byte++) {
-            if ((*byte & 0xc0) != 0x80)
-                return false;
-            code = code << 6 | (*byte & 0x3f);
-        }
-        if (code < least[following] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-            return false;
-    }
-    return true;
-}
-
 nnc_status nnc_metadata_check(const char *key, const char *value)
 {
     if (nnc_metadata_is_reserved(key))
         return NNC_FAIL(NNC_ERROR_ARGUMENT, "the metadata key '%s' is reserved", key);
     // Other readers would refuse the whole file.
-    if (!is_utf8(key) || (value && !is_utf8(value)))
+    if (!nnc_is_utf8(key) || (value && !nnc_is_utf8(value)))
         return NNC_FAIL(NNC_ERROR_ARGUMENT, "the metadata under '%s' is not UTF-8", key);
     return NNC_OK;
 }
