@@ -150,12 +150,19 @@ static void flush_dump(Driver *driver)
     *driver->passes.dump_writer = (Writer){.arena = driver->context->arena};
 }
 
+static void tell_listener(void *data, const char *step, size_t done, size_t total)
+{
+    Listener *listener = data;
+    listener->progress(listener, step, (int64_t)done, (int64_t)total);
+}
+
 bool driver_start_share(Driver *driver, Context *context, bool training, int64_t members)
 {
     *driver = (Driver){.context = context, .library.seed = (uint64_t)context->options.seed};
     if (!choose_passes(context, &driver->passes))
         return false;
     driver->library.cache = context->options.no_cache ? NULL : cache_open(context->arena);
+    driver->library.watcher = (Watcher){tell_listener, context->listener};
     begin_step(context, "reading the model");
     driver->module = read_module(context, training);
     if (!driver->module || !apply_expectations(context, driver->module))
@@ -222,13 +229,13 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
 
 bool driver_assemble(Context *context, const LibraryTarget *target)
 {
-    begin_step(context, "compiling the generated code");
+    begin_step(context, "compiling CUDA");
     return succeeded(context, target->backend->assemble(target->backend, target->code));
 }
 
 bool driver_write_library(Context *context, const Library *library, const char *path)
 {
-    begin_step(context, "compiling the generated code");
+    begin_step(context, "writing the sources");
     bool written = succeeded(context, library_write(context->arena, library, path));
     end_steps(context);
     return written;

@@ -30,7 +30,7 @@ struct Processes {
     Arena *arena;
     Job *jobs;
     size_t count;
-    atomic_size_t next;
+    atomic_size_t next, done;
     pthread_t *threads;
     size_t thread_count;
 };
@@ -74,15 +74,24 @@ static int run_job(Job *job)
     return cause;
 }
 
-static void *run_jobs(void *argument)
+// Returns false if none is left to start.
+static bool run_next_job(Processes *processes)
 {
-    Processes *processes = argument;
-    for (size_t i; (i = atomic_fetch_add(&processes->next, 1)) < processes->count;) {
-        Job *job = &processes->jobs[i];
-        job->cause = run_job(job);
-        if (job->cause || job->status)
-            atomic_store(&processes->next, processes->count);
-    }
+    size_t number = atomic_fetch_add(&processes->next, 1);
+    if (number >= processes->count)
+        return false;
+    Job *job = &processes->jobs[number];
+    job->cause = run_job(job);
+    if (job->cause || job->status)
+        atomic_store(&processes->next, processes->count);
+    atomic_fetch_add(&processes->done, 1);
+    return true;
+}
+
+static void *run_jobs(void *processes)
+{
+    while (run_next_job(processes))
+        continue;
     return NULL;
 }
 
@@ -153,6 +162,13 @@ Processes *processes_start(Arena *arena, CommandList commands)
            !pthread_create(&processes->threads[processes->thread_count], NULL, run_jobs, processes))
         processes->thread_count++;
     return processes;
+}
+
+void processes_join_in(Processes *processes, Watcher watcher, const char *step)
+{
+    do
+        watcher_tell(watcher, step, atomic_load(&processes->done), processes->count);
+    while (run_next_job(processes));
 }
 
 const char *processes_finish(Processes *processes)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/list.h"
+#include "support/watcher.h"
 
 #include <sys/types.h>
 
@@ -18,6 +19,8 @@ typedef struct Processes Processes;
 // when it finishes. After one has failed, no more are started. The caller may go on using the
 // arena.
 Processes *processes_start(Arena *arena, CommandList commands);
+// Joins in until none is left to start, and tells the watcher how many are done. It is optional.
+void processes_join_in(Processes *processes, Watcher watcher, const char *step);
 // Waits for them. A failure comes with what the program printed.
 const char *processes_finish(Processes *processes);
 

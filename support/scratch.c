@@ -20,12 +20,13 @@
 // moment before it stops, hence the repeats. This is a shell rather than a fork, which would copy
 // all of a program that uses libnnc, and run its libraries' handlers.
 // It says nothing, but keeps standard error open, so that a reader of that waits for it too.
-static const char janitor_script[] = "trap '' HUP INT QUIT TERM; command exec 3>&2; exec >/dev/null 2>&1\n"
-                                     "read line; kill -s TERM 0\n"
-                                     "while [ -e \"$1\" ] && [ $((tries += 1)) -le 100 ]; do\n"
-                                     "    command -p sleep 0.01; command -p rm -rf -- \"$1\"\n"
-                                     "done\n"
-                                     "kill -s KILL 0";
+static const char janitor_script[] =
+    "trap '' HUP INT QUIT TERM; command exec 3>&2; exec >/dev/null 2>&1\n"
+    "read line; kill -s TERM 0\n"
+    "while [ -e \"$1\" ] && [ $((tries += 1)) -le 100 ]; do\n"
+    "    command -p sleep 0.01; command -p rm -rf -- \"$1\"\n"
+    "done\n"
+    "kill -s KILL 0";
 
 // Returns 0 or an errno.
 static int spawn_janitor(Scratch *scratch, int input)

@@ -9,6 +9,7 @@
 typedef struct {
     Workshop workshop;
     LibraryData data;
+    Watcher watcher;
 } Build;
 
 // The prebuilt runtime may not suit another compiler, and would miss flags such as sanitizers.
@@ -29,10 +30,12 @@ static const char *compile(const Build *build, const Interface *interface, Strin
     const char *error = objects_start(&build->workshop, files, &host);
     if (error)
         return error;
+    if (interface->library->cuda.backend)
+        watcher_tell(build->watcher, "compiling CUDA", 0, 0);
     if (!(error = add_image_files(interface, &images)) &&
         !(error = objects_start(&build->workshop, images, &device)))
-        error = objects_finish(device);
-    const char *host_error = objects_finish(host);
+        error = objects_finish(device, (Watcher){0});
+    const char *host_error = objects_finish(host, build->watcher);
     FOR_EACH (image, images)
         LIST_PUSH(arena, files, image);
     *objects = object_names(arena, files);
@@ -98,9 +101,11 @@ static const char *build_and_install(const Build *build, const Interface *interf
     Arena *arena = build->workshop.arena;
     StringList objects = {0};
     Bytes library;
-    const char *error;
-    if ((error = compile(build, interface, &objects)) ||
-        (error = build->workshop.shared
+    const char *error = compile(build, interface, &objects);
+    if (error)
+        return error;
+    watcher_tell(build->watcher, "linking", 0, 0);
+    if ((error = build->workshop.shared
                      ? link_shared(&build->workshop, interface, join(arena, objects, " "))
                      : link_static(&build->workshop, join(arena, objects, " "))) ||
         (error = file_map(arena, arena_format(arena, "%s/result", build->workshop.scratch.path),
@@ -124,7 +129,8 @@ const char *library_write(Arena *arena, const Library *library, const char *path
     Build build = {.workshop = {.arena = arena,
                                 .shared = !path_has_extension(path, ".a"),
                                 .cache = library->cache},
-                   .data = lay_out_data(&interface, path_name(path))};
+                   .data = lay_out_data(&interface, path_name(path)),
+                   .watcher = library->watcher};
     const char *error;
     if ((error = check_model_name(&interface)) || (error = file_check_writable(arena, path)) ||
         (error = scratch_open(arena, &build.workshop.scratch)))

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/common/backend.h"
+#include "support/watcher.h"
 
 // Zeroed if the target is left out. `code` is as `emit` returned it: it is assembled here, while
 // the C compiler runs.
@@ -18,6 +19,7 @@ typedef struct {
     StringList metadata;      // keys and values in turn, from embed_weights
     const char *mixing_layer; // see nnc_descriptor
     Cache *cache;             // for the objects; may be NULL
+    Watcher watcher;
 } Library;
 
 // Sets the `data` of the module's parameters and statistics from a safetensors file, and appends

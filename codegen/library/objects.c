@@ -177,9 +177,10 @@ const char *objects_start(const Workshop *workshop, SourceFileList files, Object
     return NULL;
 }
 
-const char *objects_finish(Objects *objects)
+const char *objects_finish(Objects *objects, Watcher watcher)
 {
     const Workshop *workshop = objects->workshop;
+    processes_join_in(objects->processes, watcher, "compiling C");
     const char *error = processes_finish(objects->processes);
     Bytes object;
     FOR_EACH (awaited, objects->awaited)

@@ -25,4 +25,4 @@ typedef struct Objects Objects;
 // Writes the files, and starts compiling them in the background.
 const char *objects_start(const Workshop *workshop, SourceFileList files, Objects **objects);
 // Waits until every object lies beside its source.
-const char *objects_finish(Objects *objects);
+const char *objects_finish(Objects *objects, Watcher watcher);

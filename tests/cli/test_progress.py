@@ -14,7 +14,11 @@ def compile_command(nnc, compiler):
     nnc.write("m.nn", "input x: ff(1)\noutput y = x * 2")
     nnc.write("slow", f"#!/bin/sh\n{compiler}\necho refused\nexit 1\n").chmod(0o755)
     variables = environment() | {"CC": "./slow", "TERM": "xterm", "NO_COLOR": "1"}
-    return {"args": [NNC, "m.nn", "--target", "cpu"], "cwd": nnc.folder, "env": variables}
+    return {
+        "args": [NNC, "m.nn", "--target", "cpu", "--no-cache"],
+        "cwd": nnc.folder,
+        "env": variables,
+    }
 
 
 def test_a_terminal_shows_the_step_and_loses_it_before_a_message(nnc):
@@ -26,11 +30,13 @@ def test_a_terminal_shows_the_step_and_loses_it_before_a_message(nnc):
         with contextlib.suppress(OSError):  # which is how a terminal says that it was closed
             while part := os.read(screen, 4096):
                 shown += part
-                if b"compiling" in shown:
+                if b"compiling C" in shown:
                     seen.touch()
     os.close(screen)
     assert process.returncode == 1
-    assert re.search(rb"\rnnc: compiling[^\r]* \(\d+ s\)\x1b\[K\r\x1b\[Knnc: error: ", shown)
+    assert re.search(
+        rb"\rnnc: compiling C, \d+ of \d+ \(\d+ s\)\x1b\[K\r\x1b\[Knnc: error: ", shown
+    )
 
 
 def test_a_pipe_gets_no_progress(nnc):

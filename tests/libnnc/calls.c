@@ -227,7 +227,7 @@ START_TEST(no_signal_handler_is_ever_replaced)
     pthread_t watcher;
     ck_assert_int_eq(pthread_create(&watcher, NULL, watch_signals, NULL), 0);
     nnc_model model;
-    ASSERT_OK(load(context, (nnc_source){.text = scale, .constants = SETTINGS({"factor", "17"})},
+    ASSERT_OK(load(context, (nnc_source){.text = scale, .options = SETTINGS({"--no-cache", NULL})},
                    &model));
     watching = false;
     pthread_join(watcher, NULL);
@@ -244,7 +244,8 @@ static bool has_own_settings(void)
 static void note_step(const nnc_progress *progress, void *steps)
 {
     ck_assert(has_own_settings());
-    fprintf(steps, "%s\n", progress->step);
+    ck_assert_int_le(progress->done, progress->total);
+    fprintf(steps, "%s%s\n", progress->step, progress->total ? " in parts" : "");
 }
 
 START_TEST(only_callbacks_see_the_locale_and_the_rounding)
@@ -255,12 +256,14 @@ START_TEST(only_callbacks_see_the_locale_and_the_rounding)
     FILE *stream = fmemopen(steps, sizeof steps - 1, "w");
     nnc_on_progress(context, note_step, stream);
     nnc_model model;
-    ASSERT_OK(load(context, (nnc_source){.text = scale, .constants = SETTINGS({"factor", "0.1"})},
-                   &model));
+    nnc_source source = {.text = scale,
+                         .constants = SETTINGS({"factor", "0.1"}),
+                         .options = SETTINGS({"--no-cache", NULL})};
+    ASSERT_OK(load(context, source, &model));
     ck_assert(has_own_settings());
     fclose(stream);
     ASSERT_HAS(steps, "reading the model\noptimizing\nplanning for ");
-    ASSERT_HAS(steps, "\ncompiling");
+    ASSERT_HAS(steps, "\ncompiling C in parts\nlinking\n");
     ck_assert(result_for(model, 1) == (float)0x1.99999ap-4); // 0.1, rounded up to the nearest
     nnc_unload(&model);
 }

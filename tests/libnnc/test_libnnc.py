@@ -92,6 +92,5 @@ def calls(tmp_path_factory):
 def test_the_calls(calls, device, tmp_path):
     (tmp_path / "scratch").mkdir()
     variables = {"NNC_TEST_DEVICE": device, "LOCPATH": calls.parent, "TMPDIR": tmp_path / "scratch"}
-    variables["XDG_CACHE_HOME"] = tmp_path / "cache"  # empty, so that the compilers do run
     run(calls, device=device, variables=variables, cwd=tmp_path)
     assert not any((tmp_path / "scratch").iterdir())
