@@ -70,8 +70,35 @@ static const Pass target_passes[] = {
     {"pack-weights", .run_for = pack_weights_on_loading, .optional = true},
 };
 
-// These make the kernels. Turned off, each still does the least that it must.
-static const char fuse_pass[] = "fuse", group_pass[] = "group";
+typedef struct {
+    void (*run)(Planner *planner);
+    bool optional;
+    // These passes, if they are left out, take this one with them.
+    bool needs_fuse, needs_group;
+    void (*otherwise)(Planner *planner); // what it must do even when it is left out
+} PlanPass;
+
+static const PlanPass kernel_passes[KERNEL_PASS_COUNT] = {
+    [PASS_FUSE] = {fuse, .optional = true, .otherwise = fuse_nothing},
+    [PASS_SPLIT_AXES] = {.run = make_indices_affine},
+    [PASS_ORDER_AXES] = {.run = order_axes},
+    [PASS_FORGET_STEPS] = {forget_old_steps, .optional = true, .needs_fuse = true},
+    [PASS_TILE_MEMBERS] = {tile_members, .optional = true, .needs_group = true},
+    [PASS_SPLIT_FOR_POOLS] = {split_for_pools, .optional = true, .needs_group = true},
+    [PASS_GROUP] = {group_stages, .optional = true},
+    [PASS_DROP_UNREAD_STORES] = {drop_unread_stores, .optional = true},
+    [PASS_CHOOSE_LOCALS] = {choose_locals, .optional = true},
+    [PASS_REPEAT_STEPS] = {repeat_steps, .optional = true},
+    [PASS_SHARE_LAUNCHES] = {share_launches, .optional = true, .needs_group = true,
+                             .otherwise = share_no_launches},
+    [PASS_FOLD_SMALL_KERNELS] = {fold_small_kernels, .optional = true, .needs_group = true},
+    [PASS_JOIN_UPDATE] = {join_update, .optional = true, .needs_fuse = true, .needs_group = true},
+    [PASS_FLATTEN_INDICES] = {.run = flatten_indices},
+    [PASS_MERGE_AXES] = {.run = merge_axes},
+    [PASS_CHOOSE_NAMES] = {.run = choose_names},
+    [PASS_PLAN_WORKSPACE] = {.run = plan_workspace},
+    [PASS_PREVENT_OVERFLOW] = {.run = prevent_overflow},
+};
 
 StringList pass_names(Arena *arena)
 {
@@ -80,8 +107,8 @@ StringList pass_names(Arena *arena)
         LIST_PUSH(arena, names, graph_passes[i].name);
     for (size_t i = 0; i < COUNT_OF(target_passes); i++)
         LIST_PUSH(arena, names, target_passes[i].name);
-    LIST_PUSH(arena, names, fuse_pass);
-    LIST_PUSH(arena, names, group_pass);
+    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++)
+        LIST_PUSH(arena, names, kernel_pass_names[i]);
     return names;
 }
 
@@ -93,16 +120,20 @@ static bool is_enabled(const PassOptions *options, const char *name)
     return options->optimize;
 }
 
-static bool dump(const Module *module, const Target *target, const PassOptions *options,
+static bool is_dumped(const PassOptions *options, const char *name)
+{
+    return options->dump && (strcmp(options->dump, name) == 0 || strcmp(options->dump, "all") == 0);
+}
+
+static void dump(const Module *module, const Target *target, const PassOptions *options,
                  const char *name)
 {
-    if (!options->dump || (strcmp(options->dump, name) != 0 && strcmp(options->dump, "all") != 0))
-        return false;
+    if (!is_dumped(options, name))
+        return;
     Writer *writer = options->dump_writer;
     writer_line(writer, "%s# After %s%s%s", writer->length ? "\n" : "", name,
                 target ? ", for " : "", target ? target->name : "");
     module_print(writer, module);
-    return true;
 }
 
 static void check(const char *problem, const char *pass)
@@ -116,7 +147,8 @@ static void check(const char *problem, const char *pass)
 static void run_pass(const Pass *pass, Module *module, const Target *target,
                      const PassOptions *options)
 {
-    if (!pass->optional || is_enabled(options, pass->name)) {
+    // A module that comes with plans has been through these passes, and the plans rest on it.
+    if (!module->plans.count && (!pass->optional || is_enabled(options, pass->name))) {
         if (pass->run)
             pass->run(module);
         if (pass->run_for)
@@ -134,97 +166,90 @@ void run_graph_passes(Module *module, const PassOptions *options)
         run_pass(&graph_passes[i], module, NULL, options);
 }
 
-static void start_plan(Planner *planner, const Function *function, bool fusing)
+// ---- Kernels ----
+
+static bool runs(const PassOptions *options, KernelPass which)
 {
-    form_stages(planner, function, fusing);
-    FOR_EACH (stage, planner->stages) {
-        if (stage->anchor == ANCHOR_ATTEND)
-            continue;
-        make_indices_affine(planner, stage);
-        order_axes(planner, stage);
+    const PlanPass *pass = &kernel_passes[which];
+    return !pass->optional || (is_enabled(options, kernel_pass_names[which]) &&
+                               (!pass->needs_fuse || runs(options, PASS_FUSE)) &&
+                               (!pass->needs_group || runs(options, PASS_GROUP)));
+}
+
+static void run_kernel_pass(Planner *planner, const PassOptions *options, KernelPass which)
+{
+    const PlanPass *pass = &kernel_passes[which];
+    void (*run)(Planner *) = runs(options, which) ? pass->run : pass->otherwise;
+    planner->plan->last_pass = which;
+    if (!run)
+        return;
+    planner->scratch = arena_create();
+    run(planner);
+    arena_destroy(planner->scratch);
+    plan_derive(planner->arena, planner->module, planner->plan);
+    check(plan_problem(planner->module, planner->plan), kernel_pass_names[which]);
+}
+
+// The plan from which the passes go on, if the module was read with one.
+static const Plan *given_plan(const Module *module, const Function *function)
+{
+    FOR_EACH (plan, module->plans)
+        if (strcmp(plan->name, function->name) == 0)
+            return plan;
+    return NULL;
+}
+
+// Plans are made one at a time, each in memory of its own. `dumps` has a writer for each pass.
+static Plan *make_plan(Module *module, const Function *function, const Target *target,
+                       const PassOptions *options, Writer *dumps)
+{
+    Arena *arena = arena_create();
+    Planner planner = {module, target,
+                       &(Plan){function->name, function->kind, .target = target->name}, arena,
+                       .scalars = {arena, module->sizes, {.arena = arena}}};
+    const Plan *given = given_plan(module, function);
+    if (given)
+        planner.plan = plan_copy(&planner.scalars, module, given);
+    for (KernelPass which = 0; (int)which < KERNEL_PASS_COUNT; which++) {
+        if (!given || which > given->last_pass)
+            run_kernel_pass(&planner, options, which);
+        if (is_dumped(options, kernel_pass_names[which]))
+            plan_print(&dumps[which], module, planner.plan);
     }
-    if (fusing)
-        forget_old_steps(planner);
+    Plan *plan = plan_copy(&(ScalarPool){module->arena, module->sizes, {.arena = arena}}, module,
+                           planner.plan);
+    arena_destroy(arena);
+    return plan;
 }
 
-static size_t add_joint_kernels(Planner *planner)
-{
-    Module *module = planner->module;
-    if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
-        !module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP))
-        return 0;
-    planner->stages = (StageList){0};
-    start_plan(planner, update_for_joining(module), true);
-    return join_update(planner, planner->stages);
-}
-
-// Fills in the function's plan. The gradient's may bring one for the whole training step.
-static void make_plan(Program *program, const Function *function, const Target *target, bool fusing,
-                      bool grouping)
+static void run_kernel_passes(Program *program, const Target *target, const PassOptions *options)
 {
     Module *module = program->module;
-    Arena *arena = module->arena;
-    Planner planner = {
-        .module = module,
-        .target = target,
-        .scalars = {arena, module->sizes, {.arena = arena}},
-        .labels.arena = arena,
-        .reasons.arena = arena,
-        .store_counts.arena = arena,
-        .maybe_unread.arena = arena,
-        .plan = NEW(arena, Plan),
-    };
-    planner.plan->name = function->name;
-    planner.plan->function = function->kind;
-    start_plan(&planner, function, fusing);
-    // One token has no rows to share out, so its small stages are repeated rather than tiled.
-    bool folds = grouping && target->joins_update && function->kind == FUNCTION_STREAM_STEP;
-    bool by_members = grouping && form_member_part(&planner);
-    if (!by_members) {
-        if (grouping && target->chains_pools)
-            split_into_bands(&planner);
-        form_parts(&planner, grouping && !folds);
+    Writer dumps[KERNEL_PASS_COUNT];
+    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++)
+        dumps[i] = (Writer){.arena = module->arena};
+    FOR_EACH (function, module->functions) {
+        Plan *plan = make_plan(module, function, target, options, dumps);
+        LIST_PUSH(module->arena, program->plans, plan);
+        if (plan->step_kernels)
+            LIST_PUSH(module->arena, program->plans, take_step_plan(module->arena, plan));
     }
-    drop_unread_stores(&planner);
-    choose_locals(&planner);
-    if (by_members && function->kind == FUNCTION_STEP)
-        repeat_steps(&planner);
-    form_kernels(&planner, grouping);
-    if (folds)
-        fold_small_kernels(&planner);
-    size_t joined = fusing && grouping ? add_joint_kernels(&planner) : 0;
-    finish_kernels(&planner);
-    plan_workspace(&planner);
-    prevent_overflow(&planner);
-    check(plan_problem(module, planner.plan), grouping ? group_pass : fuse_pass);
-    LIST_PUSH(arena, program->plans, planner.plan);
-    if (joined)
-        LIST_PUSH(arena, program->plans, take_step_plan(arena, planner.plan, joined));
-}
-
-static void make_plans(Program *program, const Target *target, bool fusing, bool grouping,
-                       Writer *dump_writer)
-{
-    program->plans.count = 0;
-    FOR_EACH (function, program->module->functions)
-        make_plan(program, function, target, fusing, grouping);
-    FOR_EACH (plan, program->plans)
-        if (dump_writer)
-            plan_print(dump_writer, plan);
+    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++) {
+        dump(module, target, options, kernel_pass_names[i]);
+        if (dumps[i].length)
+            writer_append(options->dump_writer, writer_text(&dumps[i]));
+    }
 }
 
 Program *run_target_passes(const Module *module, const Target *target, const PassOptions *options)
 {
     Program *program = NEW(module->arena, Program);
     Module *own = program->module = module_clone(module);
+    if (own->plans.count && strcmp(own->plans.items[0]->target, target->name) != 0)
+        own->plans = (PlanList){0};
     for (size_t i = 0; i < COUNT_OF(target_passes); i++)
         run_pass(&target_passes[i], own, target, options);
     plan_arenas(program);
-
-    bool fusing = is_enabled(options, fuse_pass), grouping = is_enabled(options, group_pass);
-    if (dump(own, target, options, fuse_pass))
-        make_plans(program, target, fusing, false, options->dump_writer);
-    bool dumping = dump(own, target, options, group_pass);
-    make_plans(program, target, fusing, grouping, dumping ? options->dump_writer : NULL);
+    run_kernel_passes(program, target, options);
     return program;
 }

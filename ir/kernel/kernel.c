@@ -118,7 +118,7 @@ const Size *stage_flops(SizePool *pool, const Stage *stage)
 {
     if (stage->anchor == ANCHOR_ATTEND)
         return attention_flops(pool, stage);
-    Arena *arena = size_pool_arena(pool);
+    Arena *arena = arena_create();
     ScalarList scalars = {0};
     FOR_EACH (accumulator, stage->accumulators)
         scalar_collect(arena, accumulator.term, &scalars);
@@ -132,6 +132,7 @@ const Size *stage_flops(SizePool *pool, const Stage *stage)
         scalar_collect(arena, store.value, &scalars);
     const Size *per_point = size_plus(size_times(axes_count(pool, stage->reduced), per_term),
                                       count_operations(scalars, prologue));
+    arena_destroy(arena);
     const Size *per_step = size_multiply(axes_count(pool, stage->axes), per_point);
     return stage->loop ? size_multiply(per_step, stage->loop->extent) : per_step;
 }

@@ -3,8 +3,12 @@
 // A plan is a list of kernels, each one launch. A kernel runs independent parts side by side. A
 // part runs a chain of stages. A stage is one loop nest: loads with their fused prologue, at most
 // one kind of accumulation, and a fused epilogue that ends in stores.
+//
+// Fields marked "derived" follow from the others: plan_derive fills them in, and the IR's text
+// leaves them out. The comments describe a finished plan; pass_order.h has the passes on the way.
 #pragma once
 
+#include "ir/kernel/pass_order.h"
 #include "ir/tensor/module.h"
 
 typedef enum {
@@ -13,11 +17,14 @@ typedef enum {
     BUFFER_LOCAL,     // lives within one tile of one part: shared memory, or a worker's scratch
 } BufferKind;
 
+enum { BUFFER_ALIGNMENT = 64 }; // a cache line, and the widest vector
+
 // Every buffer starts at a multiple of 64 bytes (the caller's: 16 on CUDA, one element on the
 // CPU), and has fewer than 2^31 elements. Two buffers of one kernel never overlap.
 typedef struct {
     BufferKind kind;
-    const char *identifier; // a C name after the model's own, unique in the plan
+    const char *label;      // the model's name for it, or NULL
+    const char *identifier; // a C name after that, unique in the plan
     Element element;
     Shape shape;
     Layout layout;
@@ -121,15 +128,18 @@ typedef struct {
     SymbolList tiles;
     StageList stages;
     BufferList locals;
-    int64_t local_bytes;
-    const Size *flops; // of all its tiles, in one step
+    int64_t local_bytes; // derived
+    const Size *flops;   // of all its tiles, in one step; derived if it has none
     // Plan.steps, or NULL. Each tile runs its `repeated` stages, which are neighbours, that often.
     const Symbol *steps;
     // Only a kernel's first part, without tiles: every block runs all its stages before its own
     // part. It stores just to its locals, which the other parts read and count in `local_bytes`.
     bool common;
-    bool has_halos; // its tiles overlap: where two store the same element, it has the same bits
+    bool has_halos;  // its tiles overlap: where two store the same element, it has the same bits
+    bool of_members; // its tiles are the members of an ensemble
 } Part;
+
+typedef LIST(Part *) PartList;
 
 typedef struct {
     Buffer *buffer;
@@ -138,29 +148,36 @@ typedef struct {
 
 typedef struct {
     const char *identifier; // a C name after its layers, unique in the plan
-    LIST(Part *) parts;
-    const Symbol *loop;       // see Stage.loop
-    LIST(Argument) arguments; // every buffer it uses but the locals
-    SymbolList sizes;         // the run-time sizes it uses, Part.steps, and `loop`
+    PartList parts;
+    const Symbol *loop;       // derived: see Stage.loop
+    LIST(Argument) arguments; // derived: every buffer it uses but the locals
+    SymbolList sizes;         // derived: the run-time sizes it uses, Part.steps, and `loop`
     const char *end_reason;   // why the next stage is not part of it
     const Size *excess;       // if set, its integers need 64 bits at sizes where this is >= 0
 } Kernel;
 
-typedef struct {
+typedef LIST(Kernel *) KernelList;
+
+typedef struct Plan {
     const char *name; // of its function
     FunctionKind function;
-    LIST(Kernel *) kernels;
-    BufferList buffers; // but the locals
+    const char *target;   // by name
+    KernelPass last_pass; // that it has been through
+    KernelList kernels;
+    // In a training step, the last this many kernels of the gradient's plan replace the one before
+    // them. The emitters get two plans instead (take_step_plan).
+    size_t step_kernels;
+    BufferList buffers; // derived: all but the locals
     const Size *workspace_bytes;
     // In elements, or any index with only 32 bits. The runtime refuses sizes where it reaches 2^31.
     const Size *largest_buffer;
-    const Symbol *steps; // if one call can take many training steps, the count that it is given
+    const Symbol *steps; // derived: if one call can take many training steps, how many
 } Plan;
 
 // One target's version of a model. Its module adds the target's derived variables after the others.
 typedef struct {
     Module *module;
-    LIST(Plan *) plans;
+    PlanList plans;
     int64_t
         arena_bytes[ROLE_COUNT]; // for the instance's roles; only ROLE_DERIVED's varies by target
     const Size *stream_bytes;

@@ -28,8 +28,6 @@ const Size *size_of_term(SizePool *pool, const Term *term);
 // Of weights[i] × addends[i], and the constant.
 const Size *size_sum(SizePool *pool, const Size *const *addends, const int64_t *weights, int count,
                      int64_t constant);
-// An atom as it stands, with no simplification.
-const Size *size_of_atom(AtomKind kind, const Size *left, const Size *right);
 // Finds c and rest where size = c × atom + rest. False if the atom is squared. `rest` may
 // be NULL.
 bool size_split(const Size *size, const Atom *atom, const Size **coefficient, const Size **rest);

@@ -272,6 +272,11 @@ Symbol *symbol_create_like(const Symbol *model, const char *name, const Size *ex
     return symbol;
 }
 
+bool symbol_is_older(const Symbol *symbol, const Symbol *other)
+{
+    return symbol->value->terms[0].factors[0]->order < other->value->terms[0].factors[0]->order;
+}
+
 const Size *size_axis(SizePool *pool, int position)
 {
     while (pool->axes.count <= (size_t)position) {

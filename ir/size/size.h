@@ -73,6 +73,9 @@ Symbol *symbol_create(SizePool *pool, const char *name, const Size *extent);
 // A distinct symbol of which all that is known about `model` holds too.
 Symbol *symbol_create_like(const Symbol *model, const char *name, const Size *extent);
 
+// Sizes list their terms by the age of their axes.
+bool symbol_is_older(const Symbol *symbol, const Symbol *other);
+
 const Size *size_constant(SizePool *pool, int64_t value);
 // The placeholder that index maps use for axis `position` of the node that holds them.
 const Size *size_axis(SizePool *pool, int position);
@@ -89,6 +92,8 @@ const Size *size_plus(const Size *size, int64_t addend);
 const Size *size_times(const Size *size, int64_t factor);
 const Size *size_over(const Size *size, int64_t divisor);
 const Size *size_over_up(const Size *size, int64_t divisor);
+// A quotient, a minimum or a maximum as it stands, with no simplification.
+const Size *size_of_atom(AtomKind kind, const Size *left, const Size *right);
 
 static inline bool size_is_constant(const Size *size)
 {
@@ -151,9 +156,10 @@ int64_t size_lower_bound(const Size *size);
 
 // As the IR spells it (text.c): "(time + 1) / 2".
 const char *size_text(const Size *size);
+// The comparison that says `size >= 0`, such as "i1 + k0 < time".
+const char *size_condition_text(const Size *size);
 // As C. It may call nnc_floor_divide, nnc_minimum and nnc_maximum, and needs parentheses to be an
 // operand, which size_operand_code adds.
 const char *size_code(const Size *size);
 const char *size_operand_code(const Size *size);
-// The C comparison that says `size >= 0`, such as "i1 + k0 < time".
 const char *size_condition_code(const Size *size);

@@ -104,7 +104,7 @@ const char *size_operand_code(const Size *size)
     return spell(size, write_operand, SYNTAX_C);
 }
 
-const char *size_condition_code(const Size *size)
+static const char *spell_condition(const Size *size, const char *(*side)(const Size *))
 {
     SizePool *pool = size->pool;
     const Size *larger = size_constant(pool, 0);
@@ -113,8 +113,18 @@ const char *size_condition_code(const Size *size)
             larger = size_add(larger, size_of_term(pool, &size->terms[t]));
     const Size *smaller = size_subtract(larger, size);
     if (size_is_constant(smaller))
-        return arena_format(pool->arena, "%s >= %s", size_code(larger), size_code(smaller));
+        return arena_format(pool->arena, "%s >= %s", side(larger), side(smaller));
     larger = size_plus(larger, 1 - smaller->constant);
     smaller = size_plus(smaller, -smaller->constant);
-    return arena_format(pool->arena, "%s < %s", size_code(smaller), size_code(larger));
+    return arena_format(pool->arena, "%s < %s", side(smaller), side(larger));
+}
+
+const char *size_condition_text(const Size *size)
+{
+    return spell_condition(size, size_text);
+}
+
+const char *size_condition_code(const Size *size)
+{
+    return spell_condition(size, size_code);
 }

@@ -49,6 +49,11 @@ bool role_is_callers(Role role)
     return role == ROLE_INPUT || role == ROLE_TARGET || role == ROLE_OUTPUT;
 }
 
+bool role_is_read_only(Role role)
+{
+    return role == ROLE_INPUT || role == ROLE_TARGET || role == ROLE_CONSTANT;
+}
+
 const char *function_name(FunctionKind kind)
 {
     static const char *const names[FUNCTION_KIND_COUNT] = {

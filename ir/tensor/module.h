@@ -228,6 +228,8 @@ typedef struct {
     const char *refusal; // for a sequence model that cannot stream: "memory looks ahead: …"
 } Streaming;
 
+typedef LIST(struct Plan *) PlanList;
+
 typedef struct {
     Arena *arena;
     SizePool *sizes;
@@ -244,6 +246,7 @@ typedef struct {
     Optimizer optimizer;
     Ensemble ensemble;
     Streaming streaming;
+    PlanList plans; // only if it was read from a dump that has kernels
 } Module;
 
 Module *module_create(Arena *arena, SizePool *sizes, const char *name, Element real);
@@ -275,6 +278,7 @@ void function_drop_dead_nodes(Function *function);
 
 const char *role_name(Role role);
 bool role_is_callers(Role role);
+bool role_is_read_only(Role role);
 const char *function_name(FunctionKind kind);
 bool function_streams(FunctionKind kind);
 // The input that holds the lengths of a mask along that size, or NULL.

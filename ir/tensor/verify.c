@@ -3,37 +3,48 @@
 #include "ir/tensor/recurrence.h"
 #include "ir/text/text.h"
 
-static bool element_fits(const Node *node, Typing typing)
+static bool element_fits(Opcode opcode, Element result, const Element *operands)
 {
-    Element operand = node->operands[node->operand_count - 1]->element;
-    switch (typing) {
+    Element operand = operands[primitives[opcode].arity - 1];
+    switch (primitives[opcode].typing) {
     case TYPING_ANY:
     case TYPING_OWN:
-        return node->element == operand;
+        return result == operand;
     case TYPING_NUMBER:
-        return node->element == operand && operand != ELEMENT_BOOL;
+        return result == operand && operand != ELEMENT_BOOL;
     case TYPING_FLOAT:
-        return node->element == operand && element_is_float(operand);
+        return result == operand && element_is_float(operand);
     case TYPING_I32:
-        return node->element == operand && operand == ELEMENT_I32;
+        return result == operand && operand == ELEMENT_I32;
     case TYPING_COMPARISON:
-        return node->element == ELEMENT_BOOL;
+        return result == ELEMENT_BOOL;
     case TYPING_SELECT:
-        return node->element == operand && node->operands[0]->element == ELEMENT_BOOL;
+        return result == operand && operands[0] == ELEMENT_BOOL;
     case TYPING_CAST:
         return true;
     }
     return false;
 }
 
+const char *typing_problem(Opcode opcode, Element result, const Element *operands)
+{
+    for (int i = primitives[opcode].typing == TYPING_SELECT ? 2 : 1; i < primitives[opcode].arity;
+         i++)
+        if (operands[i] != operands[i - 1])
+            return "the operands' element types differ";
+    return element_fits(opcode, result, operands)
+               ? NULL
+               : "the operation is not defined on these element types";
+}
+
 static const char *pointwise_problem(Arena *arena, const Node *node)
 {
-    Typing typing = primitives[node->opcode].typing;
-    for (int i = typing == TYPING_SELECT ? 2 : 1; i < node->operand_count; i++)
-        if (node->operands[i]->element != node->operands[i - 1]->element)
-            return "the operands' element types differ";
-    if (!element_fits(node, typing))
-        return "the operation is not defined on these element types";
+    Element elements[3] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+        elements[i] = node->operands[i]->element;
+    const char *problem = typing_problem(node->opcode, node->element, elements);
+    if (problem)
+        return problem;
     for (int i = 0; i < node->operand_count; i++)
         if (!shape_broadcasts_to(&node->operands[i]->shape, &node->shape))
             return arena_format(arena, "%s does not broadcast to %s",
@@ -175,7 +186,7 @@ static const char *scan_problem(const Node *node)
     return NULL;
 }
 
-static const char *layout_problem(const Layout *layout, Element element, int rank)
+const char *layout_problem(const Layout *layout, Element element, int rank)
 {
     if (layout->stored != STORED_FULL && element != ELEMENT_F32)
         return "only f32 is stored in 16 bits";
@@ -284,8 +295,7 @@ static const char *assignment_problem(const Function *function, Assignment assig
     const Variable *variable = assignment.variable;
     if (!belongs(function, assignment.value))
         return "the value is not the function's";
-    if (variable->role == ROLE_INPUT || variable->role == ROLE_TARGET ||
-        variable->role == ROLE_CONSTANT)
+    if (role_is_read_only(variable->role))
         return "it is read-only";
     const Node *value = assignment.value;
     if (value->opcode == OP_OVERWRITE && value->operands[0]->variable != variable)

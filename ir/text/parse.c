@@ -17,20 +17,6 @@ typedef struct {
 
 typedef LIST(Reference) ReferenceList;
 
-static Layout read_layout(Reader *reader, int rank)
-{
-    Layout layout = {.permuted = reader_accept(reader, "order")};
-    for (int count = 0; layout.permuted && reader_next_item(reader, count, rank); count++)
-        layout.order[count] = (int)read_integer(reader, 0, rank - 1);
-    if (reader_accept(reader, "panel"))
-        layout.panel = read_integer(reader, 1, INT32_MAX);
-    if (reader_accept(reader, "in"))
-        while (!reader_accept(reader, stored_name(layout.stored)))
-            if ((int)++layout.stored == STORED_AS_COUNT)
-                reader_fail(reader, "expected bf16 or f16");
-    return layout;
-}
-
 static bool read_initial(Reader *reader, Initial *initial)
 {
     for (int kind = 0; kind < INITIAL_KIND_COUNT; kind++) {
@@ -61,14 +47,6 @@ static void read_data(Reader *reader, Variable *variable)
     variable->data = data;
 }
 
-static Variable *find_variable(Reader *reader, const char *name)
-{
-    Variable *variable = module_find_variable(reader->module, name);
-    if (!variable)
-        reader_fail(reader, "unknown variable @%s", name);
-    return variable;
-}
-
 static bool read_variable_attribute(Reader *reader, Variable *variable, ReferenceList *subjects)
 {
     if (reader_accept(reader, "of")) {
@@ -77,7 +55,7 @@ static bool read_variable_attribute(Reader *reader, Variable *variable, Referenc
         LIST_PUSH(reader->arena, *subjects, (Reference){variable, read_name(reader), place});
     } else if (reader_accept(reader, "part_of")) {
         reader_expect(reader, "@");
-        variable->whole = find_variable(reader, read_name(reader));
+        variable->whole = read_variable_name(reader);
     } else if (reader_accept(reader, "declared")) {
         variable->type_text = read_string(reader);
     } else if (reader_accept(reader, "shared")) {
@@ -123,18 +101,11 @@ static void read_variable(Reader *reader, ReferenceList *subjects)
 
 typedef struct {
     Reader *reader;
-    Builder builder;
+    Function *function;
     Table values;
+    Table leaves; // loads and constants are written in place, but each is one node
     ReferenceList scans;
 } Body;
-
-// What follows a '%'.
-static const char *read_value_name(Reader *reader, const char **layer)
-{
-    *layer = read_name(reader);
-    int64_t number = reader_accept(reader, "'") ? read_integer(reader, 2, INT32_MAX) : 1;
-    return arena_format(reader->arena, "%s'%" PRId64, *layer, number);
-}
 
 static Node *find_value(Body *body, const char *name)
 {
@@ -144,20 +115,32 @@ static Node *find_value(Body *body, const char *name)
     return node;
 }
 
+static Node *find_leaf(Body *body, Node model)
+{
+    int64_t key[] = {(intptr_t)model.variable, model.element, model.number.integer};
+    Node *leaf = table_get(&body->leaves, key, sizeof key);
+    if (!leaf) {
+        leaf = function_append(body->reader->module, body->function, &model, NULL);
+        table_put(&body->leaves, key, sizeof key, leaf);
+    }
+    return leaf;
+}
+
 static Node *read_operand(Body *body)
 {
     Reader *reader = body->reader;
     const char *layer;
     if (reader_accept(reader, "%"))
-        return find_value(body, read_value_name(reader, &layer));
+        return find_value(body, read_numbered_name(reader, &layer));
     if (reader_accept(reader, "@")) {
-        Variable *variable = find_variable(reader, read_name(reader));
-        Node model = {OP_LOAD, variable->element, variable->shape, .variable = variable};
-        return function_append(reader->module, body->builder.function, &model, NULL);
+        Variable *variable = read_variable_name(reader);
+        return find_leaf(body,
+                         (Node){OP_LOAD, variable->element, variable->shape, .variable = variable});
     }
     Element element = read_element(reader);
     reader_expect(reader, "(");
-    Node *constant = build_number(&body->builder, element, read_number(reader, element));
+    Node *constant =
+        find_leaf(body, (Node){OP_CONSTANT, element, .number = read_number(reader, element)});
     reader_expect(reader, ")");
     return constant;
 }
@@ -177,9 +160,7 @@ static void read_node_attributes(Reader *reader, Node *node, const char **number
     }
     if (node->opcode == OP_REDUCE) {
         reader_expect(reader, "by");
-        while (!reader_accept(reader, combiner_name(node->combiner)))
-            if ((int)++node->combiner == COMBINER_COUNT)
-                reader_fail(reader, "expected sum, product, minimum or maximum");
+        node->combiner = read_combiner(reader);
         reader_expect(reader, "axes");
         for (int count = 0; reader_next_item(reader, count, MAX_RANK); count++)
             node->axes |= 1U << read_integer(reader, 0, MAX_RANK - 1);
@@ -212,7 +193,7 @@ static void read_node(Body *body)
     Reader *reader = body->reader;
     const char *start = reader->cursor, *number = NULL, *layer;
     Node model = {0};
-    const char *name = read_value_name(reader, &layer);
+    const char *name = read_numbered_name(reader, &layer);
     model.origin.layer = text_made_safe(reader->arena, layer, ""); // plans and profiles print it
     reader_expect(reader, "=");
     model.opcode = read_opcode(reader);
@@ -223,7 +204,7 @@ static void read_node(Body *body)
         bool deferred =
             model.opcode == OP_SCAN && operands.count == 1 && reader_accept(reader, "%");
         if (deferred)
-            next = (Reference){.name = read_value_name(reader, &layer), .place = start};
+            next = (Reference){.name = read_numbered_name(reader, &layer), .place = start};
         LIST_PUSH(reader->arena, operands, deferred ? NULL : read_operand(body));
         if (opcode_has_maps(model.opcode) && operands.count <= COUNT_OF(model.maps))
             model.maps[operands.count - 1] = read_map(reader);
@@ -241,7 +222,7 @@ static void read_node(Body *body)
         model.number = read_number(reader, model.element);
     }
     reader->cursor = start;
-    Node *node = function_append(reader->module, body->builder.function, &model, operands.items);
+    Node *node = function_append(reader->module, body->function, &model, operands.items);
     const char *problem = node_problem(reader->arena, node);
     if (problem || table_get_string(&body->values, name))
         reader_fail(reader, "%s", problem ? problem : "this value is defined twice");
@@ -256,10 +237,10 @@ static void read_assignment(Body *body)
 {
     Reader *reader = body->reader;
     reader_expect(reader, "@");
-    Assignment assignment = {.variable = find_variable(reader, read_name(reader))};
+    Assignment assignment = {.variable = read_variable_name(reader)};
     reader_expect(reader, "=");
     assignment.value = read_operand(body);
-    LIST_PUSH(reader->arena, body->builder.function->assignments, assignment);
+    LIST_PUSH(reader->arena, body->function->assignments, assignment);
 }
 
 // FUNCTION_KIND_COUNT if there is none.
@@ -284,8 +265,7 @@ static void read_function(Reader *reader)
     if (kind != FUNCTION_RUN && strcmp(name, function_name(kind)) != 0)
         reader_fail(reader, "a further function must be `as run`");
     Function *function = module_add_named_function(reader->module, name, kind);
-    Body body = {
-        reader, {.module = reader->module, .function = function}, .values.arena = reader->arena};
+    Body body = {reader, function, .values.arena = reader->arena, .leaves.arena = reader->arena};
     reader_expect(reader, "{");
     while (reader_next_line(reader) && reader_peek(reader) != '}') {
         if (reader_accept(reader, "%")) {
@@ -428,12 +408,14 @@ static void read_module(Reader *reader)
             read_optimizer(reader, &module->optimizer);
         else if (reader_accept(reader, "function"))
             read_function(reader);
+        else if (reader_accept(reader, "plan"))
+            read_plan(reader);
         else
             read_variable(reader, &subjects);
 
     FOR_EACH (subject, subjects) {
         reader->cursor = subject.place;
-        ((Variable *)subject.user)->subject = find_variable(reader, subject.name);
+        ((Variable *)subject.user)->subject = read_variable_name(reader);
     }
     const char *problem = module_problem(module);
     reader->cursor = reader->source->text;

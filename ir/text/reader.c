@@ -9,7 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SIZE_DEPTH = 32, MAX_SIZE_TERMS = 64 };
+// These keep a short text from taking long to read. A plan's limit is a maximum of one more size
+// for each kind of buffer, so it nests deeper than any shape.
+enum { MAX_SIZE_DEPTH = 32, MAX_PLAN_SIZE_DEPTH = 512, MAX_SIZE_TERMS = 64 };
 
 void reader_fail(Reader *reader, const char *format, ...)
 {
@@ -117,6 +119,13 @@ const char *read_identifier(Reader *reader)
     return name;
 }
 
+const char *read_numbered_name(Reader *reader, const char **name)
+{
+    *name = read_name(reader);
+    int64_t number = reader_accept(reader, "'") ? read_integer(reader, 2, INT32_MAX) : 1;
+    return arena_format(reader->arena, "%s'%" PRId64, *name, number);
+}
+
 int64_t read_integer(Reader *reader, int64_t least, int64_t most)
 {
     char *end;
@@ -155,11 +164,17 @@ Element read_element(Reader *reader)
 
 static const Size *read_symbol(Reader *reader)
 {
-    const char *name = read_identifier(reader);
+    const char *start = reader->cursor, *name;
+    const Symbol *own =
+        reader->axes ? table_get_string(reader->axes, read_numbered_name(reader, &name)) : NULL;
+    if (own)
+        return own->value;
+    reader->cursor = start;
+    name = read_identifier(reader);
     FOR_EACH (symbol, reader->module->symbols)
         if (strcmp(symbol->name, name) == 0)
             return symbol->value;
-    for (int position = 0; position < 2 * MAX_RANK; position++) {
+    for (int position = 0; position < 2 * MAX_RANK && !reader->axes; position++) {
         const Size *axis = size_axis(reader->module->sizes, position);
         if (strcmp(size_as_symbol(axis)->name, name) != 0)
             continue;
@@ -168,6 +183,17 @@ static const Size *read_symbol(Reader *reader)
         return axis;
     }
     reader_fail(reader, "unknown size '%s'", name);
+}
+
+// Whether a long proof is found depends on what was proved before. So a plan's sizes, which have
+// been simplified once, are taken as they stand.
+static const Size *combine(const Reader *reader, AtomKind kind, const Size *left, const Size *right)
+{
+    if (reader->axes && !(size_is_constant(left) && size_is_constant(right)))
+        return size_of_atom(kind, left, right);
+    if (kind == ATOM_QUOTIENT)
+        return size_divide(left, right);
+    return kind == ATOM_MINIMUM ? size_minimum(left, right) : size_maximum(left, right);
 }
 
 static const Size *read_factor(Reader *reader)
@@ -181,7 +207,7 @@ static const Size *read_factor(Reader *reader)
     const Size *size = read_size(reader);
     if (minimum || maximum) {
         reader_expect(reader, ",");
-        size = (minimum ? size_minimum : size_maximum)(size, read_size(reader));
+        size = combine(reader, minimum ? ATOM_MINIMUM : ATOM_MAXIMUM, size, read_size(reader));
     }
     reader_expect(reader, ")");
     return size;
@@ -201,19 +227,20 @@ static const Size *read_product(Reader *reader)
     for (char sign = reader_peek(reader); sign == '*' || sign == '/'; sign = reader_peek(reader)) {
         reader->cursor++;
         const Size *factor = read_factor(reader);
-        if (degree(product) + degree(factor) > MAX_FACTORS / 2 ||
+        if (degree(product) + degree(factor) > (reader->axes ? MAX_FACTORS : MAX_FACTORS / 2) ||
             product->term_count > MAX_SIZE_TERMS)
             reader_fail(reader, "this size is too involved");
         if (sign == '/' && size_upper_bound(factor) <= 0)
             reader_fail(reader, "a divisor must be positive");
-        product = (sign == '*' ? size_multiply : size_divide)(product, factor);
+        product = sign == '*' ? size_multiply(product, factor)
+                              : combine(reader, ATOM_QUOTIENT, product, factor);
     }
     return product;
 }
 
 const Size *read_size(Reader *reader)
 {
-    if (++reader->depth > MAX_SIZE_DEPTH)
+    if (++reader->depth > (reader->axes ? MAX_PLAN_SIZE_DEPTH : MAX_SIZE_DEPTH))
         reader_fail(reader, "this size is nested too deeply");
     const Size *sum = size_constant(reader->module->sizes, 0);
     for (bool first = true;; first = false) {
@@ -287,4 +314,35 @@ IndexMap read_map(Reader *reader)
         }
     }
     return map;
+}
+
+Layout read_layout(Reader *reader, int rank)
+{
+    Layout layout = {.permuted = reader_accept(reader, "order")};
+    for (int count = 0; layout.permuted && reader_next_item(reader, count, rank); count++)
+        layout.order[count] = (int)read_integer(reader, 0, rank - 1);
+    if (reader_accept(reader, "panel"))
+        layout.panel = read_integer(reader, 1, INT32_MAX);
+    if (reader_accept(reader, "in"))
+        while (!reader_accept(reader, stored_name(layout.stored)))
+            if ((int)++layout.stored == STORED_AS_COUNT)
+                reader_fail(reader, "expected bf16 or f16");
+    return layout;
+}
+
+Variable *read_variable_name(Reader *reader)
+{
+    const char *name = read_name(reader);
+    Variable *variable = module_find_variable(reader->module, name);
+    if (!variable)
+        reader_fail(reader, "unknown variable @%s", name);
+    return variable;
+}
+
+Combiner read_combiner(Reader *reader)
+{
+    for (int combiner = 0; combiner < COMBINER_COUNT; combiner++)
+        if (reader_accept(reader, combiner_name(combiner)))
+            return combiner;
+    reader_fail(reader, "expected sum, product, minimum or maximum");
 }

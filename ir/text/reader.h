@@ -12,6 +12,7 @@ typedef struct {
     Module *module;
     int depth;
     bool in_index;
+    Table *axes; // within a plan, those in scope, by what read_numbered_name gives
     const char *error;
     jmp_buf failure;
 } Reader;
@@ -31,6 +32,8 @@ bool reader_next_item(Reader *reader, int64_t count, int64_t most);
 
 const char *read_identifier(Reader *reader);
 const char *read_name(Reader *reader); // bare or quoted
+// A name and any 'N after it, as one text that tells them apart. `name` gets the name alone.
+const char *read_numbered_name(Reader *reader, const char **name);
 const char *read_string(Reader *reader);
 int64_t read_integer(Reader *reader, int64_t least, int64_t most);
 Number read_number(Reader *reader, Element element);
@@ -42,3 +45,10 @@ Shape read_sizes(Reader *reader);
 // As read_sizes, within the limits of a tensor.
 Shape read_shape(Reader *reader);
 IndexMap read_map(Reader *reader);
+Layout read_layout(Reader *reader, int rank);
+// What follows an '@'.
+Variable *read_variable_name(Reader *reader);
+Combiner read_combiner(Reader *reader);
+
+// What follows the word `plan` (parse_plan.c).
+void read_plan(Reader *reader);

@@ -37,6 +37,11 @@ const char *const initial_names[INITIAL_KIND_COUNT] = {
 const char *const size_role_names[SIZE_ROLE_COUNT] = {
     [COUNTS_SAMPLES] = "samples", [COUNTS_STEPS] = "steps", [COUNTS_ELEMENTS] = "elements"};
 
+const char *const anchor_names[ANCHOR_ATTEND + 1] = {[ANCHOR_REDUCE] = "reduce",
+                                                     [ANCHOR_CONTRACT] = "contract",
+                                                     [ANCHOR_SCATTER] = "scatter",
+                                                     [ANCHOR_ATTEND] = "attend"};
+
 bool is_name_character(char character)
 {
     return isalnum((unsigned char)character) || character == '_' || character == '.';
@@ -64,19 +69,22 @@ bool is_size_name(const char *name)
     return false;
 }
 
+const char *numbered_name(Table *counts, const char *name)
+{
+    const char *text = name_text(counts->arena, name ? name : "value");
+    int *count = table_get_string(counts, text);
+    if (!count)
+        table_put_string(counts, text, count = NEW(counts->arena, int));
+    return ++*count == 1 ? text : arena_format(counts->arena, "%s'%d", text, *count);
+}
+
 const char **name_nodes(Arena *arena, const Function *function)
 {
     const char **names = NEW_ARRAY(arena, const char *, function->nodes.count);
     Table counts = {.arena = arena};
-    FOR_EACH (node, function->nodes) {
-        if (node->opcode == OP_LOAD || node->opcode == OP_CONSTANT)
-            continue;
-        const char *layer = name_text(arena, node->origin.layer ? node->origin.layer : "value");
-        int *count = table_get_string(&counts, layer);
-        if (!count)
-            table_put_string(&counts, layer, count = NEW(arena, int));
-        names[node->id] = ++*count == 1 ? layer : arena_format(arena, "%s'%d", layer, *count);
-    }
+    FOR_EACH (node, function->nodes)
+        if (node->opcode != OP_LOAD && node->opcode != OP_CONSTANT)
+            names[node->id] = numbered_name(&counts, node->origin.layer);
     return names;
 }
 
@@ -94,4 +102,11 @@ const char *layout_text(Arena *arena, const Layout *layout, int rank)
     if (layout->stored != STORED_FULL)
         writer_print(&writer, " in %s", stored_name(layout->stored));
     return writer_text(&writer);
+}
+
+Element usual_element(Opcode opcode, const Scalar *const *operands)
+{
+    return primitives[opcode].typing == TYPING_COMPARISON
+               ? ELEMENT_BOOL
+               : operands[primitives[opcode].arity - 1]->element;
 }

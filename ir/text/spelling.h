@@ -1,7 +1,7 @@
 // Words and rules that the IR's printer and parser must agree on.
 #pragma once
 
-#include "ir/tensor/module.h"
+#include "ir/kernel/kernel.h"
 
 enum { OPTIMIZER_KIND_COUNT = OPTIMIZER_LM + 1, INITIAL_KIND_COUNT = INITIAL_DEVIATION + 1 };
 
@@ -13,6 +13,7 @@ typedef struct {
 extern const char *const optimizer_names[OPTIMIZER_KIND_COUNT];
 extern const OptimizerSetting optimizer_settings[]; // ends with a null name
 extern const char *const initial_names[INITIAL_KIND_COUNT];
+extern const char *const anchor_names[ANCHOR_ATTEND + 1]; // NULL for ANCHOR_NONE
 extern const char *const size_role_names[SIZE_ROLE_COUNT];
 
 // Names with other characters are quoted.
@@ -23,7 +24,11 @@ const char *name_text(Arena *arena, const char *name);
 // theirs do: in batch, time, height, width, size or length, alone or after a '_'.
 bool is_size_name(const char *name);
 
+// The name, or "value" for NULL, and then 'N from its second time on. `counts` starts empty.
+const char *numbered_name(Table *counts, const char *name);
 // Each node's name, by id: its layer, and then 'N from the layer's second node on. Loads and
 // constants have none, because they are written in place.
 const char **name_nodes(Arena *arena, const Function *function);
 const char *layout_text(Arena *arena, const Layout *layout, int rank);
+// The type of an element-wise operation on scalars where the text gives none.
+Element usual_element(Opcode opcode, const Scalar *const *operands);

@@ -145,11 +145,11 @@ static Scalar replace_accumulator(Scalar scalar, void *stage)
                : scalar;
 }
 
-void make_indices_affine(Planner *planner, Stage *stage)
+void split_stage_axes(Planner *planner, Stage *stage)
 {
     for (bool found = true; found;) {
         found = false;
-        SizeList sizes = stage_sizes(planner->module->arena, stage);
+        SizeList sizes = stage_sizes(planner->scratch, stage);
         Split split;
         for (size_t i = 0; i < sizes.count && !found; i++)
             found = find_split(stage, sizes.items[i], &split);
@@ -161,4 +161,12 @@ void make_indices_affine(Planner *planner, Stage *stage)
         stage->accumulators.count = 0;
         stage->anchor = ANCHOR_NONE;
     }
+}
+
+void make_indices_affine(Planner *planner)
+{
+    StageList stages = plan_stages(planner->scratch, planner->plan);
+    FOR_EACH (stage, stages)
+        if (stage->anchor != ANCHOR_ATTEND)
+            split_stage_axes(planner, stage);
 }

@@ -10,10 +10,7 @@ Buffer *variable_buffer(Fuser *fuser, const Variable *variable)
 {
     Buffer *buffer = table_get_pointer(&fuser->variable_buffers, variable);
     if (!buffer) {
-        buffer = planner_add_buffer(fuser->planner, variable->name, variable->element,
-                                    variable->shape, variable->layout);
-        buffer->kind = BUFFER_VARIABLE;
-        buffer->variable = variable;
+        buffer = buffer_for_variable(fuser->arena, variable);
         table_put_pointer(&fuser->variable_buffers, variable, buffer);
     }
     return buffer;
@@ -23,8 +20,8 @@ Buffer *assignment_buffer(Fuser *fuser, const Variable *variable)
 {
     if (!table_get_pointer(&fuser->variable_buffers, variable))
         return variable_buffer(fuser, variable);
-    Buffer *staged = planner_add_buffer(fuser->planner, variable->name, variable->element,
-                                        variable->shape, variable->layout);
+    Buffer *staged = buffer_create(fuser->arena, variable->name, variable->element, variable->shape,
+                                   variable->layout);
     table_put_pointer(&fuser->staged_buffers, variable, staged);
     return staged;
 }
@@ -95,20 +92,20 @@ static bool is_replaced_here(const Stage *stage, const Scalar *load, const Buffe
 // Maps each staged buffer that can be its variable to the variable's buffer.
 static Table choose_in_place(Fuser *fuser, const Function *function)
 {
-    Table in_place = {.arena = fuser->arena}, written = {.arena = fuser->arena};
+    Table in_place = {.arena = fuser->scratch}, written = {.arena = fuser->scratch};
     FOR_EACH (assignment, function->assignments) {
         const Buffer *staged = table_get_pointer(&fuser->staged_buffers, assignment.variable);
         if (staged)
             table_put_pointer(&in_place, staged, variable_buffer(fuser, assignment.variable));
     }
-    FOR_EACH (stage, fuser->planner->stages) {
+    FOR_EACH (stage, fuser->stages) {
         FOR_EACH (store, stage->stores) {
             // Several writers, or a loop, leave no one moment at which the value changes.
             if (stage->loop || table_get_pointer(&written, store.access.buffer))
                 table_put_pointer(&in_place, store.access.buffer, NULL);
             table_put_pointer(&written, store.access.buffer, stage);
         }
-        ScalarList loads = stage_loads(fuser->arena, stage);
+        ScalarList loads = stage_loads(fuser->scratch, stage);
         FOR_EACH (load, loads) {
             const Buffer *staged =
                 table_get_pointer(&fuser->staged_buffers, load->access.buffer->variable);
@@ -118,14 +115,6 @@ static Table choose_in_place(Fuser *fuser, const Function *function)
         }
     }
     return in_place;
-}
-
-static Scalar redirect(Scalar scalar, void *in_place)
-{
-    Buffer *variable = table_get_pointer(in_place, scalar.access.buffer);
-    if (variable)
-        scalar.access.buffer = variable;
-    return scalar;
 }
 
 static Stage *copy_stage(Fuser *fuser, Buffer *from, Buffer *to)
@@ -148,12 +137,12 @@ void commit_assignments(Fuser *fuser, const Function *function)
     if (!fuser->staged_buffers.count)
         return;
     Table in_place = choose_in_place(fuser, function);
-    FOR_EACH (stage, fuser->planner->stages)
-        stage_edit(&fuser->planner->scalars, stage, redirect, &in_place);
+    FOR_EACH (stage, fuser->stages)
+        stage_replace_buffers(&fuser->planner->scalars, stage, &in_place);
     FOR_EACH (assignment, function->assignments) {
         Buffer *staged = table_get_pointer(&fuser->staged_buffers, assignment.variable);
         if (staged && !table_get_pointer(&in_place, staged))
-            LIST_PUSH(fuser->arena, fuser->planner->stages,
+            LIST_PUSH(fuser->scratch, fuser->stages,
                       copy_stage(fuser, staged, variable_buffer(fuser, assignment.variable)));
     }
 }

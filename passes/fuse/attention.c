@@ -76,8 +76,8 @@ static bool is_matrix(const Fuser *fuser, const Stage *stage, const Access *acce
 
 static Place row_major_place(Fuser *fuser, const Node *node)
 {
-    return (Place){.buffer = planner_add_buffer(fuser->planner, node->origin.layer, node->element,
-                                                node->shape, (Layout){0})};
+    return (Place){.buffer = buffer_create(fuser->arena, node->origin.layer, node->element,
+                                           node->shape, (Layout){0})};
 }
 
 static const Scalar *lower_matrix(Fuser *fuser, Site *site, Node *operand, Sides sides)
@@ -157,7 +157,7 @@ static Site *open_attention(Fuser *fuser, const Node *node)
             continue;
         }
         if (sides.columns == ALONG_KEYS)
-            provide_per_score(fuser, operand, scores, &(Table){.arena = fuser->arena});
+            provide_per_score(fuser, operand, scores, &(Table){.arena = fuser->scratch});
         else
             provide(fuser, operand, USE_ONCE);
         Index index = index_for(fuser, site, operand, sides);

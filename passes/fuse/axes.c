@@ -16,7 +16,7 @@ static int64_t stride_along(SizePool *sizes, const Access *access, const Symbol 
 // The first of the loads that vary along the most axes.
 static const Access *leading_load(Planner *planner, const Stage *stage, const Scalar *root)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
     ScalarList scalars = {0};
     scalar_collect(arena, root, &scalars);
     const Access *leading = NULL;
@@ -54,10 +54,11 @@ static void sort_axes(SizePool *sizes, SymbolList axes, size_t count, const Acce
     }
 }
 
-void order_axes(Planner *planner, Stage *stage)
+void order_stage_axes(Planner *planner, Stage *stage)
 {
     SizePool *sizes = planner->module->sizes;
-    if (stage->anchor == ANCHOR_SCATTER) // the order of its terms is part of its result
+    // The order of a scatter's terms is part of its result, and an attention's axes have roles.
+    if (stage->anchor == ANCHOR_SCATTER || stage->anchor == ANCHOR_ATTEND)
         return;
     if (stage->anchor == ANCHOR_NONE) {
         sort_axes(sizes, stage->axes, stage->axes.count, &stage->stores.items[0].access);
@@ -72,4 +73,11 @@ void order_axes(Planner *planner, Stage *stage)
         sort_axes(sizes, stage->axes, stage->axes.count - 1, leading);
     else
         sort_axes(sizes, stage->axes, stage->axes.count, &stage->stores.items[0].access);
+}
+
+void order_axes(Planner *planner)
+{
+    StageList stages = plan_stages(planner->scratch, planner->plan);
+    FOR_EACH (stage, stages)
+        order_stage_axes(planner, stage);
 }

@@ -2,14 +2,14 @@
 // around them stored or computed in place.
 //
 // Guarantees stages in an order that can run, in which a recurrence's are neighbours, with every
-// access given by its index.
+// access given by its index. Each is a kernel of its own.
 #include "passes/fuse/fuser.h"
 
 #include <string.h>
 
 static Site *insert_site(Fuser *fuser, Site site, const Site *previous)
 {
-    Site *inserted = arena_copy(fuser->arena, &site, sizeof site);
+    Site *inserted = arena_copy(fuser->scratch, &site, sizeof site);
     LIST_PUSH(fuser->arena, fuser->sites, inserted);
     Site **sites = fuser->sites.items;
     inserted->position = previous ? previous->position + 1 : 0;
@@ -241,16 +241,17 @@ static void enter_recurrence(Fuser *fuser, const Recurrence *recurrence)
                                 recurrence->scan->shape.extents[recurrence->scan->axis]);
 }
 
-void form_stages(Planner *planner, const Function *function, bool fusing)
+StageList form_stages(Planner *planner, const Function *function, bool fusing)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
     Fuser fuser = {
         .planner = planner,
-        .arena = arena,
+        .arena = planner->arena,
+        .scratch = arena,
         .sizes = planner->module->sizes,
         .fusing = fusing,
         .values = NEW_ARRAY(arena, Value, function->nodes.count),
-        .recurrences = find_recurrences(planner->module->arena, planner->module, function),
+        .recurrences = find_recurrences(arena, planner->module, function),
         .epoch = 1,
         .variable_buffers.arena = arena,
         .staged_buffers.arena = arena,
@@ -266,6 +267,26 @@ void form_stages(Planner *planner, const Function *function, bool fusing)
     fill_rings(&fuser, function);
     FOR_EACH (site, fuser.sites)
         if (site->stage && site->stage->stores.count)
-            LIST_PUSH(arena, planner->stages, site->stage);
+            LIST_PUSH(arena, fuser.stages, site->stage);
     commit_assignments(&fuser, function);
+    return fuser.stages;
+}
+
+static void start_plan(Planner *planner, bool fusing)
+{
+    Plan *plan = planner->plan;
+    StageList stages =
+        form_stages(planner, module_find_function(planner->module, plan->name), fusing);
+    FOR_EACH (stage, stages)
+        plan_add_kernel(planner->arena, plan, plain_part(planner->arena, stage));
+}
+
+void fuse(Planner *planner)
+{
+    start_plan(planner, true);
+}
+
+void fuse_nothing(Planner *planner)
+{
+    start_plan(planner, false);
 }

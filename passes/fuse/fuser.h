@@ -72,12 +72,13 @@ typedef struct {
 
 typedef struct {
     Planner *planner;
-    Arena *arena;
+    Arena *arena, *scratch; // the planner's
     SizePool *sizes;
     bool fusing;
     Value *values; // by node id
     Recurrences recurrences;
     LIST(Site *) sites;
+    StageList stages;   // of the sites, once all are known
     Site *opening;      // of the recurrence being formed, or NULL
     const Symbol *step; // its loop
     unsigned epoch, visit;

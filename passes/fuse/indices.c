@@ -88,6 +88,6 @@ void bound_indices(Fuser *fuser, const Node *node)
     SymbolList axes = {0};
     for (int d = 0; d < node->shape.rank; d++)
         index.at[d] = axes_add(fuser->sizes, &axes, node->shape.extents[d]);
-    if (!stays_in_bounds(&(Probe){fuser, {.arena = fuser->arena}, 0}, node, &index))
+    if (!stays_in_bounds(&(Probe){fuser, {.arena = fuser->scratch}, 0}, node, &index))
         store(fuser, node->operands[0]);
 }

@@ -44,11 +44,11 @@ static const Scalar *load(Lowering *lowering, const Node *node, Access access, S
     Fuser *fuser = lowering->fuser;
     Value *value = value_of(fuser, node);
     if (!value->readers.count || LIST_LAST(value->readers) != lowering->site)
-        LIST_PUSH(fuser->arena, value->readers, lowering->site);
+        LIST_PUSH(fuser->scratch, value->readers, lowering->site);
     Scalar scalar = {SCALAR_LOAD, node->element, .access = access};
     FOR_EACH (guard, guards)
         if (protects(guard, &access))
-            LIST_PUSH(fuser->arena, scalar.guards, guard);
+            LIST_PUSH(fuser->scratch, scalar.guards, guard);
     return scalar_make(lowering->pool, scalar);
 }
 
@@ -84,7 +84,7 @@ static SizeList join_guards(Arena *arena, SizeList guards, SizeList more)
 static const Scalar *lower_through_map(Lowering *lowering, const Node *node, int which,
                                        const Size *const *point, SizeList guards)
 {
-    Arena *arena = lowering->pool->arena;
+    Arena *arena = lowering->fuser->scratch;
     const IndexMap *map = &node->maps[which];
     const Node *operand = node->operands[which];
     Index index = {0};
@@ -109,7 +109,7 @@ static const Scalar *lower_through_map(Lowering *lowering, const Node *node, int
 static const Scalar *lower_scan(Lowering *lowering, const Node *scan, const Index *index,
                                 SizeList guards)
 {
-    Arena *arena = lowering->pool->arena;
+    Arena *arena = lowering->fuser->scratch;
     const Node *initial = scan->operands[0], *next = scan->operands[1];
     Index before = *index, start = broadcast_index(lowering, initial, index);
     const Size *step = before.at[scan->axis] =
@@ -258,7 +258,7 @@ static const Scalar *lower(Lowering *lowering, const Node *node, const Index *in
 
 static Lowering lowering_in(Fuser *fuser, Site *site)
 {
-    return (Lowering){fuser, &fuser->planner->scalars, site, {.arena = fuser->arena}};
+    return (Lowering){fuser, &fuser->planner->scalars, site, {.arena = fuser->scratch}};
 }
 
 const Scalar *lower_value(Fuser *fuser, Site *site, const Node *node, const Index *index)

@@ -47,10 +47,11 @@ static Scalar wrap_step(Scalar scalar, void *histories)
 
 void forget_old_steps(Planner *planner)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
+    StageList stages = plan_stages(arena, planner->plan);
     Table histories = {.arena = arena};
     BufferList buffers = {0};
-    FOR_EACH (stage, planner->stages)
+    FOR_EACH (stage, stages)
         FOR_EACH (store, stage->stores)
             if (stage->loop && !table_get_pointer(&histories, store.access.buffer)) {
                 table_put_pointer(&histories, store.access.buffer,
@@ -59,7 +60,7 @@ void forget_old_steps(Planner *planner)
             }
     if (!buffers.count)
         return;
-    FOR_EACH (stage, planner->stages) {
+    FOR_EACH (stage, stages) {
         ScalarList loads = stage_loads(arena, stage);
         FOR_EACH (load, loads)
             note_access(table_get_pointer(&histories, load->access.buffer), stage, &load->access);
@@ -70,7 +71,7 @@ void forget_old_steps(Planner *planner)
                 history->depth = 0;
         }
     }
-    FOR_EACH (stage, planner->stages)
+    FOR_EACH (stage, stages)
         stage_edit(&planner->scalars, stage, wrap_step, &histories);
     FOR_EACH (buffer, buffers) {
         const History *history = table_get_pointer(&histories, buffer);

@@ -24,8 +24,8 @@ Place place_of(Fuser *fuser, const Node *node)
         return value->place = (Place){.buffer = variable_buffer(fuser, node->variable)};
     if (!value->concat)
         return value->place =
-                   (Place){.buffer = planner_add_buffer(fuser->planner, node->origin.layer,
-                                                        node->element, node->shape, node->layout)};
+                   (Place){.buffer = buffer_create(fuser->arena, node->origin.layer, node->element,
+                                                   node->shape, node->layout)};
     int which = 0;
     while (value->concat->operands[which] != node)
         which++;
@@ -190,7 +190,7 @@ static Site *choose_site(Fuser *fuser, Node *node, Index *index)
     Trace needs = *trace(fuser, node);
     if (needs.at_home) {
         fuser->preparing_epilogue++;
-        provide_epilogue(fuser, node, needs.latest, &(Table){.arena = fuser->arena});
+        provide_epilogue(fuser, node, needs.latest, &(Table){.arena = fuser->scratch});
         fuser->preparing_epilogue--;
         *index = needs.index;
         return needs.latest;

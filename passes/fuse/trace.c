@@ -125,7 +125,7 @@ static int cost_of_unvisited(Fuser *fuser, Node *node, int limit, NodeList *sour
     value->visit = fuser->visit;
     if (value->site || node->opcode == OP_LOAD) {
         if (sources)
-            LIST_PUSH(fuser->arena, *sources, node);
+            LIST_PUSH(fuser->scratch, *sources, node);
         return 1;
     }
     int cost = operation_cost(node->opcode);

@@ -9,11 +9,12 @@ enum { MOST_MEMBERS = 48, MOST_PASSED_OVER = 24 };
 
 typedef struct {
     Planner *planner;
-    Arena *arena;
+    RowFinder finder;
     MemberList waiting; // taken ones have no stage
     Table read_counts;  // by buffer: the loads of it in the whole function
 
     // The chain being grown.
+    Arena *arena;
     MemberList members;
     Chain chain;
     Tiling tiling;
@@ -113,7 +114,7 @@ static bool rows_with(const Grouper *grouper, MemberList unit, bool reducing, Me
     for (size_t i = 0; i < grouper->chain.stages.count; i++)
         reduces_rows[i] = grouper->chain.reduces_rows[i];
     reduces_rows[members->count - 1] = reducing;
-    return find_rows(grouper->planner, *members, reduces_rows, chain);
+    return find_rows(&grouper->finder, *members, reduces_rows, chain);
 }
 
 // Offers the chain with `unit` added to the target, and keeps it if that accepts.
@@ -216,18 +217,9 @@ static void grow(Grouper *grouper, size_t next)
 
 static void add_part(Grouper *grouper, Part *part)
 {
-    LIST_PUSH(grouper->arena, grouper->planner->parts, part);
-    table_put_pointer(&grouper->planner->reasons, part, grouper->reason);
-}
-
-static void add_plain_parts(Grouper *grouper, MemberList members)
-{
-    FOR_EACH (member, members) {
-        Part *part = NEW(grouper->arena, Part);
-        LIST_PUSH(grouper->arena, part->stages, member.stage);
-        part->flops = stage_flops(grouper->planner->module->sizes, member.stage);
-        add_part(grouper, part);
-    }
+    Planner *planner = grouper->planner;
+    plan_add_kernel(planner->arena, planner->plan, part)->end_reason =
+        grouper->reason ? arena_string(planner->arena, grouper->reason) : NULL;
 }
 
 // Puts each combining stage where the reduction that it finishes was waiting.
@@ -243,12 +235,13 @@ static void add_tiled_part(Grouper *grouper, size_t first)
             first++;
         Stage *combiner = combining.items[next++];
         grouper->waiting.items[first] =
-            (Member){combiner, stage_loads(grouper->arena, combiner), true};
+            (Member){combiner, stage_loads(grouper->planner->scratch, combiner), true};
     }
 }
 
 static void start_chain(Grouper *grouper)
 {
+    grouper->finder.arena = grouper->arena = arena_create();
     Table empty = {.arena = grouper->arena};
     grouper->members = (MemberList){0};
     grouper->chain = (Chain){0};
@@ -268,20 +261,20 @@ static bool reads_only_weights(const Member *member)
     return member->stage->anchor == ANCHOR_NONE;
 }
 
-static void form_part_at(Grouper *grouper, size_t first, bool grouping)
+static void form_part_at(Grouper *grouper, size_t first)
 {
+    start_chain(grouper);
     MemberList unit = unit_at(grouper, first), alone = unit;
     alone.items = arena_copy(grouper->arena, unit.items, unit.count * sizeof(Member));
     const Stage *stage = alone.items->stage;
-    start_chain(grouper);
-    bool can_grow = grouping && stage_can_tile(stage) && !reads_only_weights(alone.items) &&
+    bool can_grow = stage_can_tile(stage) && !reads_only_weights(alone.items) &&
                     (!stage->loop || offer(grouper, alone, false, &grouper->reason));
     grouper->members = alone;
     take(grouper, unit);
     if (can_grow)
         grow(grouper, first + unit.count);
 
-    if (grouping && !grouper->tiling.depth && can_split(alone)) {
+    if (!grouper->tiling.depth && can_split(alone)) {
         grouper->members = (MemberList){0};
         if (offer(grouper, alone, true, &(const char *){NULL})) {
             grouper->waiting.items[first] = *alone.items;
@@ -291,7 +284,9 @@ static void form_part_at(Grouper *grouper, size_t first, bool grouping)
     if (grouper->tiling.depth)
         add_tiled_part(grouper, first);
     else
-        add_plain_parts(grouper, alone);
+        FOR_EACH (member, alone)
+            add_part(grouper, plain_part(grouper->planner->arena, member.stage));
+    arena_destroy(grouper->arena);
 }
 
 static void count_use(Table *counts, const Buffer *buffer)
@@ -302,18 +297,32 @@ static void count_use(Table *counts, const Buffer *buffer)
     ++*count;
 }
 
-void form_parts(Planner *planner, bool grouping)
+void group_stages(Planner *planner)
 {
-    Arena *arena = planner->module->arena;
-    Grouper grouper = {.planner = planner, .arena = arena, .read_counts.arena = arena};
-    FOR_EACH (stage, planner->stages) {
-        LIST_PUSH(arena, grouper.waiting, (Member){stage, stage_loads(arena, stage), false});
-        FOR_EACH (load, LIST_LAST(grouper.waiting).loads)
+    if (folds_small_kernels(planner))
+        return;
+    Arena *arena = planner->scratch;
+    Plan *plan = planner->plan;
+    StageList stages = plan_stages(arena, plan);
+    Grouper grouper = {planner,
+                       {planner, .store_counts = count_stores(arena, stages)},
+                       .read_counts.arena = arena};
+    // The stages before the members' part, if there is one, are still a kernel each.
+    KernelList kernels = plan->kernels;
+    size_t plain = 0;
+    while (plain < kernels.count && !kernels.items[plain]->parts.items[0]->tiles.count)
+        plain++;
+    FOR_EACH (stage, stages) {
+        ScalarList loads = stage_loads(arena, stage);
+        FOR_EACH (load, loads)
             count_use(&grouper.read_counts, load->access.buffer);
-        FOR_EACH (store, stage->stores)
-            count_use(&planner->store_counts, store.access.buffer);
+        if (stage_index < plain)
+            LIST_PUSH(arena, grouper.waiting, (Member){stage, loads, false});
     }
+    plan->kernels = (KernelList){0};
     for (size_t first = 0; first < grouper.waiting.count; first++)
         while (grouper.waiting.items[first].stage)
-            form_part_at(&grouper, first, grouping);
+            form_part_at(&grouper, first);
+    for (size_t i = plain; i < kernels.count; i++)
+        LIST_PUSH(planner->arena, plan->kernels, kernels.items[i]);
 }

@@ -21,6 +21,12 @@ typedef struct {
 
 typedef LIST(Link) LinkList;
 
+typedef struct {
+    const Planner *planner;
+    Arena *arena;       // for the chain and the search
+    Table store_counts; // by buffer, before any stage is tiled
+} RowFinder;
+
 static inline bool has_halo(TileReach reach)
 {
     return reach.before || reach.after;
@@ -31,11 +37,11 @@ const Symbol *band_axis(const Size *index, int64_t *height);
 
 // Fills in the chain's stages and rows: the axes along which every member reads just what the
 // others wrote. False if there are none.
-bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, Chain *chain);
+bool find_rows(const RowFinder *finder, MemberList members, const bool *reduces_rows, Chain *chain);
 
 // Appends a row that is `candidate` in the first member, if halos make that possible.
-bool add_halo_row(Planner *planner, MemberList members, LinkList links, const Symbol *candidate,
-                  Chain *chain);
+bool add_halo_row(const RowFinder *finder, MemberList members, LinkList links,
+                  const Symbol *candidate, Chain *chain);
 // Gives each tile along that row its own copy of what it computes with a halo and then reads.
 void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile,
                         const Size *height);

@@ -1,7 +1,5 @@
 // Saves the launches of small work, such as a norm's statistics for one token, by having every
 // block of the next kernel do that work for itself, as its common part.
-//
-// Assumes kernels whose parts are not yet finished.
 #include "passes/planner.h"
 
 enum {
@@ -46,21 +44,21 @@ static bool takes_common(const Planner *planner, const Kernel *kernel)
 }
 
 // Whether the part is small, and nothing but the kernel `next` has to do with its results.
-static bool can_be_common(const Planner *planner, const Kernel *own, const Part *part,
-                          const Kernel *next, int64_t *bytes)
+static bool can_be_common(const Planner *planner, const Table *store_counts, const Kernel *own,
+                          const Part *part, const Kernel *next, int64_t *bytes)
 {
     const Stage *stage = part->stages.items[0];
     int64_t points = points_of(planner, stage->axes), terms = points_of(planner, stage->reduced);
     if (points > MOST_TERMS || terms > MOST_TERMS || points * terms > MOST_TERMS ||
         stage->anchor == ANCHOR_CONTRACT)
         return false;
-    ScalarList loads = stage_loads(planner->module->arena, stage);
+    ScalarList loads = stage_loads(planner->scratch, stage);
     FOR_EACH (load, loads)
         if (uses(next, load->access.buffer, true))
             return false;
     FOR_EACH (store, stage->stores) {
         const Buffer *buffer = store.access.buffer;
-        const int64_t *stores = table_get_pointer(&planner->store_counts, buffer);
+        const int64_t *stores = table_get_pointer(store_counts, buffer);
         const Size *count = shape_count(planner->module->sizes, &buffer->shape);
         if (buffer->kind != BUFFER_WORKSPACE || buffer->layout.panel || *stores > 1 ||
             !size_is_constant(count))
@@ -76,7 +74,7 @@ static bool can_be_common(const Planner *planner, const Kernel *own, const Part 
 static bool can_run_beside(const Planner *planner, Part *part, const Kernel *next)
 {
     Kernel alone = {0};
-    add_part_to_kernel(planner->module->arena, &alone, part);
+    kernel_add_part(planner->scratch, &alone, part);
     FOR_EACH (argument, alone.arguments)
         if (uses(next, argument.buffer, !argument.written))
             return false;
@@ -84,9 +82,10 @@ static bool can_run_beside(const Planner *planner, Part *part, const Kernel *nex
 }
 
 // The two kernels as one, or NULL.
-static Kernel *join(Planner *planner, const Kernel *small, const Kernel *next)
+static Kernel *join(Planner *planner, const Table *store_counts, const Kernel *small,
+                    const Kernel *next)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->arena;
     Part *common = next->parts.items[0]->common ? next->parts.items[0] : NULL;
     int64_t bytes = common ? common->local_bytes : 0;
     PartList folded = {0}, others = {0};
@@ -98,7 +97,7 @@ static Kernel *join(Planner *planner, const Kernel *small, const Kernel *next)
             return NULL;
         if (can_run_beside(planner, part, next))
             LIST_PUSH(arena, others, part);
-        else if (can_be_common(planner, small, part, next, &bytes))
+        else if (can_be_common(planner, store_counts, small, part, next, &bytes))
             LIST_PUSH(arena, folded, part);
         else
             return NULL;
@@ -109,13 +108,12 @@ static Kernel *join(Planner *planner, const Kernel *small, const Kernel *next)
 
     if (!common) {
         common = NEW(arena, Part);
-        *common = (Part){.common = true, .flops = size_constant(planner->module->sizes, 0)};
+        common->common = true;
     }
     StageList later = common->stages;
     common->stages = (StageList){0};
     FOR_EACH (part, folded) {
         LIST_PUSH(arena, common->stages, part->stages.items[0]);
-        common->flops = size_add(common->flops, part->flops);
         FOR_EACH (store, part->stages.items[0]->stores)
             place_local(planner, common, store.access.buffer);
     }
@@ -124,21 +122,28 @@ static Kernel *join(Planner *planner, const Kernel *small, const Kernel *next)
 
     Kernel *joined = NEW(arena, Kernel);
     joined->end_reason = next->end_reason;
-    add_part_to_kernel(arena, joined, common);
-    FOR_EACH (part, others) {
-        part->local_bytes = common->local_bytes;
-        add_part_to_kernel(arena, joined, part);
-    }
+    kernel_add_part(arena, joined, common);
+    FOR_EACH (part, others)
+        kernel_add_part(arena, joined, part);
     return joined;
+}
+
+// One token has no rows to share out, so its small stages are repeated rather than tiled.
+bool folds_small_kernels(const Planner *planner)
+{
+    return planner->target->joins_update && planner->plan->function == FUNCTION_STREAM_STEP;
 }
 
 void fold_small_kernels(Planner *planner)
 {
     Plan *plan = planner->plan;
+    if (!folds_small_kernels(planner))
+        return;
+    Table store_counts = count_stores(planner->scratch, plan_stages(planner->scratch, plan));
     for (size_t next = plan->kernels.count; next-- > 1;) {
         Kernel **kernels = plan->kernels.items;
         Kernel *joined = takes_common(planner, kernels[next])
-                             ? join(planner, kernels[next - 1], kernels[next])
+                             ? join(planner, &store_counts, kernels[next - 1], kernels[next])
                              : NULL;
         if (!joined)
             continue;

@@ -55,6 +55,7 @@ static bool find_store_footprint(const Access *stored, const Symbol *row, Footpr
 // ---- Finding the row ----
 
 typedef struct {
+    const Table *store_counts;
     MemberList members;
     LinkList links;
     const bool *reduces_rows;
@@ -110,7 +111,7 @@ static void widen_writer(TileReach *writer, TileReach reader, const Footprint *f
 }
 
 // Whether a tile's own copy of the buffer would hold all that the reader finds in it.
-static bool can_be_private(const Planner *planner, const Search *search, const Link *link)
+static bool can_be_private(const Search *search, const Link *link)
 {
     const Buffer *buffer = link->accesses[0]->buffer;
     int64_t stores = 0;
@@ -118,13 +119,13 @@ static bool can_be_private(const Planner *planner, const Search *search, const L
         FOR_EACH (store, member.stage->stores)
             stores += store.access.buffer == buffer;
     // A guarded stage may load beyond what it uses.
-    return stores == *(const int64_t *)table_get_pointer(&planner->store_counts, buffer) &&
+    return stores == *(const int64_t *)table_get_pointer(search->store_counts, buffer) &&
            (!buffer->variable || buffer->variable->role == ROLE_OUTPUT) &&
            buffer->shape.rank < MAX_RANK && !buffer->layout.panel &&
            !search->members.items[link->ends[1]].stage->guards.count;
 }
 
-static bool find_reaches(const Planner *planner, Search *search)
+static bool find_reaches(Search *search)
 {
     FOR_EACH (member, search->members) {
         FOR_EACH (link, search->links)
@@ -139,7 +140,7 @@ static bool find_reaches(const Planner *planner, Search *search)
         widen_writer(&search->reaches[link.ends[0]], search->reaches[link.ends[1]],
                      search->footprints[link_index]);
     FOR_EACH (link, search->links) {
-        if (has_halo(search->reaches[link.ends[0]]) && !can_be_private(planner, search, &link))
+        if (has_halo(search->reaches[link.ends[0]]) && !can_be_private(search, &link))
             return false;
         FOR_EACH (other, search->links)
             if (other.accesses[0]->buffer == link.accesses[0]->buffer &&
@@ -150,11 +151,12 @@ static bool find_reaches(const Planner *planner, Search *search)
     return true;
 }
 
-bool add_halo_row(Planner *planner, MemberList members, LinkList links, const Symbol *candidate,
-                  Chain *chain)
+bool add_halo_row(const RowFinder *finder, MemberList members, LinkList links,
+                  const Symbol *candidate, Chain *chain)
 {
-    Arena *arena = planner->module->arena;
-    Search search = {members,
+    Arena *arena = finder->arena;
+    Search search = {&finder->store_counts,
+                     members,
                      links,
                      chain->reduces_rows,
                      NEW_ARRAY(arena, const Symbol *, members.count),
@@ -162,7 +164,7 @@ bool add_halo_row(Planner *planner, MemberList members, LinkList links, const Sy
                      arena_allocate(arena, links.count, sizeof(Footprint[2]))};
     search.axes[0] = candidate;
     search.reaches[0].scale = 1;
-    if (!find_reaches(planner, &search))
+    if (!find_reaches(&search))
         return false;
     for (size_t i = 0; i < members.count; i++)
         if (axes_contain(chain->row_axes[i], search.axes[i]))
@@ -218,9 +220,9 @@ static Window open_window(Planner *planner, const Chain *chain, const Buffer *bu
     Shape shape = buffer->shape;
     shape.extents[footprint.dimension] =
         size_constant(height->pool, step * size_upper_bound(height) + before + after);
-    Buffer *copy = planner_add_buffer(planner, table_get_pointer(&planner->labels, buffer),
-                                      buffer->element, shape_with_first_axis(tile->extent, &shape),
-                                      layout_with_first_axis(buffer->layout, shape.rank));
+    Buffer *copy = buffer_create(planner->arena, buffer->label, buffer->element,
+                                 shape_with_first_axis(tile->extent, &shape),
+                                 layout_with_first_axis(buffer->layout, shape.rank));
     const Size *start = size_multiply(tile_number(tile), height);
     return (Window){buffer, copy, tile, footprint.dimension,
                     size_plus(size_times(start, step), -before)};
@@ -238,21 +240,19 @@ static Scalar move_into_window(Scalar scalar, void *context)
 static void use_window(Planner *planner, const Chain *chain, Window window)
 {
     FOR_EACH (stage, chain->stages) {
-        const Stage *before = stage_copy(planner->module->arena, stage);
+        const Stage *before = stage_copy(planner->scratch, stage);
         stage_edit(&planner->scalars, stage, move_into_window, &window);
         FOR_EACH (store, before->stores)
             if (store.access.buffer == window.original)
-                LIST_PUSH(planner->module->arena, stage->stores,
+                LIST_PUSH(planner->arena, stage->stores,
                           (Store){store.access, stage->stores.items[store_index].value});
     }
-    if (!window.original->variable)
-        table_put_pointer(&planner->maybe_unread, window.original, window.original);
 }
 
 void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile,
                         const Size *height)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
     BufferList buffers = {0};
     FOR_EACH (stage, chain->stages)
         FOR_EACH (store, stage->stores)
@@ -261,24 +261,4 @@ void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile
     FOR_EACH (buffer, buffers)
         if (any_stage_reads(arena, chain->stages, buffer))
             use_window(planner, chain, open_window(planner, chain, buffer, tile, height));
-}
-
-void drop_unread_stores(Planner *planner)
-{
-    if (!planner->maybe_unread.count)
-        return;
-    FOR_EACH (part, planner->parts)
-        FOR_EACH (stage, part->stages) {
-            ScalarList loads = stage_loads(planner->module->arena, stage);
-            FOR_EACH (load, loads)
-                table_put_pointer(&planner->maybe_unread, load->access.buffer, NULL);
-        }
-    FOR_EACH (part, planner->parts)
-        FOR_EACH (stage, part->stages) {
-            size_t kept = 0;
-            FOR_EACH (store, stage->stores)
-                if (!table_get_pointer(&planner->maybe_unread, store.access.buffer))
-                    stage->stores.items[kept++] = store;
-            stage->stores.count = kept;
-        }
 }

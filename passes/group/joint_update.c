@@ -6,8 +6,8 @@
 // makes its share of the update. Scalars that need no gradient, as Adam's corrections, come from
 // the first kernel.
 //
-// Assumes that the gradient's kernels are formed but not finished. Guarantees that all but the last
-// serve both functions, and so are compiled once.
+// Guarantees that all the gradient's kernels but the last serve both functions, and so are compiled
+// once.
 #include "passes/planner.h"
 
 // The new kernels are compiled beside those that they replace, so they must save a fair share of
@@ -23,14 +23,6 @@ typedef struct {
     StageList stages;     // of the kernel that finishes the gradients
 } Joiner;
 
-static Scalar replace_buffer(Scalar scalar, void *replacements)
-{
-    Buffer *replacement = table_get_pointer(replacements, scalar.access.buffer);
-    if (replacement)
-        scalar.access.buffer = replacement;
-    return scalar;
-}
-
 static const Scalar *load_of(ScalarPool *pool, Access access)
 {
     return scalar_make(pool, (Scalar){SCALAR_LOAD, access.buffer->element, .access = access});
@@ -40,8 +32,7 @@ static Access with_buffer_like(Joiner *joiner, Access access)
 {
     const Buffer *buffer = access.buffer;
     access.buffer =
-        planner_add_buffer(joiner->planner, table_get_pointer(&joiner->planner->labels, buffer),
-                           buffer->element, buffer->shape, buffer->layout);
+        buffer_create(joiner->arena, buffer->label, buffer->element, buffer->shape, buffer->layout);
     return access;
 }
 
@@ -102,12 +93,12 @@ static void share_variables(Joiner *joiner, StageList update)
                 table_put_pointer(&joiner->written_before, argument.buffer, kernel);
         }
     Kernel all = {0};
-    add_part_to_kernel(joiner->arena, &all, &(Part){.stages = update});
+    kernel_add_part(joiner->arena, &all, &(Part){.stages = update});
     FOR_EACH (argument, all.arguments)
         table_put_pointer(&replacements, argument.buffer,
                           table_get_pointer(&by_variable, argument.buffer->variable));
     FOR_EACH (stage, update)
-        stage_edit(joiner->pool, stage, replace_buffer, &replacements);
+        stage_replace_buffers(joiner->pool, stage, &replacements);
 }
 
 // ---- Scalars ----
@@ -249,9 +240,8 @@ static Stage *make_common(Joiner *joiner, Part *common, Stage *judge, StageList 
         store->access = local;
     }
     FOR_EACH (reader, updates)
-        stage_edit(joiner->pool, reader, replace_buffer, &locals);
+        stage_replace_buffers(joiner->pool, reader, &locals);
     LIST_PUSH(joiner->arena, common->stages, judge);
-    common->flops = stage_flops(joiner->pool->sizes, judge);
     return publishing;
 }
 
@@ -274,7 +264,7 @@ static bool copy_old_values(Joiner *joiner, Stage *judge, StageList updates)
         LIST_PUSH(joiner->arena, writer->stores, store);
         table_put_pointer(&copies, buffer, store.access.buffer);
     }
-    stage_edit(joiner->pool, judge, replace_buffer, &copies);
+    stage_replace_buffers(joiner->pool, judge, &copies);
     copying->layers = judge->layers;
     if (copying->stores.count)
         LIST_PUSH(joiner->arena, joiner->stages, copying);
@@ -283,26 +273,15 @@ static bool copy_old_values(Joiner *joiner, Stage *judge, StageList updates)
 
 // ---- The kernels ----
 
-static Part *plain_part(Joiner *joiner, Stage *stage)
-{
-    Part *part = NEW(joiner->arena, Part);
-    LIST_PUSH(joiner->arena, part->stages, stage);
-    part->flops = stage_flops(joiner->pool->sizes, stage);
-    return part;
-}
-
 // `common` may be NULL.
 static Kernel *kernel_of(Joiner *joiner, Part *common, StageList stages, const char *end_reason)
 {
     Kernel *kernel = NEW(joiner->arena, Kernel);
     kernel->end_reason = end_reason;
     if (common)
-        add_part_to_kernel(joiner->arena, kernel, common);
-    FOR_EACH (stage, stages) {
-        Part *part = plain_part(joiner, stage);
-        part->local_bytes = common ? common->local_bytes : 0;
-        add_part_to_kernel(joiner->arena, kernel, part);
-    }
+        kernel_add_part(joiner->arena, kernel, common);
+    FOR_EACH (stage, stages)
+        kernel_add_part(joiner->arena, kernel, plain_part(joiner->arena, stage));
     return kernel;
 }
 
@@ -329,69 +308,55 @@ static bool find_phases(Arena *arena, StageList stages, Phases *phases)
     return phases->judge && phases->trials.count && phases->chunks.count <= 1;
 }
 
-size_t join_update(Planner *planner, StageList update)
+static void add_step_kernels(Planner *planner, StageList update)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->arena;
     Joiner joiner = {planner, &planner->scalars, arena, .written_before.arena = arena,
                      .early = NEW(arena, Stage)};
     Plan *plan = planner->plan;
     Phases phases = {0};
-    if (plan->kernels.count < 2 || plan->kernels.count > MOST_KERNELS ||
-        plan->kernels.items[0]->loop || plan->kernels.items[0]->arguments.count > MOST_BUFFERS ||
-        !find_phases(arena, update, &phases) ||
+    if (!find_phases(arena, update, &phases) ||
         !copy_last_kernel(&joiner, LIST_LAST(plan->kernels)))
-        return 0;
+        return;
     share_variables(&joiner, update);
     Part *common = NEW(arena, Part);
     common->common = true;
     Stage *publishing = make_common(&joiner, common, phases.judge, phases.updates);
     if (!publishing || !join_trials(&joiner, phases.trials))
-        return 0;
+        return;
     LIST_PUSH(arena, phases.updates, publishing);
     if (!are_independent(&joiner, phases.updates) ||
         !copy_old_values(&joiner, phases.judge, phases.updates))
-        return 0;
+        return;
     static const char waits[] = "no weight may change until every update is known to be finite";
     Kernel *trying = kernel_of(&joiner, NULL, joiner.stages, waits);
     Kernel *updating =
         kernel_of(&joiner, common, phases.updates, LIST_LAST(plan->kernels)->end_reason);
     if (trying->arguments.count > MOST_BUFFERS || updating->arguments.count > MOST_BUFFERS)
-        return 0;
+        return;
     if (joiner.early->stores.count)
-        add_part_to_kernel(arena, plan->kernels.items[0], plain_part(&joiner, joiner.early));
+        kernel_add_part(arena, plan->kernels.items[0], plain_part(arena, joiner.early));
     size_t before = plan->kernels.count;
     LIST_PUSH(arena, plan->kernels, trying);
     if (phases.chunks.count)
         LIST_PUSH(arena, plan->kernels, kernel_of(&joiner, NULL, phases.chunks, waits));
     LIST_PUSH(arena, plan->kernels, updating);
-    return plan->kernels.count - before;
+    plan->step_kernels = plan->kernels.count - before;
 }
 
-static void list_buffers(Arena *arena, Plan *plan)
+void join_update(Planner *planner)
 {
-    Table listed = {.arena = arena};
-    plan->buffers = (BufferList){0};
-    FOR_EACH (kernel, plan->kernels)
-        FOR_EACH (argument, kernel->arguments)
-            if (!table_get_pointer(&listed, argument.buffer)) {
-                table_put_pointer(&listed, argument.buffer, kernel);
-                LIST_PUSH(arena, plan->buffers, argument.buffer);
-            }
-}
-
-Plan *take_step_plan(Arena *arena, Plan *plan, size_t added)
-{
-    Plan *step = arena_copy(arena, plan, sizeof *plan);
-    step->name = function_name(FUNCTION_STEP);
-    step->function = FUNCTION_STEP;
-    step->kernels.items = NULL;
-    step->kernels.count = step->kernels.capacity = 0;
-    size_t replaced = plan->kernels.count - added - 1;
-    FOR_EACH (kernel, plan->kernels)
-        if (kernel_index != replaced)
-            LIST_PUSH(arena, step->kernels, kernel);
-    plan->kernels.count -= added;
-    list_buffers(arena, plan);
-    list_buffers(arena, step);
-    return step;
+    Module *module = planner->module;
+    KernelList kernels = planner->plan->kernels;
+    if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
+        !module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP) ||
+        kernels.count < 2 || kernels.count > MOST_KERNELS || kernels.items[0]->loop ||
+        kernels.items[0]->arguments.count > MOST_BUFFERS)
+        return;
+    StageList update = form_stages(planner, update_for_joining(module), true);
+    FOR_EACH (stage, update) {
+        split_stage_axes(planner, stage);
+        order_stage_axes(planner, stage);
+    }
+    add_step_kernels(planner, update);
 }

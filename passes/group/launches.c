@@ -5,6 +5,8 @@
 typedef struct {
     Planner *planner;
     Arena *arena;
+    PartList parts;
+    Table reasons; // by part: why its chain ends
     // By buffer: how many kernels must have run before it may be read, and before it may be
     // replaced.
     Table readable_after, replaceable_after;
@@ -22,44 +24,12 @@ static void raise_barrier(Table *barriers, const Buffer *buffer, size_t count)
         table_put_pointer(barriers, buffer, arena_copy(barriers->arena, &count, sizeof count));
 }
 
-static void add_argument(Arena *arena, Kernel *kernel, Argument argument)
-{
-    if (argument.buffer->kind == BUFFER_LOCAL)
-        return;
-    for (size_t i = 0; i < kernel->arguments.count; i++)
-        if (kernel->arguments.items[i].buffer == argument.buffer) {
-            kernel->arguments.items[i].written |= argument.written;
-            return;
-        }
-    LIST_PUSH(arena, kernel->arguments, argument);
-}
-
 static bool is_argument(const Kernel *kernel, const Buffer *buffer)
 {
     FOR_EACH (argument, kernel->arguments)
         if (argument.buffer == buffer)
             return true;
     return false;
-}
-
-void add_part_to_kernel(Arena *arena, Kernel *kernel, Part *part)
-{
-    LIST_PUSH(arena, kernel->parts, part);
-    FOR_EACH (stage, part->stages) {
-        ScalarList loads = stage_loads(arena, stage);
-        FOR_EACH (load, loads)
-            add_argument(arena, kernel, (Argument){load->access.buffer, false});
-        FOR_EACH (store, stage->stores)
-            add_argument(arena, kernel, (Argument){store.access.buffer, true});
-    }
-}
-
-static Kernel *kernel_for(Arena *arena, Part *part)
-{
-    Kernel *kernel = NEW(arena, Kernel);
-    kernel->loop = part->tiles.count ? NULL : part->stages.items[0]->loop;
-    add_part_to_kernel(arena, kernel, part);
-    return kernel;
 }
 
 static size_t earliest_kernel(const Launcher *launcher, const Part *part)
@@ -82,41 +52,40 @@ static size_t earliest_kernel(const Launcher *launcher, const Part *part)
 }
 
 // Returns how many kernels have run once the part has.
-static size_t place(Launcher *launcher, Kernel *own, bool grouping, size_t first)
+static size_t place(Launcher *launcher, Kernel *own, size_t first)
 {
     Plan *plan = launcher->planner->plan;
     Part *part = own->parts.items[0];
-    size_t position =
-        grouping && !own->loop ? earliest_kernel(launcher, part) : plan->kernels.count;
+    size_t position = own->loop ? plan->kernels.count : earliest_kernel(launcher, part);
     for (position = position < first ? first : position; position < plan->kernels.count;
          position++) {
         Kernel *kernel = plan->kernels.items[position];
         if (kernel->loop || kernel->arguments.count + own->arguments.count > MOST_ARGUMENTS)
             continue;
-        LIST_PUSH(launcher->arena, kernel->parts, part);
+        LIST_PUSH(launcher->planner->arena, kernel->parts, part);
         FOR_EACH (argument, own->arguments)
-            add_argument(launcher->arena, kernel, argument);
+            kernel_add_argument(launcher->planner->arena, kernel, argument);
         return position + 1;
     }
-    LIST_PUSH(launcher->arena, plan->kernels, own);
+    LIST_PUSH(launcher->planner->arena, plan->kernels, own);
     return plan->kernels.count;
 }
 
-static const char *end_reason(const Planner *planner, const Kernel *kernel, bool grouping)
+static const char last_reason[] = "nothing follows it";
+
+static const char *end_reason(const Launcher *launcher, const Kernel *kernel)
 {
-    if (kernel == LIST_LAST(planner->plan->kernels))
-        return "nothing follows it";
+    if (kernel == LIST_LAST(launcher->planner->plan->kernels))
+        return last_reason;
     FOR_EACH_REVERSED (part, kernel->parts)
-        if (table_get_pointer(&planner->reasons, part))
-            return table_get_pointer(&planner->reasons, part);
-    if (!grouping)
-        return "grouping is turned off";
+        if (table_get_pointer(&launcher->reasons, part))
+            return table_get_pointer(&launcher->reasons, part);
     return kernel->loop ? "the recurrence needs all of it at each step"
                         : "the next launch needs all of its results";
 }
 
 // Whether it only reports bad data that the caller gave.
-static bool only_checks(const Planner *planner, const Kernel *own)
+static bool only_checks(const Launcher *launcher, const Kernel *own)
 {
     FOR_EACH (argument, own->arguments) {
         const Variable *variable = argument.buffer->variable;
@@ -124,9 +93,9 @@ static bool only_checks(const Planner *planner, const Kernel *own)
             !(variable->fault || (role_is_callers(variable->role) && !argument.written)))
             return false;
     }
-    FOR_EACH (part, planner->parts)
+    FOR_EACH (part, launcher->parts)
         FOR_EACH (stage, part->stages) {
-            ScalarList loads = stage_loads(planner->module->arena, stage);
+            ScalarList loads = stage_loads(launcher->arena, stage);
             FOR_EACH (load, loads)
                 if (part != own->parts.items[0] && load->access.buffer->variable &&
                     load->access.buffer->variable->fault && is_argument(own, load->access.buffer))
@@ -135,20 +104,23 @@ static bool only_checks(const Planner *planner, const Kernel *own)
     return true;
 }
 
-void form_kernels(Planner *planner, bool grouping)
+void share_launches(Planner *planner)
 {
-    Arena *arena = planner->module->arena;
-    Launcher launcher = {planner, arena, {.arena = arena}, {.arena = arena}};
-    LIST(Kernel *) checks = {0};
-    // A gradient's checks stay early, since the update waits for them.
-    bool defers_checks = grouping && planner->plan->function != FUNCTION_GRADIENT;
-    FOR_EACH (part, planner->parts) {
-        Kernel *own = kernel_for(arena, part);
-        if (defers_checks && only_checks(planner, own)) {
+    Arena *arena = planner->scratch;
+    Plan *plan = planner->plan;
+    Launcher launcher = {
+        planner,          arena,           plan_parts(arena, plan), {.arena = arena},
+        {.arena = arena}, {.arena = arena}};
+    KernelList separate = plan->kernels, checks = {0};
+    plan->kernels = (KernelList){0};
+    FOR_EACH (own, separate) {
+        table_put_pointer(&launcher.reasons, own->parts.items[0], own->end_reason);
+        // A gradient's checks stay early, since the update waits for them.
+        if (plan->function != FUNCTION_GRADIENT && only_checks(&launcher, own)) {
             LIST_PUSH(arena, checks, own);
             continue;
         }
-        size_t done = place(&launcher, own, grouping, 0);
+        size_t done = place(&launcher, own, 0);
         FOR_EACH (argument, own->arguments) {
             if (argument.written)
                 raise_barrier(&launcher.readable_after, argument.buffer, done);
@@ -157,9 +129,16 @@ void form_kernels(Planner *planner, bool grouping)
         }
     }
     // They go last, so that the first kernels of `evaluate` are those of `run`, and compile once.
-    size_t count = planner->plan->kernels.count;
+    size_t count = plan->kernels.count;
     FOR_EACH (own, checks)
-        place(&launcher, own, grouping, count ? count - 1 : 0);
+        place(&launcher, own, count ? count - 1 : 0);
+    FOR_EACH (kernel, plan->kernels)
+        kernel->end_reason = end_reason(&launcher, kernel);
+}
+
+void share_no_launches(Planner *planner)
+{
     FOR_EACH (kernel, planner->plan->kernels)
-        kernel->end_reason = end_reason(planner, kernel, grouping);
+        kernel->end_reason =
+            kernel == LIST_LAST(planner->plan->kernels) ? last_reason : "grouping is turned off";
 }

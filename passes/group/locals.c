@@ -1,8 +1,6 @@
 // Shrinks each buffer that lives within one tiled part to the size of a tile, and makes it local.
 #include "passes/planner.h"
 
-enum { ALIGNMENT = 64 };
-
 typedef struct {
     const Stage *stage;
     const Access *access;
@@ -70,8 +68,9 @@ bool place_local(Planner *planner, Part *part, Buffer *buffer)
     buffer->kind = BUFFER_LOCAL;
     buffer->layout.stored = STORED_FULL; // on chip, narrowing would only cost instructions
     buffer->offset = size_constant(sizes, part->local_bytes);
-    part->local_bytes += (bytes->constant + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    LIST_PUSH(planner->module->arena, part->locals, buffer);
+    part->local_bytes +=
+        aligned_bytes(sizes, buffer->element, &buffer->shape, &buffer->layout)->constant;
+    LIST_PUSH(planner->arena, part->locals, buffer);
     return true;
 }
 
@@ -91,9 +90,10 @@ static void try_local(Planner *planner, Part *part, const Usage *usage)
 
 void choose_locals(Planner *planner)
 {
-    Table usages = {.arena = planner->module->arena};
+    Table usages = {.arena = planner->scratch};
+    PartList parts = plan_parts(planner->scratch, planner->plan);
     UsageList order = {0};
-    FOR_EACH (part, planner->parts)
+    FOR_EACH (part, parts)
         FOR_EACH (stage, part->stages) {
             for (size_t i = 0; i < stage->stores.count; i++)
                 note_use(&usages, &order, part, (Reference){stage, &stage->stores.items[i].access});

@@ -68,11 +68,12 @@ static bool find_member_axis(const Planner *planner, Table *written, const Stage
 }
 
 // Work on shared data is done once, in the parts before the members'.
-static bool sort_stages(Planner *planner, StageList *shared, StageList *own, SymbolList *axes)
+static bool sort_stages(Planner *planner, StageList stages, StageList *shared, StageList *own,
+                        SymbolList *axes)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
     Table written = {.arena = arena};
-    FOR_EACH (stage, planner->stages) {
+    FOR_EACH (stage, stages) {
         const Symbol *axis;
         if (stage->anchor == ANCHOR_ATTEND || !find_member_axis(planner, &written, stage, &axis) ||
             (stage->loop && !axis))
@@ -95,27 +96,28 @@ static bool has_samples(const Planner *planner, StageList stages)
     return false;
 }
 
-bool form_member_part(Planner *planner)
+void tile_members(Planner *planner)
 {
     Module *module = planner->module;
-    StageList shared = {0}, own = {0};
+    StageList stages = plan_stages(planner->scratch, planner->plan), shared = {0}, own = {0};
     SymbolList axes = {0};
-    if (!has_small_members(planner) || !has_samples(planner, planner->stages) ||
-        !sort_stages(planner, &shared, &own, &axes))
-        return false;
-    planner->stages = shared;
-    form_parts(planner, true);
+    if (!has_small_members(planner) || !has_samples(planner, stages) ||
+        !sort_stages(planner, stages, &shared, &own, &axes))
+        return;
+    planner->plan->kernels = (KernelList){0};
+    FOR_EACH (stage, shared)
+        plan_add_kernel(planner->arena, planner->plan, plain_part(planner->arena, stage));
 
-    Part *part = NEW(module->arena, Part);
+    Part *part = NEW(planner->arena, Part);
+    part->of_members = true;
     const Symbol *member = symbol_create(module->sizes, "tile0", axes.items[0]->extent);
-    LIST_PUSH(module->arena, part->tiles, member);
+    LIST_PUSH(planner->arena, part->tiles, member);
     part->flops = size_constant(module->sizes, 0);
     FOR_EACH (stage, own) {
         part->flops = size_add(part->flops, stage_flops(module->sizes, stage));
         restrict_to_tile(&planner->scalars, stage, axes.items[stage_index], member, 1);
-        make_indices_affine(planner, stage);
+        split_stage_axes(planner, stage);
     }
     part->stages = loop_over_samples(planner, own, member);
-    LIST_PUSH(module->arena, planner->parts, part);
-    return true;
+    plan_add_kernel(planner->arena, planner->plan, part);
 }

@@ -21,10 +21,10 @@ static AccessList part_accesses(Arena *arena, const Part *part, bool with_reads)
 }
 
 // The other parts work on shared data, and run once however many steps there are.
-static bool others_keep_no_state(const Planner *planner, const Part *part)
+static bool others_keep_no_state(const Planner *planner, PartList parts, const Part *part)
 {
-    FOR_EACH (other, planner->parts) {
-        AccessList writes = part_accesses(planner->module->arena, other, false);
+    FOR_EACH (other, parts) {
+        AccessList writes = part_accesses(planner->scratch, other, false);
         FOR_EACH (write, writes)
             if (other != part && write->buffer->variable)
                 return false;
@@ -49,8 +49,8 @@ static bool can_stay(AccessList accesses, const Buffer *buffer)
 // One member's share of the variable, or NULL if there is no room.
 static Buffer *add_resident(Planner *planner, Part *part, const Buffer *buffer)
 {
-    Buffer *local = planner_add_buffer(planner, buffer->variable->name, buffer->element,
-                                       buffer->shape, buffer->layout);
+    Buffer *local = buffer_create(planner->arena, buffer->variable->name, buffer->element,
+                                  buffer->shape, buffer->layout);
     local->shape.extents[0] = size_constant(planner->module->sizes, 1);
     local->origin[0] = part->tiles.items[0]->value;
     return place_local(planner, part, local) ? local : NULL;
@@ -83,14 +83,6 @@ static void add_copy(ScalarPool *pool, StageList *copies, const Symbol *member, 
     LIST_PUSH(pool->arena, stage->stores, (Store){access, value});
 }
 
-static Scalar use_resident(Scalar scalar, void *residents)
-{
-    Buffer *local = table_get_pointer(residents, scalar.access.buffer);
-    if (local)
-        scalar.access.buffer = local;
-    return scalar;
-}
-
 static void keep_state_local(Planner *planner, Part *part)
 {
     ScalarPool *pool = &planner->scalars;
@@ -110,7 +102,7 @@ static void keep_state_local(Planner *planner, Part *part)
         add_copy(pool, &after, part->tiles.items[0], local, buffer);
     }
     FOR_EACH (stage, part->stages) {
-        stage_edit(pool, stage, use_resident, &residents);
+        stage_replace_buffers(pool, stage, &residents);
         LIST_PUSH(pool->arena, stages, stage);
     }
     FOR_EACH (stage, after)
@@ -120,10 +112,12 @@ static void keep_state_local(Planner *planner, Part *part)
 
 void repeat_steps(Planner *planner)
 {
-    Part *part = LIST_LAST(planner->parts);
-    if (!others_keep_no_state(planner, part))
+    PartList parts = plan_parts(planner->scratch, planner->plan);
+    Part *part = parts.count ? LIST_LAST(parts) : NULL;
+    if (planner->plan->function != FUNCTION_STEP || !part || !part->of_members ||
+        !others_keep_no_state(planner, parts, part))
         return;
-    part->steps = planner->plan->steps = symbol_create(planner->module->sizes, "step_count", NULL);
+    part->steps = symbol_create(planner->module->sizes, "step_count", NULL);
     FOR_EACH (stage, part->stages)
         stage->repeated = true;
     if (planner->target->copies_member_operands)

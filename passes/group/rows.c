@@ -3,17 +3,17 @@
 
 // A split reduction's epilogue runs later, so what it updates in place, as the loss's does, need
 // tie no rows together. Splitting the loss pays where every block of the update adds it up.
-static LinkList find_links(const Planner *planner, MemberList members, const bool *reduces_rows)
+static LinkList find_links(const RowFinder *finder, MemberList members, const bool *reduces_rows)
 {
     LinkList links = {0};
     FOR_EACH (writer, members) {
-        bool later = planner->target->joins_update && reduces_rows[writer_index];
+        bool later = finder->planner->target->joins_update && reduces_rows[writer_index];
         for (size_t s = 0; s < writer.stage->stores.count && !later; s++) {
             const Access *stored = &writer.stage->stores.items[s].access;
             FOR_EACH (reader, members)
                 FOR_EACH (load, reader.loads)
                     if (load->access.buffer == stored->buffer)
-                        LIST_PUSH(planner->module->arena, links,
+                        LIST_PUSH(finder->arena, links,
                                   (Link){{writer_index, reader_index}, {stored, &load->access}});
         }
     }
@@ -76,9 +76,10 @@ static bool spread_row(LinkList links, size_t member_count, const Symbol **axes)
     return known == member_count;
 }
 
-bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, Chain *chain)
+bool find_rows(const RowFinder *finder, MemberList members, const bool *reduces_rows, Chain *chain)
 {
-    Arena *arena = planner->module->arena;
+    const Planner *planner = finder->planner;
+    Arena *arena = finder->arena;
     SymbolList *row_axes = NEW_ARRAY(arena, SymbolList, members.count);
     *chain = (Chain){.row_axes = row_axes,
                      .reduces_rows = reduces_rows,
@@ -86,7 +87,7 @@ bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, C
                      .has_members = planner->module->ensemble.members > 0};
     FOR_EACH (member, members)
         LIST_PUSH(arena, chain->stages, member.stage);
-    LinkList links = find_links(planner, members, reduces_rows);
+    LinkList links = find_links(finder, members, reduces_rows);
     const Stage *first = members.items[0].stage;
     SymbolList candidates = reduces_rows[0] ? first->reduced : first->axes;
     size_t unshared = 0; // the candidates from here on
@@ -107,7 +108,7 @@ bool find_rows(Planner *planner, MemberList members, const bool *reduces_rows, C
     }
     for (; planner->target->takes_halos && unshared < candidates.count; unshared++)
         if (chain->rows.rank < MAX_RANK &&
-            add_halo_row(planner, members, links, candidates.items[unshared], chain))
+            add_halo_row(finder, members, links, candidates.items[unshared], chain))
             break;
     return chain->rows.rank > 0;
 }

@@ -63,12 +63,12 @@ static Stage *postpone_epilogue(Planner *planner, Stage *stage, const Symbol *me
     FOR_EACH (accumulator, stage->accumulators) {
         Scalar sum = {SCALAR_ACCUMULATOR, accumulator.term->element,
                       .accumulator = (int)accumulator_index};
-        total.buffer = planner_add_buffer(planner, label, sum.element, shape, (Layout){0});
+        total.buffer = buffer_create(planner->arena, label, sum.element, shape, (Layout){0});
         totals[accumulator_index] = total;
         LIST_PUSH(pool->arena, stage->stores, (Store){total, scalar_make(pool, sum)});
     }
     stage_edit(pool, finish, read_total, totals);
-    order_axes(planner, finish);
+    order_stage_axes(planner, finish);
     return finish;
 }
 
@@ -147,7 +147,7 @@ static bool reduces_only_data(Arena *arena, const Stage *stage, const Symbol *sa
 
 static TaskList find_phases(Planner *planner, StageList stages, const Symbol *member)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->arena;
     TaskList tasks = {0};
     FOR_EACH (stage, stages) {
         const Symbol *samples = sample_axis(planner, stage);
@@ -165,19 +165,6 @@ static TaskList find_phases(Planner *planner, StageList stages, const Symbol *me
 }
 
 // ---- Local copies ----
-
-typedef struct {
-    const Buffer *from;
-    Buffer *to;
-} Redirection;
-
-static Scalar redirect(Scalar scalar, void *context)
-{
-    const Redirection *redirection = context;
-    if (scalar.access.buffer == redirection->from)
-        scalar.access.buffer = redirection->to;
-    return scalar;
-}
 
 // Threads share each result of a sum, so those that finish one would read only parts of sectors.
 static bool follows_a_sum(const Stage *stage, const Access *read)
@@ -229,20 +216,22 @@ static Task copy_task(Planner *planner, TaskList loop, Buffer *buffer, const Sym
                             ? member->value
                             : axes_add(pool->sizes, &stage->axes, buffer->shape.extents[d]);
     Access to = from;
-    to.buffer = planner_add_buffer(planner, buffer->variable->name, buffer->element, buffer->shape,
-                                   buffer->layout);
+    to.buffer = buffer_create(planner->arena, buffer->variable->name, buffer->element,
+                              buffer->shape, buffer->layout);
     LIST_PUSH(
         pool->arena, stage->stores,
         (Store){to, scalar_make(pool, (Scalar){SCALAR_LOAD, buffer->element, .access = from})});
+    Table replacement = {.arena = planner->scratch};
+    table_put_pointer(&replacement, buffer, to.buffer);
     FOR_EACH (task, loop)
-        stage_edit(pool, task.stage, redirect, &(Redirection){buffer, to.buffer});
+        stage_replace_buffers(pool, task.stage, &replacement);
     return (Task){stage, .samples = sample_axis(planner, stage)};
 }
 
 // The loop's tasks, after those that copy what it reads: first the ones that run once.
 static TaskList with_copies(Planner *planner, TaskList loop, const Symbol *member)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->arena;
     TaskList tasks = {0}, each_block = {0};
     Table seen = {.arena = arena};
     FOR_EACH (task, loop)
@@ -270,7 +259,7 @@ static int64_t block_height(const Planner *planner, TaskList tasks)
         if (!task.samples || !axes_contain(task.stage->axes, task.samples))
             continue;
         SymbolList others =
-            axes_replace(planner->module->arena, task.stage->axes, task.samples, NULL, NULL);
+            axes_replace(planner->arena, task.stage->axes, task.samples, NULL, NULL);
         FOR_EACH (write, task.writes)
             if (!write->buffer->variable)
                 bytes += size_typical(axes_count(planner->module->sizes, others)) *

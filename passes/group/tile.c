@@ -49,7 +49,7 @@ static Stage *split_off_epilogue(Planner *planner, Stage *stage, SymbolList tile
     FOR_EACH (accumulator, stage->accumulators) {
         Element element = accumulator.term->element;
         written.buffer = read.buffer =
-            planner_add_buffer(planner, label, element, shape, (Layout){0});
+            buffer_create(planner->arena, label, element, shape, (Layout){0});
         const Scalar *partial = scalar_make(
             pool, (Scalar){SCALAR_ACCUMULATOR, element, .accumulator = (int)accumulator_index});
         LIST_PUSH(pool->arena, stage->stores, (Store){written, partial});
@@ -57,7 +57,7 @@ static Stage *split_off_epilogue(Planner *planner, Stage *stage, SymbolList tile
                   (Accumulator){accumulator.combiner,
                                 scalar_make(pool, (Scalar){SCALAR_LOAD, element, .access = read})});
     }
-    make_indices_affine(planner, combining);
+    split_stage_axes(planner, combining);
     return combining;
 }
 
@@ -109,7 +109,6 @@ Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList 
 {
     ScalarPool *pool = &planner->scalars;
     Part *part = NEW(pool->arena, Part);
-    part->stages = chain->stages;
     part->flops = size_constant(pool->sizes, 0);
     int last = tiling.depth - 1;
     const Size *height = tile_height(pool->sizes, chain, tiling),
@@ -118,13 +117,15 @@ Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList 
         const Size *count = row < last
                                 ? chain->rows.extents[row]
                                 : size_divide(size_add(length, size_plus(height, -1)), height);
-        LIST_PUSH(pool->arena, part->tiles,
-                  symbol_create(pool->sizes, arena_format(pool->arena, "tile%d", row), count));
+        LIST_PUSH(
+            pool->arena, part->tiles,
+            symbol_create(pool->sizes, arena_format(planner->module->arena, "tile%d", row), count));
     }
     bool scaled = chain->reaches && tiling.depth == chain->rows.rank;
     if (scaled)
         keep_halos_private(planner, chain, LIST_LAST(part->tiles), height);
     FOR_EACH (stage, chain->stages) {
+        LIST_PUSH(pool->arena, part->stages, stage);
         part->flops = size_add(part->flops, stage_flops(pool->sizes, stage));
         if (chain->reduces_rows[stage_index])
             LIST_PUSH(pool->arena, *combining, split_off_epilogue(planner, stage, part->tiles));
@@ -135,7 +136,7 @@ Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList 
         part->has_halos |= has_halo(reach);
         restrict_to_reach(pool, stage, rows[last], LIST_LAST(part->tiles), height, reach,
                           size_over_up(rows[last]->extent, reach.scale) != length);
-        make_indices_affine(planner, stage);
+        split_stage_axes(planner, stage);
     }
     return part;
 }

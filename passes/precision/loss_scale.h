@@ -4,7 +4,7 @@
 #include "ir/tensor/builder.h"
 
 // Where STATE_STEP goes on from the largest i32. STATE_SKIPPED stops well below it.
-enum { STEP_AFTER_LAST = 1 << 30, MOST_SKIPPED = 1 << 29 };
+enum { STEP_PASS_LAST = 1 << 30, MOST_SKIPPED = 1 << 29 };
 
 // The factor on the backward pass, or NULL in a module that has none.
 Node *load_loss_scale(Builder *builder);

@@ -143,7 +143,7 @@ static Node *last_steps(Streamer *streamer, const Node *node, Variable *ring, Mo
 
 Node *recall_latest(Streamer *streamer, const Node *node, Shape shape)
 {
-    Node *latest = last_steps(streamer, node, ring_of(streamer, node), AFTER_CHUNK,
+    Node *latest = last_steps(streamer, node, ring_of(streamer, node), PASS_CHUNK,
                               size_constant(streamer->sizes, 1), &(Node *){NULL});
     return build_reshape(&streamer->builder, latest, shape);
 }

@@ -105,7 +105,7 @@ Node *own_index(Streamer *streamer, const Node *node, const Size *index, Shape c
     Binding binding = {streamer,
                        chunk,
                        {streamer->analysis.streaming.time},
-                       {steps_taken(streamer, AFTER_CHUNK, chunk.rank)}};
+                       {steps_taken(streamer, PASS_CHUNK, chunk.rank)}};
     if (flow.timing == TIMING_STEPS) {
         const Size *step = size_axis(streamer->sizes, flow.axis);
         binding.symbols[1] = size_as_symbol(step);

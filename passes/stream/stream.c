@@ -188,7 +188,7 @@ static Node *stream_node(Streamer *streamer, const Node *node)
         return build_like(builder, node, operands);
     if (node->opcode == OP_LOAD)
         return node->variable == streamer->analysis.lengths
-                   ? build_reshape(builder, steps_taken(streamer, AFTER_CHUNK, 0), node->shape)
+                   ? build_reshape(builder, steps_taken(streamer, PASS_CHUNK, 0), node->shape)
                    : build_like(builder, node, NULL);
     if (node->opcode == OP_INDEX)
         return stream_index(streamer, node);

@@ -46,7 +46,7 @@ Steps steps_of(const Streamer *streamer, const Node *node);
 
 // ---- positions.c. These give i64 values that broadcast to that rank, or have rank 1 if it is 0.
 
-typedef enum { BEFORE_CHUNK, AFTER_CHUNK, AS_KEPT } Moment;
+typedef enum { BEFORE_CHUNK, PASS_CHUNK, AS_KEPT } Moment;
 
 Node *steps_taken(Streamer *streamer, Moment moment, int rank);
 // How many steps the node has by then.

@@ -45,7 +45,7 @@ static Node *advance(Builder *builder, Node *counter, int32_t restart)
 // A step's number stays positive, and so large that Adam's corrections are still 1.
 static Node *next_step(Builder *builder)
 {
-    return advance(builder, load_counter(builder, STATE_STEP), STEP_AFTER_LAST);
+    return advance(builder, load_counter(builder, STATE_STEP), STEP_PASS_LAST);
 }
 
 // In float64. In an ensemble it is state, so that each member may have its own.

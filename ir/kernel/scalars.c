@@ -1,4 +1,19 @@
-#include "passes/fuse/scalars.h"
+#include "ir/kernel/scalars.h"
+
+Buffer *buffer_create(Arena *arena, const char *label, Element element, Shape shape, Layout layout)
+{
+    Buffer buffer = {BUFFER_WORKSPACE, label, .element = element, .shape = shape, .layout = layout};
+    return arena_copy(arena, &buffer, sizeof buffer);
+}
+
+Buffer *buffer_for_variable(Arena *arena, const Variable *variable)
+{
+    Buffer *buffer =
+        buffer_create(arena, variable->name, variable->element, variable->shape, variable->layout);
+    buffer->kind = BUFFER_VARIABLE;
+    buffer->variable = variable;
+    return buffer;
+}
 
 static bool guards_contain(SizeList guards, const Size *guard)
 {
@@ -20,7 +35,8 @@ static SizeList needed_guards(Arena *arena, SizeList guards)
 {
     SizeList needed = {0};
     FOR_EACH (guard, guards)
-        needed = guards_with(arena, needed, guard);
+        if (!size_is_nonnegative(guard) && !guards_contain(needed, guard))
+            LIST_PUSH(arena, needed, guard);
     return needed;
 }
 
@@ -128,8 +144,9 @@ Stage *stage_copy(Arena *arena, const Stage *stage)
 {
     Stage *copy = NEW(arena, Stage);
     *copy = (Stage){.anchor = stage->anchor,
-                    .guards = stage->guards,
+                    .guards = needed_guards(arena, stage->guards),
                     .loop = stage->loop,
+                    .repeated = stage->repeated,
                     .scale = stage->scale};
     FOR_EACH (operand, stage->operands)
         LIST_PUSH(arena, copy->operands, operand);
@@ -175,16 +192,35 @@ void stage_edit(ScalarPool *pool, Stage *stage, ScalarEdit *edit, void *context)
     arena_destroy(edited.arena);
 }
 
+static Scalar replace_buffer(Scalar scalar, void *replacements)
+{
+    Buffer *replacement = table_get_pointer(replacements, scalar.access.buffer);
+    if (replacement)
+        scalar.access.buffer = replacement;
+    return scalar;
+}
+
+void stage_replace_buffers(ScalarPool *pool, Stage *stage, const Table *replacements)
+{
+    stage_edit(pool, stage, replace_buffer, (void *)replacements);
+}
+
 typedef struct {
     Arena *arena;
-    const Symbol *symbol;
-    const Size *value;
+    SymbolMapping *replacement;
+    void *context;
 } Substitution;
+
+static bool is_replaced(const Symbol *symbol, const void *context)
+{
+    const Substitution *substitution = context;
+    return substitution->replacement(symbol, substitution->context);
+}
 
 static void substitute_size(const Substitution *substitution, const Size **size)
 {
-    if (*size)
-        *size = size_substitute(*size, substitution->symbol, substitution->value);
+    if (*size && size_find_symbol(*size, is_replaced, substitution))
+        *size = size_map(*size, substitution->replacement, substitution->context);
 }
 
 static SizeList substitute_guards(const Substitution *substitution, SizeList guards)
@@ -192,7 +228,7 @@ static SizeList substitute_guards(const Substitution *substitution, SizeList gua
     SizeList substituted = {0};
     FOR_EACH (guard, guards) {
         substitute_size(substitution, &guard);
-        substituted = guards_with(substitution->arena, substituted, guard);
+        LIST_PUSH(substitution->arena, substituted, guard);
     }
     return substituted;
 }
@@ -207,11 +243,27 @@ static Scalar substitute_scalar(Scalar scalar, void *context)
     return scalar;
 }
 
+void stage_map(ScalarPool *pool, Stage *stage, SymbolMapping *replacement, void *context)
+{
+    Substitution substitution = {pool->known.arena, replacement, context};
+    stage_edit(pool, stage, substitute_scalar, &substitution);
+    stage->guards = needed_guards(pool->arena, substitute_guards(&substitution, stage->guards));
+}
+
+typedef struct {
+    const Symbol *axis;
+    const Size *value;
+} AxisValue;
+
+static const Size *replace_axis(const Symbol *symbol, void *context)
+{
+    const AxisValue *binding = context;
+    return symbol == binding->axis ? binding->value : NULL;
+}
+
 void stage_substitute(ScalarPool *pool, Stage *stage, const Symbol *symbol, const Size *value)
 {
-    Substitution substitution = {pool->arena, symbol, value};
-    stage_edit(pool, stage, substitute_scalar, &substitution);
-    stage->guards = substitute_guards(&substitution, stage->guards);
+    stage_map(pool, stage, replace_axis, &(AxisValue){symbol, value});
 }
 
 static void add_access_sizes(Arena *arena, SizeList *sizes, const Access *access)

@@ -1,9 +1,10 @@
 // Bounds the integers that kernels compute. Fusion leaves tensors unstored, so a count or an index
 // can be far larger than any buffer: the mean of a broadcast has one term for each pair.
 //
-// Assumes finished kernels, and a plan whose `largest_buffer` covers its buffers. Guarantees that
-// no integer overflows at sizes that the runtime accepts: on a target with narrow indices, one that
-// can outgrow the buffers joins its kernel's `excess`, and any other joins the plan's limit.
+// Assumes offsets in place of indices, and a plan whose `largest_buffer` covers its buffers.
+// Guarantees that no integer overflows at sizes that the runtime accepts: on a target with narrow
+// indices, one that can outgrow the buffers joins its kernel's `excess`, and any other joins the
+// plan's limit.
 #include "passes/planner.h"
 
 enum {
@@ -21,6 +22,7 @@ typedef struct {
 
 typedef struct {
     const Module *module;
+    Arena *arena;
     const Size *zero;
     const Size *buffers; // the elements of the plan's largest
     const Size *limit;   // what must stay below 2^31
@@ -34,14 +36,15 @@ typedef struct {
 
 static Reach reach_of(Survey *survey, const Size *size);
 
+static bool is_axis(const Symbol *symbol, const void *context)
+{
+    (void)context;
+    return symbol->extent;
+}
+
 static bool has_axes(const Size *size)
 {
-    SymbolList symbols = {0};
-    size_collect_symbols(size, &symbols);
-    FOR_EACH (symbol, symbols)
-        if (symbol->extent)
-            return true;
-    return false;
+    return size_find_symbol(size, is_axis, NULL);
 }
 
 // What has no axes stays exact: a chunk's length is the difference of two large positions.
@@ -79,8 +82,7 @@ static Reach reach_of_atom(Survey *survey, const Atom *atom)
     if (known)
         return *known;
     Reach reach = find_reach(survey, atom);
-    table_put_pointer(&survey->reaches, atom,
-                      arena_copy(survey->module->arena, &reach, sizeof reach));
+    table_put_pointer(&survey->reaches, atom, arena_copy(survey->arena, &reach, sizeof reach));
     return reach;
 }
 
@@ -237,7 +239,7 @@ static void limit_positions(Survey *survey, ScalarList scalars)
 
 static void survey_kernel(Survey *survey, Kernel *kernel, bool narrow)
 {
-    Arena *arena = survey->module->arena;
+    Arena *arena = survey->arena;
     survey->noted = (Table){.arena = arena};
     survey->widest = NULL;
     survey->lengths = size_plus(survey->zero, PADDING);
@@ -263,10 +265,14 @@ static void survey_kernel(Survey *survey, Kernel *kernel, bool narrow)
 void prevent_overflow(Planner *planner)
 {
     Plan *plan = planner->plan;
-    Arena *arena = planner->module->arena;
-    Survey survey = {planner->module,        size_constant(planner->module->sizes, 0),
-                     plan->largest_buffer,   plan->largest_buffer,
-                     .reaches.arena = arena, .limited.arena = arena};
+    Arena *arena = planner->scratch;
+    Survey survey = {planner->module,
+                     arena,
+                     size_constant(planner->module->sizes, 0),
+                     plan->largest_buffer,
+                     plan->largest_buffer,
+                     .reaches.arena = arena,
+                     .limited.arena = arena};
     bool narrow = planner->target->has_narrow_indices;
     FOR_EACH (kernel, plan->kernels)
         survey_kernel(&survey, kernel, narrow);

@@ -7,8 +7,6 @@
 
 #include <stdlib.h>
 
-enum { ALIGNMENT = 64 };
-
 typedef struct {
     const Size *bytes;
     size_t busy_until; // the last kernel that uses its tenant
@@ -16,24 +14,6 @@ typedef struct {
 } Slot;
 
 typedef LIST(Slot) SlotList;
-
-Buffer *planner_add_buffer(Planner *planner, const char *label, Element element, Shape shape,
-                           Layout layout)
-{
-    Buffer *buffer = NEW(planner->module->arena, Buffer);
-    *buffer =
-        (Buffer){.kind = BUFFER_WORKSPACE, .element = element, .shape = shape, .layout = layout};
-    table_put_pointer(&planner->labels, buffer, label);
-    return buffer;
-}
-
-static const Size *aligned_bytes(SizePool *sizes, Element element, const Shape *shape,
-                                 const Layout *layout)
-{
-    const Size *bytes =
-        size_times(layout_span(sizes, layout, shape), stored_bytes(element, layout));
-    return size_times(size_over_up(bytes, ALIGNMENT), ALIGNMENT);
-}
 
 // The last of the kernels that run together with this one, in a loop from the host.
 static size_t end_of_loop(const Plan *plan, size_t position)
@@ -77,7 +57,7 @@ static Slot *choose_slot(Arena *arena, SlotList *slots, const Size *bytes, size_
 
 void plan_workspace(Planner *planner)
 {
-    Arena *arena = planner->module->arena;
+    Arena *arena = planner->scratch;
     SizePool *sizes = planner->module->sizes;
     Plan *plan = planner->plan;
     Table last_uses = find_last_uses(arena, plan), spans = {.arena = arena};

@@ -1,9 +1,13 @@
-// Making scalars, and rewriting all those of a stage.
+// Making buffers and scalars, and rewriting all those of a stage.
 #pragma once
 
 #include "ir/kernel/kernel.h"
 
-// Set `arena` in `known` too.
+// A new one for the workspace.
+Buffer *buffer_create(Arena *arena, const char *label, Element element, Shape shape, Layout layout);
+Buffer *buffer_for_variable(Arena *arena, const Variable *variable);
+
+// Set the arena of `known` too, which may be released before the scalars' own.
 typedef struct {
     Arena *arena;
     SizePool *sizes;
@@ -32,8 +36,11 @@ Stage *stage_copy(Arena *arena, const Stage *stage);
 typedef Scalar ScalarEdit(Scalar scalar, void *context);
 void stage_edit(ScalarPool *pool, Stage *stage, ScalarEdit *edit, void *context);
 
-// Everywhere but in the lists of axes.
+// Replaces axes everywhere but in the lists of them.
+void stage_map(ScalarPool *pool, Stage *stage, SymbolMapping *replacement, void *context);
 void stage_substitute(ScalarPool *pool, Stage *stage, const Symbol *symbol, const Size *value);
+// Each key of the table is a buffer that gives way to its value.
+void stage_replace_buffers(ScalarPool *pool, Stage *stage, const Table *replacements);
 // Every index, offset and guard.
 SizeList stage_sizes(Arena *arena, const Stage *stage);
 ScalarList stage_loads(Arena *arena, const Stage *stage);

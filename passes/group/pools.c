@@ -1,6 +1,6 @@
 // Lets a contraction share rows with the pooling of its result. A pool whose windows do not overlap
 // reads at s·i + k, so the contraction's axis becomes s·band + line, and its bands are the pool's
-// rows. If the two are not chained after all, the axes merge again when the kernels are finished.
+// rows. If the two are not chained after all, the axes merge again in merge-axes.
 #include "passes/group/chain.h"
 
 static void split_axis(ScalarPool *pool, Stage *stage, const Symbol *axis, const Size *bands,
@@ -32,11 +32,17 @@ static bool split_for_pool(ScalarPool *scalars, Stage *producer, const Access *s
     return false;
 }
 
-void split_into_bands(Planner *planner)
+void split_for_pools(Planner *planner)
 {
-    Arena *arena = planner->module->arena;
+    if (!planner->target->chains_pools)
+        return;
+    Arena *arena = planner->scratch;
+    PartList parts = plan_parts(arena, planner->plan);
     Table producers = {.arena = arena};
-    FOR_EACH (stage, planner->stages) {
+    FOR_EACH (part, parts) {
+        if (part->tiles.count)
+            continue;
+        Stage *stage = part->stages.items[0];
         ScalarList loads = stage_loads(arena, stage);
         FOR_EACH (load, loads) {
             Stage *producer = table_get_pointer(&producers, load->access.buffer);
