@@ -6,8 +6,6 @@
 #include "passes/passes.h"
 #include "passes/planner.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -138,10 +136,8 @@ static void dump(const Module *module, const Target *target, const PassOptions *
 
 static void check(const char *problem, const char *pass)
 {
-    if (problem) {
-        fprintf(stderr, "nnc: internal error after the pass %s: %s\n", pass, problem);
-        abort();
-    }
+    if (problem)
+        internal_error("after the pass %s: %s", pass, problem);
 }
 
 static void run_pass(const Pass *pass, Module *module, const Target *target,

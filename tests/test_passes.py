@@ -1,5 +1,6 @@
 """Each file in passes/ holds a model or some IR, and what FileCheck must find in the dump after a
-pass. `# PASS:` names the pass, and `# TARGET:` and `# FLAGS:` may say how to compile."""
+pass. `# PASS:` names the pass, and `# TARGET:` and `# FLAGS:` may say how to compile.
+`# UNCHANGED:` marks a sample that the pass must leave alone."""
 
 import re
 import subprocess

@@ -164,6 +164,16 @@ static bool fits_anchor(const Stage *stage)
     return false;
 }
 
+static const char *store_problem(const Scope *scope, Store store)
+{
+    const Buffer *buffer = store.access.buffer;
+    if (store.value->element != buffer->element)
+        return "a store's value has another type than its buffer";
+    if (buffer->variable && role_is_read_only(buffer->variable->role))
+        return "it stores to a read-only variable";
+    return access_problem(scope, &store.access);
+}
+
 static const char *stage_problem(Scope *scope)
 {
     const Stage *stage = scope->stage;
@@ -185,11 +195,7 @@ static const char *stage_problem(Scope *scope)
     Writing *writing = NEW(scope->arena, Writing);
     *writing = (Writing){scope->kernel, scope->part};
     FOR_EACH (store, stage->stores) {
-        problem = problem ? problem : access_problem(scope, &store.access);
-        if (store.value->element != store.access.buffer->element)
-            problem = "a store's value has another type than its buffer";
-        if (store.access.buffer->variable && role_is_read_only(store.access.buffer->variable->role))
-            problem = "it stores to a read-only variable";
+        problem = problem ? problem : store_problem(scope, store);
         table_put_pointer(&scope->writings, store.access.buffer, writing);
     }
     return problem;
