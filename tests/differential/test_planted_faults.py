@@ -20,10 +20,10 @@ FAULTS = {
         "for (int i = 0; i < which; i++) {",
         "for (int i = 1; i < which; i++) {",
     ),
-    "memory planning reuses a buffer in its last launch": (
-        "passes/group/memory.c",
-        "slot->busy_until < now",
-        "slot->busy_until <= now",
+    "memory planning forgets a slot's largest buffer": (
+        "passes/finish/workspace.c",
+        "slot->bytes = size_maximum(slot->bytes, bytes);",
+        "slot->bytes = size_minimum(slot->bytes, bytes);",
     ),
     "the gradient of a negation keeps its sign": (
         "passes/autodiff/rules.c",
