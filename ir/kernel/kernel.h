@@ -23,11 +23,11 @@ enum { BUFFER_ALIGNMENT = 64 }; // a cache line, and the widest vector
 // CPU), and has fewer than 2^31 elements. Two buffers of one kernel never overlap.
 typedef struct {
     BufferKind kind;
-    const char *label;      // the model's name for it, or NULL
-    const char *identifier; // a C name after that, unique in the plan
+    const char *identifier; // a C name after its label, unique in the plan
     Element element;
     Shape shape;
     Layout layout;
+    const char *label; // the model's name for it, or NULL
     const Variable *variable;
     const Size *offset; // bytes into the workspace, or (a constant) into the part's local memory
     // Local: the index of the tile's first element along each axis, or NULL for 0.

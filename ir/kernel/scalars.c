@@ -2,7 +2,7 @@
 
 Buffer *buffer_create(Arena *arena, const char *label, Element element, Shape shape, Layout layout)
 {
-    Buffer buffer = {BUFFER_WORKSPACE, label, .element = element, .shape = shape, .layout = layout};
+    Buffer buffer = {BUFFER_WORKSPACE, NULL, element, shape, layout, .label = label};
     return arena_copy(arena, &buffer, sizeof buffer);
 }
 
