@@ -78,7 +78,8 @@ DataReader data_reader(Context *context)
                         .diagnostics = &context->diagnostics,
                         .encoding = options->encoding,
                         .headed = options->headed,
-                        .headless = options->headless};
+                        .headless = options->headless,
+                        .in_memory = context->arrays};
 }
 
 bool write_result(Context *context, const char *text)

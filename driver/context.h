@@ -24,6 +24,7 @@ typedef struct Context {
     Arena *arena;
     Diagnostics diagnostics;
     Options options;
+    ArrayList arrays; // a program's own data, which options name as they would files
     Ranks ranks;
     Listener *listener;
     int failure_status;        // if not STATUS_FAILED

@@ -30,7 +30,7 @@ static bool reads_file(Context *context, const char *path)
            names_file(context, options->sweeps, path) ||
            (options->samples &&
             file_is_same(context->arena, path, data_path(context->arena, options->samples))) ||
-           file_is_same(context->arena, path, options->path);
+           (options->path && file_is_same(context->arena, path, options->path));
 }
 
 bool check_output(Context *context, const char *path)

@@ -6,13 +6,14 @@
 
 typedef struct {
     const Dataset *dataset;
-    BindingList outputs;
+    DataBindingList outputs;
     void **tensors;
     void **buffers; // for inputs that need converting; the first part is the largest
 } Inference;
 
 // Gives the input its part [first, first + count) along the axis, or all of it if that is -1.
-static void feed(Inference *inference, const Binding *input, int axis, int64_t first, int64_t count)
+static void feed(Inference *inference, const DataBinding *input, int axis, int64_t first,
+                 int64_t count)
 {
     Array part = axis < 0 ? input->array : array_slice(&input->array, axis, first, count);
     Storage storage = storage_of(input->tensor->element);
@@ -30,7 +31,7 @@ static void feed(Inference *inference, const Binding *input, int axis, int64_t f
 }
 
 // Copies one call's part into the whole result.
-static void collect(const Inference *inference, const Binding *output, int axis, int64_t first,
+static void collect(const Inference *inference, const DataBinding *output, int axis, int64_t first,
                     int64_t count)
 {
     const Array *whole = &output->array;
@@ -44,7 +45,7 @@ static void collect(const Inference *inference, const Binding *output, int axis,
 }
 
 // Gives the output room for a call at these sizes, apart from its whole result.
-static void allocate_part(Inference *inference, const Binding *output, const int64_t *sizes)
+static void allocate_part(Inference *inference, const DataBinding *output, const int64_t *sizes)
 {
     const Model *model = inference->dataset->model;
     Array part = model_tensor_layout(model, output->index, sizes);
@@ -83,7 +84,8 @@ static bool run_in_batches(Inference *inference, int64_t batch)
 }
 
 // A mask's lengths count the steps of each chunk.
-static void feed_lengths(Inference *inference, const Binding *input, int64_t first, int64_t steps)
+static void feed_lengths(Inference *inference, const DataBinding *input, int64_t first,
+                         int64_t steps)
 {
     int64_t count = array_count(&input->array);
     void **buffer = &inference->buffers[input->index];
@@ -98,7 +100,7 @@ static void feed_lengths(Inference *inference, const Binding *input, int64_t fir
 }
 
 // Whether the most that it may hold follows the length of the stream's sequences.
-static bool is_lengths(const Dataset *dataset, const Binding *input)
+static bool is_lengths(const Dataset *dataset, const DataBinding *input)
 {
     const nnc_descriptor *library = dataset->model->library;
     int64_t longer[library->size_count], low, end, longer_end;
@@ -164,7 +166,7 @@ static bool run_as_stream(Inference *inference, int64_t chunk)
 }
 
 // --batch is there to save memory, and must not change the result.
-static bool choose_batches(const Dataset *dataset, BindingList outputs, bool *in_batches)
+static bool choose_batches(const Dataset *dataset, DataBindingList outputs, bool *in_batches)
 {
     Context *context = dataset->model->context;
     const nnc_descriptor *library = dataset->model->library;
@@ -182,7 +184,7 @@ static bool choose_batches(const Dataset *dataset, BindingList outputs, bool *in
     return true;
 }
 
-bool infer(const Dataset *dataset, BindingList outputs)
+bool infer(const Dataset *dataset, DataBindingList outputs)
 {
     const Model *model = dataset->model;
     const Options *options = &model->context->options;

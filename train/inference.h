@@ -4,4 +4,4 @@
 #include "train/data/dataset.h"
 
 // Sets each output's `array` to its whole result.
-bool infer(const Dataset *dataset, BindingList outputs);
+bool infer(const Dataset *dataset, DataBindingList outputs);

@@ -2,7 +2,7 @@
 #include "cli/commands/commands.h"
 #include "driver/outputs.h"
 #include "support/file.h"
-#include "train/members/summary.h"
+#include "train/ensemble/summary.h"
 
 #include <string.h>
 

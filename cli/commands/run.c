@@ -2,10 +2,10 @@
 #include "cli/commands/commands.h"
 #include "driver/outputs.h"
 #include "support/text.h"
+#include "train/ensemble/summary.h"
 #include "train/inference.h"
-#include "train/members/summary.h"
 
-static void print_output(Arena *arena, const Binding *output)
+static void print_output(Arena *arena, const DataBinding *output)
 {
     const Array *array = &output->array;
     Writer writer = {.arena = arena};
@@ -15,7 +15,7 @@ static void print_output(Arena *arena, const Binding *output)
            extents_text(arena, array->rank, array->shape), writer_text(&writer));
 }
 
-static bool deliver(const Model *model, BindingList outputs)
+static bool deliver(const Model *model, DataBindingList outputs)
 {
     Context *context = model->context;
     FOR_EACH (output, outputs) {
@@ -31,7 +31,7 @@ static bool deliver(const Model *model, BindingList outputs)
     return true;
 }
 
-static bool check_outputs(Context *context, BindingList outputs)
+static bool check_outputs(Context *context, DataBindingList outputs)
 {
     StringList paths = {0};
     if (context->options.weights)
@@ -70,7 +70,7 @@ static bool run(Model *model)
     Context *context = model->context;
     if (context->options.summary && !model->library->members)
         return misuse(context, "--summary needs an ensemble");
-    BindingList outputs;
+    DataBindingList outputs;
     if (!bind_arguments(model, NNC_ENTRY_RUN, true, "--output", context->options.outputs,
                         &outputs) ||
         !check_outputs(context, outputs))

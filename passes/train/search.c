@@ -11,8 +11,6 @@
 
 #include <math.h>
 
-enum { PATIENCE = 6 };
-
 Node *build_dot(Builder *builder, Node *left, Node *right)
 {
     return build_total(builder, COMBINE_SUM, build_multiply(builder, left, right));
@@ -177,8 +175,8 @@ static Node *measure_trial(Search *search, Node *weights)
     Node *split = build_load(builder, module_find_variable(module, TARGET_SPLIT));
     split = build_with_constant(builder, OP_SUBTRACT, split, SPLIT_VALIDATION - SPLIT_TRAINING);
     copier_bind(&copier, TARGET_SPLIT, split);
-    Node *validates = any(builder, build_with_constant(builder, OP_EQUAL, split, SPLIT_TRAINING));
-    return build_select(builder, validates, copy_loss(&copier, FUNCTION_EVALUATE),
+    search->validates = any(builder, build_with_constant(builder, OP_EQUAL, split, SPLIT_TRAINING));
+    return build_select(builder, search->validates, copy_loss(&copier, FUNCTION_EVALUATE),
                         search->trial.loss);
 }
 
@@ -194,16 +192,18 @@ void search_move(Search *search, Node *better)
                           build_select(builder, accepted, trial->gradient, old->gradient)};
 }
 
-static void keep_best(Search *search, Node *score, Node *weights, const Node *kept)
+// Returns the best step. Without validation that is the latest one accepted.
+static Node *keep_best(Search *search, Node *score, Node *weights, const Node *kept)
 {
     Builder *builder = search->builder;
     Node *best = search_recall(search, "best_loss", (Shape){0});
     Node *best_step = load_count(search, "optimizer.best_step");
-    Node *improved =
-        either(builder, search->first,
-               both(builder, search->accepted, build_binary(builder, OP_LESS_EQUAL, score, best)));
+    Node *better = either(builder, build_not(builder, search->validates),
+                          build_binary(builder, OP_LESS, score, best));
+    Node *improved = either(builder, search->first, both(builder, search->accepted, better));
     search_keep(search, best, build_select(builder, improved, score, best));
-    search_keep(search, best_step, build_select(builder, improved, search->step, best_step));
+    Node *new_best_step = build_select(builder, improved, search->step, best_step);
+    search_keep(search, best_step, new_best_step);
 
     weights = build_select(builder, both(builder, improved, search->running), search->trial.weights,
                            weights);
@@ -212,25 +212,22 @@ static void keep_best(Search *search, Node *score, Node *weights, const Node *ke
     search_bind(search, &parts, weights);
     FOR_EACH (parameter, search->parameters)
         build_assign(builder, parameter, table_get_string(&parts.bindings, parameter->name));
+    return new_best_step;
 }
 
-// Whether the validation loss has risen too many times in a row. Merely staying above its best is
-// no failure: these searches wander above it for longer than that while they still make progress.
-static Node *count_failures(Search *search, Node *score)
+// Whether the best validation loss is too many epochs ago. Steps that were taken back count too.
+static Node *build_impatience(Search *search, Node *score, Node *best_step)
 {
     Builder *builder = search->builder;
     Node *failures = search_recall(search, "failures", (Shape){0});
     Node *latest = search_recall(search, "validation_loss", (Shape){0});
-    Node *held =
-        either(builder, search->first, build_binary(builder, OP_LESS_EQUAL, score, latest));
-    Node *count = build_select(builder, held, build_constant(builder, failures->element, 0),
-                               build_with_constant(builder, OP_ADD, failures, 1));
-    count = build_select(builder, search->accepted, count, failures);
+    Node *count = build_cast(builder, build_binary(builder, OP_SUBTRACT, search->step, best_step),
+                             failures->element);
     search_keep(search, failures, count);
     search_keep(search, latest, build_select(builder, search->accepted, score, latest));
-    Node *patience = search_setting(search, "patience", PATIENCE);
-    return both(builder, build_cast(builder, patience, ELEMENT_BOOL),
-                build_binary(builder, OP_LESS_EQUAL, patience, count));
+    Node *patience = search_setting(search, "patience", SEARCH_PATIENCE);
+    Node *applies = both(builder, search->validates, build_cast(builder, patience, ELEMENT_BOOL));
+    return both(builder, applies, build_binary(builder, OP_LESS_EQUAL, patience, count));
 }
 
 static Node *find_reason(Search *search, Node *impatient, Node *stalled)
@@ -287,8 +284,7 @@ static void build_step(Search *search)
     search_keep(search, search->old.loss, search->now.loss);
     search_keep(search, search->old.gradient, search->now.gradient);
     search_keep(search, step, build_with_constant(builder, OP_ADD, search->step, 1));
-    keep_best(search, score, weights, kept);
-    Node *impatient = count_failures(search, score);
+    Node *impatient = build_impatience(search, score, keep_best(search, score, weights, kept));
     search_keep(search, stopped, find_reason(search, impatient, proposal.stalled));
     build_assign(builder, module_find_variable(module, RESULT_LOSS),
                  build_select(builder, either(builder, search->first, search->running),

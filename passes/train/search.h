@@ -7,6 +7,9 @@
 
 #include "passes/train/copy.h"
 
+// The default patience, in epochs. bench/patience.py measures it, as docs/ensembles.md says.
+enum { SEARCH_PATIENCE = 100 };
+
 typedef struct {
     Node *weights, *loss, *gradient;
 } Point;
@@ -17,6 +20,7 @@ typedef struct {
     const Size *length;      // of the vector
     Node *first;             // whether the search starts at this step
     Node *running;           // whether this step changes anything
+    Node *validates;         // whether any sample does
     Node *step;              // i32: how many came before
     Point old, trial;
     Node *accepted; // set by `move`, as is …

@@ -1,7 +1,7 @@
 """Compile neural networks with nnc, and run, train and stream them on arrays."""
 
 from nnc.arrays import DeviceArray
-from nnc.compiler import build, compile, compile_text, compiler_path
+from nnc.compiler import build, compile, compile_text
 from nnc.errors import (
     ArgumentError,
     CompileError,
@@ -14,9 +14,12 @@ from nnc.errors import (
     OutOfMemoryError,
     SizeError,
     StateError,
+    TrainingWarning,
 )
+from nnc.installation import compiler_path
 from nnc.library import Tensor, Variable
 from nnc.model import Model, load
+from nnc.training import Epoch, History, Outcome
 
 __all__ = [
     "ArgumentError",
@@ -26,13 +29,17 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "DivergedError",
+    "Epoch",
     "Error",
     "FileError",
+    "History",
     "Model",
     "OutOfMemoryError",
+    "Outcome",
     "SizeError",
     "StateError",
     "Tensor",
+    "TrainingWarning",
     "Variable",
     "build",
     "compile",

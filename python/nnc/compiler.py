@@ -1,43 +1,20 @@
-"""Finds and runs the nnc command."""
+"""Runs the nnc command."""
 
-import contextlib
 import ctypes
-import importlib.metadata
-import os
-import shutil
 import subprocess
 import tempfile
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from nnc.errors import CompileError, CompileWarning
+from nnc.installation import compiler_path
 from nnc.library import StrPath, parse_device
 from nnc.model import Model, load
 
 Constants = Mapping[str, bool | int | float | str]
-
-
-def _installed_compilers() -> Iterator[Path]:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        for file in importlib.metadata.files("nnc-compiler") or []:
-            if file.parts[-2:] == ("bin", "nnc"):
-                yield Path(file.locate())
-    yield Path(__file__).parents[1] / "bin" / "nnc"  # after pip install --target
-    if found := shutil.which("nnc"):
-        yield Path(found)
-
-
-def compiler_path() -> Path:
-    """$NNC_COMPILER, or else the nnc that came with this package, or else the one on the PATH."""
-    if chosen := os.environ.get("NNC_COMPILER"):
-        return Path(shutil.which(chosen) or chosen).absolute()
-    for path in _installed_compilers():
-        if path.is_file():
-            return path.resolve()
-    raise CompileError("nnc is not installed; put it on the PATH, or name it in NNC_COMPILER")
 
 
 def _definitions(constants: Constants | None) -> list[str]:

@@ -13,6 +13,10 @@ class CompileWarning(UserWarning):
     """What the compiler said about a model that it accepted."""
 
 
+class TrainingWarning(UserWarning):
+    """What the trainer said about a run that did not fail."""
+
+
 class ArgumentError(Error, ValueError):
     """An unknown or missing name, or an array of the wrong type."""
 

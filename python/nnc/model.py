@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from nnc.arrays import Buffer, shape_text, take
 from nnc.calls import Call
 from nnc.errors import ArgumentError, SizeError, StateError
 from nnc.library import Instance, Library, StrPath, Tensor, Variable, decode, encode
+from nnc.training import Epoch, History, TrainingRun
 
 
 def _unwrap(outputs: dict[str, Any]) -> Any:
@@ -75,6 +76,64 @@ class Model:
         return self._entry(EntryKind.RUN)(arrays, named)
 
     # ---- Training ----
+
+    def train(
+        self,
+        /,
+        *data: object,
+        epochs: int | None = None,
+        batch: int | None = None,
+        split: str | Sequence[float] | None = None,
+        patience: int | None = None,
+        shuffle: bool = True,
+        seed: int | None = None,
+        lr: float | None = None,
+        schedule: str | None = None,
+        decay: float | None = None,
+        decay_every: int | None = None,
+        warmup: int | None = None,
+        sweep: Mapping[str, Sequence[float] | StrPath] | None = None,
+        samples: object = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        output: StrPath | None = None,
+        resume: StrPath | None = None,
+        log: StrPath | None = None,
+        callback: Callable[[Epoch], object] | None = None,
+        **named: object,
+    ) -> History:
+        """Does what `nnc train` does, and leaves the model with the weights to keep.
+
+        The data are arrays or files: in order, by name, or in one dictionary. `callback` is given
+        each epoch, and stops the run by returning False. After an exception from it, or Ctrl-C,
+        the run first keeps and saves its work.
+        """
+        run = TrainingRun(self._open)
+        run.add_data(data, named)
+        if seed is None and resume is None:
+            seed = self._open.seed
+        run.add_options(
+            {
+                "--epochs": epochs,
+                "--batch": batch,
+                "--split": split if isinstance(split, str | None) else "/".join(map(str, split)),
+                "--patience": patience,
+                "--no-shuffle": None if shuffle else "",
+                "--seed": seed,
+                "--lr": lr,
+                "--schedule": schedule,
+                "--decay": decay,
+                "--decay-every": decay_every,
+                "--warmup": warmup,
+                "--encoding": encoding,
+                "--header" if header else "--no-header": None if header is None else "all",
+                "-o": output,
+                "--resume": resume,
+                "--log": log,
+            }
+        )
+        run.add_members(sweep or {}, samples)
+        return run.finish(callback)
 
     def _with_loss(
         self,

@@ -165,29 +165,29 @@ bool array_visit(const Array *array, RunVisitor *visit, void *context)
 typedef struct {
     Storage storage;
     char *next;
-} Destination;
+} CopyTarget;
 
 static bool write_run(const double *values, int64_t count, void *context)
 {
-    Destination *destination = context;
+    CopyTarget *target = context;
 #define WRITE(type)                     \
     for (int64_t i = 0; i < count; i++) \
-    ((type *)destination->next)[i] = (type)values[i]
+    ((type *)target->next)[i] = (type)values[i]
 
-    if (destination->storage == STORAGE_F32) {
+    if (target->storage == STORAGE_F32) {
         WRITE(float);
-    } else if (destination->storage == STORAGE_F64) {
+    } else if (target->storage == STORAGE_F64) {
         WRITE(double);
-    } else if (destination->storage == STORAGE_I32) {
+    } else if (target->storage == STORAGE_I32) {
         WRITE(int32_t);
-    } else if (destination->storage == STORAGE_I64) {
+    } else if (target->storage == STORAGE_I64) {
         WRITE(int64_t);
     } else {
-        assert(destination->storage == STORAGE_BOOL);
+        assert(target->storage == STORAGE_BOOL);
         WRITE(bool);
     }
 #undef WRITE
-    destination->next += count * storage_bytes(destination->storage);
+    target->next += count * storage_bytes(target->storage);
     return true;
 }
 
@@ -201,7 +201,7 @@ void array_copy(const Array *array, Storage storage, void *destination)
         for (int64_t i = 0; i < count; i++)
             load((int64_t *)destination + i, address_of(array, i), sizeof(int64_t), array->swapped);
     } else {
-        array_visit(array, write_run, &(Destination){storage, destination});
+        array_visit(array, write_run, &(CopyTarget){storage, destination});
     }
 }
 

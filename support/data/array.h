@@ -48,6 +48,8 @@ typedef struct {
     StringList columns;   // as messages call them: "column 'mpg'", "column 8"
 } Array;
 
+typedef LIST(Array) ArrayList;
+
 // A row-major array over `data`.
 Array array_over(const void *data, Storage storage, int rank, const int64_t *shape);
 int64_t array_count(const Array *array);

@@ -23,7 +23,7 @@ static bool is_whole(const char *cell)
     return *cell && !cell[strspn(cell, digits)];
 }
 
-static Column survey(RowList rows, size_t index)
+static Column survey(SheetRowList rows, size_t index)
 {
     Column column = {.least = INFINITY, .most = -INFINITY};
     for (size_t i = 1; i < rows.count && i <= MOST_COMPARED; i++) {
@@ -63,9 +63,9 @@ typedef struct {
     size_t count;
     double first, last, step;
     bool fractional, repeats, turns, uneven;
-} Series;
+} Progression;
 
-static void extend(Series *series, const char *cell)
+static void extend(Progression *series, const char *cell)
 {
     double value;
     if (!cell_any_number(cell, &value))
@@ -80,13 +80,13 @@ static void extend(Series *series, const char *cell)
     series->step = step;
 }
 
-static bool is_progression(const Series *series)
+static bool is_progression(const Progression *series)
 {
     return series->count > 1 && !series->fractional && !series->repeats && !series->uneven;
 }
 
 // Any two numbers are evenly spaced, so a pair must be consecutive, and large as years are.
-static bool alone_is_progression(const Series *top, const Series *next)
+static bool alone_is_progression(const Progression *top, const Progression *next)
 {
     if (!is_progression(top))
         return false;
@@ -94,7 +94,7 @@ static bool alone_is_progression(const Series *top, const Series *next)
                           : top->step == 1 && top->first >= 1000 && next->step != 1;
 }
 
-bool row_counts_from_zero(const Row *row, size_t first)
+bool row_counts_from_zero(const SheetRow *row, size_t first)
 {
     for (size_t column = first; column < row->count; column++)
         if (!is_whole(row->cells[column]) ||
@@ -103,18 +103,18 @@ bool row_counts_from_zero(const Row *row, size_t first)
     return row->count > first;
 }
 
-const char *csv_doubt(const DataFile *file, RowList rows, size_t width)
+const char *csv_doubt(const DataFile *file, SheetRowList rows, size_t width)
 {
     if (rows.count < 2)
         return NULL;
-    const Row *row = &rows.items[0];
+    const SheetRow *row = &rows.items[0];
     if (row->comment)
         return "it starts with '#'";
     // A column of labels may well start with 0.
     if (row_counts_from_zero(row, 0) && row->count == width && (width > 1 || !file->use.is_counted))
         return "it counts from 0, as pandas names columns";
 
-    Series top = {0}, next = {0};
+    Progression top = {0}, next = {0};
     size_t outstanding = 0;
     const char *lone_word = NULL;
     for (size_t index = 0; index < width; index++) {

@@ -8,7 +8,7 @@
 #include <string.h>
 
 // The commonest number of cells, and the greater of equals.
-static size_t usual_width(Arena *arena, RowList rows)
+static size_t usual_width(Arena *arena, SheetRowList rows)
 {
     size_t widest = 0, usual = 0;
     FOR_EACH (row, rows)
@@ -31,7 +31,7 @@ static const bool *numeric_columns(Arena *arena, const Sheet *sheet)
 {
     bool *numeric = NEW_ARRAY(arena, bool, sheet->width);
     for (size_t i = sheet->rows.count / 2; i < sheet->rows.count; i++) {
-        const Row *row = &sheet->rows.items[i];
+        const SheetRow *row = &sheet->rows.items[i];
         for (size_t column = 0; column < row->count && column < sheet->width; column++)
             numeric[column] |=
                 (!row->comment || (column > 0 && comment_looks_like_data(sheet, row))) &&
@@ -45,7 +45,7 @@ typedef struct {
     size_t words, numbers; // in the numeric columns
 } Census;
 
-static Census take_census(const Sheet *sheet, const Row *row, const bool *numeric)
+static Census take_census(const Sheet *sheet, const SheetRow *row, const bool *numeric)
 {
     Census census = {0};
     for (size_t column = 0; column < row->count; column++) {
@@ -63,7 +63,7 @@ static bool has_plain_header(const Sheet *sheet)
     return sheet->header.count > 0 && !sheet->header.comment;
 }
 
-static bool could_be_header(const Sheet *sheet, const Row *row, Census census)
+static bool could_be_header(const Sheet *sheet, const SheetRow *row, Census census)
 {
     bool unnamed_first = !*row->cells[0];
     if (census.words <= census.numbers && !(unnamed_first && row_counts_from_zero(row, 1)))
@@ -74,7 +74,7 @@ static bool could_be_header(const Sheet *sheet, const Row *row, Census census)
     return 2 * census.filled > sheet->width || census.filled + unnamed_first >= sheet->width;
 }
 
-static bool gives_units(const Sheet *sheet, const Row *row, const bool *numeric)
+static bool gives_units(const Sheet *sheet, const SheetRow *row, const bool *numeric)
 {
     bool measures = false;
     for (size_t column = 0; column < row->count; column++) {
@@ -88,19 +88,19 @@ static bool gives_units(const Sheet *sheet, const Row *row, const bool *numeric)
     return measures;
 }
 
-static bool is_picked_instead(const DataFile *file, const Sheet *sheet, const Row *row)
+static bool is_picked_instead(const DataFile *file, const Sheet *sheet, const SheetRow *row)
 {
     return csv_pick_names(file, row) && !csv_pick_names(file, &sheet->header);
 }
 
 // Whether what was taken for the header so far is only a title above this one.
-static bool replaces_header(const DataFile *file, const Sheet *sheet, const Row *row)
+static bool replaces_header(const DataFile *file, const Sheet *sheet, const SheetRow *row)
 {
     return !has_plain_header(sheet) || sheet->header.count < row->count || row->above.blank ||
            row->above.empty || is_picked_instead(file, sheet, row);
 }
 
-static bool refuse_second_header(const DataFile *file, const Row *row)
+static bool refuse_second_header(const DataFile *file, const SheetRow *row)
 {
     data_error(file, row->line,
                "this row under the header has words where the others have numbers");
@@ -142,9 +142,9 @@ static bool find_above_numbers(const DataFile *file, Sheet *sheet, const bool *n
     return true;
 }
 
-static bool recurs(Arena *arena, RowList rows, size_t top)
+static bool recurs(Arena *arena, SheetRowList rows, size_t top)
 {
-    const Row *row = &rows.items[top];
+    const SheetRow *row = &rows.items[top];
     for (size_t column = 0; column < row->count; column++) {
         const char *name = name_composed(arena, row->cells[column]);
         for (size_t i = top + 1; i < rows.count; i++)
@@ -180,7 +180,7 @@ static size_t find_above_words(const DataFile *file, Sheet *sheet)
 
 static void drop_rows(Sheet *sheet, size_t count)
 {
-    sheet->rows = (RowList){sheet->rows.items + count, sheet->rows.count - count, 0};
+    sheet->rows = (SheetRowList){sheet->rows.items + count, sheet->rows.count - count, 0};
 }
 
 // A header of numbers looks like data, so the user has the last word: by an option, or by a pick.
@@ -190,7 +190,7 @@ static void settle_first_row(const DataFile *file, Sheet *sheet)
     while (file->header == HEADER_PRESENT && top + 1 < sheet->rows.count &&
            sheet->rows.items[top].fields < sheet->width)
         top++;
-    const Row *row = &sheet->rows.items[top];
+    const SheetRow *row = &sheet->rows.items[top];
     const char *doubt = csv_doubt(file, sheet->rows, sheet->width);
     if (file->header == HEADER_PRESENT ? doubt || sheet->header.count == 0
                                        : doubt && csv_pick_names(file, row)) {

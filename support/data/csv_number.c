@@ -51,7 +51,7 @@ static bool named_number(const char *text, double *value)
     return false;
 }
 
-CellKind cell_kind(const char *cell)
+CellContent cell_kind(const char *cell)
 {
     const char *text = cell;
     skip_sign(&text);

@@ -81,7 +81,7 @@ static bool pick(const DataFile *file, const Sheet *sheet, const char *text, Col
     return true;
 }
 
-static bool names_cell(Arena *arena, const Row *row, const char *text)
+static bool names_cell(Arena *arena, const SheetRow *row, const char *text)
 {
     bool is_place = !text[strspn(text, "0123456789")] && strtoull(text, NULL, 10) <= row->fields;
     for (size_t column = 0; !is_place && column < row->count; column++)
@@ -92,7 +92,7 @@ static bool names_cell(Arena *arena, const Row *row, const char *text)
                      names_cell(arena, row, joint + (comma ? 1 : 2)));
 }
 
-bool csv_pick_names(const DataFile *file, const Row *row)
+bool csv_pick_names(const DataFile *file, const SheetRow *row)
 {
     return file->pick && names_cell(file->arena, row, file->pick);
 }

@@ -47,7 +47,7 @@ static bool holds_words(const Sheet *sheet, size_t column)
     return 2 * words > sheet->rows.count;
 }
 
-static bool report_missing(const DataFile *file, const Row *row, const char *cell,
+static bool report_missing(const DataFile *file, const SheetRow *row, const char *cell,
                            const char *title)
 {
     if (*cell)
@@ -56,7 +56,7 @@ static bool report_missing(const DataFile *file, const Row *row, const char *cel
 }
 
 // `mark` is 0 when no cell of the table shows which it is.
-static bool read_cell(const DataFile *file, const Sheet *sheet, const Row *row, size_t column,
+static bool read_cell(const DataFile *file, const Sheet *sheet, const SheetRow *row, size_t column,
                       char mark, double *value)
 {
     // Semicolons are how spreadsheets make room for decimal commas.
@@ -89,7 +89,7 @@ static bool read_cell(const DataFile *file, const Sheet *sheet, const Row *row, 
 }
 
 // After an error in the first row of data. Returns false.
-static bool suggest_units(const DataFile *file, const Sheet *sheet, const Row *row)
+static bool suggest_units(const DataFile *file, const Sheet *sheet, const SheetRow *row)
 {
     size_t numbers = 0;
     for (size_t column = 0; column < row->count; column++)

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-bool comment_looks_like_data(const Sheet *sheet, const Row *row)
+bool comment_looks_like_data(const Sheet *sheet, const SheetRow *row)
 {
     // Between spaces, a '#' that stands alone would be one cell too many.
     if (row->spaced && sheet->delimiter == ' ')
@@ -16,7 +16,7 @@ bool comment_looks_like_data(const Sheet *sheet, const Row *row)
 }
 
 // "# 3,4" may be a sample that was commented out, unless that is how the samples are named.
-static bool settle_comment(const DataFile *file, const Sheet *sheet, Row *row, bool is_usual)
+static bool settle_comment(const DataFile *file, const Sheet *sheet, SheetRow *row, bool is_usual)
 {
     if (!comment_looks_like_data(sheet, row))
         return true;
@@ -29,7 +29,7 @@ static bool settle_comment(const DataFile *file, const Sheet *sheet, Row *row, b
     return false;
 }
 
-static bool check_gap(const DataFile *file, const Sheet *sheet, const Row *row, bool is_first)
+static bool check_gap(const DataFile *file, const Sheet *sheet, const SheetRow *row, bool is_first)
 {
     // In a table of one column, a spreadsheet saves an empty cell as a blank line.
     bool under_row = !is_first || (sheet->header.count > 0 && !sheet->header.comment);
@@ -45,7 +45,7 @@ static bool check_gap(const DataFile *file, const Sheet *sheet, const Row *row, 
 }
 
 // As it does where two files were joined. A header of numbers alone may recur as data.
-static bool repeats_header(const Sheet *sheet, const Row *row)
+static bool repeats_header(const Sheet *sheet, const SheetRow *row)
 {
     bool has_word = false;
     for (size_t column = 0; column < sheet->header.count; column++) {
@@ -56,7 +56,7 @@ static bool repeats_header(const Sheet *sheet, const Row *row)
     return has_word && sheet->width > 1;
 }
 
-static bool check_row(const DataFile *file, const Sheet *sheet, const Row *row)
+static bool check_row(const DataFile *file, const Sheet *sheet, const SheetRow *row)
 {
     if (row->count > sheet->width)
         return data_error(file, row->line, "this row has %zu cells, but %s %zu", row->count,
@@ -68,7 +68,7 @@ static bool check_row(const DataFile *file, const Sheet *sheet, const Row *row)
 static bool check_last_row(const DataFile *file, const Sheet *sheet)
 {
     static const char *const sums[] = {"total", "totals", "grand total", "sum", "mean", "average"};
-    const Row *last = &LIST_LAST(sheet->rows);
+    const SheetRow *last = &LIST_LAST(sheet->rows);
     size_t column = 0, uses = 0;
     while (!*last->cells[column])
         column++;

@@ -81,13 +81,13 @@ static bool split_cell(Splitter *splitter)
     return ending != '\0' && ending != '\n' && ending != '\r';
 }
 
-void row_uncomment(Arena *arena, Row *row)
+void row_uncomment(Arena *arena, SheetRow *row)
 {
     row->cells[0] = arena_format(arena, "#%s%s", row->spaced ? " " : "", row->cells[0]);
     row->comment = false;
 }
 
-bool row_has_value(const Row *row, size_t first)
+bool row_has_value(const SheetRow *row, size_t first)
 {
     for (size_t column = first; column < row->count; column++) {
         const char *cell = row->cells[column];
@@ -99,7 +99,7 @@ bool row_has_value(const Row *row, size_t first)
 
 // Data may start with '#' too: "#12,0.5", or a spreadsheet's "#N/A". This tells what is plain
 // before the table's width is known, and csv_rows.c the rest.
-static bool is_plainly_data(const Splitter *splitter, const Row *row)
+static bool is_plainly_data(const Splitter *splitter, const SheetRow *row)
 {
     if (row->spaced || row->count == 0 || strchr(row->cells[0], ' '))
         return false;
@@ -111,9 +111,9 @@ static bool is_plainly_data(const Splitter *splitter, const Row *row)
     return row_has_value(row, 1);
 }
 
-static Row split_row(Splitter *splitter)
+static SheetRow split_row(Splitter *splitter)
 {
-    Row row = {.line = splitter->line, .comment = *splitter->next == '#'};
+    SheetRow row = {.line = splitter->line, .comment = *splitter->next == '#'};
     splitter->next += row.comment;
     row.spaced = row.comment && *splitter->next == ' ';
 
@@ -130,13 +130,13 @@ static Row split_row(Splitter *splitter)
     return row;
 }
 
-static RowList split_rows(Splitter *splitter, size_t limit)
+static SheetRowList split_rows(Splitter *splitter, size_t limit)
 {
-    RowList rows = {0};
+    SheetRowList rows = {0};
     Gap gap = {0};
     while (*splitter->next && rows.count < limit) {
         bool quoted = *splitter->next == '"';
-        Row row = split_row(splitter);
+        SheetRow row = split_row(splitter);
         int64_t *first = quoted || row.fields > 1 ? &gap.empty : &gap.blank;
         if (row.count == 0 && !row.comment && !*first)
             *first = row.line;
@@ -149,7 +149,7 @@ static RowList split_rows(Splitter *splitter, size_t limit)
     return rows;
 }
 
-static RowList sample_rows(Arena *arena, const char *text, char delimiter)
+static SheetRowList sample_rows(Arena *arena, const char *text, char delimiter)
 {
     char *copy = arena_substring(arena, text, strnlen(text, SAMPLE_BYTES));
     return split_rows(&(Splitter){.arena = arena, .next = copy, .delimiter = delimiter},
@@ -157,7 +157,7 @@ static RowList sample_rows(Arena *arena, const char *text, char delimiter)
 }
 
 // Whether it splits most rows that start with or hold numbers. Titles and class names have no say.
-static bool separates_cells(RowList rows, char delimiter)
+static bool separates_cells(SheetRowList rows, char delimiter)
 {
     size_t split = 0, whole = 0, split_words = 0;
     FOR_EACH (row, rows) {
@@ -177,7 +177,7 @@ static bool separates_cells(RowList rows, char delimiter)
 }
 
 // Whether commas split only numbers such as "18,5", in what is plainly one column.
-static bool is_column_of_decimal_commas(RowList lines)
+static bool is_column_of_decimal_commas(SheetRowList lines)
 {
     bool plainly_one = false, has_number = false;
     FOR_EACH (line, lines) {

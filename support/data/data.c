@@ -107,6 +107,12 @@ static HeaderChoice choose_header(const DataReader *reader, const char *path)
 
 bool data_read(DataReader *reader, const char *argument, const DataUse *use, Array *array)
 {
+    FOR_EACH (given, reader->in_memory) {
+        if (strcmp(given.name, argument) == 0) {
+            *array = given;
+            return true;
+        }
+    }
     DataFile file = {.arena = reader->arena, .diagnostics = reader->diagnostics, .use = *use};
     file.path = data_path(reader->arena, argument);
     file.encoding = reader->encoding;

@@ -23,6 +23,7 @@ typedef struct {
     const char *encoding; // NULL for UTF-8
     // The tables that have a header, and those that have none: paths between commas, or "all".
     const char *headed, *headless;
+    ArrayList in_memory; // each stands for a file of its name
     LIST(Bytes) mapped;
 } DataReader;
 

@@ -102,20 +102,17 @@ def test_each_step_and_the_early_stop_follow_the_reference(nnc, method):
     data, start = make_data(), starts(10)[9]
     split = np.array([0, 0, 1, 2, 0, 3, 1, 0] * 5)
     training, validation = (Problem(*(a[split == p] for a in data.values())) for p in (0, 1))
-    best, latest, failures, outcomes = start, start, 0, set()
+    best, failures, outcomes = start, 0, set()
     with Interpreter(nnc.write("net.nn", NET.format(method.__name__)), ["f64"]) as model:
-        model.update(data | unpack(start) | {"training.split": split})
+        model.update(data | unpack(start) | {"training.split": split, "optimizer.patience": 6})
         model.call("step")
         for w, success in itertools.islice(method(training, start), 60):
             model.call("step")
             np.testing.assert_allclose(model["optimizer.point"], w, atol=1e-5)
             assert model["training.loss"] == pytest.approx(training.loss(w), 1e-5)
             outcomes.add(success)
-            if success and validation.loss(w) <= validation.loss(best):
-                best = w
-            if success:
-                failures = failures + 1 if validation.loss(w) > validation.loss(latest) else 0
-                latest = w
+            improved = validation.loss(w) < validation.loss(best)
+            best, failures = (w, 0) if improved else (best, failures + 1)
             np.testing.assert_allclose(pack(model), best, atol=1e-5)
             assert model["training.stopped"] == (failures == 6)
             if failures == 6:
@@ -170,7 +167,7 @@ def test_lm_reaches_the_optimum_that_scipy_finds(compile_model):
 
 def test_each_member_has_its_own_split(nnc):
     source = NET.format("scg()").replace("x ->", "x -> standardize ->")
-    flags = ["--split", "50/25/25", "--epochs", 100]
+    flags = ["--split", "50/25/25", "--epochs", 100, "--patience", 6]
     many = nnc.compile(source + "ensemble 3", "--precision", "f64", name="many")
     trained = load_file(many.train(make_data(), *flags, "--seed", 1, "--members", "members.csv"))
     with (nnc.folder / "members.csv").open() as file:

@@ -9,23 +9,28 @@ bool tensor_is_split(const nnc_tensor *tensor)
     return strcmp(tensor->name, "training.split") == 0;
 }
 
-static BindingList entry_tensors(const Model *model, nnc_entry_kind kind, bool outputs)
+bool tensor_is_label(const nnc_tensor *tensor)
+{
+    return tensor->meaning && strcmp(tensor->meaning, "label") == 0;
+}
+
+static DataBindingList entry_tensors(const Model *model, nnc_entry_kind kind, bool outputs)
 {
     const nnc_entry *entry = &model->library->entries[kind];
-    BindingList bindings = {0};
+    DataBindingList bindings = {0};
     for (int i = 0; i < entry->tensor_count; i++) {
         const nnc_tensor *tensor = &model->library->tensors[entry->tensors[i]];
         bool given = tensor->role == NNC_ROLE_INPUT || tensor->role == NNC_ROLE_TARGET;
         if (outputs ? tensor->role != NNC_ROLE_OUTPUT : !given || tensor_is_split(tensor))
             continue;
-        Binding *binding = NEW(model->context->arena, Binding);
-        *binding = (Binding){.index = entry->tensors[i], .tensor = tensor};
+        DataBinding *binding = NEW(model->context->arena, DataBinding);
+        *binding = (DataBinding){.index = entry->tensors[i], .tensor = tensor};
         LIST_PUSH(model->context->arena, bindings, binding);
     }
     return bindings;
 }
 
-static StringList tensor_names(Arena *arena, BindingList bindings, bool only_unbound)
+static StringList tensor_names(Arena *arena, DataBindingList bindings, bool only_unbound)
 {
     StringList names = {0};
     FOR_EACH (binding, bindings)
@@ -34,7 +39,7 @@ static StringList tensor_names(Arena *arena, BindingList bindings, bool only_unb
     return names;
 }
 
-static Binding *named_binding(BindingList bindings, const char *argument)
+static DataBinding *named_binding(DataBindingList bindings, const char *argument)
 {
     FOR_EACH (binding, bindings) {
         size_t length = strlen(binding->tensor->name);
@@ -51,7 +56,7 @@ static bool starts_with_name(Arena *arena, const char *argument)
 }
 
 static bool bind_unnamed(Context *context, const char *flag, const char *argument,
-                         BindingList bindings, bool reads)
+                         DataBindingList bindings, bool reads)
 {
     Arena *arena = context->arena;
     if (starts_with_name(arena, argument)) {
@@ -79,11 +84,11 @@ static bool bind_unnamed(Context *context, const char *flag, const char *argumen
 }
 
 bool bind_arguments(Model *model, nnc_entry_kind entry, bool outputs, const char *flag,
-                    StringList arguments, BindingList *bindings)
+                    StringList arguments, DataBindingList *bindings)
 {
     *bindings = entry_tensors(model, entry, outputs);
     FOR_EACH (argument, arguments) {
-        Binding *binding = named_binding(*bindings, argument);
+        DataBinding *binding = named_binding(*bindings, argument);
         if (binding && binding->argument)
             return misuse(model->context, "%s gives '%s' twice", flag, binding->tensor->name);
         if (binding)
@@ -96,13 +101,13 @@ bool bind_arguments(Model *model, nnc_entry_kind entry, bool outputs, const char
     return true;
 }
 
-static bool read_file(Dataset *dataset, Binding *binding, bool training)
+static bool read_file(Dataset *dataset, DataBinding *binding, bool training)
 {
     const nnc_tensor *tensor = binding->tensor;
     DataUse use = {.tensor = tensor->name,
                    .one_column = true,
                    .is_counted = tensor->role == NNC_ROLE_TARGET,
-                   .takes_words = tensor->meaning && strcmp(tensor->meaning, "label") == 0};
+                   .takes_words = tensor_is_label(tensor)};
     for (int d = 0; d < tensor->rank; d++)
         use.one_column &= d == tensor->sample_axis || tensor->axes[d].extent == 1;
     return data_read(&dataset->reader, binding->argument, &use, &binding->file) &&

@@ -40,7 +40,7 @@ bool read_sample_counts(Dataset *dataset)
     return true;
 }
 
-bool is_past_samples(const Dataset *dataset, const Binding *binding, int64_t place)
+bool is_past_samples(const Dataset *dataset, const DataBinding *binding, int64_t place)
 {
     if (!dataset->counts || binding->tensor->sample_axis != 1)
         return false;

@@ -52,7 +52,7 @@ static int compare_names(const void *left, const void *right)
 }
 
 // Sorted, so that the numbers do not depend on the order of the rows.
-static bool adopt_classes(const Model *model, const Binding *binding)
+static bool adopt_classes(const Model *model, const DataBinding *binding)
 {
     Context *context = model->context;
     Vocabulary distinct = {.places.arena = context->arena};
@@ -92,7 +92,7 @@ static const int32_t *match_classes(Arena *arena, StringList words, StringList c
     return numbers;
 }
 
-bool number_classes(const Dataset *dataset, Binding *binding, bool training)
+bool number_classes(const Dataset *dataset, DataBinding *binding, bool training)
 {
     const Model *model = dataset->model;
     Context *context = model->context;
@@ -140,7 +140,7 @@ StringList output_classes(const Model *model, const nnc_tensor *output)
     return (int64_t)names.count == row_width(output) ? names : (StringList){0};
 }
 
-bool check_column_order(const Dataset *dataset, const Binding *binding, bool training)
+bool check_column_order(const Dataset *dataset, const DataBinding *binding, bool training)
 {
     const Model *model = dataset->model;
     Context *context = model->context;

@@ -90,7 +90,7 @@ static bool find_better_order(const nnc_tensor *tensor, const Array *file, int64
     return false;
 }
 
-static bool report_misfit(Context *context, const Binding *binding)
+static bool report_misfit(Context *context, const DataBinding *binding)
 {
     Arena *arena = context->arena;
     const nnc_tensor *tensor = binding->tensor;
@@ -117,8 +117,8 @@ static bool report_misfit(Context *context, const Binding *binding)
     return false;
 }
 
-static bool report_disagreement(const Dataset *dataset, int size, const Binding *first,
-                                const Binding *second, int64_t extent)
+static bool report_disagreement(const Dataset *dataset, int size, const DataBinding *first,
+                                const DataBinding *second, int64_t extent)
 {
     Context *context = dataset->model->context;
     const nnc_descriptor *library = dataset->model->library;
@@ -129,7 +129,7 @@ static bool report_disagreement(const Dataset *dataset, int size, const Binding 
     else
         fail(context, "%s is %lld in %s, but %lld in %s", library->size_names[size], earlier,
              first->argument, (long long)extent, second->argument);
-    const Binding *both[] = {first, second};
+    const DataBinding *both[] = {first, second};
     for (size_t i = 0; i < COUNT_OF(both); i++)
         report_note(&context->diagnostics, (Span){0}, "%s has shape %s, and '%s' is %s",
                     both[i]->argument,
@@ -145,7 +145,8 @@ static bool find_sizes(Dataset *dataset)
 {
     const nnc_descriptor *library = dataset->model->library;
     Arena *arena = dataset->model->context->arena;
-    const Binding **sources = NEW_ARRAY(arena, const Binding *, (size_t)library->size_count);
+    const DataBinding **sources =
+        NEW_ARRAY(arena, const DataBinding *, (size_t)library->size_count);
     dataset->sizes = NEW_ARRAY(arena, int64_t, (size_t)library->size_count);
     for (int size = 0; size < library->size_count; size++)
         dataset->sizes[size] = 1;
@@ -166,7 +167,7 @@ static bool find_sizes(Dataset *dataset)
 }
 
 // Axes such as (time + 1) / 2 can be checked only once the sizes are known.
-static bool check_derived_axes(const Dataset *dataset, const Binding *binding)
+static bool check_derived_axes(const Dataset *dataset, const DataBinding *binding)
 {
     Arena *arena = dataset->model->context->arena;
     Array wanted = model_tensor_layout(dataset->model, binding->index, dataset->sizes);

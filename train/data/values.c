@@ -7,7 +7,7 @@
 
 typedef struct {
     const Dataset *dataset;
-    const Binding *binding;
+    const DataBinding *binding;
     bool whole, finite;
     double least, most;
     int64_t place; // of the next element; after a failed visit, of the bad one
@@ -37,7 +37,7 @@ static bool holds_lengths(const nnc_tensor *tensor)
 
 // Whether the element lies past the end of its sequence, where `mask` lets it hold anything. The
 // library knows exactly which do; this errs towards yes, and leaves the rest to the library.
-static bool may_be_absent(const Dataset *dataset, const Binding *binding, int64_t place)
+static bool may_be_absent(const Dataset *dataset, const DataBinding *binding, int64_t place)
 {
     const nnc_tensor *tensor = binding->tensor;
     if (is_past_samples(dataset, binding, place))
@@ -104,7 +104,7 @@ static void set_limits(Inspection *inspection)
 static bool report_value(const Inspection *inspection)
 {
     Context *context = inspection->dataset->model->context;
-    const Binding *binding = inspection->binding;
+    const DataBinding *binding = inspection->binding;
     const char *place = place_text(context->arena, &binding->file, inspection->place);
     const char *name = binding->tensor->name, *meaning = binding->tensor->meaning;
     double value = array_element(&binding->file, inspection->place);
@@ -121,7 +121,7 @@ static bool report_value(const Inspection *inspection)
     return false;
 }
 
-bool check_values(const Dataset *dataset, const Binding *binding, bool training)
+bool check_values(const Dataset *dataset, const DataBinding *binding, bool training)
 {
     Inspection inspection = {.dataset = dataset, .binding = binding, .finite = training};
     set_limits(&inspection);

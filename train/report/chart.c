@@ -104,11 +104,11 @@ static void write_caption(Writer *writer, const Chart *chart, bool logarithmic)
 
 void chart_write(Writer *writer, const Chart *chart)
 {
-    Point low = {INFINITY, INFINITY}, high = {-INFINITY, -INFINITY};
+    ChartPoint low = {INFINITY, INFINITY}, high = {-INFINITY, -INFINITY};
     for (size_t i = 0; i < COUNT_OF(chart->series); i++) {
         FOR_EACH (point, chart->series[i].points) {
-            low = (Point){fmin(low.x, point.x), fmin(low.y, point.y)};
-            high = (Point){fmax(high.x, point.x), fmax(high.y, point.y)};
+            low = (ChartPoint){fmin(low.x, point.x), fmin(low.y, point.y)};
+            high = (ChartPoint){fmax(high.x, point.x), fmax(high.y, point.y)};
         }
     }
     if (low.x > high.x)

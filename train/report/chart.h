@@ -8,11 +8,11 @@
 
 typedef struct {
     double x, y;
-} Point;
+} ChartPoint;
 
 typedef struct {
     const char *name; // also its CSS class
-    LIST(Point) points;
+    LIST(ChartPoint) points;
 } Series;
 
 typedef struct {

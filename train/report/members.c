@@ -2,7 +2,7 @@
 #include "train/report/members.h"
 
 #include "support/list.h"
-#include "train/spread.h"
+#include "train/ensemble/spread.h"
 
 #include <math.h>
 #include <stdbool.h>

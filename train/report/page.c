@@ -132,7 +132,7 @@ static void write_chart(Writer *writer, Chart chart, const char *key, const json
     for (size_t i = 0; i < json_array_size(epochs); i++) {
         const json_t *record = json_array_get(epochs, i);
         for (size_t s = 0; s < COUNT_OF(keys); s++) {
-            Point point = {number_in(record, "epoch"), number_in(record, keys[s])};
+            ChartPoint point = {number_in(record, "epoch"), number_in(record, keys[s])};
             if (!isnan(point.y))
                 LIST_PUSH(writer->arena, chart.series[s].points, point);
         }

@@ -1,0 +1,82 @@
+// libnnc's trainer: all that `nnc train` does, on a model that a program holds. docs/training.md
+// describes it.
+#pragma once
+
+#include "driver/libnnc.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+// NaN where it was not measured. Only classifiers have an accuracy.
+typedef struct {
+    double loss, accuracy;
+} nnc_score;
+
+// Epochs and steps count from 1, with those before a resumed checkpoint. An ensemble's figures are
+// means over the members that have not diverged.
+typedef struct {
+    int64_t epoch, step;
+    nnc_score training, validation;
+    double learning_rate, seconds;
+    bool best; // a single model's validation loss is the lowest so far
+} nnc_epoch;
+
+typedef struct {
+    int64_t epoch, step, last_step;
+    double loss; // the mean in this epoch so far
+} nnc_step;
+
+// Either may be NULL. Returning false stops the run, which keeps and saves its work.
+typedef struct {
+    bool (*on_epoch)(const nnc_epoch *epoch, void *data);
+    bool (*on_step)(const nnc_step *step, void *data); // at most ten times a second
+    void *data;
+} nnc_callbacks;
+
+// Why a run or a member stopped. The first four are the values of "training.stopped".
+typedef enum {
+    NNC_STOP_NONE,     // it has not, or a callback stopped it
+    NNC_STOP_PATIENCE, // the best validation loss is --patience epochs ago
+    NNC_STOP_GRADIENT, // scg and lm: the gradient is under min_gradient
+    NNC_STOP_DAMPING,  // scg and lm: no step helps any more
+    NNC_STOP_DIVERGED,
+    NNC_STOP_EPOCHS
+} nnc_stop;
+
+// How a run or a member ended. The scores are those of the weights kept.
+typedef struct {
+    nnc_stop stop;
+    int64_t epochs, kept_epoch;
+    nnc_score training, validation, test;
+} nnc_outcome;
+
+// Data in the host's memory, row-major. Any element type will do if the values fit the tensor's.
+typedef struct {
+    const char *name; // of an input or target; or "training.samples", in place of --samples
+    const void *data;
+    nnc_element element;
+    int rank;
+    int64_t shape[NNC_MAX_RANK];
+    // If not NULL, class names in UTF-8, up to a NULL. The elements are then places in this list.
+    const char *const *classes;
+} nnc_array;
+
+// Any of it may be left zero.
+typedef struct {
+    const nnc_array *arrays;    // up to one with a NULL name
+    const nnc_setting *options; // the command's: {"--epochs", "200"}, {"--data", "x=iris.csv:1..4"}
+    nnc_callbacks callbacks;
+    nnc_outcome *members; // receives one for each member of an ensemble
+} nnc_training;
+
+// Trains on from the weights that the model has, and leaves it the ones to keep, even if it fails.
+// A run that a callback stops is no failure. `outcome` may be NULL.
+nnc_status nnc_train(nnc_context *context, const nnc_model *model, const nnc_training *training,
+                     nnc_outcome *outcome);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
