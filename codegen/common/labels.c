@@ -68,12 +68,11 @@ static void replace_labels(Unlabelling *work, const Scalar *scalar)
         table_put_pointer(&work->copies, scalar, arena_copy(work->arena, &copy, sizeof copy));
 }
 
-const Stage *stage_without_labels(SizePool *pool, const Stage *stage, Table *values)
+const Stage *stage_without_labels(Arena *arena, SizePool *pool, const Stage *stage, Table *values)
 {
     // The schedules of products and attention look for patterns in their operands.
     if (stage->anchor == ANCHOR_CONTRACT || stage->anchor == ANCHOR_ATTEND)
         return stage;
-    Arena *arena = size_pool_arena(pool);
     Unlabelling work = {arena, pool, values, {.arena = arena}};
     ScalarList scalars = stage_scalars(arena, stage);
     FOR_EACH (scalar, scalars)

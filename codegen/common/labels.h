@@ -12,4 +12,4 @@ bool offset_is_label(const Access *store);
 
 // The stage with a new symbol for each label.
 // `values` maps the symbols to the constants that they stand for.
-const Stage *stage_without_labels(SizePool *pool, const Stage *stage, Table *values);
+const Stage *stage_without_labels(Arena *arena, SizePool *pool, const Stage *stage, Table *values);

@@ -88,14 +88,14 @@ static void write_profile(CpuBackend *backend, Writer *writer, const PlanOptions
     write_profile_definitions(writer, options->program, peak_loop);
 }
 
-static int64_t most_local_bytes(Arena *arena, const Plan *plan, int64_t most)
+static int64_t most_local_bytes(const Plan *plan, int64_t most)
 {
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (part, kernel->parts) {
             const Stage *first = part->stages.items[0];
             int64_t bytes = first->anchor == ANCHOR_ATTEND
                                 ? attention_scratch_bytes(first) - SUMS_BYTES
-                                : place_locals(arena, part, NULL);
+                                : place_locals(part, NULL);
             most = bytes > most ? bytes : most;
         }
     return most;
@@ -118,7 +118,7 @@ static Code *emit(Backend *base, const Program *program)
     int64_t local_bytes = 0;
     FOR_EACH (plan, program->plans) {
         write_plan(backend, &writer, options, plan);
-        local_bytes = most_local_bytes(arena, plan, local_bytes);
+        local_bytes = most_local_bytes(plan, local_bytes);
     }
     if (backend->profile)
         write_profile(backend, &writer, &options);
@@ -143,8 +143,8 @@ static LaunchReport report(Backend *base, const Program *program, const Kernel *
     FOR_EACH (part, kernel->parts) {
         const Size *items = axes_count(module->sizes, part->tiles);
         FOR_EACH (stage, part->stages) {
-            Schedule schedule =
-                choose_schedule(module, stage, backend->processors.items[0], backend->optimize);
+            Schedule schedule = choose_schedule(backend->arena, module, stage,
+                                                backend->processors.items[0], backend->optimize);
             const char *text = schedule_summary(&schedule);
             if (!strstr(result.schedule, text))
                 result.schedule = arena_format(backend->arena, "%s%s%s", result.schedule,
@@ -153,7 +153,7 @@ static LaunchReport report(Backend *base, const Program *program, const Kernel *
                 items = nest_export(schedule.nest, schedule.items);
         }
         result.grid += size_at(module, items, sizes);
-        int64_t local_bytes = place_locals(backend->arena, part, NULL);
+        int64_t local_bytes = place_locals(part, NULL);
         if (local_bytes > result.shared_bytes)
             result.shared_bytes = local_bytes;
     }

@@ -258,7 +258,10 @@ const Size *size_of_atom(AtomKind kind, const Size *left, const Size *right)
 Symbol *symbol_create(SizePool *pool, const char *name, const Size *extent)
 {
     Symbol *symbol = NEW(pool->arena, Symbol);
-    *symbol = (Symbol){.name = name, .extent = extent, .position = -1, .least = !extent};
+    *symbol = (Symbol){.name = arena_string(pool->arena, name),
+                       .extent = extent,
+                       .position = -1,
+                       .least = !extent};
     symbol->value = size_of_new_atom(pool, (Atom){.kind = ATOM_SYMBOL, .symbol = symbol});
     return symbol;
 }

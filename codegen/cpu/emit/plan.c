@@ -16,7 +16,7 @@ enum { BRIEF_WORK = 1 << 17 };
 typedef struct {
     const PlanOptions *options;
     const Module *module;
-    Arena *arena;
+    Arena *arena; // for one part, since nearly all parts of a deep model repeat an earlier one
     const Plan *plan;
     Table labels;  // symbol → value
     Table offsets; // see write_entry_sizes
@@ -159,9 +159,9 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
 {
     const PlanOptions *options = context->options;
     Arena *arena = context->arena;
-    stage = stage_without_labels(context->module->sizes, stage, &context->labels);
+    stage = stage_without_labels(arena, context->module->sizes, stage, &context->labels);
     Schedule schedule =
-        choose_schedule(context->module, stage, options->processor, options->optimize);
+        choose_schedule(arena, context->module, stage, options->processor, options->optimize);
     const Nest *nest = schedule.nest;
     Routine routine =
         routine_named(context, name,
@@ -326,7 +326,7 @@ static Task tiled_task(Context *context, const Kernel *kernel, const Part *part)
         unpack_buffer(&writer, &routine, buffer, false, 1 + buffer_index);
     unpack_sizes(&writer, &routine, task.sizes, 1 + task.buffers.count);
     int64_t *offsets = NEW_ARRAY(arena, int64_t, part->locals.count);
-    place_locals(arena, part, offsets);
+    place_locals(part, offsets);
     FOR_EACH (local, part->locals) {
         LIST_PUSH(arena, routine.own_names, buffer_name(arena, local));
         writer_line(&writer, "const char *const %s = scratch + %" PRId64 ";",
@@ -345,15 +345,29 @@ static Task tiled_task(Context *context, const Kernel *kernel, const Part *part)
 
 // ---- The entry ----
 
+static Task copy_task(Arena *arena, Task task)
+{
+    Task copy = {task.name, .items = task.items, .work = task.work, .stage_runs = task.stage_runs};
+    FOR_EACH (buffer, task.buffers)
+        LIST_PUSH(arena, copy.buffers, buffer);
+    FOR_EACH (size, task.sizes)
+        LIST_PUSH(arena, copy.sizes, size);
+    return copy;
+}
+
 static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
 {
     Context *context = opaque;
     FOR_EACH (part, kernel->parts) {
         const Stage *first = part->stages.items[0];
         bool tiled = part->tiles.count || part->stages.count > 1 || own_loop(kernel, first);
-        LIST_PUSH(context->arena, context->waiting,
-                  tiled ? tiled_task(context, kernel, part)
-                        : stage_task(context, first, kernel->identifier));
+        Arena *lasting = context->arena;
+        context->arena = arena_create();
+        Task task = tiled ? tiled_task(context, kernel, part)
+                          : stage_task(context, first, kernel->identifier);
+        LIST_PUSH(lasting, context->waiting, copy_task(lasting, task));
+        arena_destroy(context->arena);
+        context->arena = lasting;
     }
     const Plan *plan = context->plan;
     size_t next = ++context->kernels_done;

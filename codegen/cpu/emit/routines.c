@@ -41,21 +41,31 @@ static const char *meaning(Arena *arena, const Routine *routine)
     return writer_text(&writer);
 }
 
-const char *routines_add(Routines *routines, Routine routine)
+static Routine *keep(Routines *routines, const Routine *routine)
 {
     Arena *arena = routines->arena;
-    const char *key = meaning(arena, &routine);
-    Routine *kept = table_get_string(&routines->by_meaning, key);
-    if (kept) {
-        kept->effort = routine.effort > kept->effort ? routine.effort : kept->effort;
-        return kept->name;
-    }
-    kept = arena_copy(arena, &routine, sizeof routine);
+    Routine *kept = arena_copy(arena, routine, sizeof *routine);
+    kept->name = arena_string(arena, routine->name);
+    kept->comment = arena_string(arena, routine->comment);
+    kept->parameters = arena_string(arena, routine->parameters);
+    kept->body = arena_string(arena, routine->body);
+    kept->own_names = (StringList){0};
     for (int number = 2; table_get_string(&routines->by_name, kept->name); number++)
-        kept->name = arena_format(arena, "%s_%d", routine.name, number);
+        kept->name = arena_format(arena, "%s_%d", routine->name, number);
     table_put_string(&routines->by_name, kept->name, kept);
-    table_put_string(&routines->by_meaning, key, kept);
     LIST_PUSH(arena, routines->routines, kept);
+    return kept;
+}
+
+const char *routines_add(Routines *routines, Routine routine)
+{
+    Arena *scratch = arena_create();
+    const char *key = meaning(scratch, &routine);
+    Routine *kept = table_get_string(&routines->by_meaning, key);
+    if (!kept)
+        table_put_string(&routines->by_meaning, key, kept = keep(routines, &routine));
+    kept->effort = routine.effort > kept->effort ? routine.effort : kept->effort;
+    arena_destroy(scratch);
     return kept->name;
 }
 

@@ -27,8 +27,8 @@ typedef struct {
     Table by_meaning, by_name;
 } Routines;
 
-// Returns the name of a function that does this: an earlier one, or else this one, numbered if its
-// name is taken.
+// Returns the name of a function that does this: an earlier one, or else a copy of this, numbered
+// if its name is taken.
 const char *routines_add(Routines *routines, Routine routine);
 // Packs the functions into units of similar size.
 void routines_write_units(const Routines *routines, Code *code);

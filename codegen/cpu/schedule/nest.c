@@ -259,9 +259,8 @@ static SymbolList rename_axes(Rewriter *rewriter, SymbolList axes, char letter)
     return renamed;
 }
 
-Nest *nest_create(const Module *module, const Stage *stage)
+Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
 {
-    Arena *arena = module->arena;
     Nest *nest = NEW(arena, Nest);
     *nest = (Nest){.arena = arena, .pool = module->sizes, .real = module->real};
     Rewriter rewriter = {

@@ -15,7 +15,7 @@ typedef struct {
 } Nest;
 
 // Merges neighbouring axes that every address and guard treats as one, and drops those of extent 1.
-Nest *nest_create(const Module *module, const Stage *stage);
+Nest *nest_create(Arena *arena, const Module *module, const Stage *stage);
 // A size in the nest's parameters, as the caller sees it.
 const Size *nest_export(const Nest *nest, const Size *size);
 bool nest_writes(const Nest *nest, const Buffer *buffer);

@@ -41,10 +41,10 @@ static const Size *product_items(SizePool *pool, const ProductSchedule *product)
     return size_multiply(axes_count(pool, product->outer), size_multiply(row_items, column_items));
 }
 
-Schedule choose_schedule(const Module *module, const Stage *stage, const Processor *processor,
-                         bool optimize)
+Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
+                         const Processor *processor, bool optimize)
 {
-    const Nest *nest = nest_create(module, stage);
+    const Nest *nest = nest_create(arena, module, stage);
     SizePool *pool = nest->pool;
     Schedule schedule = {.nest = nest, .lanes = processor_lanes(processor, nest->real)};
     if (stage->anchor == ANCHOR_ATTEND) {

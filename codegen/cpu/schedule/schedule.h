@@ -191,8 +191,8 @@ typedef struct {
     const Size *work;  // their operations, roughly
 } Schedule;
 
-Schedule choose_schedule(const Module *module, const Stage *stage, const Processor *processor,
-                         bool optimize);
+Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
+                         const Processor *processor, bool optimize);
 const char *schedule_summary(const Schedule *schedule); // "microkernel 6×64"
 
 // ---- Chains of stages (tiling.c) ----

@@ -64,8 +64,9 @@ static void place_lowest(Life *life, LifeList placed)
     life->end = life->begin + bytes;
 }
 
-int64_t place_locals(Arena *arena, const Part *part, int64_t *offsets)
+int64_t place_locals(const Part *part, int64_t *offsets)
 {
+    Arena *arena = arena_create();
     int64_t bytes = 0;
     LifeList lives = part->locals.count ? find_lives(arena, part) : (LifeList){0}, placed = {0};
     FOR_EACH (life, lives)
@@ -78,24 +79,31 @@ int64_t place_locals(Arena *arena, const Part *part, int64_t *offsets)
             if (offsets)
                 offsets[local_index] = life->begin;
         }
+    arena_destroy(arena);
     return bytes;
 }
 
 // ---- Slices ----
 
-static bool is_used_elsewhere(Arena *arena, const Plan *plan, const Part *part,
+static bool takes(const Kernel *kernel, const Buffer *buffer)
+{
+    FOR_EACH (argument, kernel->arguments)
+        if (argument.buffer == buffer)
+            return true;
+    return false;
+}
+
+static bool is_used_elsewhere(Arena *arena, const Plan *plan, const Kernel *own, const Part *part,
                               const Buffer *buffer)
 {
-    FOR_EACH (kernel, plan->kernels) {
-        bool takes = false;
-        FOR_EACH (argument, kernel->arguments)
-            takes |= argument.buffer == buffer;
-        FOR_EACH (other, kernel->parts) {
-            LifeList lives = takes && other != part ? find_lives(arena, other) : (LifeList){0};
-            FOR_EACH (life, lives)
-                if (life->buffer == buffer)
-                    return true;
-        }
+    FOR_EACH (kernel, plan->kernels)
+        if (kernel != own && takes(kernel, buffer))
+            return true;
+    FOR_EACH (other, own->parts) {
+        LifeList lives = other != part ? find_lives(arena, other) : (LifeList){0};
+        FOR_EACH (life, lives)
+            if (life->buffer == buffer)
+                return true;
     }
     return false;
 }
@@ -140,7 +148,7 @@ SlicesList find_slices(Arena *arena, const Plan *plan, const Kernel *kernel, con
         const Buffer *buffer = life->buffer;
         Slices slices = {buffer, buffer, slice_step(life, tile)};
         if (buffer->kind != BUFFER_WORKSPACE || !slices.step ||
-            is_used_elsewhere(arena, plan, part, buffer))
+            is_used_elsewhere(arena, plan, kernel, part, buffer))
             continue;
         if (fills_buffer(buffer, slices.step, tile)) {
             Life *host = NULL;

@@ -5,7 +5,7 @@
 #include "ir/kernel/kernel.h"
 
 // Returns the bytes that the part's locals take, and fills in their offsets, if asked.
-int64_t place_locals(Arena *arena, const Part *part, int64_t *offsets);
+int64_t place_locals(const Part *part, int64_t *offsets);
 
 // A temporary of run-time size cannot be local, so each tile has a slice of it in the workspace.
 // Any slice of `host` may stand in for any of `buffer`.
