@@ -10,7 +10,8 @@ flex_target(scanner syntax/scanner.l ${generated}/scanner.c)
 add_flex_bison_dependency(scanner parser)
 
 nnc_embed(prelude prelude_files prelude/activations.nn prelude/normalization.nn prelude/losses.nn
-          prelude/recurrent.nn)
-nnc_component(frontend FOLDERS builtins check graph syntax
+          prelude/recurrent.nn prelude/images.nn prelude/signals.nn)
+nnc_component(frontend FOLDERS builtins check graph notation syntax
               SOURCES ${prelude} ${BISON_parser_OUTPUTS} ${FLEX_scanner_OUTPUTS}
               LINKS nnc_onnx nnc_ir nnc_support)
+target_include_directories(nnc_frontend PRIVATE ${generated})

@@ -29,7 +29,8 @@ static const Statement *parse_definition(Expander *expander, const char *definit
     StatementList statements;
     if (!parse_source(expander->arena, source, expander->diagnostics, &statements))
         return NULL;
-    if (statements.count == 1 && statements.items[0]->kind == STATEMENT_VALUE)
+    if (statements.count == 1 && statements.items[0]->kind == STATEMENT_VALUE &&
+        !statements.items[0]->indices && !statements.items[0]->more_names.count)
         return statements.items[0];
     report_error(expander->diagnostics, (Span){0}, "-D needs NAME=VALUE, but gets '%s'",
                  definition);
@@ -112,6 +113,24 @@ static void check_ports(const Expander *expander, const Source *source)
     }
 }
 
+// A loss of the user's own has an accuracy if it takes labels.
+static void find_judge(Expander *expander)
+{
+    Graph *graph = expander->graph;
+    LayerList loss = {0};
+    LIST_PUSH(graph->arena, loss, graph->loss);
+    const bool *needed = find_needed(graph, loss);
+    FOR_EACH (layer, graph->layers)
+        if (needed[layer->id] && layer->accuracy)
+            return;
+    FOR_EACH (port, graph->ports)
+        if (!graph->judge && port->classes && needed[port->layer->id]) {
+            Call call =
+                begin_call(expander, "accuracy", port->span, add_label(expander, NULL, "loss"));
+            graph->judge = add_judge(&call, port);
+        }
+}
+
 static Graph *create_graph(Arena *arena, const Source *source, const FrontendOptions *options)
 {
     Graph *graph = NEW(arena, Graph);
@@ -143,6 +162,9 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
     expander.frame = &expander.top;
     if (!parse_source(arena, source, diagnostics, &expander.statements))
         return NULL;
+    expander.statements = resolve_imports(arena, source, expander.statements, diagnostics);
+    if (diagnostics->error_count > errors_before)
+        return NULL;
 
     register_builtins(&expander);
     add_overrides(&expander);
@@ -152,10 +174,17 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
     if (diagnostics->error_count > errors_before)
         return NULL;
 
+    if (expander.graph->loss)
+        find_judge(&expander);
     graph_settle_sizes(expander.graph);
     check_requirements(expander.graph, diagnostics);
     check_ports(&expander, source);
     if (expander.train)
-        check_training(expander.graph, expander.train->optimizer->span, diagnostics);
+        check_training(expander.graph, expander.train->optimizers.items[0].value->span,
+                       diagnostics);
+    if (diagnostics->error_count == errors_before)
+        check_sizes(expander.graph, diagnostics);
+    if (diagnostics->error_count == errors_before)
+        check_lowering(expander.graph, diagnostics);
     return diagnostics->error_count == errors_before ? expander.graph : NULL;
 }

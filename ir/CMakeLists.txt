@@ -1,1 +1,1 @@
-nnc_component(ir FOLDERS interpret kernel size tensor text LINKS nnc_support)
+nnc_component(ir FOLDERS gradient interpret kernel size tensor text LINKS nnc_support)

@@ -2,6 +2,7 @@
 // of PyTorch's nn.MultiheadAttention.
 #include "ir/tensor/attention.h"
 #include "frontend/builtins/builtin.h"
+#include "ir/tensor/written_out.h"
 
 typedef struct {
     int64_t heads, key_heads;
@@ -64,7 +65,9 @@ static Node *lower_heads(Lowering *at, Node *const *matrices, Node *bias)
     if (at->training && attention->dropout > 0)
         operands[ATTEND_FACTOR] = dropout_factors(at, attention->dropout, matrices[0]->shape,
                                                   matrices[1]->shape.extents[STEP]);
-    return build_attend(at->builder, YIELD_MIX, attention->scale, operands);
+    Node *mix = build_attend(at->builder, YIELD_MIX, attention->scale, operands);
+    // The gradient of the whole operation could not be differentiated again.
+    return at->layer->is_differentiated ? write_out_attention(at->builder, mix) : mix;
 }
 
 static Attention take_reach(Call *call)
@@ -85,14 +88,9 @@ int64_t head_size(Call *call, const Layer *x, int64_t heads)
     return !x || call->failed ? 0 : features_of(x) / heads;
 }
 
-static bool same_mask(const Mask *left, const Mask *right)
-{
-    return left && right && left->lengths == right->lengths && left->formula == right->formula;
-}
-
 static const Mask *mask_to_apply(const Attention *attention, const Layer *queries, const Mask *mask)
 {
-    return attention->causal && same_mask(queries->type.mask, mask) ? NULL : mask;
+    return attention->causal && masks_are_equal(queries->type.mask, mask) ? NULL : mask;
 }
 
 // The queries' type, with the batch of whichever operand has one.
@@ -165,7 +163,7 @@ static void check_keys_and_values(Call *call, Attention *attention, int64_t dept
     else if (graph_equate(call->graph, extent_of(call, k, AXIS_TIME), extent_of(call, v, AXIS_TIME),
                           false) != SIZES_EQUAL)
         reject_operand(call, v, NULL, "'%s' needs as many values as keys", call->function);
-    else if (k->type.mask && v->type.mask && !same_mask(k->type.mask, v->type.mask))
+    else if (k->type.mask && v->type.mask && !masks_are_equal(k->type.mask, v->type.mask))
         reject_operand(call, v, NULL, "the keys and the values have different masks");
 }
 
@@ -177,7 +175,7 @@ static Layer *take_bias(Call *call, Shape scores)
         return NULL;
     Kind kind = bias->type.kind;
     int rank = bias->type.shape.rank;
-    bool fits = (kind == KIND_SCALAR || kind == KIND_WEIGHT || kind == KIND_CNN) && rank <= 4;
+    bool fits = (kind == KIND_SCALAR || kind == KIND_TENSOR || kind == KIND_CNN) && rank <= 4;
     for (int d = 0; fits && d < rank; d++)
         fits = size_is(extent_of(call, bias, d), 1) ||
                graph_equate(call->graph, extent_of(call, bias, d),

@@ -16,15 +16,16 @@ typedef struct Call Call;
 // A table of these ends with a null name. Names that start with '_' are the prelude's alone.
 typedef struct {
     const char *name;
-    const char *parameters; // "x, units, bias"; "..." takes any number of values
+    const char *parameters; // "x, units, bias"; "..." first takes any number of values
     Value (*expand)(Call *call);
     int variant; // tells apart built-ins that share `expand`
 } Builtin;
 
-extern const Builtin arithmetic_builtins[], attention_builtins[], linear_builtins[],
-    loss_builtins[], normalization_builtins[], onnx_builtins[], position_builtins[],
-    preprocessor_builtins[], reduction_builtins[], sequence_builtins[], setting_builtins[],
-    shape_builtins[], stage_builtins[], window_builtins[];
+extern const Builtin arithmetic_builtins[], attention_builtins[], axis_builtins[], cell_builtins[],
+    chance_builtins[], ctc_builtins[], gradient_builtins[], picking_builtins[],
+    resampling_builtins[], linear_builtins[], loss_builtins[], normalization_builtins[],
+    onnx_builtins[], position_builtins[], preprocessor_builtins[], reduction_builtins[],
+    sequence_builtins[], setting_builtins[], shape_builtins[], stage_builtins[], window_builtins[];
 
 struct Call {
     Expander *expander;
@@ -36,7 +37,7 @@ struct Call {
     Label *label;
     int variant;
     StringList parameters;
-    ValueList arguments; // one for each parameter, or all of them if it takes any number
+    ValueList arguments; // one for each parameter, and then the further ones
     bool failed;
 };
 
@@ -60,10 +61,15 @@ typedef enum { RANGE_ANY, RANGE_POSITIVE, RANGE_NONNEGATIVE, RANGE_UNIT, RANGE_B
 
 // Option words, each list ending with NULL.
 extern const char *const padding_words[],
-    *const axis_words[], *const dtype_words[], *const layout_words[], *const initializer_words[];
+    *const axis_words[], *const dtype_words[], *const layout_words[],
+                                                   *const initializer_words[],
+                                                       *const border_words[],
+                                                           *const sampling_words[];
 bool is_option_word(const char *word);
 
 bool is_given(const Call *call, const char *parameter);
+// Those that "..." stands for.
+ValueList further_arguments(const Call *call);
 // Reports it if it was left out.
 Value take(Call *call, const char *parameter);
 
@@ -73,6 +79,8 @@ int match_word(Call *call, Value value, const char *const *words, bool numbers_f
 // Also reports any other value. `others` describes what else the argument takes, or is NULL.
 int as_word(Call *call, Value value, const char *const *words, const char *others);
 int64_t as_whole(Call *call, Value value, int64_t minimum);
+// A whole number, `batch`, or a formula of run-time sizes.
+const Size *as_extent(Call *call, Value value);
 double as_real(Call *call, Value value, Range range);
 bool as_flag(Call *call, Value value);
 // One number for all `count` axes, or a list.
@@ -80,16 +88,27 @@ void as_sizes(Call *call, Value value, int64_t minimum, int count, int64_t *size
 const Initializer *as_initializer(Call *call, Value value);
 // Numbers become scalars, and lists of numbers vectors.
 Layer *as_tensor(Call *call, Value value);
+// Whether it names axes by their numbers, and not by words.
+bool is_axis_number(Call *call, Value value);
 // The position of an axis in x, or -1.
 int as_axis(Call *call, Value value, const Layer *x);
 
 int64_t take_count(Call *call, const char *parameter, int64_t fallback);
 double take_real(Call *call, const char *parameter, double fallback, Range range);
 bool take_flag(Call *call, const char *parameter, bool fallback);
-// Something with a batch and features.
+// A tensor, or a value of a kind from ff on.
+Layer *take_shaped(Call *call, const char *parameter);
+// Something with a batch and features. A tensor is taken by its rank.
 Layer *take_data(Call *call, const char *parameter);
 // The same, and not indices.
 Layer *take_features(Call *call, const char *parameter);
+Layer *require_reals(Call *call, Layer *x);
+// For a call with the parameter `over`: a tensor stays one if that gives numbers.
+Layer *take_along(Call *call, const char *parameter);
+// The one axis that `over` gives.
+int take_axis(Call *call, const Layer *x, int fallback);
+// Refuses a tensor whose features might be its second axis or its last.
+void check_features_are_plain(Call *call, const char *parameter);
 
 // ---- Layers (layer.c) ----
 
@@ -102,6 +121,11 @@ Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operand
 #define KEEP(call, variable) arena_copy((call)->arena, &(variable), sizeof(variable))
 
 Layer *add_constant(Call *call, double number);
+bool is_constant(const Layer *x);
+// 1 in a training step, and else 0.
+Layer *add_training_flag(Call *call);
+// A layer that only moves the elements of x.
+Layer *add_moved(Call *call, Lower *lower, Type type, Layer *x);
 // Counts this much arithmetic for each element of `elements`.
 void count_flops(Call *call, Layer *layer, const Layer *elements, int64_t each);
 
@@ -118,6 +142,10 @@ void require_at_least(Call *call, Layer *layer, const Size *left, const Size *ri
                       const char *message);
 // Declares that x holds indices in [low, end), if it is an input or target.
 void declare_range(Layer *x, const Size *low, const Size *end, const char *meaning);
+// If x is a target, it is a label. Its range is declared unless some of it may be absent.
+void declare_label(Call *call, Layer *x, int64_t classes, bool is_all_present);
+// Refuses a tensor that is too large.
+void check_elements(Call *call, const Type *type);
 // Whether x may be combined across samples, which inside a cell means across steps too.
 bool check_not_recurrent(Call *call, const Layer *x);
 // Whether x has no mask. `what` is what the call would do: "flatten a masked sequence".
@@ -139,11 +167,22 @@ Initializer constant_initializer(double value);
 Initializer default_initializer(double fan_in);
 bool call_is_frozen(const Call *call);
 
-// ---- Kinds (layers/preprocessors.c). Each passes NULL on. ----
+// ---- Kinds (preprocessors.c). Each passes NULL on. ----
 
+// Whether a tensor's first axis counts samples, or has extent 1 in their place.
+bool has_batch(const Call *call, const Layer *tensor);
+// Whether x is a tensor of one axis that lines up with the features.
+bool is_vector(const Call *call, const Layer *x);
+// By its rank, or KIND_TENSOR if it has none.
+Kind kind_taken_as(const Call *call, const Layer *tensor);
+Layer *to_data(Call *call, Layer *x);
+// The same elements, with the axes of the default layout.
+Layer *to_tensor(Call *call, Layer *x);
 Layer *to_real(Call *call, Layer *x);
+// As i32 if it holds whole numbers; else x itself.
+Layer *to_indices(Call *call, Layer *x);
 Layer *to_sequence(Call *call, Layer *x);
-Layer *to_image(Call *call, Layer *x);
+Layer *to_image(Call *call, Layer *x, Kind kind);
 // An rnn value as ff, step by step, and back. Unless `inserted`, they are part of the call.
 Layer *to_steps(Call *call, Layer *x, bool inserted);
 Layer *from_steps(Call *call, Layer *x, bool inserted);
@@ -154,6 +193,22 @@ Layer *to_kind_of(Call *call, Layer *x, Layer *like);
 Layer *vector_to_ff(Call *call, Layer *vector);
 // Whether x is an ff value repeated along axes whose size is left open.
 bool is_open_repeat(const Layer *x);
+
+// ---- Steps as samples (folds.c) ----
+
+const Size *fold_rows(const Call *call, const Fold *fold);
+// The fold of the steps that a value of KIND_STEP has.
+const Fold *fold_of_steps(Call *call, const Layer *steps);
+// Such a value as ff, with a sample for each step, and back.
+Layer *fold_steps(Call *call, Layer *steps, const Fold *fold);
+Layer *unfold_to_steps(Call *call, Layer *x, const Fold *fold);
+// [batch, time, …], for a value of this shape that has the fold's rows.
+Shape unfolded_shape(const Lowering *at, const Fold *fold, const Shape *shape);
+// Whether x has a sample for each step.
+bool is_folded(const Call *call, const Layer *x, const Fold *fold);
+// Where the values mix steps with what has no place for them, folds the former, and repeats at
+// every step what comes from outside. With `always`, steps are folded in any case.
+void line_up_steps(Call *call, ValueList values, bool always);
 
 // ---- Merges (merge.c) ----
 
@@ -166,6 +221,10 @@ typedef enum {
 // Converts the operands to one kind and mask, and adds a layer over them with their common shape.
 Layer *add_merge(Call *call, Lower *lower, MergeRule rule, Layer *const *operands, size_t count);
 
+// The same for operands that may differ along the axis, which is left to the caller, as the mask
+// is.
+Layer *add_join(Call *call, Lower *lower, LayerList operands, int axis);
+
 // ---- What one family of layers offers the others ----
 
 Layer *add_concat(Call *call, Layer *const *operands, size_t count);
@@ -175,6 +234,18 @@ Layer *add_reshape(Call *call, Layer *x, Type type);
 Layer *add_mask_like(Call *call, Layer *x, Layer *like);
 const Mask *derive_mask(Call *call, const Mask *mask, int64_t offset, int64_t stride,
                         int64_t factor);
+// Whether x is that operation on its operands, in real numbers.
+bool is_operation(const Layer *x, Opcode opcode);
+// Reports the samples of the first operand whose mask leaves them fewer steps.
+void lower_shortest(Lowering *at, int64_t shortest);
+// Refuses the batch where a mask, or the steps of a stage, tie each sample to its place in it.
+bool check_axis(Call *call, const Layer *x, int axis);
+// The accuracy of the first output that has a feature for each of the labels' classes, or NULL.
+Layer *add_judge(Call *call, const Port *labels);
+// The axes that `over` gives, as bits.
+unsigned take_axes(Call *call, const Layer *x);
+// An rnn value, within each sample's length. Passes NULL on.
+Layer *reverse_steps(Call *call, Layer *x);
 // The scores that x is the softmax of, over features, or the sigmoid of; or NULL.
 Layer *softmax_scores(const Layer *x);
 Layer *sigmoid_scores(const Layer *x);

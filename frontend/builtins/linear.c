@@ -34,6 +34,7 @@ static Layer *add_linear(Call *call, Layer *x, Layer *weight, Layer *bias, bool 
 
 static Value expand_dense(Call *call)
 {
+    check_features_are_plain(call, "x");
     Layer *x = take_features(call, "x");
     const Size *units = constant_size(call, take_count(call, "units", REQUIRED));
     bool has_bias = take_flag(call, "bias", true);
@@ -43,7 +44,7 @@ static Value expand_dense(Call *call)
     Kind kind = x->type.kind;
     if (kind == KIND_RNN)
         x = to_steps(call, x, true);
-    else if (kind == KIND_CNN)
+    else if (kind_is_image(kind))
         x = to_flat(call, x);
     if (!x)
         return ERROR_VALUE;
@@ -60,8 +61,9 @@ static Value expand_linear(Call *call)
 {
     Layer *x = take_features(call, "x");
     Value w = take(call, "w");
-    if (w.kind != VALUE_TENSOR || w.layer->type.kind != KIND_WEIGHT ||
-        w.layer->type.shape.rank != 2)
+    if (w.kind != VALUE_TENSOR || w.layer->type.kind != KIND_TENSOR ||
+        w.layer->type.shape.rank != 2 || w.layer->type.indices ||
+        !size_is_constant(shape_count(call->graph->sizes, &w.layer->type.shape)))
         reject_value(call, w, "a param of shape [out, in]");
     if (call->failed)
         return ERROR_VALUE;
@@ -89,7 +91,7 @@ static Node *lower_embedding(Lowering *at)
 
 static Value expand_embedding(Call *call)
 {
-    Layer *x = take_data(call, "x");
+    Layer *x = to_indices(call, take_data(call, "x"));
     const Size *count = constant_size(call, take_count(call, "count", REQUIRED));
     int64_t size = take_count(call, "size", REQUIRED);
     if (x && (!x->type.indices || features_of(x) != 1))

@@ -7,7 +7,14 @@
 // What the prediction's numbers are.
 typedef enum { FORM_PROBABILITIES, FORM_SOFTMAX_SCORES, FORM_SIGMOID_SCORES } Form;
 
-enum { PREDICTION, TARGET }; // the operands
+typedef struct {
+    Form form;
+    double smoothing;
+    bool ignores;
+    int64_t ignored; // the label that counts as absent
+} Entropy;
+
+enum { PREDICTION, TARGET, CLASS_WEIGHTS }; // the operands
 enum { FEATURES_ONLY = 1U << AXIS_FEATURES };
 
 // ---- Lowering ----
@@ -23,11 +30,29 @@ static Node *lower_target(Lowering *at)
     return lower_merged(at, TARGET, &compared_type(at)->shape);
 }
 
-static Node *lower_average(Lowering *at, Node *terms)
+static const Entropy *entropy_of(const Lowering *at)
+{
+    return at->layer->settings;
+}
+
+// Where the loss counts, or NULL if it does everywhere.
+static Node *lower_counted(Lowering *at)
 {
     Node *present = lower_presence(at, compared_type(at));
+    if (!entropy_of(at)->ignores)
+        return present;
+    Builder *builder = at->builder;
+    Node *kept = build_not(builder, build_with_constant(builder, OP_EQUAL, lower_target(at),
+                                                        (double)entropy_of(at)->ignored));
+    return present ? build_binary(builder, OP_MINIMUM, present, kept) : kept;
+}
+
+static Node *lower_average(Lowering *at, Node *terms)
+{
     return lower_to_rank(
-        at, build_present_mean(at->builder, terms, (1U << terms->shape.rank) - 1, present), 0);
+        at,
+        build_present_mean(at->builder, terms, (1U << terms->shape.rank) - 1, lower_counted(at)),
+        0);
 }
 
 // Stops at −100 as PyTorch's does, so that a probability of 0 gives no NaN.
@@ -58,25 +83,46 @@ static Node *lower_classes(Lowering *at, const Node *prediction)
                            prediction->shape.extents[AXIS_FEATURES]);
 }
 
+static Node *sum_over_classes(Lowering *at, Node *x)
+{
+    return build_reduce(at->builder, COMBINE_SUM, x, FEATURES_ONLY);
+}
+
+// With labels and weights, the mean is by the labels' weights, as in PyTorch.
 static Node *lower_cross_entropy(Lowering *at)
 {
     Builder *builder = at->builder;
-    Form form = *(const Form *)at->layer->settings;
-    Node *p = at->operands.items[PREDICTION];
-    Node *t = lower_target(at);
-    Node *logs = form == FORM_SOFTMAX_SCORES   ? build_log_softmax(builder, p, FEATURES_ONLY)
-                 : form == FORM_SIGMOID_SCORES ? lower_log_sigmoid(at, p)
-                                               : lower_log(at, p);
-    Node *terms = NULL;
-    if (t->element == ELEMENT_I32) {
-        lower_index_check(at, t, p->shape.extents[AXIS_FEATURES]->constant, "label");
-        terms = build_where_present(
-            builder, build_binary(builder, OP_EQUAL, lower_classes(at, p), t), logs, 0);
-    } else {
-        terms = build_multiply(builder, t, logs);
+    const Entropy *entropy = entropy_of(at);
+    Node *p = at->operands.items[PREDICTION], *weights = optional_operand(at, CLASS_WEIGHTS);
+    Node *t = lower_target(at), *is_label = NULL;
+    int64_t classes = p->shape.extents[AXIS_FEATURES]->constant;
+    Node *logs = entropy->form == FORM_SOFTMAX_SCORES ? build_log_softmax(builder, p, FEATURES_ONLY)
+                 : entropy->form == FORM_SIGMOID_SCORES ? lower_log_sigmoid(at, p)
+                                                        : lower_log(at, p);
+    if (weights) {
+        weights = build_align(builder, weights, p->shape.rank, AXIS_FEATURES);
+        logs = build_multiply(builder, logs, weights);
     }
-    return build_unary(builder, OP_NEGATE,
-                       lower_average(at, build_reduce(builder, COMBINE_SUM, terms, FEATURES_ONLY)));
+    if (t->element == ELEMENT_I32) {
+        lower_index_check(
+            at, build_where_present(builder, entropy->ignores ? lower_counted(at) : NULL, t, 0),
+            classes, "label");
+        is_label = build_binary(builder, OP_EQUAL, lower_classes(at, p), t);
+    }
+    Node *terms = is_label ? build_where_present(builder, is_label, logs, 0)
+                           : build_multiply(builder, t, logs);
+    if (entropy->smoothing > 0)
+        terms = build_add(
+            builder, build_with_constant(builder, OP_MULTIPLY, terms, 1 - entropy->smoothing),
+            build_with_constant(builder, OP_MULTIPLY, logs, entropy->smoothing / (double)classes));
+    Node *loss = build_unary(builder, OP_NEGATE, lower_average(at, sum_over_classes(at, terms)));
+    if (!weights || !is_label)
+        return loss;
+    Node *scale =
+        lower_average(at, sum_over_classes(at, build_where_present(builder, is_label, weights, 0)));
+    return build_divide(
+        builder, loss,
+        build_where_present(builder, build_cast(builder, scale, ELEMENT_BOOL), scale, 1));
 }
 
 static Node *lower_complement(Lowering *at, Node *x)
@@ -89,7 +135,7 @@ static Node *lower_binary_cross_entropy(Lowering *at)
     Builder *builder = at->builder;
     Node *p = at->operands.items[PREDICTION];
     Node *t = lower_target(at);
-    if (*(const Form *)at->layer->settings == FORM_SIGMOID_SCORES) {
+    if (entropy_of(at)->form == FORM_SIGMOID_SCORES) {
         // log(1 − σ(z)) = log σ(z) − z
         Node *excess = build_multiply(builder, lower_complement(at, t), p);
         return lower_average(at, build_subtract(builder, excess, lower_log_sigmoid(at, p)));
@@ -126,7 +172,7 @@ static Node *lower_accuracy(Lowering *at)
 
 static Node *lower_binary_accuracy(Lowering *at)
 {
-    double even = *(const Form *)at->layer->settings == FORM_SIGMOID_SCORES ? 0 : 0.5;
+    double even = entropy_of(at)->form == FORM_SIGMOID_SCORES ? 0 : 0.5;
     Node *guess =
         build_with_constant(at->builder, OP_LESS_EQUAL, at->operands.items[PREDICTION], even);
     return lower_agreement(at, guess,
@@ -145,8 +191,10 @@ static Layer *add_comparison(Call *call, Lower *lower, Layer *prediction, Layer 
 {
     Layer *operands[] = {prediction, target};
     Layer *layer = add_merge(call, lower, MERGE_LOSS, operands, COUNT_OF(operands));
-    if (!layer || !kind_is_data(prediction->type.kind))
+    if (!layer || !kind_is_data(layer->type.kind))
         return layer;
+    prediction = layer->operands.items[PREDICTION];
+    target = layer->operands.items[TARGET];
     layer->type = with_features(call, layer->type, features_of(prediction));
     bool has_labels = takes_labels && target->type.indices;
     if (features_of(target) == (has_labels ? 1 : features_of(prediction)))
@@ -192,12 +240,32 @@ static const Layer *source_of_scores(const Layer *x)
     static const char *const selecting[] = {
         "dropout", "last_step", "global_avgpool", "global_maxpool", "flatten",
         "reshape", "slice",     "mask",           "upsample",       NULL};
-    static const char *const unbounded[] = {
-        "dense",       "linear",     "conv1d",    "conv2d",     "conv2d_transpose",
-        "embedding",   "attention",  "batchnorm", "layernorm",  "lstm",
-        "gru",         "simple_rnn", "relu",      "leaky_relu", "elu",
-        "gelu",        "swish",      "softplus",  "tanh",       "log",
-        "log_softmax", NULL};
+    static const char *const unbounded[] = {"dense",
+                                            "linear",
+                                            "conv1d",
+                                            "conv2d",
+                                            "conv2d_transpose",
+                                            "conv3d",
+                                            "conv1d_transpose",
+                                            "conv3d_transpose",
+                                            "groupnorm",
+                                            "embedding",
+                                            "attention",
+                                            "batchnorm",
+                                            "layernorm",
+                                            "lstm",
+                                            "gru",
+                                            "simple_rnn",
+                                            "relu",
+                                            "leaky_relu",
+                                            "elu",
+                                            "gelu",
+                                            "swish",
+                                            "softplus",
+                                            "tanh",
+                                            "log",
+                                            "log_softmax",
+                                            NULL};
     while (!is_among(x->site->function, unbounded)) {
         if (x->lower != lower_unchanged && !is_among(x->site->function, selecting))
             return NULL;
@@ -229,15 +297,39 @@ static Form use_scores(Call *call, Layer **p, bool is_binary)
     Layer *scores = is_binary ? NULL : softmax_scores(squashed);
     Form form = scores ? FORM_SOFTMAX_SCORES : FORM_SIGMOID_SCORES;
     scores = scores ? scores : sigmoid_scores(squashed);
-    if (!scores || !kind_is_data(scores->type.kind))
+    if (!scores || scores->type.shape.rank != (*p)->type.shape.rank)
         return FORM_PROBABILITIES;
 
     // Messages go on describing what the user passed.
     Layer *stand_in = ADD_LAYER(call, lower_unchanged, (*p)->type, scores);
+    stand_in->stands_in_for = squashed;
     stand_in->name = (*p)->name;
     stand_in->site = (*p)->site;
     *p = stand_in;
     return form;
+}
+
+static Layer *take_class_weights(Call *call, const Layer *p)
+{
+    Layer *weights =
+        is_given(call, "weight") ? to_real(call, as_tensor(call, take(call, "weight"))) : NULL;
+    if (weights &&
+        (!is_vector(call, weights) || !size_is(extent_of(call, weights, 0), features_of(p))))
+        return reject_operand(call, weights, NULL,
+                              "'%s' needs a list of %d weights, one for each class", call->function,
+                              (int)features_of(p));
+    return weights;
+}
+
+static Entropy take_entropy(Call *call, const Layer *t)
+{
+    Entropy entropy = {.smoothing = take_real(call, "label_smoothing", 0, RANGE_UNIT),
+                       .ignores = is_given(call, "ignore_index")};
+    if (entropy.ignores)
+        entropy.ignored = as_whole(call, take(call, "ignore_index"), -INT32_MAX);
+    if (entropy.ignores && !t->type.indices)
+        reject_operand(call, t, NULL, "'ignore_index' needs a target of i32 labels");
+    return entropy;
 }
 
 static Value expand_cross_entropy(Call *call)
@@ -247,27 +339,64 @@ static Value expand_cross_entropy(Call *call)
     Layer *t = as_tensor(call, take(call, "t"));
     if (call->failed || !check_not_recurrent(call, p))
         return ERROR_VALUE;
+    if (t->type.kind == KIND_TENSOR && has_batch(call, t))
+        t = to_data(call, t);
+    if (!t)
+        return ERROR_VALUE;
+    if (!is_binary && kind_is_data(t->type.kind) && features_of(t) == 1 && features_of(p) > 1)
+        t = to_indices(call, t);
+    Entropy entropy = take_entropy(call, t);
+    Layer *weights = take_class_weights(call, p);
     bool logits = take_flag(call, "logits", false);
     warn_of_wrong_form(call, p, logits, is_binary ? "sigmoid" : "softmax");
-    Form form = logits ? (is_binary ? FORM_SIGMOID_SCORES : FORM_SOFTMAX_SCORES)
-                       : use_scores(call, &p, is_binary);
+    entropy.form = logits ? (is_binary ? FORM_SIGMOID_SCORES : FORM_SOFTMAX_SCORES)
+                          : use_scores(call, &p, is_binary);
 
     Layer *loss = add_comparison(call, is_binary ? lower_binary_cross_entropy : lower_cross_entropy,
                                  p, is_binary ? to_real(call, t) : t, !is_binary);
     if (!loss)
         return ERROR_VALUE;
-    if (t->type.indices && !loss->type.mask)
-        declare_range(t, constant_size(call, 0),
-                      constant_size(call, is_binary ? 2 : features_of(p)), "label");
+    int64_t classes = is_binary ? 2 : features_of(p);
+    bool ignores_other = entropy.ignores && (entropy.ignored < 0 || entropy.ignored >= classes);
+    if (t->type.indices && !loss->type.mask && !ignores_other)
+        declare_range(t, constant_size(call, 0), constant_size(call, classes), "label");
+    if (weights)
+        LIST_PUSH(call->arena, loss->operands, weights);
     count_flops(call, loss, p, 4);
     loss->type = (Type){.kind = KIND_SCALAR};
-    loss->settings = KEEP(call, form);
+    loss->settings = KEEP(call, entropy);
     loss->accuracy = is_binary ? lower_binary_accuracy : lower_accuracy;
     return tensor_value(loss);
 }
 
+static bool predicts(const Call *call, const Layer *output, const Port *labels)
+{
+    const Layer *t = labels->layer;
+    bool fits = kind_is_data(t->type.kind) && output->type.kind == t->type.kind &&
+                !output->type.indices && features_of(t) == 1 &&
+                features_of(output) == labels->classes;
+    for (int d = 0; fits && d < t->type.shape.rank; d++)
+        fits = d == AXIS_FEATURES || extent_of(call, output, d) == extent_of(call, t, d);
+    return fits;
+}
+
+Layer *add_judge(Call *call, const Port *labels)
+{
+    LayerList outputs = graph_outputs(call->graph);
+    FOR_EACH (output, outputs)
+        if (predicts(call, output, labels)) {
+            Layer *judge =
+                ADD_LAYER(call, lower_accuracy, (Type){.kind = KIND_SCALAR}, output, labels->layer);
+            judge->settings = NEW(call->arena, Entropy);
+            judge->accuracy = lower_accuracy;
+            return judge;
+        }
+    return NULL;
+}
+
 const Builtin loss_builtins[] = {
-    {"cross_entropy", "p, t, logits", expand_cross_entropy, false},
+    {"cross_entropy", "p, t, logits, weight, label_smoothing, ignore_index", expand_cross_entropy,
+     false},
     {"binary_cross_entropy", "p, t, logits", expand_cross_entropy, true},
     {"_difference", "y, t", expand_difference, 0},
     {0},

@@ -1,4 +1,4 @@
-// Layers that depend on the training data or differ in training: batch norm, dropout, standardize.
+// Layers that scale by statistics: of the batch, of groups of channels, or of the training data.
 #include "frontend/builtins/builtin.h"
 
 static Node *along_features(Lowering *at, Node *vector)
@@ -94,62 +94,50 @@ static Value expand_batchnorm(Call *call)
     return tensor_value(layer);
 }
 
-// ---- Dropout ----
+// ---- Group norm ----
 
-static Node *load_counter(Lowering *at, const char *name)
-{
-    Module *module = at->builder->module;
-    Variable *variable = module_find_variable(module, name);
-    if (!variable)
-        variable = module_add_variable(module, name, ROLE_STATE, ELEMENT_I32, (Shape){0});
-    return build_load(at->builder, variable);
-}
+typedef struct {
+    int64_t groups;
+    double epsilon;
+} GroupNorm;
 
-// Each element's number, with the features innermost.
-static Node *lower_element_numbers(Lowering *at)
+static Node *lower_normalize(Lowering *at)
 {
-    const Size *number = axis_index(at, AXIS_BATCH);
-    for (int d = AXIS_TIME; d <= at->shape.rank; d++) {
-        int axis = d < at->shape.rank ? d : AXIS_FEATURES;
-        number = size_add(size_multiply(number, at->shape.extents[axis]), axis_index(at, axis));
+    const GroupNorm *norm = at->layer->settings;
+    Builder *builder = at->builder;
+    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, norm->groups),
+                        size_over(at->shape.extents[AXIS_FEATURES], norm->groups));
+    unsigned axes = 1U << (shape.rank - 1);
+    for (int d = AXIS_TIME; d < at->shape.rank; d++) {
+        axes |= (unsigned)(at->layer->type.kind != KIND_STEP) << shape.rank;
+        shape_append(&shape, at->shape.extents[d]);
     }
-    return build_index(at->builder, ELEMENT_I32, at->shape, number);
+    Node *x = build_reshape(builder, at->operands.items[0], shape);
+    Node *present = at->layer->type.kind == KIND_RNN ? lower_presence(at, &at->layer->type) : NULL;
+    if (present)
+        present = build_reshape(builder, present,
+                                SHAPE(present->shape.extents[AXIS_BATCH], fixed_index(at, 1),
+                                      fixed_index(at, 1), present->shape.extents[AXIS_TIME]));
+    return build_reshape(
+        builder,
+        build_normalize(builder, x, build_moments(builder, x, axes, present), NULL, norm->epsilon),
+        at->shape);
 }
 
-Node *lower_draws(Lowering *at, Node *counters)
-{
-    Builder *builder = at->builder;
-    Node *key =
-        build_with_constant(builder, OP_RANDOM, load_counter(at, STATE_SEED), at->layer->id);
-    key = build_binary(builder, OP_RANDOM, key, load_counter(at, STATE_DRAWS));
-    return build_binary(builder, OP_RANDOM, key, counters);
-}
-
-Node *lower_dropped(Lowering *at, Node *draws, Node *x, double rate)
-{
-    Builder *builder = at->builder;
-    Node *dropped = build_with_constant(builder, OP_LESS, draws, floor(ldexp(rate, 31)));
-    Node *kept = build_with_constant(builder, OP_MULTIPLY, x, 1 / (1 - rate));
-    return build_select(builder, dropped, build_constant(builder, at->real, 0), kept);
-}
-
-static Node *lower_dropout(Lowering *at)
-{
-    Node *x = at->operands.items[0];
-    double rate = *(const double *)at->layer->settings;
-    if (!at->training || rate == 0)
-        return x;
-    return lower_dropped(at, lower_draws(at, lower_element_numbers(at)), x, rate);
-}
-
-static Value expand_dropout(Call *call)
+static Value expand_normalize(Call *call)
 {
     Layer *x = take_features(call, "x");
-    double rate = take_real(call, "rate", REQUIRED, RANGE_BELOW_ONE);
+    GroupNorm norm = {.groups = take_count(call, "groups", REQUIRED)};
+    norm.epsilon = take_real(call, "eps", REQUIRED, RANGE_POSITIVE);
     if (call->failed)
         return ERROR_VALUE;
-    Layer *layer = ADD_LAYER(call, lower_dropout, x->type, x);
-    layer->settings = KEEP(call, rate);
+    if (features_of(x) % norm.groups != 0)
+        return tensor_value(reject_operand(call, x, NULL,
+                                           "'%s' cannot split %d channels into %d groups",
+                                           call->function, (int)features_of(x), (int)norm.groups));
+    Layer *layer = ADD_LAYER(call, lower_normalize, x->type, x);
+    layer->settings = KEEP(call, norm);
+    count_flops(call, layer, layer, 5);
     return tensor_value(layer);
 }
 
@@ -198,7 +186,7 @@ static Value expand_standardize(Call *call)
 
 const Builtin normalization_builtins[] = {
     {"batchnorm", "x, decay, eps", expand_batchnorm, 0},
-    {"dropout", "x, rate", expand_dropout, 0},
+    {"_normalize", "x, groups, eps", expand_normalize, 0},
     {"standardize", "x", expand_standardize, false},
     {"unstandardize", "y, like", expand_standardize, true},
     {0},

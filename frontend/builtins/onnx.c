@@ -76,7 +76,7 @@ static Node *lower_variable(Lowering *at, const Imported *imported, const Variab
 }
 
 // `first` is the first bad sample, or INT32_MAX.
-static void lower_fault(Lowering *at, Node *first, const char *message)
+static void carry_fault(Lowering *at, Node *first, const char *message)
 {
     Builder *builder = at->builder;
     const Size *batch = at->shape.extents[AXIS_BATCH];
@@ -107,7 +107,7 @@ static Node *lower_onnx(Lowering *at)
             scan_set_next(copies[node->id], copies[node->operands[1]->id]);
     FOR_EACH (assignment, function->assignments)
         if (assignment.variable->fault)
-            lower_fault(at, copies[assignment.value->id], assignment.variable->fault);
+            carry_fault(at, copies[assignment.value->id], assignment.variable->fault);
 
     Node *y = copies[function_assigned(function, imported->output)->id];
     y = lower_to_rank(at, build_cast(builder, y, at->real), at->shape.rank);

@@ -28,7 +28,7 @@ static Layer *relabel(Call *call, Layer *x, Kind kind)
 {
     Type type = x->type;
     type.kind = kind;
-    Layer *layer = ADD_LAYER(call, lower_unchanged, type, x);
+    Layer *layer = add_moved(call, lower_unchanged, type, x);
     layer->is_bidirectional = x->is_bidirectional;
     return layer;
 }
@@ -50,7 +50,45 @@ static Layer *repeat_over_time(Call *call, Layer *x, Layer *like)
 
 static Layer *repeat_over_pixels(Call *call, Layer *x, Layer *like)
 {
-    return repeat_along(call, x, like, KIND_CNN, AXIS_WIDTH + 1);
+    Kind kind = like ? like->type.kind : KIND_CNN;
+    return repeat_along(call, x, like, kind, kind_rank(kind));
+}
+
+static Node *lower_steps_first(Lowering *at)
+{
+    return lower_channels_last(at, at->operands.items[0]);
+}
+
+static Node *lower_features_first(Lowering *at)
+{
+    return lower_channels_first(at, at->operands.items[0]);
+}
+
+static Layer *tensor_to_kind(Call *call, Layer *x, Layer *like)
+{
+    (void)like;
+    Type type = x->type;
+    type.kind = kind_of_rank(type.shape.rank);
+    if (type.shape.rank == 1)
+        shape_append(&type.shape, constant_size(call, 1));
+    type.shape = shape_in_layout(type.shape, type.kind == KIND_RNN);
+    const Size *features = graph_resolve(call->graph, type.shape.extents[AXIS_FEATURES]);
+    if (!size_is_constant(features))
+        return reject_operand(
+            call, x, "give axes by their numbers, or use index notation",
+            "'%s' takes this tensor as %s, which needs a fixed number of features, but it has %s",
+            call->function, kind_name(type.kind), size_text(features));
+    if (type.kind != KIND_RNN &&
+        !check_not_masked(
+            call, x, arena_format(call->arena, "take a masked tensor as %s", kind_name(type.kind))))
+        return NULL;
+    type.shape.extents[AXIS_FEATURES] = features;
+    Lower *lower = type.kind == KIND_RNN     ? lower_features_first
+                   : x->type.shape.rank == 1 ? lower_reshape
+                                             : lower_unchanged;
+    Layer *layer = add_moved(call, lower, type, x);
+    layer->name = x->name;
+    return layer;
 }
 
 static Layer *rnn_to_ff(Call *call, Layer *x, Layer *like)
@@ -62,7 +100,7 @@ static Layer *rnn_to_ff(Call *call, Layer *x, Layer *like)
 static Layer *ff_to_rnn(Call *call, Layer *x, Layer *like)
 {
     if (x->type.kind == KIND_STEP)
-        return check_not_recurrent(call, x) ? relabel(call, x, KIND_RNN) : NULL;
+        return x->fold || check_not_recurrent(call, x) ? relabel(call, x, KIND_RNN) : NULL;
     return repeat_over_time(call, x, like);
 }
 
@@ -76,14 +114,16 @@ static const Size *merged_features(Call *call, const Layer *x, int last)
         return features;
     reject_operand(call, x, "declare the sizes, as in 'cnn(3, 32, 32)', or use 'global_avgpool'",
                    "'%s' needs an image of fixed %s", call->function,
-                   last == AXIS_WIDTH ? "height and width" : "height");
+                   last == AXIS_HEIGHT  ? "height"
+                   : last == AXIS_WIDTH ? "height and width"
+                                        : "depth, height and width");
     return NULL;
 }
 
 static Layer *cnn_to_ff(Call *call, Layer *x, Layer *like)
 {
     (void)like;
-    const Size *features = merged_features(call, x, AXIS_WIDTH);
+    const Size *features = merged_features(call, x, x->type.shape.rank - 1);
     return features ? ADD_LAYER(call, lower_reshape, flat_type(call, x, features->constant), x)
                     : NULL;
 }
@@ -118,7 +158,11 @@ typedef enum {
     CNN_TO_RNN,
     RNN_TO_CNN,
     OVER_TIME,
-    OVER_PIXELS
+    OVER_PIXELS,
+    TENSOR_TO_FF,
+    TENSOR_TO_RNN,
+    TENSOR_TO_CNN,
+    TENSOR_TO_CNN3D,
 } Conversion;
 
 static const struct {
@@ -132,6 +176,10 @@ static const struct {
     [RNN_TO_CNN] = {rnn_to_cnn, KIND_RNN, KIND_CNN},
     [OVER_TIME] = {repeat_over_time, KIND_FF, KIND_RNN},
     [OVER_PIXELS] = {repeat_over_pixels, KIND_FF, KIND_CNN},
+    [TENSOR_TO_FF] = {tensor_to_kind, KIND_TENSOR, KIND_FF},
+    [TENSOR_TO_RNN] = {tensor_to_kind, KIND_TENSOR, KIND_RNN},
+    [TENSOR_TO_CNN] = {tensor_to_kind, KIND_TENSOR, KIND_CNN},
+    [TENSOR_TO_CNN3D] = {tensor_to_kind, KIND_TENSOR, KIND_CNN3D},
 };
 
 // ---- Written by hand ----
@@ -142,6 +190,11 @@ static Value expand_preprocessor(Call *call)
     Kind to = conversions[call->variant].to;
     Layer *x = take_data(call, "x");
     Layer *like = is_given(call, "like") ? take_data(call, "like") : NULL;
+    bool has_volume = call->variant == CNN_TO_FF || call->variant == OVER_PIXELS;
+    if (x && has_volume && x->type.kind == KIND_CNN3D && from == KIND_CNN)
+        from = KIND_CNN3D;
+    if (like && has_volume && like->type.kind == KIND_CNN3D)
+        to = KIND_CNN3D;
     if (x && x->type.kind != from && !(call->variant == FF_TO_RNN && x->type.kind == KIND_STEP))
         reject_operand(call, x, NULL, "'%s' needs an operand of kind %s", call->function,
                        kind_name(from));
@@ -150,6 +203,19 @@ static Value expand_preprocessor(Call *call)
                        kind_name(to));
     return tensor_value(!x || call->failed ? NULL
                                            : conversions[call->variant].apply(call, x, like));
+}
+
+static Value expand_tensor_to_kind(Call *call)
+{
+    Kind to = conversions[call->variant].to;
+    Layer *x = take_shaped(call, "x");
+    if (!x || x->type.kind == to)
+        return tensor_value(x);
+    if (x->type.kind != KIND_TENSOR || kind_taken_as(call, x) != to)
+        return tensor_value(reject_operand(
+            call, x, NULL, "'%s' needs a tensor of %d axes, whose first is the batch",
+            call->function, kind_rank(to)));
+    return tensor_value(tensor_to_kind(call, x, NULL));
 }
 
 // In the order of Conversion.
@@ -161,6 +227,10 @@ const Builtin preprocessor_builtins[] = {
     {"rnn_to_cnn", "x", expand_preprocessor, RNN_TO_CNN},
     {"repeat_over_time", "x, like", expand_preprocessor, OVER_TIME},
     {"repeat_over_pixels", "x, like", expand_preprocessor, OVER_PIXELS},
+    {"tensor_to_ff", "x", expand_tensor_to_kind, TENSOR_TO_FF},
+    {"tensor_to_rnn", "x", expand_tensor_to_kind, TENSOR_TO_RNN},
+    {"tensor_to_cnn", "x", expand_tensor_to_kind, TENSOR_TO_CNN},
+    {"tensor_to_cnn3d", "x", expand_tensor_to_kind, TENSOR_TO_CNN3D},
     {0},
 };
 
@@ -169,7 +239,7 @@ const Builtin preprocessor_builtins[] = {
 static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
 {
     const char *name = preprocessor_builtins[conversion].name;
-    if (call->graph->options.strict)
+    if (call->graph->options.strict && conversions[conversion].from != KIND_TENSOR)
         return reject_operand(call, x, arena_format(call->arena, "write '%s' yourself", name),
                               "'%s' needs %s here, and --strict inserts no preprocessors",
                               call->function, name);
@@ -179,6 +249,50 @@ static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
     Layer *converted = conversions[conversion].apply(call, x, like);
     call->site = own;
     return converted;
+}
+
+bool has_batch(const Call *call, const Layer *tensor)
+{
+    const Size *first = extent_of(call, tensor, AXIS_BATCH);
+    return size_depends_on(first, call->graph->batch) ||
+           (size_is(first, 1) && tensor->type.shape.rank > 1);
+}
+
+bool is_vector(const Call *call, const Layer *x)
+{
+    return x->type.kind == KIND_TENSOR && x->type.shape.rank == 1 &&
+           size_is_constant(extent_of(call, x, 0));
+}
+
+Kind kind_taken_as(const Call *call, const Layer *tensor)
+{
+    return has_batch(call, tensor) ? kind_of_rank(tensor->type.shape.rank) : KIND_TENSOR;
+}
+
+Layer *to_data(Call *call, Layer *x)
+{
+    if (!x || x->type.kind != KIND_TENSOR)
+        return x;
+    if (is_vector(call, x))
+        return vector_to_ff(call, x);
+    for (Conversion conversion = TENSOR_TO_FF; conversion <= TENSOR_TO_CNN3D; conversion++)
+        if (conversions[conversion].to == kind_taken_as(call, x))
+            return insert(call, conversion, x, NULL);
+    return reject_operand(call, x,
+                          "give axes by their numbers, or arrange them with index notation",
+                          "'%s' needs an ff, rnn or cnn value, or a tensor of up to five axes "
+                          "whose first is the batch",
+                          call->function);
+}
+
+Layer *to_tensor(Call *call, Layer *x)
+{
+    if (!x || !kind_is_data(x->type.kind))
+        return x;
+    bool is_sequence = x->type.kind == KIND_RNN;
+    Type type = {KIND_TENSOR, shape_in_layout(x->type.shape, is_sequence), x->type.indices,
+                 x->type.mask};
+    return add_moved(call, is_sequence ? lower_steps_first : lower_unchanged, type, x);
 }
 
 // An input's columns may well be steps, as in a spectrogram. Those of a feature map may be, as in
@@ -205,6 +319,10 @@ Layer *to_sequence(Call *call, Layer *x)
         return x;
     if (x->type.kind == KIND_CNN)
         return image_to_sequence(call, x);
+    if (x->type.kind == KIND_CNN3D)
+        return reject_operand(call, x,
+                              "say which axis holds the steps, with 'reshape' or index notation",
+                              "'%s' needs rnn, but gets cnn3d", call->function);
     if (x->type.kind == KIND_STEP)
         return reject_operand(call, x,
                               "apply it outside 'each_step' or 'scan', or after 'ff_to_rnn'",
@@ -217,14 +335,19 @@ Layer *to_sequence(Call *call, Layer *x)
     return sequence;
 }
 
-Layer *to_image(Call *call, Layer *x)
+Layer *to_image(Call *call, Layer *x, Kind kind)
 {
-    if (!x || x->type.kind == KIND_CNN)
+    if (!x || x->type.kind == kind)
         return x;
-    if (x->type.kind == KIND_RNN)
+    if (x->type.kind == KIND_RNN && kind == KIND_CNN)
         return insert(call, RNN_TO_CNN, x, NULL);
-    return reject_operand(call, x, "give it a shape with 'reshape(cnn(channels, height, width))'",
-                          "'%s' needs cnn, but gets ff", call->function);
+    const char *fix = kind == KIND_CNN3D
+                          ? "give it a shape with 'reshape(cnn3d(channels, depth, height, width))'"
+                      : x->type.kind == KIND_CNN3D
+                          ? "use the layers for volumes, such as 'conv3d' and 'maxpool3d'"
+                          : "give it a shape with 'reshape(cnn(channels, height, width))'";
+    return reject_operand(call, x, fix, "'%s' needs %s, but gets %s", call->function,
+                          kind_name(kind), kind_name(x->type.kind));
 }
 
 Layer *to_steps(Call *call, Layer *x, bool inserted)
@@ -238,10 +361,7 @@ Layer *from_steps(Call *call, Layer *x, bool inserted)
 {
     if (!x)
         return NULL;
-    Layer *sequence = inserted ? insert(call, FF_TO_RNN, x, NULL) : relabel(call, x, KIND_RNN);
-    if (sequence)
-        sequence->is_recurrent = false;
-    return sequence;
+    return inserted ? insert(call, FF_TO_RNN, x, NULL) : relabel(call, x, KIND_RNN);
 }
 
 Layer *to_flat(Call *call, Layer *image)
@@ -253,16 +373,17 @@ Layer *to_flat(Call *call, Layer *image)
 
 static Node *lower_align(Lowering *at)
 {
-    return build_align(at->builder, at->operands.items[0], at->shape.rank, AXIS_FEATURES);
+    return build_reshape(at->builder, at->operands.items[0], at->shape);
 }
 
 static Layer *align(Call *call, Layer *vector, Kind kind, int rank)
 {
-    Type type = {.kind = kind};
+    int axis =
+        kind == KIND_TENSOR ? kind_axis_at(kind_of_rank(rank), AXIS_FEATURES) : AXIS_FEATURES;
+    Type type = {.kind = kind, .indices = vector->type.indices};
     for (int d = 0; d < rank; d++)
-        shape_append(&type.shape,
-                     d == AXIS_FEATURES ? vector->type.shape.extents[0] : constant_size(call, 1));
-    return ADD_LAYER(call, lower_align, type, vector);
+        shape_append(&type.shape, d == axis ? extent_of(call, vector, 0) : constant_size(call, 1));
+    return add_moved(call, lower_align, type, vector);
 }
 
 Layer *vector_to_ff(Call *call, Layer *vector)
@@ -273,11 +394,16 @@ Layer *vector_to_ff(Call *call, Layer *vector)
 Layer *to_kind_of(Call *call, Layer *x, Layer *like)
 {
     Kind kind = like->type.kind;
-    if (x->type.kind == KIND_WEIGHT)
+    if (x->type.kind == KIND_TENSOR)
         return align(call, x, kind, like->type.shape.rank);
     if (kind == KIND_STEP)
         return repeat_along(call, x, NULL, KIND_STEP, AXIS_TIME + 1);
-    return insert(call, kind == KIND_RNN ? OVER_TIME : OVER_PIXELS, x, NULL);
+    Layer *repeated = insert(call, kind == KIND_RNN ? OVER_TIME : OVER_PIXELS, x, NULL);
+    if (repeated && kind == KIND_CNN3D) {
+        repeated->type.kind = kind;
+        shape_append(&repeated->type.shape, constant_size(call, 1));
+    }
+    return repeated;
 }
 
 bool is_open_repeat(const Layer *x)
@@ -298,5 +424,29 @@ Layer *to_real(Call *call, Layer *x)
     type.indices = false;
     Layer *real = ADD_LAYER(call, lower_cast, type, x);
     real->name = x->name;
+    real->formula = x->formula;
+    real->wholeness = WHOLENESS_EXACT;
     return real;
+}
+
+// What i32 cannot hold stays out of range.
+static Node *lower_to_indices(Lowering *at)
+{
+    Node *whole = lower_whole(at, at->operands.items[0]);
+    if (whole->element == ELEMENT_I64)
+        whole = build_with_constant(at->builder, OP_MAXIMUM,
+                                    build_with_constant(at->builder, OP_MINIMUM, whole, INT32_MAX),
+                                    INT32_MIN);
+    return build_cast(at->builder, whole, ELEMENT_I32);
+}
+
+Layer *to_indices(Call *call, Layer *x)
+{
+    if (!x || x->type.indices || !x->wholeness)
+        return x;
+    Type type = x->type;
+    type.indices = true;
+    if (!x->as_indices)
+        x->as_indices = ADD_LAYER(call, lower_to_indices, type, x);
+    return x->as_indices;
 }

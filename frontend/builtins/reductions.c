@@ -10,6 +10,16 @@ typedef struct {
 
 enum { FEATURES_ONLY = 1U << AXIS_FEATURES };
 
+static bool includes_time(const Type *type, unsigned axes)
+{
+    return axes >> kind_time_axis(type->kind) & 1;
+}
+
+static bool crosses_mask(const Type *type, unsigned axes)
+{
+    return type->mask && (axes >> AXIS_BATCH & 1 || includes_time(type, axes));
+}
+
 // ---- Lowering ----
 
 // Where nothing is present, the result is 0.
@@ -19,7 +29,7 @@ static Node *lower_extreme(Lowering *at, Combiner combiner, unsigned axes, Node 
     Node *x = build_where_present(builder, present, at->operands.items[0],
                                   combiner == COMBINE_MAXIMUM ? -INFINITY : INFINITY);
     Node *extreme = build_reduce(builder, combiner, x, axes);
-    if (!present || axes >> AXIS_TIME & 1)
+    if (!present || includes_time(&at->layer->operands.items[0]->type, axes))
         return extreme;
     return build_where_present(
         builder, build_reduce(builder, COMBINE_MAXIMUM, present, 1U << AXIS_BATCH), extreme, 0);
@@ -28,7 +38,8 @@ static Node *lower_extreme(Lowering *at, Combiner combiner, unsigned axes, Node 
 // NULL unless the reduction crosses a mask.
 static Node *lower_crossed_presence(Lowering *at, unsigned axes)
 {
-    return axes == FEATURES_ONLY ? NULL : lower_presence(at, &at->layer->operands.items[0]->type);
+    const Type *type = &at->layer->operands.items[0]->type;
+    return crosses_mask(type, axes) ? lower_presence(at, type) : NULL;
 }
 
 static Node *lower_reduction(Lowering *at)
@@ -69,7 +80,7 @@ static unsigned axis_bits(const Layer *x, int axis)
     return 1U << axis | (x->type.kind == KIND_STEP && axis == AXIS_BATCH ? 1U << AXIS_TIME : 0);
 }
 
-static unsigned take_axes(Call *call, const Layer *x)
+unsigned take_axes(Call *call, const Layer *x)
 {
     Value over = take(call, "over");
     if (over.kind != VALUE_LIST || over.list->count == 0 ||
@@ -85,7 +96,11 @@ static unsigned take_axes(Call *call, const Layer *x)
 
 static Value add_reduction(Call *call, Lower *lower, Type type, Layer *x, unsigned axes)
 {
-    if (call->failed || (axes != FEATURES_ONLY && !check_not_recurrent(call, x)))
+    for (int d = 0; !call->failed && d < x->type.shape.rank; d++)
+        if (axes >> d & 1 && (size_depends_on(extent_of(call, x, d), call->graph->batch) ||
+                              (d == AXIS_BATCH && kind_is_data(x->type.kind))))
+            check_not_recurrent(call, x);
+    if (call->failed)
         return ERROR_VALUE;
     Reduction reduction = {(Operation)call->variant, axes};
     Layer *layer = ADD_LAYER(call, lower, type, x);
@@ -100,6 +115,11 @@ static Value expand_total(Call *call)
     Layer *x = value_is_numeric(value) ? NULL : to_real(call, as_tensor(call, value));
     if (!x || x->type.kind == KIND_SCALAR)
         return value;
+    if (x->type.kind == KIND_TERM) {
+        call_error(call, call->site->span, "in index notation, '%s' needs the indices to run over",
+                   call->function);
+        report_help(call->diagnostics, "name them, as in '%s(x[i, j], over = j)'", call->function);
+    }
     return add_reduction(call, lower_reduction, (Type){.kind = KIND_SCALAR}, x,
                          (1U << x->type.shape.rank) - 1);
 }
@@ -110,12 +130,15 @@ static Value expand_reduction(Call *call)
         return expand_total(call);
     Value over = take(call, "over");
     bool is_extreme = call->variant == REDUCE_MAX || call->variant == REDUCE_MIN;
-    if (is_extreme && !over.spelling && (over.kind == VALUE_NUMBER || over.kind == VALUE_TENSOR)) {
+    Value operand = take(call, "x");
+    bool is_tensor = operand.kind == VALUE_TENSOR && operand.layer->type.kind == KIND_TENSOR;
+    if (is_extreme && !over.spelling &&
+        ((over.kind == VALUE_NUMBER && !is_tensor) || over.kind == VALUE_TENSOR)) {
         reject_value(call, over, "an axis");
         report_help(call->diagnostics, "to compare element by element, use '%simum'",
                     call->function);
     }
-    Layer *x = to_real(call, take_data(call, "x"));
+    Layer *x = to_real(call, take_along(call, "x"));
     unsigned axes = take_axes(call, x);
     if (call->failed)
         return ERROR_VALUE;
@@ -124,14 +147,14 @@ static Value expand_reduction(Call *call)
     for (int d = 0; d < type.shape.rank; d++)
         if (axes >> d & 1)
             type.shape.extents[d] = constant_size(call, 1);
-    type.mask = axes == FEATURES_ONLY ? type.mask : NULL;
+    type.mask = crosses_mask(&type, axes) ? NULL : type.mask;
     return add_reduction(call, lower_reduction, type, x, axes);
 }
 
 static Value expand_global_pool(Call *call)
 {
     Layer *x = take_features(call, "x");
-    if (x && x->type.kind != KIND_RNN && x->type.kind != KIND_CNN)
+    if (x && x->type.kind != KIND_RNN && !kind_is_image(x->type.kind))
         reject_operand(call, x, "ff has no steps or pixels to pool; leave it out, or use 'reshape'",
                        "'%s' needs rnn or cnn, but gets ff", call->function);
     if (!x || call->failed)
@@ -142,11 +165,13 @@ static Value expand_global_pool(Call *call)
 
 static Value expand_softmax(Call *call)
 {
-    Layer *x = take_features(call, "x");
+    if (!is_given(call, "over"))
+        check_features_are_plain(call, "x");
+    Layer *x = require_reals(call, take_along(call, "x"));
     unsigned axes = is_given(call, "over") ? take_axes(call, x) : FEATURES_ONLY;
     if (call->failed)
         return ERROR_VALUE;
-    if (x->type.mask && axes != FEATURES_ONLY && !(axes >> AXIS_TIME & 1))
+    if (crosses_mask(&x->type, axes) && !includes_time(&x->type, axes))
         reject_operand(call, x, "include 'time' among the axes, or pool the sequence first",
                        "'%s' cannot run over the batch of a masked sequence", call->function);
 
@@ -165,8 +190,10 @@ static Value expand_softmax(Call *call)
 Layer *softmax_scores(const Layer *x)
 {
     const Reduction *reduction = x->lower == lower_softmax ? x->settings : NULL;
-    bool is_softmax =
-        reduction && reduction->operation == SOFTMAX && reduction->axes == FEATURES_ONLY;
+    bool has_features_second =
+        kind_is_data(x->type.kind) || x->type.shape.rank != kind_rank(KIND_RNN);
+    bool is_softmax = reduction && reduction->operation == SOFTMAX &&
+                      reduction->axes == FEATURES_ONLY && has_features_second;
     return is_softmax ? x->operands.items[0] : NULL;
 }
 

@@ -30,7 +30,7 @@ static Node *lower_mask(Lowering *at)
 static Value expand_mask(Call *call)
 {
     Layer *x = take_sequence(call);
-    Layer *lengths = take_data(call, "lengths");
+    Layer *lengths = to_indices(call, take_data(call, "lengths"));
     if (call->failed)
         return ERROR_VALUE;
     if (lengths->type.kind != KIND_FF || !lengths->type.indices || features_of(lengths) != 1)
@@ -58,6 +58,7 @@ Layer *add_mask_like(Call *call, Layer *x, Layer *like)
     type.mask = like->type.mask;
     type.shape.extents[AXIS_BATCH] = like->type.shape.extents[AXIS_BATCH];
     Layer *layer = ADD_LAYER(call, lower_masked, type, x, like);
+    layer->wholeness = x->wholeness;
     layer->is_recurrent = x->is_recurrent;
     return layer;
 }
@@ -118,15 +119,13 @@ static Value expand_last_step(Call *call)
     return tensor_value(ADD_LAYER(call, lower_from_end, flat_type(call, x, features_of(x)), x));
 }
 
-static Value expand_reverse(Call *call)
+Layer *reverse_steps(Call *call, Layer *x)
 {
-    Layer *x = take_sequence(call);
-    return tensor_value(x ? ADD_LAYER(call, lower_from_end, x->type, x) : NULL);
+    return x ? add_moved(call, lower_from_end, x->type, x) : NULL;
 }
 
 const Builtin sequence_builtins[] = {
     {"mask", "x, lengths", expand_mask, 0},
     {"last_step", "x", expand_last_step, 0},
-    {"reverse", "x", expand_reverse, 0},
     {0},
 };

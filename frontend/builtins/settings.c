@@ -3,17 +3,44 @@
 
 // ---- Types ----
 
+static void take_tensor_extents(Call *call, Declared *declared)
+{
+    ValueList extents = further_arguments(call);
+    if (extents.count < 1 || extents.count > MAX_TENSOR_RANK) {
+        call_error(call, call->site->span, "a tensor has from 1 to %d axes, but this has %zu",
+                   MAX_TENSOR_RANK, extents.count);
+        return;
+    }
+    FOR_EACH (extent, extents)
+        declared->extents[declared->rank++] = as_extent(call, extent);
+}
+
+static void take_extents(Call *call, Declared *declared)
+{
+    Kind kind = declared->kind;
+    declared->rank = kind_rank(kind);
+    declared->extents[AXIS_FEATURES] =
+        constant_size(call, take_count(call, kind_axis_name(kind, AXIS_FEATURES), REQUIRED));
+    for (int axis = AXIS_TIME; axis < declared->rank; axis++)
+        if (is_given(call, kind_axis_name(kind, axis)))
+            declared->extents[axis] = as_extent(call, take(call, kind_axis_name(kind, axis)));
+    if (is_given(call, "dtype") && take(call, "dtype").kind == VALUE_NUMBER) {
+        call_error(call, take(call, "dtype").span, "'%s' has no axis for this size",
+                   call->function);
+        report_help(call->diagnostics, kind == KIND_CNN
+                                           ? "a volume is 'cnn3d(channels, depth, height, width)'"
+                                           : "'tensor(batch, ...)' takes any axes");
+    }
+}
+
 static Value expand_type(Call *call)
 {
     Kind kind = (Kind)call->variant;
-    Declared declared = {.kind = kind,
-                         .rank = kind == KIND_FF    ? 2
-                                 : kind == KIND_RNN ? 3
-                                                    : 4,
-                         .channels_last = kind == KIND_RNN};
-    for (int axis = AXIS_FEATURES; axis < declared.rank; axis++)
-        declared.extents[axis] =
-            take_count(call, kind_axis_name(kind, axis), axis == AXIS_FEATURES ? REQUIRED : 0);
+    Declared declared = {.kind = kind, .channels_last = kind == KIND_RNN};
+    if (kind == KIND_TENSOR)
+        take_tensor_extents(call, &declared);
+    else
+        take_extents(call, &declared);
     if (is_given(call, "dtype"))
         declared.indices = as_word(call, take(call, "dtype"), dtype_words, NULL) == 0;
     if (is_given(call, "layout"))
@@ -91,6 +118,9 @@ const Builtin setting_builtins[] = {
     {"ff", "features, dtype, shared, gradient", expand_type, KIND_FF},
     {"rnn", "features, time, dtype, layout, shared, gradient", expand_type, KIND_RNN},
     {"cnn", "channels, height, width, dtype, layout, shared, gradient", expand_type, KIND_CNN},
+    {"cnn3d", "channels, depth, height, width, dtype, layout, shared, gradient", expand_type,
+     KIND_CNN3D},
+    {"tensor", "..., dtype, shared, gradient", expand_type, KIND_TENSOR},
     {"uniform", "lo, hi", expand_uniform, 0},
     {"normal", "std", expand_normal, 0},
     {"sgd", "lr, momentum, weight_decay, clip_norm", expand_optimizer, OPTIMIZER_SGD},

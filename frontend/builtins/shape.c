@@ -1,4 +1,4 @@
-// Sizes, and the layers that only move elements: concat, slice, reshape and flatten.
+// Sizes, and the layers that keep the order of the elements: reshape and flatten.
 #include "frontend/builtins/builtin.h"
 
 // ---- size ----
@@ -17,14 +17,16 @@ static Node *lower_length(Lowering *at)
 
 static Value expand_size(Call *call)
 {
-    Layer *x = take_data(call, "x");
+    Layer *x = take_shaped(call, "x");
     int axis = as_axis(call, take(call, "axis"), x);
     if (call->failed)
         return ERROR_VALUE;
-    if (axis == AXIS_TIME && x->type.mask) {
+    if (x->type.mask && axis == kind_time_axis(x->type.kind)) {
         Type type = flat_type(call, x, 1);
         type.indices = false;
-        return tensor_value(ADD_LAYER(call, lower_length, type, x));
+        Layer *lengths = ADD_LAYER(call, lower_length, type, x);
+        lengths->wholeness = WHOLENESS_WHOLE;
+        return tensor_value(lengths);
     }
     const Size *extent = extent_of(call, x, axis);
     if (size_is_constant(extent))
@@ -32,76 +34,41 @@ static Value expand_size(Call *call)
     Layer *layer = ADD_LAYER(call, lower_size, (Type){.kind = KIND_SCALAR}, x);
     layer->settings = KEEP(call, axis);
     layer->is_recurrent = false;
+    layer->formula = extent;
+    layer->wholeness = WHOLENESS_WHOLE;
     return tensor_value(layer);
 }
 
-// ---- concat and slice ----
-
-static Node *lower_concat(Lowering *at)
+static Value expand_rank(Call *call)
 {
-    NodeList parts = {0};
-    for (size_t i = 0; i < at->operands.count; i++) {
-        Node *part = lower_merged(at, i, &at->shape);
-        Shape shape = at->shape;
-        shape.extents[AXIS_FEATURES] =
-            part->shape.rank ? part->shape.extents[AXIS_FEATURES] : fixed_index(at, 1);
-        if (!shape_equal(&shape, &part->shape))
-            part = build_broadcast(at->builder, part, shape);
-        LIST_PUSH(at->builder->module->arena, parts, part);
-    }
-    return parts.count == 1
-               ? parts.items[0]
-               : build_concat(at->builder, parts.items, (int)parts.count, AXIS_FEATURES);
+    Value x = take(call, "x");
+    if (value_is_numeric(x) || (x.kind == VALUE_TENSOR && x.layer->type.kind == KIND_SCALAR))
+        return number_value(0);
+    const Layer *shaped = take_shaped(call, "x");
+    return shaped ? number_value(shaped->type.shape.rank - (shaped->type.kind == KIND_STEP))
+                  : ERROR_VALUE;
 }
 
-Layer *add_concat(Call *call, Layer *const *operands, size_t count)
+static Value expand_length(Call *call)
 {
-    Layer *layer = add_merge(call, lower_concat, MERGE_CONCAT, operands, count);
-    if (!layer)
-        return NULL;
-    int64_t features = 0;
-    FOR_EACH (operand, layer->operands)
-        features += operand->type.kind == KIND_SCALAR ? 1 : features_of(operand);
-    if (layer->type.kind == KIND_SCALAR)
-        call_error(call, call->site->span, "'%s' needs a value with features", call->function);
-    else if (features > INT32_MAX)
-        call_error(call, call->site->span, "'%s' must give fewer than 2^31 features",
-                   call->function);
-    else
-        layer->type = with_features(call, layer->type, features);
-    return layer;
+    Value list = take(call, "list");
+    if (list.kind == VALUE_LIST)
+        return number_value((double)list.list->count);
+    reject_value(call, list, "a list");
+    if (list.kind == VALUE_TENSOR)
+        report_help(call->diagnostics, "the extent of an axis is 'size(x, axis)'");
+    return ERROR_VALUE;
 }
 
-static Value expand_concat(Call *call)
+static Value expand_is_list(Call *call)
 {
-    LayerList operands = {0};
-    FOR_EACH (argument, call->arguments)
-        LIST_PUSH(call->arena, operands, to_real(call, as_tensor(call, argument)));
-    if (operands.count < 2)
-        call_error(call, call->site->span, "'%s' needs two or more values", call->function);
-    return tensor_value(add_concat(call, operands.items, operands.count));
+    return number_value(take(call, "x").kind == VALUE_LIST);
 }
 
-static Node *lower_slice(Lowering *at)
+static Value expand_with_features(Call *call)
 {
-    return build_slice(at->builder, at->operands.items[0], AXIS_FEATURES, at->layer->settings,
-                       at->shape.extents[AXIS_FEATURES]);
-}
-
-static Value expand_slice(Call *call)
-{
-    Layer *x = take_data(call, "x");
-    int64_t from = as_whole(call, take(call, "from"), 0);
-    int64_t to = take_count(call, "to", x ? features_of(x) : 1);
-    if (!x || call->failed)
-        return ERROR_VALUE;
-    if (from >= to || to > features_of(x))
-        return tensor_value(reject_operand(call, x, "features count from 0, and 'to' is left out",
-                                           "cannot slice from %d to %d out of %d features",
-                                           (int)from, (int)to, (int)features_of(x)));
-    Layer *layer = ADD_LAYER(call, lower_slice, with_features(call, x->type, to - from), x);
-    layer->settings = constant_size(call, from);
-    return tensor_value(layer);
+    check_features_are_plain(call, "x");
+    return tensor_value(take_data(call, "x"));
 }
 
 // ---- reshape and flatten ----
@@ -124,13 +91,13 @@ static Node *lower_reshape(Lowering *at)
 
 Layer *add_reshape(Call *call, Layer *x, Type type)
 {
-    return ADD_LAYER(call, lower_reshape, type, x);
+    return add_moved(call, lower_reshape, type, x);
 }
 
 static const Size *sample_elements(Call *call, const Layer *x)
 {
-    const Size *count = constant_size(call, features_of(x));
-    for (int d = AXIS_TIME; d < x->type.shape.rank && x->type.kind != KIND_STEP; d++)
+    const Size *count = constant_size(call, 1);
+    for (int d = 1; d < x->type.shape.rank - (x->type.kind == KIND_STEP); d++)
         count = size_multiply(count, extent_of(call, x, d));
     return count;
 }
@@ -139,20 +106,47 @@ static const Size *sample_elements(Call *call, const Layer *x)
 static bool fit_shape(Call *call, const Declared *declared, const Size *elements, Shape *shape)
 {
     const Size *given = constant_size(call, 1);
-    for (int d = AXIS_FEATURES; d < declared->rank; d++)
-        given = size_times(given, declared->extents[d] ? declared->extents[d] : 1);
+    for (int d = shape->rank; d < declared->rank; d++)
+        if (declared->extents[d])
+            given = size_multiply(given, graph_resolve(call->graph, declared->extents[d]));
     const Size *count = given;
-    for (int d = AXIS_FEATURES; d < declared->rank; d++) {
-        const Size *extent = declared->extents[d] ? constant_size(call, declared->extents[d])
-                                                  : size_divide(elements, given);
+    for (int d = shape->rank; d < declared->rank; d++) {
+        const Size *extent =
+            declared->extents[d] ? declared->extents[d] : size_divide(elements, given);
         count = declared->extents[d] ? count : size_multiply(count, extent);
         shape_append(shape, extent);
     }
     return count == elements;
 }
 
+// To a tensor whose first axis is not simply the batch.
+static Layer *reshape_whole(Call *call, Layer *x, const Declared *declared)
+{
+    Type type = {KIND_TENSOR, .indices = x->type.indices};
+    const Size *elements =
+        graph_resolve(call->graph, shape_count(call->graph->sizes, &x->type.shape));
+    if (!fit_shape(call, declared, elements, &type.shape))
+        return reject_operand(call, x, "the sizes must multiply to the same number",
+                              "'%s' cannot fit %s elements into this tensor", call->function,
+                              size_text(elements));
+    return check_not_masked(call, x, "rearrange a masked sequence") && check_not_recurrent(call, x)
+               ? add_reshape(call, x, type)
+               : NULL;
+}
+
+// A tensor with a batch keeps its axes, since only their order matters here.
+static Layer *with_samples(Call *call, Layer *x)
+{
+    return x && x->type.kind == KIND_TENSOR && has_batch(call, x) ? x : to_data(call, x);
+}
+
 static Layer *reshape(Call *call, Layer *x, const Declared *declared)
 {
+    if (declared->kind == KIND_TENSOR && declared->extents[AXIS_BATCH] != call->graph->batch->value)
+        return reshape_whole(call, x, declared);
+    x = with_samples(call, x);
+    if (!x)
+        return NULL;
     const Size *elements = sample_elements(call, x);
     Type type = {declared->kind, SHAPE(x->type.shape.extents[AXIS_BATCH]), x->type.indices, NULL};
     if (!fit_shape(call, declared, elements, &type.shape))
@@ -164,33 +158,47 @@ static Layer *reshape(Call *call, Layer *x, const Declared *declared)
             "'%s' cannot fit %s elements a sample into this %s", call->function,
             size_text(elements), kind_name(declared->kind));
 
-    bool is_step = x->type.kind == KIND_STEP;
-    if ((is_step && type.kind == KIND_FF) || (x->type.kind == KIND_RNN && type.kind == KIND_RNN &&
-                                              features_of(x) == declared->extents[AXIS_FEATURES]))
+    Kind kind = x->type.kind;
+    if (kind == KIND_STEP
+            ? type.kind == KIND_FF
+            : kind == KIND_RNN && type.kind == KIND_RNN &&
+                  extent_of(call, x, AXIS_FEATURES) == declared->extents[AXIS_FEATURES])
         return x;
-    if (!check_not_masked(call, x, "rearrange a masked sequence") || !check_not_recurrent(call, x))
-        return NULL;
-    if (is_step)
-        type.shape.extents[AXIS_BATCH] =
-            size_multiply(extent_of(call, x, AXIS_BATCH), extent_of(call, x, AXIS_TIME));
-    return add_reshape(call, x, type);
+    if (kind == KIND_STEP) {
+        x = fold_steps(call, x, fold_of_steps(call, x));
+        type.shape.extents[AXIS_BATCH] = x->type.shape.extents[AXIS_BATCH];
+    }
+    bool has_steps = (type.kind == KIND_RNN || type.kind == KIND_TENSOR) && type.shape.rank > 1;
+    if (x->type.mask && has_steps &&
+        extent_of(call, x, kind_time_axis(kind)) ==
+            graph_resolve(call->graph, type.shape.extents[kind_time_axis(type.kind)]))
+        type.mask = x->type.mask;
+    return type.mask || check_not_masked(call, x, "rearrange a masked sequence")
+               ? add_reshape(call, x, type)
+               : NULL;
 }
 
 static Value expand_reshape(Call *call)
 {
-    Layer *x = take_data(call, "x");
+    Layer *x = take_shaped(call, "x");
     Value type = take(call, "type");
-    if (type.kind != VALUE_TYPE || type.declared->has_port_options)
+    if (type.kind != VALUE_TYPE || type.declared->has_port_options) {
         reject_value(call, type, "a type with sizes only, such as cnn(1, 28, 28),");
-    else if (type.declared->kind == KIND_CNN && !type.declared->extents[AXIS_HEIGHT] &&
-             !type.declared->extents[AXIS_WIDTH])
-        call_error(call, type.span, "'%s' needs the height or the width", call->function);
+        return ERROR_VALUE;
+    }
+    int left_out = 0;
+    for (int d = 1; d < type.declared->rank; d++)
+        left_out += !type.declared->extents[d];
+    if (left_out > 1)
+        call_error(call, type.span, "'%s' needs %s", call->function,
+                   type.declared->kind == KIND_CNN ? "the height or the width"
+                                                   : "two of the depth, height and width");
     return tensor_value(call->failed ? NULL : reshape(call, x, type.declared));
 }
 
 static Value expand_flatten(Call *call)
 {
-    Layer *x = take_data(call, "x");
+    Layer *x = with_samples(call, take_shaped(call, "x"));
     if (!x || x->type.kind == KIND_FF || x->type.kind == KIND_STEP)
         return tensor_value(x);
     if (!check_not_masked(call, x, "flatten a masked sequence"))
@@ -205,7 +213,12 @@ static Value expand_flatten(Call *call)
 }
 
 const Builtin shape_builtins[] = {
-    {"size", "x, axis", expand_size, 0},       {"concat", "...", expand_concat, 0},
-    {"slice", "x, from, to", expand_slice, 0}, {"reshape", "x, type", expand_reshape, 0},
-    {"flatten", "x", expand_flatten, 0},       {0},
+    {"size", "x, axis", expand_size, 0},
+    {"rank", "x", expand_rank, 0},
+    {"length", "list", expand_length, 0},
+    {"reshape", "x, type", expand_reshape, 0},
+    {"flatten", "x", expand_flatten, 0},
+    {"_is_list", "x", expand_is_list, 0},
+    {"_with_features", "x", expand_with_features, 0},
+    {0},
 };

@@ -1,4 +1,4 @@
-// Layers that slide a window along a sequence or over an image: convolutions, pools, upsampling.
+// Layers that slide a window along a sequence or over an image: convolutions and pools.
 #include "frontend/builtins/builtin.h"
 
 // A variant is the number of spatial axes and any of these.
@@ -12,6 +12,7 @@ typedef struct {
     Padding padding;
     int64_t amounts[MAX_WINDOW_RANK];
     int64_t groups;
+    int64_t shortest; // the fewest steps that a transposed convolution takes
 } Sliding;
 
 // ---- Geometry ----
@@ -40,12 +41,9 @@ static Window fit_window(const Sliding *sliding, const Shape *shape)
 
 // ---- Lowering ----
 
-// Also reports the masked samples that are too short for the window.
-static Window lower_window(Lowering *at)
+void lower_shortest(Lowering *at, int64_t shortest)
 {
-    const Sliding *sliding = at->layer->settings;
     const Mask *mask = at->layer->operands.items[0]->type.mask;
-    int64_t shortest = window_reach(&sliding->window, 0) - total_padding(sliding, 0);
     if (mask && shortest > 1)
         build_fault(
             at->builder,
@@ -53,7 +51,12 @@ static Window lower_window(Lowering *at)
             arena_format(at->builder->module->arena,
                          "is too short for %s, which needs at least %d steps",
                          at->builder->origin.layer, (int)shortest));
+}
 
+static Window lower_window(Lowering *at)
+{
+    const Sliding *sliding = at->layer->settings;
+    lower_shortest(at, window_reach(&sliding->window, 0) - total_padding(sliding, 0));
     Window window = fit_window(sliding, &at->operands.items[0]->shape);
     for (int d = 0; d < window.rank; d++)
         window.extent[d] = at->shape.extents[AXIS_TIME + d];
@@ -84,8 +87,9 @@ static Node *lower_transposed(Lowering *at)
         window.before[d] = fixed_index(at, sliding->amounts[d]);
         window.extent[d] = at->shape.extents[AXIS_HEIGHT + d];
     }
-    Node *y = build_transposed_convolution(at->builder, at->operands.items[0],
-                                           at->operands.items[1], &window, 1);
+    lower_shortest(at, sliding->shortest);
+    Node *y = build_transposed_convolution(at->builder, lower_filled(at, 0), at->operands.items[1],
+                                           &window, sliding->groups);
     return build_bias(at->builder, y, optional_operand(at, 2));
 }
 
@@ -101,11 +105,6 @@ static Node *lower_average_pool(Lowering *at)
     Window window = lower_window(at);
     return build_average_pool(at->builder, at->operands.items[0], &window,
                               lower_presence(at, &at->layer->operands.items[0]->type));
-}
-
-static Node *lower_upsample(Lowering *at)
-{
-    return build_upsample(at->builder, at->operands.items[0], at->layer->settings);
 }
 
 // ---- Checking ----
@@ -150,16 +149,17 @@ static Sliding take_sliding(Call *call, bool is_pool)
 static Layer *take_signal(Call *call)
 {
     Layer *x = take_features(call, "x");
-    return (call->variant & RANK_BITS) == 1 ? to_sequence(call, x) : to_image(call, x);
+    int rank = call->variant & RANK_BITS;
+    return rank == 1 ? to_sequence(call, x) : to_image(call, x, kind_of_rank(AXIS_TIME + rank));
 }
 
 static void require_length(Call *call, Layer *layer, int axis, int64_t shortest)
 {
     const Layer *x = layer->operands.items[0];
     const Size *length = extent_of(call, x, axis);
-    const char *units = x->type.kind == KIND_RNN ? "steps"
-                        : axis == AXIS_HEIGHT    ? "rows"
-                                                 : "columns";
+    static const char *const from_the_end[] = {"columns", "rows", "slices"};
+    const char *units =
+        x->type.kind == KIND_RNN ? "steps" : from_the_end[x->type.shape.rank - 1 - axis];
     if (size_is_constant(length) && length->constant < shortest)
         reject_operand(call, x, "use a smaller kernel, or 'padding = same'",
                        "'%s' needs at least %lld %s, but gets %lld", call->function,
@@ -216,22 +216,39 @@ static Layer *add_filters(Call *call, Lower *lower, Layer *x, int64_t filters, c
                : ADD_LAYER(call, lower, with_features(call, x->type, filters), x, weight, bias);
 }
 
+static bool check_groups(Call *call, const Layer *x, int64_t filters, int64_t groups)
+{
+    if (!call->failed && (features_of(x) % groups != 0 || filters % groups != 0))
+        reject_operand(call, x, NULL,
+                       "%d groups must divide both the %d channels and the %d filters", (int)groups,
+                       (int)features_of(x), (int)filters);
+    return !call->failed;
+}
+
 static Value expand_convolution(Call *call)
 {
     Layer *x = take_signal(call);
     int64_t filters = take_count(call, "filters", REQUIRED);
     Sliding sliding = take_sliding(call, false);
-    if (call->failed)
+    if (!check_groups(call, x, filters, sliding.groups))
         return ERROR_VALUE;
-    if (features_of(x) % sliding.groups != 0 || filters % sliding.groups != 0)
-        return tensor_value(reject_operand(
-            call, x, NULL, "%d groups must divide both the %d channels and the %d filters",
-            (int)sliding.groups, (int)features_of(x), (int)filters));
 
     int64_t channels = features_of(x) / sliding.groups;
     Layer *layer =
         add_filters(call, lower_convolution, x, filters, &sliding.window, filters, channels);
     return layer ? finish_sliding(call, layer, &sliding, 2 * channels) : ERROR_VALUE;
+}
+
+// `w` is [filters, features, kernel].
+static Value expand_given_filters(Call *call)
+{
+    Layer *x = take_signal(call), *weight = take_shaped(call, "w");
+    Sliding sliding = take_sliding(call, false);
+    if (call->failed)
+        return ERROR_VALUE;
+    Type type = with_features(call, x->type, weight->type.shape.extents[0]->constant);
+    return finish_sliding(call, ADD_LAYER(call, lower_convolution, type, x, weight), &sliding,
+                          2 * features_of(x));
 }
 
 static Value expand_transposed(Call *call)
@@ -243,21 +260,35 @@ static Value expand_transposed(Call *call)
         call_error(call, take(call, "padding").span, "'%s' needs a number for 'padding'",
                    call->function);
     const Window *window = &sliding.window;
-    Layer *layer = call->failed ? NULL
-                                : add_filters(call, lower_transposed, x, filters, window,
-                                              features_of(x), filters);
+    int64_t extra[MAX_WINDOW_RANK] = {0};
+    if (is_given(call, "output_padding"))
+        as_sizes(call, take(call, "output_padding"), 0, window->rank, extra);
+    for (int d = 0; d < window->rank; d++)
+        if (extra[d] >= window->stride[d] && extra[d] >= window->dilation[d])
+            call_error(call, take(call, "output_padding").span,
+                       "'output_padding' must be smaller than the stride or the dilation");
+    if (!check_groups(call, x, filters, sliding.groups))
+        return ERROR_VALUE;
+    int64_t flops = 2 * filters / sliding.groups;
+    Layer *layer = add_filters(call, lower_transposed, x, filters, window, features_of(x),
+                               filters / sliding.groups);
     if (!layer)
         return ERROR_VALUE;
 
     for (int d = 0; d < window->rank; d++) {
         int64_t stride = window->stride[d];
-        int64_t excess = window->kernel[d] - stride - 2 * sliding.amounts[d];
-        require_length(call, layer, AXIS_HEIGHT + d, (stride - excess) / stride);
-        layer->type.shape.extents[AXIS_HEIGHT + d] =
-            size_plus(size_times(extent_of(call, x, AXIS_HEIGHT + d), stride), excess);
+        int64_t excess = window_reach(window, d) - stride - 2 * sliding.amounts[d] + extra[d];
+        sliding.shortest = (stride - excess) / stride;
+        require_length(call, layer, AXIS_TIME + d, sliding.shortest);
+        layer->type.shape.extents[AXIS_TIME + d] =
+            size_plus(size_times(extent_of(call, x, AXIS_TIME + d), stride), excess);
+        if (x->type.mask)
+            layer->type.mask =
+                derive_mask(call, derive_mask(call, x->type.mask, 0, 1, stride), excess, 1, 1);
+        flops *= window->kernel[d];
     }
     layer->settings = KEEP(call, sliding);
-    count_flops(call, layer, x, 2 * filters * window->kernel[0] * window->kernel[1]);
+    count_flops(call, layer, x, flops);
     return tensor_value(layer);
 }
 
@@ -275,36 +306,23 @@ static Value expand_pool(Call *call)
     return finish_sliding(call, ADD_LAYER(call, lower, x->type, x), &sliding, 1);
 }
 
-static Value expand_upsample(Call *call)
-{
-    Layer *x = take_data(call, "x");
-    if (x && x->type.kind != KIND_RNN)
-        x = to_image(call, x);
-    if (!x)
-        return ERROR_VALUE;
-    Type type = x->type;
-    int64_t factors[MAX_WINDOW_RANK] = {0};
-    take_sizes(call, "factor", NULL, type.shape.rank - AXIS_TIME, factors);
-    for (int d = AXIS_TIME; d < type.shape.rank; d++)
-        type.shape.extents[d] = size_times(type.shape.extents[d], factors[d - AXIS_TIME]);
-    if (type.mask)
-        type.mask = derive_mask(call, type.mask, 0, 1, factors[0]);
-    Layer *layer = ADD_LAYER(call, lower_upsample, type, x);
-    layer->settings = KEEP(call, factors);
-    return tensor_value(layer);
-}
-
 #define CONVOLUTION "x, filters, kernel, stride, padding, dilation, groups, bias"
+#define TRANSPOSED "x, filters, kernel, stride, padding, bias, output_padding, groups, dilation"
 #define POOL "x, kernel, stride, padding"
 
 const Builtin window_builtins[] = {
     {"conv1d", CONVOLUTION, expand_convolution, 1},
     {"conv2d", CONVOLUTION, expand_convolution, 2},
-    {"conv2d_transpose", "x, filters, kernel, stride, padding, bias", expand_transposed, 2},
+    {"conv3d", CONVOLUTION, expand_convolution, 3},
+    {"conv1d_transpose", TRANSPOSED, expand_transposed, 1},
+    {"conv2d_transpose", TRANSPOSED, expand_transposed, 2},
+    {"conv3d_transpose", TRANSPOSED, expand_transposed, 3},
     {"maxpool1d", POOL, expand_pool, 1},
     {"maxpool2d", POOL, expand_pool, 2},
+    {"maxpool3d", POOL, expand_pool, 3},
     {"avgpool1d", POOL, expand_pool, 1 | AVERAGE},
     {"avgpool2d", POOL, expand_pool, 2 | AVERAGE},
-    {"upsample", "x, factor", expand_upsample, 0},
+    {"avgpool3d", POOL, expand_pool, 3 | AVERAGE},
+    {"_convolve", "x, w, kernel, stride, padding", expand_given_filters, 1},
     {0},
 };

@@ -5,9 +5,12 @@
 #include <string.h>
 
 const char *const padding_words[] = {"valid", "same", "causal", NULL};
-const char *const axis_words[] = {"batch", "features", "channels", "time", "height", "width", NULL};
+const char *const axis_words[] = {"batch",  "features", "channels", "time",
+                                  "height", "width",    "depth",    NULL};
 const char *const dtype_words[] = {"i32", NULL};
 const char *const layout_words[] = {"channels_first", "channels_last", NULL};
+const char *const border_words[] = {"zeros", "reflect", "replicate", "circular", NULL};
+const char *const sampling_words[] = {"nearest", "linear", NULL};
 const char *const initializer_words[] = {"xavier", "he", "nguyen_widrow", "zeros", "ones", NULL};
 
 static int find_word(const char *const *words, const char *word)
@@ -20,8 +23,9 @@ static int find_word(const char *const *words, const char *word)
 
 bool is_option_word(const char *word)
 {
-    static const char *const *const lists[] = {padding_words, axis_words, dtype_words, layout_words,
-                                               initializer_words};
+    static const char *const *const lists[] = {padding_words, axis_words,        dtype_words,
+                                               layout_words,  initializer_words, border_words,
+                                               sampling_words};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         if (find_word(lists[i], word) >= 0)
             return true;
@@ -34,6 +38,20 @@ static Value find_argument(const Call *call, const char *parameter)
         if (strcmp(name, parameter) == 0)
             return call->arguments.items[name_index];
     return (Value){0};
+}
+
+static bool callee_takes(const Call *call, const char *parameter)
+{
+    FOR_EACH (name, call->parameters)
+        if (strcmp(name, parameter) == 0)
+            return true;
+    return false;
+}
+
+ValueList further_arguments(const Call *call)
+{
+    size_t named = call->parameters.count;
+    return (ValueList){call->arguments.items + named, .count = call->arguments.count - named};
 }
 
 bool is_given(const Call *call, const char *parameter)
@@ -94,21 +112,57 @@ int as_word(Call *call, Value value, const char *const *words, const char *other
     return -1;
 }
 
+// As the user counts them: a step of a sequence has two.
+static int visible_rank(const Layer *x)
+{
+    return x->type.kind == KIND_STEP ? kind_rank(KIND_FF) : x->type.shape.rank;
+}
+
+bool is_axis_number(Call *call, Value value)
+{
+    if (match_word(call, value, axis_words, false) >= 0)
+        return false;
+    if (value.kind != VALUE_LIST)
+        return value.kind == VALUE_NUMBER;
+    FOR_EACH (element, *value.list)
+        if (!is_axis_number(call, element))
+            return false;
+    return value.list->count > 0;
+}
+
+static int as_axis_number(Call *call, Value value, const Layer *x)
+{
+    int rank = visible_rank(x);
+    if (value.number == floor(value.number) && value.number >= -rank && value.number < rank)
+        return kind_axis_at(x->type.kind, ((int)value.number + rank) % rank);
+    call_error(call, value.span, "there is no axis %g: axes count from 0, and this value has %d",
+               value.number, rank);
+    note_operand(call, x);
+    return -1;
+}
+
 int as_axis(Call *call, Value value, const Layer *x)
 {
+    if (value.kind == VALUE_NUMBER && is_axis_number(call, value))
+        return x ? as_axis_number(call, value, x) : -1;
     int word = as_word(call, value, axis_words, NULL);
     if (word < 0 || !x)
         return -1;
-    Kind kind = x->type.kind;
     const char *name = axis_words[word];
-    if (strcmp(name, "features") == 0 || strcmp(name, "channels") == 0)
-        return AXIS_FEATURES;
-    int rank = kind == KIND_STEP ? AXIS_TIME : x->type.shape.rank;
-    for (int axis = 0; axis < rank; axis++)
-        if (strcmp(name, kind_axis_name(kind, axis)) == 0)
-            return axis;
+    bool is_features = strcmp(name, "features") == 0 || strcmp(name, "channels") == 0;
+    bool is_tensor = x->type.kind == KIND_TENSOR;
+    if (is_tensor && is_features && is_vector(call, x))
+        return 0;
+    if (is_tensor && word == 0 && has_batch(call, x))
+        return AXIS_BATCH;
+    Kind kind = is_tensor ? kind_taken_as(call, x) : x->type.kind;
+    for (int axis = 0; kind_is_data(kind) && axis < visible_rank(x); axis++)
+        if (is_features ? axis == AXIS_FEATURES : strcmp(name, kind_axis_name(kind, axis)) == 0)
+            return is_tensor ? kind_axis_at(kind, axis) : axis;
     call_error(call, value.span, "%s has no '%s' axis", kind_name(kind), name);
     note_operand(call, x);
+    if (is_tensor)
+        report_help(call->diagnostics, "give the axis by its number, from 0");
     return -1;
 }
 
@@ -126,6 +180,20 @@ int64_t as_whole(Call *call, Value value, int64_t minimum)
         reject_value(call, value,
                      arena_format(call->arena, "a whole number of at least %d", (int)minimum));
     return minimum;
+}
+
+const Size *as_extent(Call *call, Value value)
+{
+    if (value.kind == VALUE_WORD && strcmp(value.text, "batch") == 0)
+        return call->graph->batch->value;
+    if (value.kind != VALUE_TENSOR)
+        return constant_size(call, as_whole(call, value, 1));
+    if (value.layer->formula && value.layer->type.kind == KIND_SCALAR)
+        return graph_resolve(call->graph, value.layer->formula);
+    reject_value(call, value, "a size");
+    report_help(call->diagnostics,
+                "a size is made of whole numbers and 'size(x, axis)' with + - * // and %%");
+    return constant_size(call, 1);
 }
 
 static bool is_in_range(double number, Range range)
@@ -172,7 +240,10 @@ void as_sizes(Call *call, Value value, int64_t minimum, int count, int64_t *size
 {
     bool is_list = value.kind == VALUE_LIST && value.list->count == (size_t)count;
     if (value.kind == VALUE_LIST && !is_list)
-        reject_value(call, value, count == 1 ? "one number" : "one number or [height, width]");
+        reject_value(call, value,
+                     count == 1   ? "one number"
+                     : count == 2 ? "one number or [height, width]"
+                                  : "one number or [depth, height, width]");
     for (int d = 0; d < count; d++) {
         Value size = is_list ? value.list->items[d] : value;
         size.purpose = value.purpose;
@@ -236,25 +307,66 @@ Layer *as_tensor(Call *call, Value value)
     return call->failed ? NULL : add_vector(call, values, value.list->count);
 }
 
-Layer *take_data(Call *call, const char *parameter)
+Layer *take_shaped(Call *call, const char *parameter)
 {
     Value value = take(call, parameter);
-    if (value.kind == VALUE_TENSOR && kind_is_data(value.layer->type.kind))
+    Kind kind = value.kind == VALUE_TENSOR ? value.layer->type.kind : KIND_SCALAR;
+    if (kind == KIND_TENSOR || kind_is_data(kind))
         return value.layer;
-    if (value.kind == VALUE_TENSOR && value.layer->type.shape.rank == 1)
-        return vector_to_ff(call, value.layer);
     reject_value(call, value, "an ff, rnn or cnn value");
-    if (value.kind == VALUE_NUMBER && strcmp(parameter, call->parameters.items[0]) == 0)
+    if (kind == KIND_TERM)
+        report_help(call->diagnostics, "index notation takes only element-wise functions; give "
+                                       "this value a statement of its own");
+    else if (value.kind == VALUE_NUMBER && strcmp(parameter, call->parameters.items[0]) == 0)
         report_help(call->diagnostics, "the value comes first: 'x -> %s(...)' or '%s(x, ...)'",
                     call->function, call->function);
     return NULL;
 }
 
-Layer *take_features(Call *call, const char *parameter)
+Layer *take_data(Call *call, const char *parameter)
 {
-    Layer *x = take_data(call, parameter);
+    return to_data(call, take_shaped(call, parameter));
+}
+
+Layer *take_along(Call *call, const char *parameter)
+{
+    Layer *x = take_shaped(call, parameter);
+    return is_axis_number(call, find_argument(call, "over")) ? x : to_data(call, x);
+}
+
+int take_axis(Call *call, const Layer *x, int fallback)
+{
+    return is_given(call, "over") || fallback == REQUIRED ? as_axis(call, take(call, "over"), x)
+                                                          : fallback;
+}
+
+void check_features_are_plain(Call *call, const char *parameter)
+{
+    Value value = find_argument(call, parameter);
+    const Layer *x = value.kind == VALUE_TENSOR ? value.layer : NULL;
+    if (!x || x->type.kind != KIND_TENSOR || x->type.shape.rank < kind_rank(KIND_CNN))
+        return;
+    reject_operand(call, x, NULL, "'%s' cannot tell which axis of this tensor holds the features",
+                   call->function);
+    if (callee_takes(call, "over"))
+        report_help(call->diagnostics, "name the axis by its number, as in 'over = %d'",
+                    x->type.shape.rank - 1);
+    else
+        report_help(call->diagnostics,
+                    "for axis 1, apply 'tensor_to_%s' first; for the last axis, 'reshape(rnn(n))', "
+                    "or use index notation",
+                    kind_name(x->type.shape.rank == kind_rank(KIND_CNN) ? KIND_CNN : KIND_CNN3D));
+}
+
+Layer *require_reals(Call *call, Layer *x)
+{
     if (x && x->type.indices)
         return reject_operand(call, x, "look indices up with 'embedding(count, size)'",
                               "'%s' needs real numbers, but gets indices", call->function);
     return x;
+}
+
+Layer *take_features(Call *call, const char *parameter)
+{
+    return require_reals(call, take_data(call, parameter));
 }

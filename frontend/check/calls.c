@@ -30,10 +30,10 @@ Call begin_call(Expander *expander, const char *function, Span span, Label *labe
 static void help_with_parameters(Call *call, const Callee *callee)
 {
     Writer list = {.arena = call->arena};
+    writer_append(&list, callee->is_variadic ? "a, b, ..." : "");
     FOR_EACH (parameter, callee->parameters)
-        writer_print(&list, "%s%s", parameter_index ? ", " : "", parameter);
-    report_help(call->diagnostics, "its parameters are %s(%s)", callee->name,
-                callee->is_variadic ? "a, b, ..." : writer_text(&list));
+        writer_print(&list, "%s%s", list.length ? ", " : "", parameter);
+    report_help(call->diagnostics, "its parameters are %s(%s)", callee->name, writer_text(&list));
 }
 
 static void reject_name(Call *call, const Callee *callee, Name name)
@@ -44,7 +44,7 @@ static void reject_name(Call *call, const Callee *callee, Name name)
         LIST_PUSH(call->arena, known, parameter);
     for (int i = 0; i < COMMON_COUNT; i++)
         LIST_PUSH(call->arena, known, common_names[i]);
-    if (!report_suggestion(call->diagnostics, name.text, known))
+    if (!suggest_argument(call->diagnostics, name.text, known))
         help_with_parameters(call, callee);
 }
 
@@ -68,7 +68,7 @@ static Value *find_slot(Call *call, const Callee *callee, Passed argument, size_
 
 static const char *purpose_of(const Callee *callee, Name name, size_t position)
 {
-    if (name.text || position >= callee->parameters.count)
+    if (name.text || callee->is_variadic || position >= callee->parameters.count)
         return name.text;
     return callee->parameters.items[position];
 }
@@ -212,6 +212,8 @@ Value invoke(Expander *expander, const Callee *callee, PassedList arguments, Spa
     apply_common(&call, callee, common);
     Value result = ERROR_VALUE;
     expander->depth++;
+    if (callee->builtin)
+        line_up_steps(&call, call.arguments, false);
     if (!call.failed)
         result = callee->builtin ? callee->builtin->expand(&call) : expand_def(&call, callee);
     expander->depth--;

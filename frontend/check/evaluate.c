@@ -9,6 +9,9 @@
 const Binding *find_binding(const Expander *expander, const char *name)
 {
     const Frame *frame = expander->frame;
+    for (const Counter *counter = frame->counter; counter; counter = counter->outer)
+        if (strcmp(counter->name, name) == 0)
+            return &counter->binding;
     const Binding *binding = table_get_string(&frame->bindings, name);
     if (binding || !frame->callee || frame->callee->in_prelude)
         return binding;
@@ -34,16 +37,32 @@ void bind_name(Expander *expander, Name name, Value value)
     LIST_PUSH(expander->arena, frame->names, name.text);
 }
 
+// Indices hide the model's names, which hide the language's. Absent if nothing has the name.
+static Value look_up(Expander *expander, Name name)
+{
+    Value index = evaluate_index(expander, name);
+    const Binding *binding = find_binding(expander, name.text);
+    if (index.kind != VALUE_ABSENT || binding)
+        return index.kind != VALUE_ABSENT ? index : binding->value;
+    if (strcmp(name.text, "pi") == 0)
+        return number_value(M_PI);
+    if (strcmp(name.text, "training") != 0)
+        return (Value){0};
+    Call call = begin_call(expander, "training", user_span(expander, name.span),
+                           expander->context.statement);
+    return tensor_value(add_training_flag(&call));
+}
+
 static Value evaluate_name(Expander *expander, Name name, bool allows_words)
 {
-    const Binding *binding = find_binding(expander, name.text);
-    if (!binding && allows_words)
+    Value value = look_up(expander, name);
+    if (value.kind == VALUE_ABSENT && allows_words)
         return (Value){VALUE_WORD, user_span(expander, name.span), .text = name.text};
-    if (!binding) {
+    if (value.kind == VALUE_ABSENT) {
         report_unknown_name(expander, name);
         return ERROR_VALUE;
     }
-    Value value = binding->value;
+    value.span = value.span.source ? value.span : user_span(expander, name.span);
     if (!expander->frame->site) {
         value.span = value.kind == VALUE_WORD ? value.span : name.span;
         value.purpose = NULL;
@@ -55,12 +74,58 @@ static Value evaluate_name(Expander *expander, Name name, bool allows_words)
     return value;
 }
 
+// ---- Conditions ----
+
+const Expression *choose_branch(Expander *expander, const Expression *conditional, Value condition)
+{
+    if (value_is_numeric(condition))
+        return conditional->items.items[condition.number != 0 ? 1 : 2].value;
+    if (condition.kind == VALUE_ERROR)
+        return NULL;
+    expander_error(expander, condition.span,
+                   "'if' chooses at compile time, but this condition is %s",
+                   describe_value(expander, condition));
+    report_help(expander->diagnostics, "to choose element by element, use 'where(c, a, b)'");
+    return NULL;
+}
+
+static const Expression *decide(Expander *expander, const Expression *conditional)
+{
+    return choose_branch(expander, conditional,
+                         evaluate(expander, conditional->items.items[0].value));
+}
+
 // ---- Stages ----
 
 static const Stage *bound_stage(const Expander *expander, const char *name)
 {
     const Binding *binding = find_binding(expander, name);
     return binding && binding->value.kind == VALUE_STAGE ? binding->value.stage : NULL;
+}
+
+// One for each copy, as a list.
+static Value evaluate_copies(Expander *expander, const Callee *callee, int parameter,
+                             const Expression *expression, Name name, Value count)
+{
+    Frame *frame = expander->frame;
+    ValueList *copies = NEW(expander->arena, ValueList);
+    Counter counter = {name.text, {.span = name.span}, frame->counter};
+    frame->counter = &counter;
+    bool failed = false;
+    for (int i = 0; !failed && count.kind == VALUE_NUMBER && i < round(count.number); i++) {
+        counter.binding.value = number_value(i);
+        LIST_PUSH(expander->arena, *copies, evaluate_for(expander, callee, parameter, expression));
+        failed = LIST_LAST(*copies).kind == VALUE_ERROR || !take_step(expander, name.span);
+    }
+    frame->counter = counter.outer;
+    return failed ? ERROR_VALUE
+                  : (Value){VALUE_LIST, user_span(expander, expression->span), .list = copies};
+}
+
+static bool counts_copies(const Callee *callee, int parameter)
+{
+    return callee->builtin && parameter >= 0 && callee_parameter(callee, "stage", 0) >= 0 &&
+           parameter == callee_parameter(callee, "n", 0);
 }
 
 // Evaluates items[first…] and adds them to the link's arguments, which follow `position` others.
@@ -75,6 +140,8 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
     }
 
     bool after_named = false;
+    Name counter = {0};
+    Value count = {0};
     for (size_t i = first; i < items.count; i++) {
         Item item = items.items[i];
         if (after_named && !item.name.text) {
@@ -83,8 +150,16 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
         }
         after_named = item.name.text != NULL;
         int parameter = callee_parameter(link->callee, item.name.text, position++);
-        LIST_PUSH(expander->arena, link->arguments,
-                  (Passed){item.name, evaluate_for(expander, link->callee, parameter, item.value)});
+        Value value;
+        if (item.value->kind == EXPRESSION_RANGE && counts_copies(link->callee, parameter)) {
+            counter = item.value->name;
+            value = count = evaluate(expander, item.value->items.items[0].value);
+        } else if (counter.text && parameter >= 0 && link->callee->takes_stage[parameter]) {
+            value = evaluate_copies(expander, link->callee, parameter, item.value, counter, count);
+        } else {
+            value = evaluate_for(expander, link->callee, parameter, item.value);
+        }
+        LIST_PUSH(expander->arena, link->arguments, (Passed){item.name, value});
     }
     return true;
 }
@@ -136,6 +211,10 @@ static bool build_stage(Expander *expander, Stage *stage, const Expression *expr
 {
     if (expression->kind == EXPRESSION_NAME || expression->kind == EXPRESSION_CALL)
         return add_links(expander, stage, expression, 0);
+    if (expression->kind == EXPRESSION_CONDITIONAL) {
+        const Expression *branch = decide(expander, expression);
+        return branch && build_stage(expander, stage, branch);
+    }
     if (expression->kind != EXPRESSION_PIPE) {
         reject_stage(expander, expression);
         return false;
@@ -162,6 +241,8 @@ Value apply_stage(Expander *expander, const Stage *stage, Value x)
 // A name that holds a value and no function is that value, even where a stage is expected.
 static bool looks_like_stage(const Expander *expander, const Expression *expression)
 {
+    if (expression->kind == EXPRESSION_CONDITIONAL)
+        return true;
     if (expression->kind != EXPRESSION_NAME)
         return expression->kind == EXPRESSION_CALL || expression->kind == EXPRESSION_PIPE;
     return find_function(expander, expression->name.text) ||
@@ -192,6 +273,8 @@ Value evaluate_call(Expander *expander, const Callee *callee, const Expression *
 static Value evaluate_named_call(Expander *expander, const Expression *call)
 {
     if (!bound_stage(expander, call->name.text)) {
+        if (reduces_over_indices(expander, call))
+            return evaluate_reduction(expander, call);
         const Callee *callee = find_function(expander, call->name.text);
         if (callee)
             return evaluate_call(expander, callee, call);
@@ -208,13 +291,26 @@ static Value evaluate_named_call(Expander *expander, const Expression *call)
     return add_links(expander, &stage, call, 1) ? apply_stage(expander, &stage, x) : ERROR_VALUE;
 }
 
+static Value apply_builtin(Expander *expander, const char *name, PassedList arguments, Span span)
+{
+    return invoke(expander, table_get_string(&expander->builtins, name), arguments,
+                  user_span(expander, span));
+}
+
 static Value evaluate_operator(Expander *expander, const Expression *expression)
 {
+    const char *symbol = expression->name.text;
+    bool is_or = strcmp(symbol, "or") == 0, is_logical = is_or || strcmp(symbol, "and") == 0;
+    bool takes_words = strcmp(symbol, "==") == 0 || strcmp(symbol, "!=") == 0;
     PassedList operands = {0};
-    FOR_EACH (item, expression->items)
-        LIST_PUSH(expander->arena, operands, (Passed){.value = evaluate(expander, item.value)});
-    return invoke(expander, table_get_string(&expander->builtins, expression->name.text), operands,
-                  user_span(expander, expression->name.span));
+    FOR_EACH (item, expression->items) {
+        Value operand = (takes_words ? evaluate_argument : evaluate)(expander, item.value);
+        if (is_logical && item_index == 0 && value_is_numeric(operand) &&
+            (operand.number != 0) == is_or)
+            return number_value(is_or);
+        LIST_PUSH(expander->arena, operands, (Passed){.value = operand});
+    }
+    return apply_builtin(expander, symbol, operands, expression->name.span);
 }
 
 // `x + x -> f` is f(2x), which nobody who writes it means.
@@ -272,6 +368,22 @@ static Value evaluate_list(Expander *expander, ItemList items, bool allows_words
     return failed ? ERROR_VALUE : (Value){.kind = VALUE_LIST, .list = list};
 }
 
+// Training and inference share one graph, so `if training` needs both of its branches.
+static Value evaluate_conditional(Expander *expander, const Expression *conditional,
+                                  bool allows_words)
+{
+    Value condition = evaluate(expander, conditional->items.items[0].value);
+    if (condition.kind != VALUE_TENSOR || !condition.layer->is_phase) {
+        const Expression *branch = choose_branch(expander, conditional, condition);
+        return branch ? evaluate_any(expander, branch, allows_words) : ERROR_VALUE;
+    }
+    PassedList arguments = {0};
+    FOR_EACH (item, conditional->items)
+        LIST_PUSH(expander->arena, arguments,
+                  (Passed){.value = item_index ? evaluate(expander, item.value) : condition});
+    return apply_builtin(expander, "where", arguments, conditional->span);
+}
+
 static Value evaluate_by_kind(Expander *expander, const Expression *expression, bool allows_words)
 {
     switch (expression->kind) {
@@ -291,6 +403,18 @@ static Value evaluate_by_kind(Expander *expander, const Expression *expression, 
         return evaluate_operator(expander, expression);
     case EXPRESSION_PIPE:
         return evaluate_pipe(expander, expression);
+    case EXPRESSION_SUBSCRIPT:
+        return evaluate_subscript(expander, expression);
+    case EXPRESSION_CONDITIONAL:
+        return evaluate_conditional(expander, expression, allows_words);
+    case EXPRESSION_RANGE:
+        expander_error(expander, user_span(expander, expression->span),
+                       "'%s: ...' names an index, which belongs on the left of '=', after 'over "
+                       "=', or in 'repeat'",
+                       expression->name.text);
+        report_help(expander->diagnostics, "a named argument is written '%s = ...'",
+                    expression->name.text);
+        return ERROR_VALUE;
     }
     abort();
 }

@@ -48,6 +48,15 @@ typedef struct {
     int order;
 } Binding;
 
+// The name that `repeat(i: n, …)` gives to a copy's number.
+typedef struct Counter {
+    const char *name;
+    Binding binding;
+    const struct Counter *outer;
+} Counter;
+
+typedef struct Scope Scope; // see notation.h
+
 // The top level, or one call of a def.
 typedef struct Frame {
     struct Frame *caller;
@@ -57,6 +66,8 @@ typedef struct Frame {
     Label *label; // what `name =` is relative to
     Table bindings;
     StringList names;
+    const Counter *counter;
+    const Scope *scope; // within index notation
     LayerList states;
     int depth;
 } Frame;
@@ -74,8 +85,10 @@ typedef struct {
     const Initializer *initializer;
     bool initializes_scales; // `init =` was given to a built-in layer itself
     bool frozen;
-    const char *suffix; // of parameter names
+    const char *layer;  // the number of a recurrent layer in its stack, for parameter names
+    const char *suffix; // of those
     Cell *cell;
+    bool is_within_cell; // also under an `each_step`, which hides the cell
 } Context;
 
 struct Expander {
@@ -112,6 +125,12 @@ void report_unknown_name(Expander *expander, Name name);
 void report_unknown_function(Expander *expander, Name name);
 const char *describe_value(const Expander *expander, Value value);
 
+// ---- synonyms.c ----
+
+// These add a help to the latest error, by meaning or else by spelling.
+void suggest_function(Diagnostics *diagnostics, const char *name, StringList known);
+bool suggest_argument(Diagnostics *diagnostics, const char *name, StringList known);
+
 // ---- evaluate.c ----
 
 const Binding *find_binding(const Expander *expander, const char *name);
@@ -124,8 +143,21 @@ Value evaluate_argument(Expander *expander, const Expression *expression);
 // For that parameter of the callee, which may take a stage; -1 for none in particular.
 Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
                    const Expression *expression);
+// The branch of an `if` that a number chooses, or NULL after an error.
+const Expression *choose_branch(Expander *expander, const Expression *conditional, Value condition);
 Value evaluate_call(Expander *expander, const Callee *callee, const Expression *call);
 Value apply_stage(Expander *expander, const Stage *stage, Value x);
+
+// ---- notation/scope.c ----
+
+// What `y[indices] = formula` defines.
+Value evaluate_indexed(Expander *expander, const Expression *indices, const Expression *formula);
+Value evaluate_subscript(Expander *expander, const Expression *subscript);
+// An index's number, or an absent value if no index has that name.
+Value evaluate_index(Expander *expander, Name name);
+// Whether the call is a sum or the like over indices.
+bool reduces_over_indices(const Expander *expander, const Expression *call);
+Value evaluate_reduction(Expander *expander, const Expression *reduction);
 
 // ---- calls.c ----
 
@@ -154,13 +186,35 @@ Layer *add_declared_parameter(Call *call, const char *name, Shape shape, Initial
 // agree.
 void name_parameters(Expander *expander, size_t first);
 
+// ---- imports.c ----
+
+// The statements, with the defs and consts of each imported file in the place of its `import`.
+StatementList resolve_imports(Arena *arena, const Source *source, StatementList statements,
+                              Diagnostics *diagnostics);
+
+// ---- ports.c ----
+
+// After a colon, ff, rnn and the like are the types even if a def has taken the name.
+const Declared *evaluate_type(Call *call, const Expression *expression);
+Value expand_data(Call *call, const Statement *statement, Role role);
+Value add_output(Call *call, const Statement *statement, Value value);
+Value expand_size_statement(Call *call, const Statement *statement);
+
 // ---- statements.c ----
 
 void expand_statement(Expander *expander, const Statement *statement);
 // In the def's own frame.
 Value expand_body(Expander *expander, const Statement *definition);
 
-// ---- layers/stages.c ----
+// ---- builtins/stages.c ----
+
+const Stage *as_stage(Call *call, Value stage);
+// The stage's calls are named within this call's name, under `part` if it is not NULL.
+Value apply_within(Call *call, const Stage *stage, Value x, const char *part);
+// What a stage made of `steps`, as a sequence.
+Layer *collect_steps(Call *call, const Layer *steps, Value result);
+
+// ---- builtins/cells.c ----
 
 Layer *add_state(Call *call, const Declared *declared, Value initial);
 Layer *add_next_state(Call *call, Layer *state, Value next);

@@ -24,7 +24,8 @@ static void check_layers(const Graph *graph, const bool *needed, Diagnostics *di
             continue;
         bool trains_norm =
             calls(layer, "batchnorm") && layer->requirements.count > 0; // a frozen one has none
-        if (!trains_norm && !calls(layer, "dropout"))
+        if (!trains_norm && !calls(layer, "dropout") && !calls(layer, "random_normal") &&
+            !calls(layer, "random_uniform"))
             continue;
         report_error(diagnostics, layer->site->span,
                      "'%s' compares losses from step to step, so it cannot train '%s'",

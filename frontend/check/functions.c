@@ -10,10 +10,12 @@ enum { MAX_PARAMETERS = 256 };
 extern const EmbeddedFile prelude_files[];
 
 static const Builtin *const builtin_tables[] = {
-    arithmetic_builtins,    attention_builtins,    linear_builtins,    loss_builtins,
-    normalization_builtins, preprocessor_builtins, reduction_builtins, sequence_builtins,
-    setting_builtins,       shape_builtins,        stage_builtins,     window_builtins,
-    onnx_builtins,          position_builtins,
+    arithmetic_builtins, attention_builtins, axis_builtins,         cell_builtins,
+    chance_builtins,     ctc_builtins,       gradient_builtins,     picking_builtins,
+    resampling_builtins, linear_builtins,    loss_builtins,         normalization_builtins,
+    onnx_builtins,       position_builtins,  preprocessor_builtins, reduction_builtins,
+    sequence_builtins,   setting_builtins,   shape_builtins,        stage_builtins,
+    window_builtins,
 };
 
 const Callee *find_function(const Expander *expander, const char *name)
@@ -93,6 +95,9 @@ static void survey_expression(Survey *survey, const Expression *expression, bool
         int parameter = callee_parameter(survey->callee, expression->name.text, 0);
         if (parameter >= 0)
             survey->used_as_value[parameter] = true;
+    } else if (expression->kind == EXPRESSION_CONDITIONAL) {
+        FOR_EACH (item, expression->items)
+            survey_expression(survey, item.value, as_stage && item_index > 0);
     } else {
         FOR_EACH (item, expression->items)
             survey_expression(survey, item.value,
@@ -103,7 +108,7 @@ static void survey_expression(Survey *survey, const Expression *expression, bool
 static bool belongs_in_def(StatementKind kind)
 {
     return kind == STATEMENT_VALUE || kind == STATEMENT_CONST || kind == STATEMENT_PARAM ||
-           kind == STATEMENT_STATE || kind == STATEMENT_RETURN;
+           kind == STATEMENT_STATE || kind == STATEMENT_REQUIRE || kind == STATEMENT_RETURN;
 }
 
 static void survey_statements(Survey *survey, const Statement *definition)
@@ -119,6 +124,8 @@ static void survey_statements(Survey *survey, const Statement *definition)
         returned = statement->kind == STATEMENT_RETURN;
         if (statement->type)
             survey_expression(survey, statement->type, false);
+        if (statement->indices)
+            survey_expression(survey, statement->indices, false);
         if (statement->value)
             survey_expression(survey, statement->value, false);
         if (statement->name.text)
@@ -187,10 +194,10 @@ void define_function(Expander *expander, const Statement *statement, bool in_pre
 static void register_builtin(Expander *expander, const Builtin *builtin)
 {
     Callee *callee = NEW(expander->arena, Callee);
-    *callee = (Callee){.name = builtin->name,
-                       .builtin = builtin,
-                       .is_variadic = strcmp(builtin->parameters, "...") == 0};
-    for (const char *rest = builtin->parameters; *rest && !callee->is_variadic;) {
+    *callee = (Callee){.name = builtin->name, .builtin = builtin};
+    const char *rest = builtin->parameters + strspn(builtin->parameters, "., ");
+    callee->is_variadic = rest != builtin->parameters;
+    while (*rest) {
         size_t length = strcspn(rest, ",");
         LIST_PUSH(expander->arena, callee->parameters,
                   arena_substring(expander->arena, rest, length));

@@ -1,18 +1,23 @@
 // Adds layers to the graph, within the limits on its size.
 #include "frontend/check/expander.h"
 
-static void check_limits(Call *call, const Layer *layer)
+void check_elements(Call *call, const Type *type)
 {
-    if (call->graph->layers.count > MAX_LAYERS && !call->expander->halted)
-        expander_halt(call->expander, call->site->span, MAX_LAYERS, "operations");
-
     double elements = 1;
-    for (int d = 0; d < layer->type.shape.rank; d++)
-        elements *= fmax(1, (double)size_lower_bound(layer->type.shape.extents[d]));
+    for (int d = 0; d < type->shape.rank; d++)
+        elements *= fmax(1, (double)size_lower_bound(type->shape.extents[d]));
     if (elements > INT32_MAX)
         call_error(call, call->site->span,
                    "'%s' makes a tensor of shape %s, but one must have fewer than 2^31 elements",
-                   call->function, type_shape_text(call->graph, &layer->type));
+                   call->function, type_shape_text(call->graph, type));
+}
+
+static bool holds_steps(const Call *call, const Layer *layer, const Fold *fold)
+{
+    for (int d = 0; fold && d < layer->type.shape.rank; d++)
+        if (extent_of(call, layer, d) == fold_rows(call, fold))
+            return true;
+    return false;
 }
 
 Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operands, size_t count)
@@ -26,10 +31,15 @@ Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operand
         LIST_PUSH(call->arena, layer->operands, operands[i]);
         layer->target = layer->target ? layer->target : operands[i]->target;
         layer->is_recurrent |= operands[i]->is_recurrent;
+        if (holds_steps(call, layer, operands[i]->fold))
+            layer->fold = operands[i]->fold;
     }
     call->site->last = layer;
     LIST_PUSH(call->arena, call->graph->layers, layer);
-    check_limits(call, layer);
+    if (call->graph->layers.count > MAX_LAYERS && !call->expander->halted)
+        expander_halt(call->expander, call->site->span, MAX_LAYERS, "operations");
+    if (type.kind != KIND_TERM) // which a contraction may never compute
+        check_elements(call, &type);
     return layer;
 }
 
@@ -42,6 +52,35 @@ Layer *add_constant(Call *call, double number)
 {
     Layer *layer = ADD_LAYER(call, lower_constant, (Type){.kind = KIND_SCALAR}, NULL);
     layer->settings = KEEP(call, number);
+    if (number == floor(number) && fabs(number) <= 0x1p53)
+        layer->wholeness = WHOLENESS_WHOLE;
+    if (layer->wholeness && fabs(number) <= INT32_MAX)
+        layer->formula = constant_size(call, (int64_t)number);
+    return layer;
+}
+
+static Node *lower_training_flag(Lowering *at)
+{
+    return build_constant(at->builder, at->real, at->training);
+}
+
+Layer *add_training_flag(Call *call)
+{
+    Layer *layer = ADD_LAYER(call, lower_training_flag, (Type){.kind = KIND_SCALAR}, NULL);
+    layer->wholeness = WHOLENESS_WHOLE;
+    layer->is_phase = true;
+    return layer;
+}
+
+bool is_constant(const Layer *x)
+{
+    return x->lower == lower_constant;
+}
+
+Layer *add_moved(Call *call, Lower *lower, Type type, Layer *x)
+{
+    Layer *layer = ADD_LAYER(call, lower, type, x);
+    layer->wholeness = x->wholeness;
     return layer;
 }
 
@@ -89,9 +128,17 @@ void require_at_least(Call *call, Layer *layer, const Size *left, const Size *ri
               (Requirement){.left = left, .right = right, .message = message});
 }
 
+// Of the input or target that x is, under any change of kind.
+static Port *port_behind(const Layer *x)
+{
+    while (x->site->inserted || x->lower == lower_unchanged)
+        x = x->operands.items[0];
+    return x->port;
+}
+
 void declare_range(Layer *x, const Size *low, const Size *end, const char *meaning)
 {
-    Port *port = x->port;
+    Port *port = port_behind(x);
     if (!port)
         return;
     port->low = port->low ? size_maximum(port->low, low) : low;
@@ -99,13 +146,29 @@ void declare_range(Layer *x, const Size *low, const Size *end, const char *meani
     port->meaning = port->meaning ? port->meaning : meaning;
 }
 
+void declare_label(Call *call, Layer *x, int64_t classes, bool is_all_present)
+{
+    Port *port = port_behind(x);
+    if (!port || port->role != ROLE_TARGET)
+        return;
+    port->classes = classes;
+    if (is_all_present)
+        declare_range(x, constant_size(call, 0), constant_size(call, classes), "label");
+}
+
 bool check_not_recurrent(Call *call, const Layer *x)
 {
     if (x->is_recurrent)
-        reject_operand(call, x, "apply it before or after the scan, or use 'layernorm'",
-                       "'%s' combines samples and steps, so it cannot depend on a cell's state",
-                       call->function);
-    return !x->is_recurrent;
+        return reject_operand(
+            call, x, "apply it before or after the scan, or use 'layernorm'",
+            "'%s' combines samples and steps, so it cannot depend on a cell's state",
+            call->function);
+    if (x->fold && x->fold->mask)
+        return reject_operand(
+            call, x, "apply it to the whole sequence, or use 'groupnorm'",
+            "'%s' combines samples and steps, so here it would count the absent steps",
+            call->function);
+    return true;
 }
 
 bool check_not_masked(Call *call, const Layer *x, const char *what)

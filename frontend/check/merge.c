@@ -9,6 +9,7 @@ typedef struct {
     Layer *const *written; // the operands as the user gave them
     Layer **operands;
     size_t count;
+    int joined; // the axis along which the operands may differ, or -1
     LIST(Requirement) requirements;
 } Merge;
 
@@ -44,6 +45,13 @@ static Layer *highest_kind(const Merge *merge)
 
 static bool check_loss_kinds(Merge *merge)
 {
+    for (size_t i = 0; i < merge->count && !merge->call->failed; i++)
+        if (merge->operands[i]->type.kind == KIND_TENSOR &&
+            kind_is_data(merge->operands[1 - i]->type.kind) &&
+            has_batch(merge->call, merge->operands[i]))
+            merge->operands[i] = to_data(merge->call, merge->operands[i]);
+    if (merge->call->failed)
+        return false;
     const Type *prediction = &merge->operands[0]->type;
     const Type *target = &merge->operands[1]->type;
     if (prediction->kind == target->kind && prediction->shape.rank == target->shape.rank)
@@ -51,7 +59,7 @@ static bool check_loss_kinds(Merge *merge)
     const char *fix = "a loss never broadcasts or converts; give both the same kind and shape";
     if (prediction->kind == KIND_RNN && target->kind == KIND_FF)
         fix = "reduce the sequence with 'last_step' or 'global_avgpool', or declare an rnn target";
-    else if (prediction->kind == KIND_CNN && target->kind == KIND_FF)
+    else if (kind_is_image(prediction->kind) && target->kind == KIND_FF)
         fix = "reduce the image with 'global_avgpool' or 'flatten', or declare a cnn target";
     else if (prediction->kind == KIND_STEP)
         fix = "turn the steps back into a sequence with 'ff_to_rnn'";
@@ -63,38 +71,79 @@ static bool check_loss_kinds(Merge *merge)
 
 static bool check_kinds(Merge *merge)
 {
-    const Type *highest = &highest_kind(merge)->type;
+    Kind highest = highest_kind(merge)->type.kind;
+    if (has_kind(merge, KIND_CNN3D) && (has_kind(merge, KIND_RNN) || has_kind(merge, KIND_CNN)))
+        return reject_merge(
+            merge,
+            has_kind(merge, KIND_RNN) ? "cannot merge rnn and cnn3d" : "cannot merge cnn and cnn3d",
+            "line the axes up with 'reshape' or index notation, or pool both to ff");
     if (has_kind(merge, KIND_RNN) && has_kind(merge, KIND_CNN))
         return reject_merge(merge, "cannot merge rnn and cnn",
                             "convert one with 'cnn_to_rnn' or 'rnn_to_cnn', or pool both to ff");
-    if (has_kind(merge, KIND_STEP) && highest->kind != KIND_STEP)
+    if (has_kind(merge, KIND_STEP) && highest != KIND_STEP)
         return reject_merge(merge, "cannot merge one step with a whole sequence or image",
                             "'concat' the sequences first, and 'slice' them apart in the stage");
-    int rank =
-        highest->kind == KIND_WEIGHT && merge->rule == MERGE_ELEMENTWISE ? highest->shape.rank : 1;
-    for (size_t i = 0; i < merge->count; i++) {
-        const Type *type = &merge->operands[i]->type;
-        if (type->kind == KIND_WEIGHT && type->shape.rank != rank)
-            return reject_merge(merge, "cannot line up the axes of this param",
-                                "only a rank-1 param lines up with the features; "
-                                "'linear(x, w)' multiplies by a matrix");
-    }
+    for (size_t i = 0; i < merge->count; i++)
+        if (merge->operands[i]->type.kind == KIND_TENSOR &&
+            !is_vector(merge->call, merge->operands[i]))
+            return reject_merge(merge, "cannot line up the axes of this tensor",
+                                "only a rank-1 param lines up with the features; 'linear(x, w)' "
+                                "multiplies by a matrix, and index notation lines up any axes");
+    return true;
+}
+
+static bool check_terms(Merge *merge)
+{
+    if (merge->rule != MERGE_ELEMENTWISE)
+        return reject_merge(merge, "is not element-wise, so it cannot be used in index notation",
+                            "give it a statement of its own");
+    if (has_kind(merge, KIND_TENSOR) || kind_is_data(highest_kind(merge)->type.kind))
+        return reject_merge(merge, "cannot merge one element with a whole value",
+                            "in index notation, subscript every value that is not a scalar");
+    return true;
+}
+
+// Tensors stay tensors if they have one rank, but for vectors that line up with their features.
+static bool line_up_tensors(Merge *merge)
+{
+    Call *call = merge->call;
+    Layer *widest = merge->operands[0];
+    for (size_t i = 1; i < merge->count; i++)
+        if (merge->operands[i]->type.shape.rank > widest->type.shape.rank)
+            widest = merge->operands[i];
+    for (int aligns = 0; aligns < 2; aligns++)
+        for (size_t i = 0; i < merge->count; i++) {
+            Layer *x = merge->operands[i];
+            if (x->type.kind == KIND_SCALAR || x->type.shape.rank == widest->type.shape.rank)
+                continue;
+            if (!is_vector(call, x) || !kind_is_data(kind_taken_as(call, widest)))
+                return false;
+            if (aligns)
+                merge->operands[i] = to_kind_of(call, x, widest);
+        }
     return true;
 }
 
 static bool convert_kinds(Merge *merge)
 {
     Call *call = merge->call;
-    if (!check_kinds(merge))
+    if (has_kind(merge, KIND_TERM))
+        return check_terms(merge);
+    bool joins = merge->rule == MERGE_CONCAT && merge->joined < 0;
+    if (!joins && highest_kind(merge)->type.kind == KIND_TENSOR && line_up_tensors(merge))
+        return true;
+    for (size_t i = 0; i < merge->count && !call->failed; i++)
+        if (merge->operands[i]->type.kind == KIND_TENSOR && has_batch(call, merge->operands[i]))
+            merge->operands[i] = to_data(call, merge->operands[i]);
+    if (call->failed || !check_kinds(merge))
         return false;
-    bool joins = merge->rule == MERGE_CONCAT;
     bool flattens = joins && has_kind(merge, KIND_FF);
     bool joins_vectors = joins && !kind_is_data(highest_kind(merge)->type.kind);
     for (size_t i = 0; i < merge->count && !call->failed; i++) {
         Layer *x = merge->operands[i];
-        if (flattens && x->type.kind == KIND_CNN)
+        if (flattens && kind_is_image(x->type.kind))
             merge->operands[i] = to_flat(call, x);
-        else if (joins_vectors && x->type.kind == KIND_WEIGHT)
+        else if (joins_vectors && x->type.kind == KIND_TENSOR)
             merge->operands[i] = vector_to_ff(call, x);
     }
     if (call->failed)
@@ -123,12 +172,14 @@ static const char *fix_for_sizes(const Merge *merge, Kind kind, int axis)
 {
     if (merge->rule == MERGE_LOSS)
         return "a loss never broadcasts; give the target the shape of the prediction";
-    if (kind == KIND_WEIGHT)
-        return "give the params the same shape";
+    if (!kind_is_data(kind))
+        return "give the tensors the same shape, or 1 along the axes that differ";
     if (axis == AXIS_BATCH)
-        return "inside 'each_step', merge values before the 'reshape' or after the stage";
+        return "merge only values that have the same samples";
     if (axis != AXIS_FEATURES)
         return "give the branches the same strides, and 'padding = same' or 'padding = causal'";
+    if (kind == KIND_CNN3D)
+        return "match the channels with 'conv3d(n, 1)', or use 'concat'";
     return kind == KIND_CNN ? "match the channels with 'conv2d(n, 1)', or use 'concat'"
                             : "match the features with 'dense(n)', or use 'concat'";
 }
@@ -149,7 +200,8 @@ static bool equate(Merge *merge, Kind kind, int axis, const Size *left, const Si
         return true;
     const char *need = arena_format(call->arena, "needs operands of equal %s, but gets",
                                     kind_axis_name(kind, axis));
-    if (agreement == SIZES_UNEQUAL || axis == AXIS_BATCH)
+    if (agreement == SIZES_UNEQUAL ||
+        size_depends_on(size_multiply(left, right), call->graph->batch))
         return reject_merge(
             merge,
             arena_format(call->arena, "%s %s and %s", need, size_text(left), size_text(right)),
@@ -179,8 +231,9 @@ static const Size *agree_on_axis(Merge *merge, Kind kind, int axis)
 
 static bool spans_time(const Merge *merge, const Layer *x, const Type *type)
 {
-    return x->type.kind == type->kind && (!size_is(extent_of(merge->call, x, AXIS_TIME), 1) ||
-                                          size_is(type->shape.extents[AXIS_TIME], 1));
+    int axis = kind_time_axis(type->kind);
+    return x->type.kind == type->kind &&
+           (!size_is(extent_of(merge->call, x, axis), 1) || size_is(type->shape.extents[axis], 1));
 }
 
 static bool agree_on_mask(Merge *merge, Type *type)
@@ -190,8 +243,7 @@ static bool agree_on_mask(Merge *merge, Type *type)
         Layer *x = merge->operands[i];
         if (!x->type.mask || !spans_time(merge, x, type))
             continue;
-        if (masked && (masked->type.mask->lengths != x->type.mask->lengths ||
-                       masked->type.mask->formula != x->type.mask->formula))
+        if (masked && !masks_are_equal(masked->type.mask, x->type.mask))
             return reject_merge(merge, "cannot merge sequences with different masks",
                                 "mask both with the same lengths and give them the same strides, "
                                 "or pool each to ff first");
@@ -207,32 +259,45 @@ static bool agree_on_mask(Merge *merge, Type *type)
     return true;
 }
 
-Layer *add_merge(Call *call, Lower *lower, MergeRule rule, Layer *const *operands, size_t count)
+static Layer *add_merged(Merge *merge, Lower *lower)
 {
+    Call *call = merge->call;
     if (call->failed)
         return NULL;
-    Merge merge = {.call = call,
-                   .rule = rule,
-                   .written = operands,
-                   .operands = arena_copy(call->arena, operands, count * sizeof *operands),
-                   .count = count};
-    if (!(rule == MERGE_LOSS ? check_loss_kinds(&merge) : convert_kinds(&merge)))
+    merge->operands = arena_copy(call->arena, merge->written, merge->count * sizeof(Layer *));
+    if (!(merge->rule == MERGE_LOSS ? check_loss_kinds(merge) : convert_kinds(merge)))
         return NULL;
 
-    const Type *highest = &highest_kind(&merge)->type;
+    const Type *highest = &highest_kind(merge)->type;
     Type type = {.kind = highest->kind, .shape = highest->shape};
+    int unequal = merge->joined;
+    if (unequal < 0 && merge->rule != MERGE_ELEMENTWISE && kind_is_data(type.kind))
+        unequal = AXIS_FEATURES;
     for (int axis = 0; axis < type.shape.rank; axis++) {
-        if (axis == AXIS_FEATURES && rule != MERGE_ELEMENTWISE && kind_is_data(type.kind))
+        if (axis == unequal)
             continue;
-        type.shape.extents[axis] = agree_on_axis(&merge, type.kind, axis);
+        type.shape.extents[axis] = agree_on_axis(merge, type.kind, axis);
         if (!type.shape.extents[axis])
             return NULL;
     }
-    if (!agree_on_mask(&merge, &type))
+    bool joins_steps = unequal == AXIS_BATCH || unequal == kind_time_axis(type.kind);
+    if (!joins_steps && !agree_on_mask(merge, &type))
         return NULL;
 
-    Layer *layer = add_layer_over(call, lower, type, merge.operands, count);
-    FOR_EACH (requirement, merge.requirements)
+    Layer *layer = add_layer_over(call, lower, type, merge->operands, merge->count);
+    FOR_EACH (requirement, merge->requirements)
         LIST_PUSH(call->arena, layer->requirements, requirement);
     return layer;
+}
+
+Layer *add_merge(Call *call, Lower *lower, MergeRule rule, Layer *const *operands, size_t count)
+{
+    return add_merged(&(Merge){call, rule, operands, .count = count, .joined = -1}, lower);
+}
+
+Layer *add_join(Call *call, Lower *lower, LayerList operands, int axis)
+{
+    return add_merged(
+        &(Merge){call, MERGE_CONCAT, operands.items, .count = operands.count, .joined = axis},
+        lower);
 }

@@ -74,6 +74,8 @@ static const char *describe_type(const Graph *graph, const Type *type)
 {
     if (type->kind == KIND_SCALAR)
         return "a scalar";
+    if (type->kind == KIND_TERM)
+        return "one element, in index notation";
     return arena_format(graph->arena, "%s%s%s %s%s", type->mask ? "masked " : "",
                         type->indices ? "i32 " : "", kind_name(type->kind),
                         type_shape_text(graph, type),
@@ -210,5 +212,5 @@ void report_unknown_function(Expander *expander, Name name)
     }
     expander_error(expander, name.span, "unknown function '%s'", name.text);
     if (!note_later_definition(expander, name.text, true))
-        report_suggestion(expander->diagnostics, name.text, expander->function_names);
+        suggest_function(expander->diagnostics, name.text, expander->function_names);
 }

@@ -98,11 +98,13 @@ static Layer *add_held(Call *call, Parameter parameter)
     parameter.site = call->site;
     for (Label *label = parameter.owner; label; label = label->parent)
         label->holds_parameters = true;
-    const char *suffix = call->expander->context.suffix;
+    const char *number = call->expander->context.layer, *suffix = call->expander->context.suffix;
+    if (number && parameter.owner)
+        parameter.name = arena_format(call->arena, "%s_l%s", parameter.name, number);
     if (suffix && parameter.owner)
         parameter.name = arena_format(call->arena, "%s%s", parameter.name, suffix);
 
-    Type type = {.kind = parameter.shape.rank ? KIND_WEIGHT : KIND_SCALAR,
+    Type type = {.kind = parameter.shape.rank ? KIND_TENSOR : KIND_SCALAR,
                  .shape = parameter.shape};
     Layer *layer = ADD_LAYER(call, lower_parameter, type, NULL);
     layer->parameter = KEEP(call, parameter);

@@ -1,5 +1,6 @@
 // Statements, at the top level and in the body of a def.
 #include "frontend/check/expander.h"
+#include "support/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,8 +46,8 @@ static Value expand_param(Expander *expander, const Statement *statement)
     call.label->holds_parameters = true;
 
     Shape shape = {0};
-    if (sizes.kind != VALUE_LIST || sizes.list->count > MAX_WINDOW_RANK + 2)
-        reject_value(&call, sizes, "a list of up to six sizes");
+    if (sizes.kind != VALUE_LIST || sizes.list->count > MAX_TENSOR_RANK)
+        reject_value(&call, sizes, "a list of up to eight sizes");
     else
         FOR_EACH (size, *sizes.list)
             shape_append(&shape, constant_size(&call, as_whole(&call, size, 1)));
@@ -76,99 +77,68 @@ static void expand_ignore(Expander *expander, const Statement *statement)
             add_ignored(&call, pattern);
 }
 
-// ---- Inputs, targets and outputs ----
+// ---- Values ----
 
-// After a colon, ff, rnn and cnn are the types even if a def has taken the name.
-static const Declared *evaluate_type(Call *call, const Expression *expression)
+static Value evaluate_value(Expander *expander, const Statement *statement)
 {
-    Expander *expander = call->expander;
-    const Callee *builtin = expression->kind == EXPRESSION_CALL && *expression->name.text != '_'
-                                ? table_get_string(&expander->builtins, expression->name.text)
-                                : NULL;
-    Value type =
-        builtin ? evaluate_call(expander, builtin, expression) : evaluate(expander, expression);
-    if (type.kind == VALUE_TYPE)
-        return type.declared;
-    reject_value(call, type, "a type: ff(...), rnn(...) or cnn(...)");
-    return NULL;
+    return statement->indices ? evaluate_indexed(expander, statement->indices, statement->value)
+                              : evaluate(expander, statement->value);
 }
 
-static Port *add_port(Expander *expander, const Statement *statement, Role role)
+static Value expand_port(Expander *expander, const Statement *statement, const char *keyword,
+                         Role role)
 {
-    Port *port = NEW(expander->arena, Port);
-    *port = (Port){.name = statement->name.text, .role = role, .span = statement->name.span};
-    LIST_PUSH(expander->arena, expander->graph->ports, port);
-    return port;
+    Value value = role == ROLE_OUTPUT ? evaluate_value(expander, statement) : (Value){0};
+    Call call = begin_statement(expander, keyword, statement);
+    return role == ROLE_OUTPUT ? add_output(&call, statement, value)
+                               : expand_data(&call, statement, role);
 }
 
-static const char *port_type_text(Arena *arena, const Declared *declared)
+// With each {name} replaced by its value.
+static const char *fill_in(Expander *expander, const char *message)
 {
-    Writer text = {.arena = arena};
-    writer_print(&text, "%s(%d", kind_name(declared->kind), (int)declared->extents[AXIS_FEATURES]);
-    bool positional = declared->kind == KIND_CNN && declared->extents[AXIS_HEIGHT];
-    for (int axis = AXIS_TIME; axis < declared->rank; axis++)
-        if (declared->extents[axis])
-            writer_print(&text, ", %s%s%d", positional ? "" : kind_axis_name(declared->kind, axis),
-                         positional ? "" : " = ", (int)declared->extents[axis]);
-    if (declared->indices)
-        writer_append(&text, ", dtype = i32");
-    if (declared->channels_last != (declared->kind == KIND_RNN))
-        writer_print(&text, ", layout = %s", layout_words[declared->channels_last]);
-    if (declared->shared)
-        writer_append(&text, ", shared = true");
-    writer_append(&text, ")");
-    return writer_text(&text);
-}
-
-static Value expand_data(Expander *expander, const Statement *statement, Role role)
-{
-    Graph *graph = expander->graph;
-    Call call = begin_statement(expander, role == ROLE_INPUT ? "input" : "target", statement);
-    call.label->is_explicit = true;
-    const Declared *declared = evaluate_type(&call, statement->type);
-    if (!declared)
-        return ERROR_VALUE;
-    if (declared->wants_gradient && (role != ROLE_INPUT || declared->indices))
-        call_error(&call, statement->type->span, "only an input of real numbers has a gradient");
-
-    Port *port = add_port(expander, statement, role);
-    port->type_text = port_type_text(expander->arena, declared);
-    port->channels_last = declared->channels_last;
-    port->wants_gradient = declared->wants_gradient;
-    port->shared = declared->shared;
-
-    Type type = {declared->kind, SHAPE(graph->batch->value), declared->indices, NULL};
-    for (int axis = AXIS_FEATURES; axis < declared->rank; axis++)
-        shape_append(&type.shape,
-                     declared->extents[axis]
-                         ? constant_size(&call, declared->extents[axis])
-                         : graph_add_free_size(graph, port, kind_axis_name(type.kind, axis)));
-    port->layer = ADD_LAYER(&call, lower_port, type, NULL);
-    port->layer->port = port;
-    port->layer->target = role == ROLE_TARGET ? port : NULL;
-    return tensor_value(call.failed ? NULL : port->layer);
-}
-
-static Value expand_output(Expander *expander, const Statement *statement)
-{
-    Value value = evaluate(expander, statement->value);
-    Call call = begin_statement(expander, "output", statement);
-    Layer *layer = as_tensor(&call, value);
-    if (!layer)
-        return ERROR_VALUE;
-    if (layer->target) {
-        call_error(&call, statement->name.span, "the output '%s' depends on the target '%s'",
-                   statement->name.text, layer->target->name);
-        report_note(call.diagnostics, layer->target->span, "a target is there only in training");
-        report_help(call.diagnostics, "declare it as an input");
-    } else if (layer->type.kind == KIND_STEP) {
-        reject_operand(&call, layer, "turn the steps back into a sequence with 'ff_to_rnn'",
-                       "an output cannot be the separate steps of a sequence");
+    Writer text = {.arena = expander->arena};
+    for (; *message; message++) {
+        const char *end = *message == '{' ? strpbrk(message + 1, "{}") : NULL;
+        const Binding *binding =
+            end && *end == '}'
+                ? find_binding(expander, arena_substring(expander->arena, message + 1,
+                                                         (size_t)(end - message - 1)))
+                : NULL;
+        if (binding) {
+            writer_append(&text, describe_value(expander, binding->value));
+            message = end;
+        } else {
+            writer_print(&text, "%c", *message);
+        }
     }
-    Port *port = add_port(expander, statement, ROLE_OUTPUT);
-    port->layer = layer;
-    port->channels_last = layer->type.kind == KIND_RNN;
-    return value;
+    return text_made_safe(expander->arena, writer_text(&text), "");
+}
+
+// The fault is the caller's, so it is shown at the call. Returns an error, or nothing.
+static Value expand_require(Expander *expander, const Statement *statement)
+{
+    Value condition = evaluate(expander, statement->value);
+    if (!value_is_numeric(condition)) {
+        Call call = begin_statement(expander, "require", statement);
+        reject_value(&call, condition, "a condition that is known at compile time");
+        return ERROR_VALUE;
+    }
+    if (condition.number != 0)
+        return (Value){0};
+    const char *message = fill_in(expander, statement->message->name.text);
+    Frame *frame = expander->frame;
+    if (!frame->callee) {
+        expander_error(expander, statement->value->span, "%s", message);
+    } else if (frame->site) {
+        expander_error(expander, frame->site->span, "'%s' %s", frame->site->function, message);
+    } else {
+        expander->frame = frame->caller;
+        expander_error(expander, frame->span, "'%s' %s", frame->callee->name, message);
+        report_note(expander->diagnostics, statement->value->span, "it requires this");
+        expander->frame = frame;
+    }
+    return ERROR_VALUE;
 }
 
 // ---- Cells ----
@@ -194,21 +164,44 @@ static const char *without_prime(Arena *arena, const char *name)
     return is_primed(name) ? arena_substring(arena, name, strlen(name) - 1) : name;
 }
 
-static Value expand_next_state(Expander *expander, const Statement *statement)
+static Value advance_state(Expander *expander, Name primed, Value next)
 {
-    Value next = evaluate(expander, statement->value);
-    const char *name = without_prime(expander->arena, statement->name.text);
+    const char *name = without_prime(expander->arena, primed.text);
     const Binding *binding = table_get_string(&expander->frame->bindings, name);
     if (binding && binding->value.kind == VALUE_ERROR)
         return ERROR_VALUE;
-    Call call = begin_statement(expander, "next", statement);
+    Call call =
+        begin_call(expander, "next", user_span(expander, primed.span), expander->context.statement);
     FOR_EACH (state, expander->frame->states)
         if (binding && binding->value.kind == VALUE_TENSOR && binding->value.layer == state)
             return tensor_value(add_next_state(&call, state, next));
-    call_error(&call, statement->name.span, "%s sets the next value of a state, but '%s' is none",
-               statement->name.text, name);
+    call_error(&call, primed.span, "%s sets the next value of a state, but '%s' is none",
+               primed.text, name);
     report_help(call.diagnostics, "declare it in the same def: 'state %s: ff(units)'", name);
     return ERROR_VALUE;
+}
+
+static Value settle_value(Expander *expander, Name name, Value value)
+{
+    return is_primed(name.text) ? advance_state(expander, name, value) : value;
+}
+
+// Binds all the names but the first, and returns that one's value.
+static Value expand_value(Expander *expander, const Statement *statement)
+{
+    Value value = evaluate_value(expander, statement);
+    size_t count = statement->more_names.count + 1;
+    if (count == 1)
+        return settle_value(expander, statement->name, value);
+    bool fits = value.kind == VALUE_LIST && value.list->count == count;
+    if (!fits && value.kind != VALUE_ERROR)
+        expander_error(expander, value.span, "%zu names need as many results, but this gives %s",
+                       count, describe_value(expander, value));
+    FOR_EACH (item, statement->more_names)
+        bind_name(expander, item.name,
+                  fits ? settle_value(expander, item.name, value.list->items[item_index + 1])
+                       : ERROR_VALUE);
+    return fits ? settle_value(expander, statement->name, value.list->items[0]) : ERROR_VALUE;
 }
 
 static bool check_states_advance(Expander *expander, const Statement *definition)
@@ -291,7 +284,10 @@ static void expand_train(Expander *expander, const Statement *statement)
                        "'train' needs a scalar loss");
     else
         expander->graph->loss = loss.layer;
-    expand_optimizer(expander, statement->optimizer);
+    expand_optimizer(expander, statement->optimizers.items[0].value);
+    if (statement->optimizers.count > 1)
+        expander_error(expander, statement->optimizers.items[1].value->span,
+                       "a model has only one optimizer");
 }
 
 static void expand_ensemble(Expander *expander, const Statement *statement)
@@ -310,14 +306,21 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
     case STATEMENT_CONST:
         return expand_const(expander, statement);
     case STATEMENT_INPUT:
-        return expand_data(expander, statement, ROLE_INPUT);
+        return expand_port(expander, statement, "input", ROLE_INPUT);
     case STATEMENT_TARGET:
-        return expand_data(expander, statement, ROLE_TARGET);
-    case STATEMENT_VALUE:
-        return is_primed(statement->name.text) ? expand_next_state(expander, statement)
-                                               : evaluate(expander, statement->value);
+        return expand_port(expander, statement, "target", ROLE_TARGET);
     case STATEMENT_OUTPUT:
-        return expand_output(expander, statement);
+        return expand_port(expander, statement, "output", ROLE_OUTPUT);
+    case STATEMENT_VALUE:
+        return expand_value(expander, statement);
+    case STATEMENT_SIZE: {
+        Call call = begin_statement(expander, "size", statement);
+        return expand_size_statement(&call, statement);
+    }
+    case STATEMENT_REQUIRE:
+        return expand_require(expander, statement);
+    case STATEMENT_IMPORT: // resolve_imports has left none
+        break;
     case STATEMENT_PARAM:
         return expand_param(expander, statement);
     case STATEMENT_STATE:
@@ -378,7 +381,10 @@ void expand_statement(Expander *expander, const Statement *statement)
 Value expand_body(Expander *expander, const Statement *definition)
 {
     Value result = ERROR_VALUE;
-    FOR_EACH (statement, definition->body)
+    FOR_EACH (statement, definition->body) {
         result = expander->halted ? ERROR_VALUE : expand_counted(expander, statement);
+        if (statement->kind == STATEMENT_REQUIRE && result.kind == VALUE_ERROR)
+            return ERROR_VALUE;
+    }
     return check_states_advance(expander, definition) ? result : ERROR_VALUE;
 }

@@ -1,8 +1,6 @@
 // Whether it is settled what `train` trains, and whether that is anything.
 #include "frontend/check/expander.h"
 
-#include <string.h>
-
 // By layer id: whether the loss has a gradient with respect to it.
 static bool *find_reached(const Graph *graph)
 {
@@ -10,7 +8,7 @@ static bool *find_reached(const Graph *graph)
     LayerList pending = {0};
     LIST_PUSH(graph->arena, pending, graph->loss);
     FOR_EACH (layer, pending) {
-        if (reached[layer->id] || strcmp(layer->site->function, "stop_gradient") == 0)
+        if (reached[layer->id] || layer->stops_gradient)
             continue;
         reached[layer->id] = true;
         FOR_EACH (operand, layer->operands)

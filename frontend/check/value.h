@@ -19,11 +19,11 @@ typedef enum {
     VALUE_OPTIMIZER,
 } ValueKind;
 
-// The result of ff(…), rnn(…) or cnn(…).
+// The result of ff(…), rnn(…), cnn(…), cnn3d(…) or tensor(…).
 typedef struct {
     Kind kind;
     int rank;
-    int64_t extents[AXIS_WIDTH + 1]; // 0 where the size is chosen per call
+    const Size *extents[MAX_TENSOR_RANK]; // NULL where the size is left out
     bool indices, channels_last, wants_gradient, shared;
     bool has_port_options; // any that make sense only on an input or target
 } Declared;

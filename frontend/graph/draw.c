@@ -63,11 +63,7 @@ static void connect(Drawing *drawing, const Layer *from, const Layer *to)
 static void collect_boxes(Drawing *drawing)
 {
     const Graph *graph = drawing->graph;
-    LayerList outputs = {0};
-    FOR_EACH (port, graph->ports)
-        if (port->role == ROLE_OUTPUT)
-            LIST_PUSH(graph->arena, outputs, port->layer);
-    const bool *needed = find_needed(graph, outputs);
+    const bool *needed = find_needed(graph, graph_outputs(graph));
     FOR_EACH (layer, graph->layers) {
         box_of(drawing, layer)->infers |= needed[layer->id];
         FOR_EACH (operand, layer->operands)
@@ -135,7 +131,8 @@ static const char *kind_colour(Kind kind)
 {
     switch (kind) {
     case KIND_SCALAR:
-    case KIND_WEIGHT:
+    case KIND_TENSOR:
+    case KIND_TERM:
         break;
     case KIND_FF:
     case KIND_STEP:
@@ -143,6 +140,7 @@ static const char *kind_colour(Kind kind)
     case KIND_RNN:
         return "#dcfce7";
     case KIND_CNN:
+    case KIND_CNN3D:
         return "#fae8ff";
     }
     return "#f3f4f6";

@@ -4,24 +4,57 @@
 const char *kind_name(Kind kind)
 {
     static const char *const names[] = {
-        [KIND_SCALAR] = "scalar", [KIND_WEIGHT] = "param", [KIND_FF] = "ff",
-        [KIND_STEP] = "ff",       [KIND_RNN] = "rnn",      [KIND_CNN] = "cnn",
+        [KIND_SCALAR] = "scalar", [KIND_TENSOR] = "tensor", [KIND_TERM] = "element",
+        [KIND_FF] = "ff",         [KIND_STEP] = "ff",       [KIND_RNN] = "rnn",
+        [KIND_CNN] = "cnn",       [KIND_CNN3D] = "cnn3d",
     };
     return names[kind];
 }
 
 bool kind_is_data(Kind kind)
 {
-    return kind != KIND_SCALAR && kind != KIND_WEIGHT;
+    return kind >= KIND_FF;
+}
+
+bool kind_is_image(Kind kind)
+{
+    return kind == KIND_CNN || kind == KIND_CNN3D;
+}
+
+Kind kind_of_rank(int rank)
+{
+    static const Kind kinds[] = {KIND_SCALAR, KIND_FF, KIND_FF, KIND_RNN, KIND_CNN, KIND_CNN3D};
+    return rank < (int)COUNT_OF(kinds) ? kinds[rank] : KIND_TENSOR;
+}
+
+int kind_rank(Kind kind)
+{
+    return kind == KIND_CNN3D ? 5 : kind == KIND_CNN ? 4 : kind == KIND_RNN ? 3 : 2;
+}
+
+int kind_time_axis(Kind kind)
+{
+    return kind_is_data(kind) ? AXIS_TIME : 1;
+}
+
+int kind_axis_at(Kind kind, int position)
+{
+    return kind == KIND_RNN && position > 0 ? AXIS_FEATURES + AXIS_TIME - position : position;
 }
 
 const char *kind_axis_name(Kind kind, int axis)
 {
     static const char *const sequence[] = {"batch", "features", "time"};
     static const char *const image[] = {"batch", "channels", "height", "width"};
+    static const char *const volume[] = {"batch", "channels", "depth", "height", "width"};
     if (!kind_is_data(kind))
         return "size";
-    return kind == KIND_CNN ? image[axis] : sequence[axis];
+    return kind == KIND_CNN3D ? volume[axis] : kind == KIND_CNN ? image[axis] : sequence[axis];
+}
+
+bool masks_are_equal(const Mask *left, const Mask *right)
+{
+    return left && right && left->lengths == right->lengths && left->formula == right->formula;
 }
 
 Shape shape_in_layout(Shape shape, bool channels_last)

@@ -3,17 +3,23 @@
 
 #include "frontend/frontend.h"
 
-// Whatever the caller's layout, a value's axes are batch, features, and then time or the image's.
+// Whatever the caller's layout, the axes of the kinds from ff on are batch, features, and then time
+// or the image's.
 typedef enum {
     KIND_SCALAR, // []
-    KIND_WEIGHT, // a `param`, or arithmetic on such: any shape, and no batch
+    KIND_TENSOR, // exactly the axes that the user sees
+    KIND_TERM,   // within index notation: an axis for each index, of extent 1 where it is not used
     KIND_FF,     // [batch, features]
     KIND_STEP,   // [batch, features, time]: to the user, the ff value of one step of a sequence
     KIND_RNN,    // [batch, features, time]
     KIND_CNN,    // [batch, channels, height, width]
+    KIND_CNN3D,  // [batch, channels, depth, height, width]
 } Kind;
 
 enum { AXIS_BATCH, AXIS_FEATURES, AXIS_TIME, AXIS_HEIGHT = AXIS_TIME, AXIS_WIDTH };
+
+// This leaves room below MAX_RANK for the axes that gradients, steps and ensembles add.
+enum { MAX_TENSOR_RANK = 8 };
 
 typedef struct Layer Layer;
 
@@ -34,6 +40,21 @@ typedef struct {
     bool indices;     // i32 instead of the model's precision
     const Mask *mask; // or NULL
 } Type;
+
+// Within `each_step` or `scan`, a value of any kind but ff has the steps folded into its batch, so
+// that every layer takes them for samples. unfold.c parts them again in the IR.
+typedef struct Fold {
+    const Size *batch, *time;
+    const Mask *mask;
+    const struct Fold *outer; // if `batch` is folded too
+} Fold;
+
+// What is known about the real numbers that a layer gives.
+typedef enum {
+    WHOLENESS_NONE,
+    WHOLENESS_WHOLE, // they are whole, and so may serve as indices
+    WHOLENESS_EXACT, // and they come from i32, so arithmetic on them is done in integers
+} Wholeness;
 
 // A level of a dotted name. Whether a call gets a number is known only when its statement ends.
 typedef struct Label {
@@ -67,6 +88,7 @@ typedef struct {
     bool wants_gradient, shared;
     const Size *low, *end; // see Variable
     const char *meaning;
+    int64_t classes; // of a target that is a label, or 0
 } Port;
 
 // A tensor that the instance holds.
@@ -109,15 +131,25 @@ struct Layer {
     Parameter *parameter;
     const Port *target; // one that it depends on
     Layer *successor;   // of a cell's state: its value at the next step
-    bool is_recurrent;  // inside a cell, and depends on its state
+    const Fold *fold;
+    const Size *formula; // of a whole number that follows from sizes and indices alone
+    Wholeness wholeness;
+    Layer *as_indices, *at_steps; // conversions, kept so that masks with the same lengths are equal
+    bool is_phase;                // it follows from `training` and constants
+    const Layer *stands_in_for;   // probabilities, whose scores it holds for a loss
+    bool is_source, is_differentiated; // the x of a `grad`; between its x and y
+    bool stops_gradient;
+    bool is_recurrent; // inside a cell, and depends on its state
     bool is_bidirectional;
 };
 
 // A size that is chosen per call, unless the model turns out to fix it.
 typedef struct {
     Symbol *symbol;
-    const char *axis; // "time", "height" or "width"
-    const Port *port;
+    const char *axis; // "time", "height", …, or the name that `size` declared
+    const Port *port; // the first that has it
+    Span span;
+    bool is_declared;
     const Size *value; // what it must equal, or NULL while it is free
 } FreeSize;
 
@@ -134,9 +166,13 @@ struct Graph {
     const Symbol *length; // stands for a sample's length in masks
     LIST(FreeSize *) free_sizes;
     Table free_sizes_by_symbol;
-    Layer *loss; // or NULL
+    LIST(const Fold *) folds;
+    int gradient_count; // of the calls of `grad`
+    Layer *judge;       // gives the accuracy under a loss of the user's own; or NULL
+    Layer *loss;        // or NULL
     Optimizer optimizer;
     int64_t members;         // of an ensemble, or 0
+    Diagnostics *trial;      // where lowering reports, under check_lowering; else NULL
     bool has_unique_origins; // nodes get site_unique_name
 };
 
@@ -145,8 +181,17 @@ struct Graph {
 const char *kind_name(Kind kind);
 // Whether values of the kind have a batch and features.
 bool kind_is_data(Kind kind);
+bool kind_is_image(Kind kind);
+// The kind that a tensor of that rank is taken as, or KIND_TENSOR if none; and the reverse.
+Kind kind_of_rank(int rank);
+int kind_rank(Kind kind);
+// The axis of the steps that a mask is about.
+int kind_time_axis(Kind kind);
+// Where a value keeps the axis that is at `position` in its default layout.
+int kind_axis_at(Kind kind, int position);
 // "time", "channels", …; `axis` is a position in a value of that kind.
 const char *kind_axis_name(Kind kind, int axis);
+bool masks_are_equal(const Mask *left, const Mask *right);
 // Features move to the end, or stay in place.
 Shape shape_in_layout(Shape shape, bool channels_last);
 // In the caller's default layout: "[batch, time, 483]".
@@ -162,8 +207,12 @@ const char *site_unique_name(Arena *arena, const Site *site);
 
 // ---- lower.c ----
 
+LayerList graph_outputs(const Graph *graph);
 // By layer id: whether the roots depend on it.
 bool *find_needed(const Graph *graph, LayerList roots);
+
+// Reports what shows only in the IR: a gradient that cannot be taken, or a cell that mixes steps.
+void check_lowering(const Graph *graph, Diagnostics *diagnostics);
 
 // ---- training.c ----
 
@@ -178,6 +227,11 @@ void check_full_batch(const Graph *graph, Span span, Diagnostics *diagnostics);
 // ---- sizes.c ----
 
 const Size *graph_add_free_size(Graph *graph, const Port *port, const char *axis);
+const Size *graph_declare_size(Graph *graph, const char *name, Span span);
+// Notes that the port has the size, along that axis.
+void graph_use_size(Graph *graph, const Port *port, const Size *size, bool counts_steps);
+// Whether the size is the length of an axis of any port, or of an input.
+bool graph_has_size(const Graph *graph, const Symbol *size, bool in_input);
 // Replaces the free sizes that the model has fixed so far.
 const Size *graph_resolve(const Graph *graph, const Size *size);
 
@@ -188,3 +242,5 @@ typedef enum { SIZES_EQUAL, SIZES_UNEQUAL, SIZES_UNDECIDED } Agreement;
 Agreement graph_equate(Graph *graph, const Size *left, const Size *right, bool for_training);
 // Resolves every size in the graph, and gives the free ones their final names.
 void graph_settle_sizes(Graph *graph);
+// Reports the sizes that a call could not tell from its tensors.
+void check_sizes(const Graph *graph, Diagnostics *diagnostics);

@@ -1,7 +1,24 @@
 // Turns the layer graph into a module: its variables, and one function for each way to run it.
 #include "frontend/graph/lowering.h"
+#include "ir/gradient/reverse.h"
+#include "ir/tensor/recurrence.h"
 
 // ---- Variables ----
+
+// A tensor has features if a layer could take it by its rank.
+static int feature_axis_of(const Module *module, const Port *port)
+{
+    const Type *type = &port->layer->type;
+    int rank = type->shape.rank;
+    if (kind_is_data(type->kind))
+        return port->channels_last ? rank - 1 : AXIS_FEATURES;
+    const Symbol *batch = module_batch(module);
+    if (rank < 2 || !kind_is_data(kind_of_rank(rank)) || !batch ||
+        type->shape.extents[AXIS_BATCH] != batch->value)
+        return -1;
+    int axis = kind_axis_at(kind_of_rank(rank), AXIS_FEATURES);
+    return size_is_constant(type->shape.extents[axis]) ? axis : -1;
+}
 
 static Variable *declare_port(Module *module, const Port *port, const char *name, Role role)
 {
@@ -9,10 +26,9 @@ static Variable *declare_port(Module *module, const Port *port, const char *name
     Variable *variable =
         module_add_variable(module, name, role, type->indices ? ELEMENT_I32 : module->real,
                             shape_in_layout(type->shape, port->channels_last));
-    int feature_axis = port->channels_last ? type->shape.rank - 1 : AXIS_FEATURES;
     variable->span = port->span;
     variable->type_text = port->type_text;
-    variable->feature_axis = kind_is_data(type->kind) ? feature_axis : -1;
+    variable->feature_axis = feature_axis_of(module, port);
     variable->shared = port->shared && role != ROLE_OUTPUT;
     variable->low = port->low;
     variable->end = port->end;
@@ -48,7 +64,8 @@ static void declare_parameter(Module *module, const Parameter *parameter)
 
 static void declare_variables(Module *module, const Graph *graph, bool trains)
 {
-    LIST_PUSH(module->arena, module->symbols, graph->batch);
+    if (graph_has_size(graph, graph->batch, false))
+        LIST_PUSH(module->arena, module->symbols, graph->batch);
     FOR_EACH (size, graph->free_sizes)
         if (!size->value)
             LIST_PUSH(module->arena, module->symbols, size->symbol);
@@ -67,6 +84,15 @@ static void declare_variables(Module *module, const Graph *graph, bool trains)
 }
 
 // ---- Functions ----
+
+LayerList graph_outputs(const Graph *graph)
+{
+    LayerList outputs = {0};
+    FOR_EACH (port, graph->ports)
+        if (port->role == ROLE_OUTPUT)
+            LIST_PUSH(graph->arena, outputs, port->layer);
+    return outputs;
+}
 
 bool *find_needed(const Graph *graph, LayerList roots)
 {
@@ -100,7 +126,8 @@ static Lowering lower_layers(const Graph *graph, Module *module, FunctionKind ki
 {
     Builder *builder = NEW(graph->arena, Builder);
     *builder = (Builder){.module = module, .function = module_add_function(module, kind)};
-    Lowering at = {.builder = builder,
+    Lowering at = {.graph = graph,
+                   .builder = builder,
                    .sizes = graph->sizes,
                    .real = module->real,
                    .training = kind == FUNCTION_GRADIENT,
@@ -111,7 +138,12 @@ static Lowering lower_layers(const Graph *graph, Module *module, FunctionKind ki
     FOR_EACH (layer, graph->layers)
         if (needed[layer->id]) {
             enter_layer(&at, layer);
-            at.nodes[layer->id] = layer->lower(&at);
+            Node *node = layer->lower(&at);
+            // Layers that change nothing share their operand's node, whose other uses do not count.
+            if (layer->is_source)
+                node = build_view(builder, node, node->shape,
+                                  index_map_identity(at.sizes, node->shape.rank), 0);
+            at.nodes[layer->id] = node;
         }
     return at;
 }
@@ -140,10 +172,15 @@ static void lower_training(const Graph *graph, Module *module, const bool *neede
     module->optimizer = graph->optimizer;
     Variable *loss = add_result(module, RESULT_LOSS);
 
-    Lowering at = lower_layers(graph, module, FUNCTION_EVALUATE, needed);
+    LayerList measures = {0};
+    LIST_PUSH(graph->arena, measures, graph->loss);
+    if (graph->judge)
+        LIST_PUSH(graph->arena, measures, graph->judge);
+    const bool *measured = find_needed(graph, measures);
+    Lowering at = lower_layers(graph, module, FUNCTION_EVALUATE, measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
     FOR_EACH (layer, graph->layers)
-        if (needed[layer->id] && layer->accuracy) {
+        if (measured[layer->id] && layer->accuracy) {
             enter_layer(&at, layer);
             build_assign(at.builder, add_result(module, RESULT_ACCURACY), layer->accuracy(&at));
             break;
@@ -171,6 +208,21 @@ static void add_requirements(const Graph *graph, Module *module, const bool *nee
         }
 }
 
+// A recurrence and a stream need the steps apart. Anything else is better off with more samples.
+static void finish_function(const Graph *graph, Module *module, Function *function)
+{
+    function_drop_dead_nodes(function);
+    bool recurs = false;
+    FOR_EACH (layer, graph->layers)
+        recurs |= layer->fold && layer->is_recurrent;
+    FOR_EACH_REVERSED (fold, graph->folds) {
+        const Size *time = graph_resolve(graph, fold->time);
+        if (recurs || (function->kind == FUNCTION_RUN && !size_is_constant(time)))
+            unfold_steps(&(Builder){.module = module, .function = function},
+                         graph_resolve(graph, fold->batch), time);
+    }
+}
+
 Module *graph_lower(const Graph *graph)
 {
     Element real = graph->options.double_precision ? ELEMENT_F64 : ELEMENT_F32;
@@ -180,11 +232,7 @@ Module *graph_lower(const Graph *graph)
     module->ignored = graph->ignored;
     declare_variables(module, graph, trains);
 
-    LayerList outputs = {0};
-    FOR_EACH (port, graph->ports)
-        if (port->role == ROLE_OUTPUT)
-            LIST_PUSH(graph->arena, outputs, port->layer);
-    const bool *needed = find_needed(graph, outputs);
+    const bool *needed = find_needed(graph, graph_outputs(graph));
     add_requirements(graph, module, needed, false);
     lower_run(graph, module, needed);
 
@@ -195,5 +243,60 @@ Module *graph_lower(const Graph *graph)
         add_requirements(graph, module, needed, true);
         lower_training(graph, module, needed);
     }
+    FOR_EACH (function, module->functions)
+        finish_function(graph, module, function);
     return module;
+}
+
+// As the passes will.
+static void try_training(Module *module, Diagnostics *diagnostics)
+{
+    Function *function = module_function(module, FUNCTION_GRADIENT);
+    NodeList weights = {0};
+    FOR_EACH (node, function->nodes)
+        if (node->variable && element_is_float(node->element) &&
+            node->variable->role == ROLE_PARAMETER)
+            LIST_PUSH(module->arena, weights, node);
+    Node *loss = function_assigned(function, module_find_variable(module, RESULT_LOSS));
+    const Node *obstacle =
+        build_gradient(&(Builder){module, function, loss->origin}, loss, weights, NULL).obstacle;
+    if (obstacle)
+        report_error(diagnostics, obstacle->origin.span,
+                     "the loss holds the gradient of this, which cannot be differentiated again");
+}
+
+static void check_recurrences(const Module *module, Diagnostics *diagnostics)
+{
+    FOR_EACH (function, module->functions) {
+        const Node *mixing = find_recurrences(module->arena, module, function).mixing;
+        if (!mixing)
+            continue;
+        if (mixing->opcode == OP_SCATTER_ADD)
+            report_error(
+                diagnostics, mixing->origin.span,
+                "this scatters, or its gradient does, so it cannot depend on a cell's state");
+        else
+            report_error(diagnostics, mixing->origin.span,
+                         "this combines samples or steps, so it cannot depend on a cell's state");
+        report_help(diagnostics, mixing->opcode == OP_SCATTER_ADD
+                                     ? "multiply by 'one_hot' and sum instead"
+                                     : "apply it before or after the scan");
+        return;
+    }
+}
+
+void check_lowering(const Graph *graph, Diagnostics *diagnostics)
+{
+    if (!graph->folds.count && !graph->gradient_count)
+        return;
+    int errors_before = diagnostics->error_count;
+    Graph copy = *graph;
+    copy.options.inference_only = false;
+    copy.trial = diagnostics;
+    Module *module = graph_lower(&copy);
+    check_recurrences(module, diagnostics);
+    if (!graph->loss || diagnostics->error_count > errors_before)
+        return;
+    try_training(module, diagnostics);
+    check_recurrences(module, diagnostics);
 }

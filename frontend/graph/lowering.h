@@ -10,6 +10,7 @@ struct Lowering {
     Shape shape;
     NodeList operands;
 
+    const Graph *graph;
     Builder *builder;
     SizePool *sizes;
     Element real;
@@ -42,11 +43,20 @@ Node *lower_merged(Lowering *at, size_t position, const Shape *shape);
 
 // i32 [batch, 1, 1].
 Node *lower_lengths(Lowering *at, const Mask *mask);
-// bool [batch, 1, time], or NULL if the type has no mask.
+// A bool that broadcasts to the type, or NULL if it has no mask.
 Node *lower_presence(Lowering *at, const Type *type);
+// The same for the layer at hand, whose batch may hold the steps of a masked sequence.
+Node *lower_own_presence(Lowering *at);
+// Reports the first sample with a true element, whichever axis the samples are along.
+void lower_fault(Lowering *at, Node *is_bad, const char *message);
+// The integers that a node of whole numbers holds, without a way through the reals if it can.
+Node *lower_whole(Lowering *at, Node *x);
 // Reports samples with an index outside [0, count). `meaning` is "token" or "label".
 void lower_index_check(Lowering *at, Node *indices, int64_t count, const char *meaning);
 
 // The statistic that an operand loads, as earlier layers that share it have left it.
 Node *lower_statistic(const Lowering *at, Node *load);
 void lower_update(Lowering *at, const Node *load, Node *value);
+
+// Splits each axis of the function that holds the fold's steps into two: batch and time (unfold.c).
+void unfold_steps(Builder *builder, const Size *batch, const Size *time);

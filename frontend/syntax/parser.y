@@ -55,14 +55,20 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %token ARROW "'->'" WITH "'with'"
 %token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
 %token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
-%token ENSEMBLE "'ensemble'" IGNORE "'ignore'"
+%token ENSEMBLE "'ensemble'" IGNORE "'ignore'" IMPORT "'import'" SIZE "'size'" REQUIRE "'require'"
+%token IF "'if'" THEN "'then'" ELSE "'else'"
+%token <name> AND "'and'" OR "'or'" NOT "'not'"
 
 %nterm <statements> lines block body
 %nterm <statement> line statement
-%nterm <expression> expression formula primary initial
+%nterm <expression> expression pipe conditional formula primary initial element list results
 %nterm <items> parameters parameter_list arguments argument_list elements element_list
+%nterm <items> more_names expressions
 %nterm <item> parameter argument
 
+%left OR
+%left AND
+%precedence NOT
 %nonassoc COMPARISON
 %left PLUS MINUS
 %left PRODUCT
@@ -94,20 +100,43 @@ statement:
 | TARGET NAME ':' expression               { $$ = STATEMENT(TARGET, @$, $2, .type = $4); }
 | NAME '=' expression                      { $$ = STATEMENT(VALUE, @$, $1, .value = $3); }
 | OUTPUT NAME '=' expression               { $$ = STATEMENT(OUTPUT, @$, $2, .value = $4); }
+| NAME more_names '=' results              { $$ = STATEMENT(VALUE, @$, $1, .more_names = $2, .value = $4); }
+| NAME list '=' expression                 { $$ = STATEMENT(VALUE, @$, $1, .indices = $2, .value = $4); }
+| OUTPUT NAME list '=' expression          { $$ = STATEMENT(OUTPUT, @$, $2, .indices = $3, .value = $5); }
 | PARAM NAME ':' expression '=' expression { $$ = STATEMENT(PARAM, @$, $2, $4, .value = $6); }
 | STATE NAME ':' expression initial        { $$ = STATEMENT(STATE, @$, $2, $4, .value = $5); }
 | DEF NAME '(' parameters ')' body  { $$ = STATEMENT(DEF, @$, $2, .parameters = $4, .body = $6); }
-| RETURN expression                 { $$ = STATEMENT(RETURN, @$, .value = $2); }
-| TRAIN expression WITH expression  { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizer = $4); }
+| RETURN results                    { $$ = STATEMENT(RETURN, @$, .value = $2); }
+| TRAIN expression WITH expressions { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizers = $4); }
 | ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
 | IGNORE expression                 { $$ = STATEMENT(IGNORE, @$, .value = $2); }
+| IMPORT STRING                     { $$ = STATEMENT(IMPORT, @$, .value = syntax_leaf(parser, EXPRESSION_STRING, $2, 0)); }
+| SIZE NAME                         { $$ = STATEMENT(SIZE, @$, .name = $2); }
+| REQUIRE expression ELSE STRING    {
+      $$ = STATEMENT(REQUIRE, @$, .value = $2, .message = syntax_leaf(parser, EXPRESSION_STRING, $4, 0));
+  }
+;
+
+more_names:
+  ',' NAME            { $$ = syntax_append(parser, NO_ITEMS, $2, NULL); }
+| more_names ',' NAME { $$ = syntax_append(parser, $1, $3, NULL); }
+;
+
+results:
+  expression
+| expression ',' expressions { $$ = syntax_over(parser, EXPRESSION_LIST, @$, NO_NAME, $1, $3); }
+;
+
+expressions:
+  expression                 { $$ = syntax_append(parser, NO_ITEMS, NO_NAME, $1); }
+| expressions ',' expression { $$ = syntax_append(parser, $1, NO_NAME, $3); }
 ;
 
 initial: %empty { $$ = NULL; } | '=' expression { $$ = $2; };
 
 body:
   block
-| '=' expression {
+| '=' results {
       $$ = (StatementList){0};
       LIST_PUSH(parser->arena, $$, STATEMENT(RETURN, @2, .value = $2));
   }
@@ -122,14 +151,28 @@ parameter_list:
 ;
 parameter: NAME initial { $$ = (Item){$1, $2}; };
 
-/* A stage is parsed as any formula, so that `x -> f + y` can get advice instead of a refusal. */
 expression:
+  pipe
+| conditional
+| pipe ARROW conditional { $$ = syntax_pipe(parser, @$, $1, $3); }
+;
+
+conditional: IF expression THEN expression ELSE expression {
+    ItemList branches = syntax_append(parser, syntax_append(parser, NO_ITEMS, NO_NAME, $4), NO_NAME, $6);
+    $$ = syntax_over(parser, EXPRESSION_CONDITIONAL, @$, NO_NAME, $2, branches);
+};
+
+/* What follows an arrow is parsed as any formula, so that `x -> f + y` can get advice. */
+pipe:
   formula
-| expression ARROW formula { $$ = syntax_pipe(parser, @$, $1, $3); }
+| pipe ARROW formula { $$ = syntax_pipe(parser, @$, $1, $3); }
 ;
 
 formula:
   primary
+| formula OR formula           { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| formula AND formula          { $$ = syntax_operator(parser, @$, $2, $1, $3); }
+| NOT formula                  { $$ = syntax_operator(parser, @$, $1, NULL, $2); }
 | formula COMPARISON formula   { $$ = syntax_operator(parser, @$, $2, $1, $3); }
 | formula PLUS formula         { $$ = syntax_operator(parser, @$, $2, $1, $3); }
 | formula MINUS formula        { $$ = syntax_operator(parser, @$, $2, $1, $3); }
@@ -145,7 +188,8 @@ primary:
 | STRING                 { $$ = syntax_leaf(parser, EXPRESSION_STRING, $1, 0); }
 | NAME                   { $$ = syntax_leaf(parser, EXPRESSION_NAME, $1, 0); }
 | NAME '(' arguments ')' { $$ = syntax_branch(parser, EXPRESSION_CALL, @$, $1, $3); }
-| '[' elements ']'       { $$ = syntax_branch(parser, EXPRESSION_LIST, @$, NO_NAME, $2); }
+| list
+| primary list           { $$ = syntax_over(parser, EXPRESSION_SUBSCRIPT, @$, NO_NAME, $1, $2->items); }
 | '(' expression ')'     { $$ = $2; $$->parenthesized = true; }
 ;
 
@@ -154,12 +198,17 @@ argument_list:
   argument                   { $$ = syntax_append(parser, NO_ITEMS, $1.name, $1.value); }
 | argument_list ',' argument { $$ = syntax_append(parser, $1, $3.name, $3.value); }
 ;
-argument: expression { $$ = (Item){NO_NAME, $1}; } | NAME '=' expression { $$ = (Item){$1, $3}; };
+argument: element { $$ = (Item){NO_NAME, $1}; } | NAME '=' element { $$ = (Item){$1, $3}; };
 
+list: '[' elements ']' { $$ = syntax_branch(parser, EXPRESSION_LIST, @$, NO_NAME, $2); };
 elements: %empty { $$ = NO_ITEMS; } | element_list | element_list ',' { $$ = $1; };
 element_list:
-  expression                  { $$ = syntax_append(parser, NO_ITEMS, NO_NAME, $1); }
-| element_list ',' expression { $$ = syntax_append(parser, $1, NO_NAME, $3); }
+  element                  { $$ = syntax_append(parser, NO_ITEMS, NO_NAME, $1); }
+| element_list ',' element { $$ = syntax_append(parser, $1, NO_NAME, $3); }
+;
+element:
+  expression
+| NAME ':' expression { $$ = syntax_over(parser, EXPRESSION_RANGE, @$, $1, $3, NO_ITEMS); }
 ;
 
 %%
@@ -178,8 +227,9 @@ static const char *describe_expected(yysymbol_kind_t symbol, const bool *expecte
     if (symbol == YYSYMBOL_YYEOF || strcmp(name, "'}'") == 0)
         return expected[YYSYMBOL_NEWLINE] ? NULL : name;
     if (!expected[YYSYMBOL_NUMBER] && !expected[YYSYMBOL_PLUS])
-        return name;
+        return strcmp(name, "'['") == 0 ? NULL : name;
     bool closes = symbol == YYSYMBOL_NEWLINE || symbol == YYSYMBOL_WITH ||
+                  symbol == YYSYMBOL_THEN || symbol == YYSYMBOL_ELSE ||
                   (name[0] == '\'' && strchr(",)]=", name[1]));
     return closes ? name : NULL;
 }
@@ -193,6 +243,9 @@ static int yyreport_syntax_error(const yypcontext_t *context, void *scanner, Par
     for (int i = 0; i < count; i++)
         is_expected[symbols[i]] = true;
 
+    // After a name that opens a statement, `=` is likelier than indices or a further name.
+    bool opens = parser->token_count == 2 && parser->brackets.count == 0;
+
     StringList expected = {0};
     yysymbol_kind_t found = yypcontext_token(context);
     if (found == YYSYMBOL_YYEOF && is_expected[YYSYMBOL_NEWLINE]) {
@@ -201,7 +254,7 @@ static int yyreport_syntax_error(const yypcontext_t *context, void *scanner, Par
     }
     for (int i = 0; i < count; i++) {
         const char *description = describe_expected(symbols[i], is_expected);
-        if (description)
+        if (description && !(opens && strcmp(description, "','") == 0))
             LIST_PUSH(parser->arena, expected, description);
     }
     syntax_error(parser, *yypcontext_location(context), yysymbol_name(found), expected);

@@ -19,11 +19,17 @@
 #define EMIT(token, continues)                                          \
     int kind = (token);                                                 \
     yylval->name = (Name){span_text(yyextra->arena, *yylloc), *yylloc}; \
-    parser_accept(yyextra, *yylloc, continues);                         \
+    parser_accept(yyextra, kind, *yylloc, continues);                   \
     return kind
 
 #define WORD(token) EMIT(token, false)
 #define OPERATOR(token) EMIT(token, true)
+#define KEYWORD_IF(condition, token, continues) \
+    bool is_keyword = (condition);              \
+    EMIT(is_keyword ? (token) : TOKEN_NAME, is_keyword && (continues))
+#define OPENING(token, after_name) KEYWORD_IF(parser_opens_statement(yyextra, after_name), token, false)
+#define INFIX(token) KEYWORD_IF(parser_follows_operand(yyextra), token, true)
+#define PREFIX(token, is_name) KEYWORD_IF(parser_at_prefix(yyextra, &yyextra->is_name), token, true)
 #define STRAY() parser_reject_character(yyextra, *yylloc); return TOKEN_NN_error
 %}
 
@@ -56,8 +62,18 @@ ensemble  { WORD(TOKEN_ENSEMBLE); }
 true      { WORD(TOKEN_TRUE); }
 false     { WORD(TOKEN_FALSE); }
 with      { OPERATOR(TOKEN_WITH); }
-state     { WORD(parser_at_keyword(yyextra) ? TOKEN_STATE : TOKEN_NAME); }
-ignore    { WORD(parser_at_keyword(yyextra) ? TOKEN_IGNORE : TOKEN_NAME); }
+
+state     { OPENING(TOKEN_STATE, "=,["); }
+size      { OPENING(TOKEN_SIZE, "=,[("); }
+import    { OPENING(TOKEN_IMPORT, "=,["); }
+require   { OPENING(TOKEN_REQUIRE, "=,["); }
+ignore    { OPENING(TOKEN_IGNORE, "=,"); }
+if        { PREFIX(TOKEN_IF, names_if); }
+not       { PREFIX(TOKEN_NOT, names_not); }
+then      { INFIX(TOKEN_THEN); }
+else      { INFIX(TOKEN_ELSE); }
+and       { INFIX(TOKEN_AND); }
+or        { INFIX(TOKEN_OR); }
 
 {name}'?     { WORD(TOKEN_NAME); }
 {number}     { WORD(TOKEN_NUMBER); }
@@ -68,11 +84,11 @@ ignore    { WORD(parser_at_keyword(yyextra) ? TOKEN_IGNORE : TOKEN_NAME); }
 "<"|"<="|">"|">="|"=="|"!="  { OPERATOR(TOKEN_COMPARISON); }
 "+"                          { OPERATOR(TOKEN_PLUS); }
 "-"                          { OPERATOR(TOKEN_MINUS); }
-"*"|"/"                      { OPERATOR(TOKEN_PRODUCT); }
+"*"|"/"|"//"|"%"             { OPERATOR(TOKEN_PRODUCT); }
 [=,]                         { OPERATOR(yytext[0]); }
 [:}]                         { WORD(yytext[0]); }
 
-"{"    { parser_accept(yyextra, *yylloc, false); yyextra->token_count = 0; return '{'; }
+"{"    { parser_accept(yyextra, '{', *yylloc, false); yyextra->token_count = 0; return '{'; }
 [(\[]  { LIST_PUSH(yyextra->arena, yyextra->brackets, *yylloc); OPERATOR(yytext[0]); }
 [)\]]  { yyextra->brackets.count -= yyextra->brackets.count > 0; WORD(yytext[0]); }
 

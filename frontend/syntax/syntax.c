@@ -1,6 +1,8 @@
 // The parser's hand-written half: where statements end, tree nodes, and the wording of errors.
 #include "frontend/syntax/parsing.h"
 
+#include "parser.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
@@ -30,20 +32,52 @@ static bool starts_with_statement_word(const char *text)
     return false;
 }
 
-void parser_accept(Parser *parser, Span span, bool continues)
+void parser_accept(Parser *parser, int kind, Span span, bool continues)
 {
+    parser->token_kind = kind;
+    parser->divides |= kind == TOKEN_PRODUCT && span.end - span.begin == 2;
     parser->previous_token = parser->token;
     parser->token = span;
     parser->token_count++;
     parser->continues = continues;
 }
 
-bool parser_at_keyword(const Parser *parser)
+// The first character that is not blank; a line break if the line has no more code.
+static char next_character(const char *text)
 {
-    const char *rest = parser->source->text + parser->offset;
-    char next = rest[strspn(rest, " \t")];
+    char next = text[strspn(text, " \t\f")];
+    return strchr("\r#", next) ? '\n' : next;
+}
+
+bool parser_opens_statement(const Parser *parser, const char *after_name)
+{
     return parser->token_count == 0 &&
-           (next == '_' || next == '"' || next == '[' || isalpha((unsigned char)next));
+           !strchr(after_name, next_character(parser->source->text + parser->offset));
+}
+
+bool parser_follows_operand(const Parser *parser)
+{
+    static const int endings[] = {TOKEN_NAME,  TOKEN_NUMBER, TOKEN_STRING, TOKEN_TRUE,
+                                  TOKEN_FALSE, ')',          ']'};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (parser->token_count > 0 && parser->token_kind == endings[i])
+            return true;
+    return false;
+}
+
+bool parser_at_prefix(const Parser *parser, bool *is_name)
+{
+    *is_name |= parser->token_count == 0 || parser->token_kind == TOKEN_DEF ||
+                parser->token_kind == TOKEN_MODEL ||
+                strchr("=:,)", next_character(parser->source->text + parser->offset));
+    return !*is_name;
+}
+
+// `else = 3` names a value.
+static bool starts_with_branch(const char *text)
+{
+    return (starts_with_word(text, "then") || starts_with_word(text, "else")) &&
+           !strchr("=',", next_character(text + strlen("then")));
 }
 
 static bool statement_goes_on(const Parser *parser, const char *next)
@@ -52,7 +86,7 @@ static bool statement_goes_on(const Parser *parser, const char *next)
     if (starts_with_statement_word(next) || *next == '}')
         return false;
     if (parser->continues || strncmp(next, "->", 2) == 0 || starts_with_word(next, "with") ||
-        *next == '{')
+        starts_with_branch(next) || *next == '{')
         return true;
     return parser->brackets.count > 0 && (!parser->recovering || *next == ')' || *next == ']');
 }
@@ -64,7 +98,7 @@ bool parser_ends_statement(Parser *parser)
     parser->unclosed = parser->brackets.count > 0 ? LIST_LAST(parser->brackets) : (Span){0};
     parser->brackets.count = 0;
     parser->token_count = 0;
-    parser->continues = parser->recovering = false;
+    parser->continues = parser->recovering = parser->divides = false;
     return true;
 }
 
@@ -112,7 +146,7 @@ Expression *syntax_operator(Parser *parser, Span span, Name symbol, const Expres
     ItemList operands = {0};
     if (left)
         operands = syntax_append(parser, operands, (Name){0}, left);
-    else
+    else if (*symbol.text == '-')
         symbol.text = "unary -";
     operands = syntax_append(parser, operands, (Name){0}, right);
     return syntax_branch(parser, EXPRESSION_OPERATOR, span, symbol, operands);
@@ -130,6 +164,15 @@ Expression *syntax_pipe(Parser *parser, Span span, Expression *left, const Expre
     return pipe;
 }
 
+Expression *syntax_over(Parser *parser, ExpressionKind kind, Span span, Name name,
+                        const Expression *first, ItemList rest)
+{
+    ItemList items = syntax_append(parser, (ItemList){0}, (Name){0}, first);
+    FOR_EACH (item, rest)
+        LIST_PUSH(parser->arena, items, item);
+    return syntax_branch(parser, kind, span, name, items);
+}
+
 Statement *syntax_statement(Parser *parser, Statement statement)
 {
     return arena_copy(parser->arena, &statement, sizeof statement);
@@ -139,7 +182,7 @@ Statement *syntax_statement(Parser *parser, Statement statement)
 
 void parser_reject_character(Parser *parser, Span span)
 {
-    parser_accept(parser, span, false);
+    parser_accept(parser, TOKEN_NN_error, span, false);
     if (parser->recovering)
         return;
     parser->recovering = true;
@@ -178,6 +221,7 @@ static void suggest_keyword(Parser *parser, const char *word)
     for (size_t i = 0; i < COUNT_OF(statement_words); i++)
         LIST_PUSH(parser->arena, keywords, statement_words[i]);
     LIST_PUSH(parser->arena, keywords, "state");
+    LIST_PUSH(parser->arena, keywords, "require");
     report_suggestion(parser->diagnostics, word, keywords);
 }
 
@@ -201,12 +245,16 @@ static void advise(Parser *parser, const char *found, const char *text)
         report_help(diagnostics, "'%s' is a reserved word", is_reserved(text) ? text : before);
     else if (parser->token_count == 2 && strcmp(found, "a name") == 0)
         suggest_keyword(parser, before);
+    else if (parser->token_count == 1 && strcmp(text, "//") == 0)
+        report_help(diagnostics, "a comment starts with '#'");
     else if (parser->token_count == 1 && strchr("+-*/", *text))
         report_help(diagnostics, "to continue a statement, end the line before with the operator");
     else if (strcmp(found, "a comparison") == 0 && parser->token_count > 3)
-        report_help(diagnostics, "comparisons do not chain; write '(a < b) * (b < c)'");
-    else if (*text == '/' && *before == '/')
-        report_help(diagnostics, "a comment starts with '#'");
+        report_help(diagnostics, "comparisons do not chain; write 'a < b and b < c'");
+    else if (strcmp(text, "if") == 0)
+        report_help(diagnostics, "within a formula, put 'if ... then ... else ...' in parentheses");
+    else if (parser->divides && strcmp(found, "a name") == 0)
+        report_help(diagnostics, "'//' divides; a comment starts with '#'");
 }
 
 void syntax_error(Parser *parser, Span span, const char *found, StringList expected)

@@ -31,7 +31,10 @@ typedef enum {
     EXPRESSION_LIST,
     EXPRESSION_CALL,
     EXPRESSION_OPERATOR,
-    EXPRESSION_PIPE, // a -> b -> c is one pipe of three items
+    EXPRESSION_PIPE,        // a -> b -> c is one pipe of three items
+    EXPRESSION_SUBSCRIPT,   // x[i, j]: the items are x, i and j
+    EXPRESSION_RANGE,       // i: n has a name and one item
+    EXPRESSION_CONDITIONAL, // the condition and the two branches
 } ExpressionKind;
 
 struct Expression {
@@ -58,6 +61,9 @@ typedef enum {
     STATEMENT_TRAIN,
     STATEMENT_ENSEMBLE,
     STATEMENT_IGNORE,
+    STATEMENT_IMPORT,
+    STATEMENT_SIZE,
+    STATEMENT_REQUIRE,
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -67,9 +73,12 @@ struct Statement {
     StatementKind kind;
     Span span;
     Name name;
-    const Expression *type;      // what follows the colon
-    const Expression *value;     // what follows `=`, `return`, `train`, `ensemble` or `ignore`
-    const Expression *optimizer; // what follows `with`
+    const Expression *type;    // what follows the colon
+    const Expression *value;   // what follows `=`, or the keyword of a statement that has none
+    const Expression *indices; // the list in `y[i, j] = …`
+    const Expression *message; // what follows the `else` of a `require`
+    ItemList more_names;       // b and c in `a, b, c = …`
+    ItemList optimizers;       // what follows `with`
     ItemList parameters;
     StatementList body; // `def f(x) = y` has the one statement `return y`
 };

@@ -1,7 +1,7 @@
 // Writes out the attention that the target has no kernel for: all of it under -O0, heads too large
 // for the chip, and any within a recurrence. Guarantees that the target takes what is left.
 #include "ir/tensor/recurrence.h"
-#include "passes/attention/written_out.h"
+#include "ir/tensor/written_out.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

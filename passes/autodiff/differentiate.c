@@ -3,7 +3,7 @@
 // Assumes that it assigns the loss. Guarantees that every parameter has a gradient variable, and
 // that the function assigns those that the loss reaches, and the gradients of the inputs that ask
 // for one. Nothing else is differentiated.
-#include "passes/autodiff/reverse.h"
+#include "ir/gradient/reverse.h"
 #include "passes/passes.h"
 #include "passes/precision/loss_scale.h"
 

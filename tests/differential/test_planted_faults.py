@@ -26,7 +26,7 @@ FAULTS = {
         "slot->bytes = size_minimum(slot->bytes, bytes);",
     ),
     "the gradient of a negation keeps its sign": (
-        "passes/autodiff/rules.c",
+        "ir/gradient/rules.c",
         "return build_unary(builder, OP_NEGATE, g);",
         "return g;",
     ),

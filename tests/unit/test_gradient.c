@@ -1,7 +1,7 @@
 // Gradients of gradients, against derivatives that are worked out on paper.
+#include "ir/gradient/reverse.h"
 #include "ir/interpret/interpret.h"
 #include "ir/tensor/attention.h"
-#include "passes/autodiff/reverse.h"
 #include "tests/unit/suite.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 // A block of one side, the *own* side, is transposed so that each of its rows has a lane. The rows
 // of the *other* side pass by in tiles, and are broadcast from where they lie. So nothing is
 // packed, any head size suits, and the softmax never combines the lanes of a vector. The formulas
-// are in ir/tensor/attention.h and passes/attention/written_out.c.
+// are in ir/tensor/attention.h and ir/tensor/written_out.c.
 //
 // Define NNC_OWN_VECTORS, NNC_TILE_ROWS, NNC_ITEM_BYTES and NNC_ROW_GROUPS first.
 #include <float.h>

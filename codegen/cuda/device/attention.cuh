@@ -1,5 +1,5 @@
 // Attention and its gradients, for one head of keys and values. The formulas are in
-// ir/tensor/attention.h and passes/attention/written_out.c.
+// ir/tensor/attention.h and ir/tensor/written_out.c.
 //
 // A block owns 128 rows of one side, 16 for each warp, and keeps their sums in registers. The other
 // side passes through shared memory, STEP rows at a time, while the next rows are on their way. The

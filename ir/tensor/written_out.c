@@ -1,7 +1,7 @@
 // With weights P, factors F and the mix O, the gradients are
 //     dS = P (F (dO Vᵀ) - dO · O)
 //     dQ = scale dS K,   dK = scale dSᵀ Q,   dV = (P F)ᵀ dO
-#include "passes/attention/written_out.h"
+#include "ir/tensor/written_out.h"
 
 #include <float.h>
 #include <math.h>

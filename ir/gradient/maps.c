@@ -3,7 +3,7 @@
 // Where a node reads operand[p] with p = map(axes), the operand's gradient at p sums over all the
 // axes that give p. Each index is solved for one of its axes, the pivot; the others stay summed.
 // A convolution reads x[s·o + k], so its gradient reads g[(p - k) / s], where that is whole.
-#include "passes/autodiff/gradient.h"
+#include "ir/gradient/gradient.h"
 
 #include <stdlib.h>
 

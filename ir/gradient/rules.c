@@ -2,7 +2,7 @@
 //
 // A tie for a maximum or a minimum gives the whole gradient to the first: the first operand, or
 // the first element in row-major order.
-#include "passes/autodiff/gradient.h"
+#include "ir/gradient/gradient.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 //
 // In a norm's gradient c and d are themselves sums over the same axes. Pulling them out lets all
 // of its sums share one pass over the data, instead of each waiting for the one before.
-#include "passes/autodiff/gradient.h"
+#include "ir/gradient/gradient.h"
 
 // Enough for a norm; any deeper and long residual chains would be summed term by term.
 enum { MAX_DEPTH = 6 };

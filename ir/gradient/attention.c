@@ -1,6 +1,6 @@
 // The gradients of attention, which compute the weights again from the saved statistics.
-#include "passes/attention/written_out.h"
-#include "passes/autodiff/gradient.h"
+#include "ir/gradient/gradient.h"
+#include "ir/tensor/written_out.h"
 
 void attend_gradients(Builder *builder, Node *attend, Node *cotangent, Node **gradients)
 {

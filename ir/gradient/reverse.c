@@ -1,7 +1,7 @@
 // Reverse mode: sweeps a function backwards from one value, and builds ordinary operations.
-#include "passes/autodiff/reverse.h"
+#include "ir/gradient/reverse.h"
 
-#include "passes/autodiff/gradient.h"
+#include "ir/gradient/gradient.h"
 
 #include <stdlib.h>
 
