@@ -56,6 +56,8 @@ typedef struct {
 typedef struct {
     WorkKind kind;
     bool from_graph;
+    bool overlaps;  // a launch that may start before the kernel ahead of it has finished
+    Time submitted; // whatever had run by then was waited for
     // Owned: a kernel's parameters, a Product, or the staged source of a copy.
     unsigned char *payload;
     size_t payload_size;
@@ -81,6 +83,7 @@ struct CUstream_st {
     bool blocking; // ordered with the default stream
     LIST(Work) queue;
     uint64_t submitted, completed;
+    Time overlap_time; // for its next launch, if that may start early
     CUgraph capture;
     uint64_t captured, joined; // how many of its captured items another stream has waited for
 };
@@ -105,7 +108,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
     LIST(CUgraphNode) nodes;
     // While it is being captured.
-    CUstream origin;
+    CUstream origin, last_stream; // the second added the last node
     CUstreamCaptureMode mode;
     pthread_t thread;
     bool invalidated;
@@ -231,8 +234,8 @@ CUresult capture_join(CUstream stream, CUevent event);
 // With a payload of its own.
 Work copy_work(Work work);
 CUgraph graph_create(void);
-// After every node so far, as a capture adds it.
-void graph_append(CUgraph graph, Work work);
+// After every node so far, as the capture of a stream adds it.
+void graph_append(CUgraph graph, CUstream stream, Work work);
 void graph_destroy(CUgraph graph);
 
 // module.c
@@ -243,7 +246,8 @@ void module_discard(CUmodule module);
 
 // kernel.c
 CUresult launch_prepare(Work *work, const CUDA_KERNEL_NODE_PARAMS *parameters);
-void launch_perform(CUcontext context, const Work *work);
+// Takes and returns the `overlap_time` of the stream.
+Time launch_perform(CUcontext context, const Work *work, Time overlap_time);
 
 // copy.c
 void copy_perform(CUcontext context, const Work *work);

@@ -114,6 +114,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "the node is not a kernel");
     Work work;
     TRY(launch_prepare(&work, parameters));
+    work.overlaps = step->work.overlaps;
     replace_work(&step->work, work);
     return CUDA_SUCCESS;
 }
@@ -136,6 +137,7 @@ static CUgraphExecUpdateResultInfo compare(CUgraphExec executable, CUgraph graph
             return (CUgraphExecUpdateResultInfo){
                 .result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, .errorNode = node};
         if (is_other_product(&step->work, &node->work) ||
+            node->work.overlaps != step->work.overlaps ||
             (node->child && compare(step->child, node->child).result))
             return info;
     }

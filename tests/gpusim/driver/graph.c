@@ -28,8 +28,10 @@ static CUgraphNode graph_add(CUgraph graph, Work work, const CUgraphNode *depend
     return node;
 }
 
-void graph_append(CUgraph graph, Work work)
+void graph_append(CUgraph graph, CUstream stream, Work work)
 {
+    work.overlaps &= graph->last_stream == stream;
+    graph->last_stream = stream;
     graph_add(graph, work, graph->nodes.count ? &LIST_LAST(graph->nodes) : NULL,
               graph->nodes.count > 0);
 }

@@ -106,6 +106,8 @@ static CUresult error_for(Fault fault)
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     case FAULT_ALIGNMENT:
         return CUDA_ERROR_MISALIGNED_ADDRESS;
+    case FAULT_ILLEGAL:
+        return CUDA_ERROR_ILLEGAL_INSTRUCTION;
     case FAULT_UNINITIALISED:
     case FAULT_RACE:
     case FAULT_DIVERGENCE:
@@ -115,19 +117,24 @@ static CUresult error_for(Fault fault)
     return CUDA_ERROR_LAUNCH_FAILED;
 }
 
-void launch_perform(CUcontext context, const Work *work)
+Time launch_perform(CUcontext context, const Work *work, Time overlap_time)
 {
     if (!handle_is(work->function, HANDLE_FUNCTION)) {
         fail_context(context, CUDA_ERROR_LAUNCH_FAILED, "a graph outlived its kernel's module");
-        return;
+        return 0;
     }
     Launch launch = work->launch;
     launch.parameters = work->payload;
+    launch.registers =
+        work->function->registers ? work->function->registers : launch.kernel->register_limit;
+    if (work->overlaps && overlap_time)
+        launch.overlap_time = later(overlap_time, work->submitted + 1);
     Outcome outcome;
     launch_run(&launch, &driver.heap, context->device, driver.settings.checks, &outcome);
     report_launch(work, &outcome.counters);
     if (outcome.fault)
         fail_context(context, error_for(outcome.fault), outcome.message);
+    return outcome.overlap_time;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -141,5 +148,41 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                                           arguments, .extra = extra};
     Work work;
     TRY(launch_prepare(&work, &parameters));
+    return stream_submit(stream, work);
+}
+
+static CUresult read_attribute(const CUlaunchAttribute *attribute, bool *overlaps)
+{
+    const CUlaunchAttributeValue *value = &attribute->value;
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_IGNORE)
+        return CUDA_SUCCESS;
+    if (attribute->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "launch attribute %d is not simulated",
+                      attribute->id);
+    *overlaps = value->programmaticStreamSerializationAllowed;
+    if (*overlaps && driver.settings.card.architecture < 90)
+        return REFUSE(CUDA_ERROR_NOT_SUPPORTED,
+                      "programmatic dependent launch needs sm_90 or later");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra)
+{
+    ENTER(NEEDS_SOUND_CONTEXT);
+    if (!config || (config->numAttrs && !config->attrs))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstream stream = config->hStream;
+    TRY(stream_resolve(&stream));
+    bool overlaps = false;
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        TRY(read_attribute(&config->attrs[i], &overlaps));
+    CUDA_KERNEL_NODE_PARAMS parameters = {
+        function,          config->gridDimX,  config->gridDimY,  config->gridDimZ,
+        config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes,
+        arguments,         .extra = extra};
+    Work work;
+    TRY(launch_prepare(&work, &parameters));
+    work.overlaps = overlaps;
     return stream_submit(stream, work);
 }

@@ -58,6 +58,8 @@ static bool exchange(CUcontext context, const Product *product, int matrix, int6
         }
         unsigned char *data = allocation->data + (address - allocation->base);
         unsigned char *initialised = allocation->initialised + (address - allocation->base);
+        history_note(use == WRITING ? &allocation->writes : &allocation->reads, &driver.heap,
+                     address - allocation->base, rows * bytes);
         if (use == WRITING) {
             memset(initialised, 1, rows * bytes);
         } else if (!driver.settings.checks.allow_uninitialised &&

@@ -38,6 +38,9 @@ static void write_counters(Writer *writer, const Counters *counters)
     write_traffic(writer, "global_stores", counters->stores);
     writer_print(writer, "\"shared_transactions\": %" PRIu64 ", \"bank_conflicts\": %" PRIu64 ", ",
                  counters->shared_transactions, counters->bank_conflicts);
+    writer_print(writer, "\"tensor_multiply_adds\": %" PRIu64 ", ", counters->tensor_multiply_adds);
+    writer_print(writer, "\"tma_loaded_bytes\": %" PRIu64 ", \"tma_stored_bytes\": %" PRIu64 ", ",
+                 counters->tma_loaded_bytes, counters->tma_stored_bytes);
     writer_append(writer, "\"instructions\": {");
     for (int category = CATEGORY_UNCOUNTED + 1; category < CATEGORY_COUNT; category++)
         writer_print(writer, "\"%s\": %" PRIu64 "%s", names[category],
@@ -58,7 +61,8 @@ void report_launch(const Work *work, const Counters *counters)
     writer_print(writer, "\"shared_bytes\": %u, \"from_graph\": %s, ",
                  launch->kernel->static_shared_bytes + launch->dynamic_shared_bytes,
                  work->from_graph ? "true" : "false");
-    writer_print(writer, "\"registers\": %u, ", work->function->registers);
+    writer_print(writer, "\"registers\": %u, \"overlaps\": %s, ", work->function->registers,
+                 work->overlaps ? "true" : "false");
     write_counters(writer, counters);
     writer_append(writer, "}");
 }

@@ -34,24 +34,29 @@ CUresult stream_resolve(CUstream *stream)
     return CUDA_SUCCESS;
 }
 
-static void perform(CUcontext context, const Work *work)
+// A kernel can start early only after another kernel, which a product of cuBLAS is too.
+static void perform(CUstream stream, const Work *work)
 {
+    CUcontext context = stream->context;
     struct timespec now;
     switch (work->kind) {
     case WORK_LAUNCH:
-        launch_perform(context, work);
+        stream->overlap_time = launch_perform(context, work, stream->overlap_time);
         break;
     case WORK_COPY:
     case WORK_FILL:
         copy_perform(context, work);
+        stream->overlap_time = 0;
         break;
     case WORK_PRODUCT:
+        stream->overlap_time = heap_start_work(&driver.heap);
         product_perform(context, work);
         break;
     case WORK_CHILD: // only its nodes are queued
         break;
     case WORK_WAIT:
         stream_wait(work->stream, work->position);
+        stream->overlap_time = 0;
         break;
     case WORK_TIMESTAMP:
         clock_gettime(CLOCK_MONOTONIC, &now);
@@ -68,7 +73,7 @@ CUresult stream_wait(CUstream stream, uint64_t position)
             stream->queue.items[stream->queue.count - (stream->submitted - stream->completed)];
         stream->completed++;
         if (!stream->context->failure)
-            perform(stream->context, &work);
+            perform(stream, &work);
         free(work.payload);
     }
     if (stream->completed == stream->submitted)
@@ -80,6 +85,7 @@ static void append(CUstream stream, Work work)
 {
     if (stream->queue.count >= MAX_QUEUE)
         stream_wait(stream, stream->submitted);
+    work.submitted = driver.heap.clock;
     LIST_PUSH(driver.arena, stream->queue, work);
     stream->submitted++;
 }
@@ -97,7 +103,7 @@ static void order_with_default_stream(CUstream stream)
 CUresult stream_submit(CUstream stream, Work work)
 {
     if (stream->capture) {
-        graph_append(stream->capture, work);
+        graph_append(stream->capture, stream, work);
         stream->captured++;
         return stream->capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
     }

@@ -11,7 +11,7 @@ void request_start(Request *restrict request, const Warp *warp, const Address *a
     request->lanes = warp->active;
     request->size = size;
     request->unused_bytes = 0;
-    request->ordered = false;
+    request->ordered = request->read_only = false;
     uint64_t offset = address->offset, *addresses = request->address, all_bits = 0;
     const void *bases = ROW(void, warp, address->row);
     if (address->width == WIDTH_WIDE)
@@ -24,10 +24,31 @@ void request_start(Request *restrict request, const Warp *warp, const Address *a
         all_bits |= addresses[lane];
     if (!(all_bits & (size - 1)))
         return;
-    FOR_EACH_LANE(lane, request->lanes)
-    if (addresses[lane] & (size - 1))
-        warp_fault(warp, lane, FAULT_ALIGNMENT,
-                   "misaligned access of %u bytes at address 0x%" PRIx64, size, addresses[lane]);
+    FOR_EACH_LANE (lane, request->lanes)
+        if (addresses[lane] & (size - 1))
+            warp_fault(warp, lane, FAULT_ALIGNMENT,
+                       "misaligned access of %u bytes at address 0x%" PRIx64, size,
+                       addresses[lane]);
+}
+
+uint64_t lane_address(const Warp *warp, unsigned lane, const Address *address)
+{
+    if (address->width == WIDTH_WIDE)
+        return ROW(uint64_t, warp, address->row)[lane] + address->offset;
+    return (uint32_t)(ROW(uint32_t, warp, address->row)[lane] + address->offset);
+}
+
+uint32_t shared_address(const Warp *warp, unsigned lane, const Address *address, unsigned alignment)
+{
+    uint64_t offset = lane_address(warp, lane, address);
+    if (address->space == SPACE_GENERIC)
+        offset -= space_window(SPACE_SHARED);
+    if (offset > UINT32_MAX)
+        warp_fault(warp, lane, FAULT_BOUNDS, "out of bounds: the address is not in shared memory");
+    if (offset % alignment)
+        warp_fault(warp, lane, FAULT_ALIGNMENT, "misaligned access at %s, which needs %u bytes",
+                   shared_describe(warp->machine, offset), alignment);
+    return offset;
 }
 
 static Space space_of(uint64_t address)
@@ -45,8 +66,7 @@ static void access_private(Warp *warp, Request *request, Space space, bool write
     bool local = space == SPACE_LOCAL;
     unsigned size = request->size;
     uint32_t limit = local ? machine->kernel->local_bytes : machine->kernel->parameter_bytes;
-    FOR_EACH_LANE(lane, request->lanes)
-    {
+    FOR_EACH_LANE (lane, request->lanes) {
         uint64_t address = request->address[lane];
         if (address >= limit || address + size > limit || (writes && !local))
             warp_fault(warp, lane, FAULT_BOUNDS,
@@ -68,8 +88,7 @@ static void access_space(Warp *warp, Request *request, Space space, bool writes)
 static void access_generic(Warp *warp, Request *request, bool writes)
 {
     Mask lanes[SPACE_PARAMETER + 1] = {0};
-    FOR_EACH_LANE(lane, request->lanes)
-    {
+    FOR_EACH_LANE (lane, request->lanes) {
         Space space = space_of(request->address[lane]);
         lanes[space] |= 1U << lane;
         request->address[lane] -= space_window(space);
@@ -151,6 +170,7 @@ void run_load(Warp *warp, const Instruction *instruction)
     Request request;
     request_start(&request, warp, &details->address, details->element_bytes * details->count);
     request.unused_bytes = details->unused_bytes;
+    request.read_only = details->read_only;
     request.ordered = details->ordered;
     access_space(warp, &request, details->address.space, false);
     WITH_CONSTANT_SHAPE(details->element_bytes, details->count, unpack, warp, details, &request);
@@ -221,8 +241,7 @@ void run_atomic(Warp *warp, const Instruction *instruction)
     Request request;
     request_start(&request, warp, &details->address, size);
     warp->machine->fenced |= details->releases;
-    FOR_EACH_LANE(lane, warp->active)
-    {
+    FOR_EACH_LANE (lane, warp->active) {
         uint64_t address = request.address[lane], old = 0, a = 0, b = 0;
         Space space = details->address.space;
         if (space == SPACE_GENERIC && space_of(address) == SPACE_SHARED) {

@@ -1,6 +1,5 @@
-// What threads do together: shuffles, votes, reductions, barriers and fences.
+// What the lanes of a warp do together: shuffles, votes and reductions.
 #include "tests/gpusim/machine/lanewise.h"
-#include "tests/gpusim/machine/memory.h"
 
 #include <string.h>
 
@@ -50,6 +49,13 @@ static void ballot(Warp *warp, const Instruction *instruction)
         ROW(Mask, warp, instruction->d)[lane] = votes & members_of(warp, instruction, lane);
 }
 
+// PTX says only that the choice is the same each time.
+static void leader(Warp *warp, const Instruction *instruction)
+{
+    FOR_EACH_LANE (lane, warp->active)
+        ROW(u32, warp, instruction->d)[lane] = __builtin_ctz(members_of(warp, instruction, lane));
+}
+
 static void active_mask(Warp *warp, const Instruction *instruction)
 {
     for (unsigned lane = 0; lane < LANES; lane++)
@@ -75,12 +81,10 @@ static void active_mask(Warp *warp, const Instruction *instruction)
     {                                                                         \
         u32 values[LANES];                                                    \
         memcpy(values, ROW(u32, warp, instruction->a), sizeof values);        \
-        FOR_EACH_LANE(lane, warp->active)                                     \
-        {                                                                     \
+        FOR_EACH_LANE (lane, warp->active) {                                  \
             __attribute__((unused)) u32 own = values[lane];                   \
             u32 a = (start);                                                  \
-            FOR_EACH_LANE(member, members_of(warp, instruction, lane))        \
-            {                                                                 \
+            FOR_EACH_LANE (member, members_of(warp, instruction, lane)) {     \
                 u32 b = values[member];                                       \
                 a = (expression);                                             \
             }                                                                 \
@@ -98,29 +102,11 @@ const Operation collective_operations[] = {
     REDUCTIONS(AS_REDUCTION_ROW)
     {"shuffle", "b32", shuffle, WIDTH_NARROW, {WIDTH_NARROW, WIDTH_NARROW}},
     {"ballot", "pred", ballot, WIDTH_NARROW, {WIDTH_PREDICATE}},
+    {"leader", "b32", leader, WIDTH_NARROW, {WIDTH_NONE}},
     {"activemask", "b32", active_mask, WIDTH_NARROW, {WIDTH_NONE}},
     {0},
 };
 // clang-format on
-
-void run_barrier(Warp *warp, const Instruction *instruction)
-{
-    Mask votes = PREDICATE(warp, instruction->a) & warp->active;
-    warp->machine->barrier_arrivals += __builtin_popcount(warp->active);
-    warp->machine->barrier_votes += __builtin_popcount(votes);
-}
-
-void run_warp_barrier(Warp *warp, const Instruction *instruction)
-{
-    (void)instruction;
-    shared_synchronise_warp(&warp->machine->shared);
-}
-
-void run_fence(Warp *warp, const Instruction *instruction)
-{
-    (void)instruction;
-    warp->machine->fenced = true;
-}
 
 void run_trap(Warp *warp, const Instruction *instruction)
 {

@@ -2,13 +2,6 @@
 #include "tests/gpusim/machine/formats.h"
 #include "tests/gpusim/machine/lanewise.h"
 
-ALWAYS_INLINE u32 round_to_tf32(u32 bits, u32 increment)
-{
-    bool finite = (bits & 0x7f800000) != 0x7f800000;
-    u32 special = bits & 0x007fffff ? 0x7fffffff : bits;
-    return (finite ? bits + increment : special) & ~(u32)TF32_DROPPED_BITS;
-}
-
 // Floats saturate when they become integers. NaN gives 0 from f32 to 32 bits, else the top bit.
 #define SATURATED(T, a, lowest, beyond, highest, nan) \
     (isnan(a) ? (T)(nan) : (a) <= (lowest) ? (T)(lowest) : (a) >= (beyond) ? (T)(highest) : (T)(a))
@@ -44,7 +37,7 @@ ALWAYS_INLINE u32 round_to_tf32(u32 bits, u32 increment)
     CONVERT(X, f16, f64, u32, f64, round_to_16_bits(a, 10)) \
     CONVERT(X, bf16, f64, u32, f64, round_to_16_bits(a, 7)) \
     UNARY(X, tf32_away, "to.tf32.rna", "f32", u32, round_to_tf32(a, 0x1000)) \
-    UNARY(X, tf32_even, "to.tf32.rn", "f32", u32, round_to_tf32(a, 0xfff + (a >> 13 & 1))) \
+    UNARY(X, tf32_even, "to.tf32.rn", "f32", u32, round_to_tf32(a, tf32_even_increment(a))) \
     UNARY(X, tf32_to_zero, "to.tf32.rz", "f32", u32, round_to_tf32(a, 0))
 // clang-format on
 

@@ -1,6 +1,8 @@
 // The floating-point formats that C lacks: f16, bf16 and tf32.
 #pragma once
 
+#include "tests/gpusim/machine/kernel.h"
+
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -33,6 +35,31 @@ static inline float float_from_f16(uint32_t bits)
     uint32_t finite = float_bits(float_from_bits(magnitude) * 0x1p112F);
     uint32_t result = (bits & 0x7c00) == 0x7c00 ? magnitude | 0x7f800000 : finite;
     return float_from_bits(result | (bits & 0x8000) << 16);
+}
+
+static inline uint32_t round_to_tf32(uint32_t bits, uint32_t increment)
+{
+    bool finite = (bits & 0x7f800000) != 0x7f800000;
+    uint32_t special = bits & 0x007fffff ? 0x7fffffff : bits;
+    return (finite ? bits + increment : special) & ~(uint32_t)TF32_DROPPED_BITS;
+}
+
+static inline uint32_t tf32_even_increment(uint32_t bits)
+{
+    return 0xfff + (bits >> 13 & 1);
+}
+
+// Tensor cores ignore the low bits of a tf32.
+static inline void widen(float *to, const void *from, MatrixFormat format, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        if (format == MATRIX_TF32)
+            to[i] = float_from_bits(((const uint32_t *)from)[i] & ~(uint32_t)TF32_DROPPED_BITS);
+        else if (format == MATRIX_BF16)
+            to[i] = float_from_bf16(((const uint16_t *)from)[i]);
+        else
+            to[i] = float_from_f16(((const uint16_t *)from)[i]);
+    }
 }
 
 // Rounds in the current mode to a 16-bit format with so many bits of fraction.

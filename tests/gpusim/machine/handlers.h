@@ -38,16 +38,37 @@ typedef enum {
     ATOMIC_COMPARE_AND_SWAP,
 } AtomicOperation;
 
-// A barrier counts the votes in the predicate `a`.
-Handler run_barrier, run_warp_barrier, run_fence, run_trap, run_nothing;
+// Barrier number `b`, for `c` threads or, with 0, all. It leaves the number of votes for the
+// predicate `a` in `d`, and the number of threads in `e`. `immediate` is a BarrierUse.
+Handler run_barrier;
+typedef enum { BARRIER_SYNC_THREADS, BARRIER_SYNC, BARRIER_ARRIVE } BarrierUse;
+Handler run_warp_barrier, run_fence, run_proxy_fence, run_trap, run_nothing;
+// griddepcontrol
+Handler run_wait_for_kernels, run_launch_dependents;
+
+// On the mbarrier at `details->address`, with the count `a`. An arrival also expects `b` bytes.
+Handler run_mbarrier_init, run_mbarrier_invalidate, run_mbarrier_arrive;
+// `d` says whether the phase of parity `a` is over. With `immediate`, it waits for a while.
+Handler run_mbarrier_wait;
+// The phase waits for the thread's cp.async. With `immediate`, that counts as an arrival.
+Handler run_mbarrier_after_copies;
 
 // Copies `a` bytes from `details->source`, and zeros up to `details->element_bytes`.
 Handler run_async_copy;
 // Waiting leaves the newest `immediate` groups pending.
 Handler run_commit_copies, run_wait_for_copies;
+Handler run_bulk_copy, run_commit_stores, run_wait_for_stores;
 
 // `immediate` says whether to transpose.
 Handler run_load_matrices, run_store_matrices;
 // D = A·B + C, 16 by 8. `immediate` is a MatrixFormat; `details->count` is the registers of B.
 Handler run_matrix_product;
-typedef enum { MATRIX_F16, MATRIX_BF16, MATRIX_TF32 } MatrixFormat;
+
+// `a` and `b` are descriptors, and the predicate `c` says whether to add to the sums.
+Handler run_warpgroup_product;
+// Waiting leaves the newest `immediate` groups pending.
+Handler run_fence_products, run_commit_products, run_wait_for_products;
+// Checks the registers of the step's Watch, and then runs the step.
+Handler run_watched;
+// To `a` registers. `immediate` says whether that is a rise.
+Handler run_set_register_limit;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { SLOT_BITS = 36, ALIGNMENT = 256, HOST_ALIGNMENT = 4096 };
+enum { LONGEST_HISTORY = UINT32_MAX / GLOBAL_TICK - 1 }; // in ticks
 static const uint64_t first_slot = (uint64_t)1 << 60;
 // Room on both sides, and no more alignment than the driver promises.
 static const uint64_t start_in_slot = ((uint64_t)1 << (SLOT_BITS - 1)) + ALIGNMENT;
@@ -24,9 +25,11 @@ static void release_storage(Allocation *allocation)
 {
     free(allocation->data);
     free(allocation->initialised);
-    free(allocation->write_times);
+    free(allocation->writes.words);
+    free(allocation->writes.bytes);
+    free(allocation->reads.bytes);
     allocation->data = allocation->initialised = NULL;
-    allocation->write_times = allocation->read_times = NULL;
+    allocation->writes = allocation->reads = (History){0};
 }
 
 static size_t word_count(const Allocation *allocation)
@@ -44,12 +47,12 @@ Allocation *heap_allocate(Heap *heap, AllocationKind kind, int device, uint64_t 
     bool failed = posix_memalign(&data, kind == ALLOCATION_PINNED ? HOST_ALIGNMENT : 64, size);
     allocation->data = data;
     allocation->initialised = calloc(size, 1);
-    allocation->write_times = calloc(2 * word_count(allocation), sizeof(uint32_t));
-    if (failed || !allocation->initialised || !allocation->write_times) {
+    allocation->writes.words = calloc(2 * word_count(allocation), sizeof(uint32_t));
+    if (failed || !allocation->initialised || !allocation->writes.words) {
         release_storage(allocation);
         return NULL;
     }
-    allocation->read_times = allocation->write_times + word_count(allocation);
+    allocation->reads.words = allocation->writes.words + word_count(allocation);
     memset(data, 0xff, size); // NaN in every format
     if (kind == ALLOCATION_PINNED) {
         memset(allocation->initialised, 1, size); // the host's writes cannot be seen
@@ -105,16 +108,41 @@ void *heap_register_files(Heap *heap, size_t size)
 static void forget_history(Allocation *allocation)
 {
     if (!allocation->freed)
-        memset(allocation->write_times, 0, 2 * word_count(allocation) * sizeof(uint32_t));
+        memset(allocation->writes.words, 0, 2 * word_count(allocation) * sizeof(uint32_t));
 }
 
-void heap_wind_clock(Heap *heap)
+static void forget_all(Heap *heap)
 {
-    if (heap->clock < UINT32_MAX / 2)
-        return;
     FOR_EACH (allocation, heap->slots)
         forget_history(allocation);
     FOR_EACH (allocation, heap->pinned)
         forget_history(allocation);
-    heap->clock = 0;
+    heap->epoch = heap->clock;
+}
+
+// Forgetting can hide a race, and never invents one.
+Time heap_tick(Heap *heap)
+{
+    if (++heap->clock - heap->epoch == LONGEST_HISTORY)
+        forget_all(heap);
+    return heap->clock;
+}
+
+// Forgetting early makes it rare within a launch.
+Time heap_start_work(Heap *heap)
+{
+    if (heap->clock - heap->epoch > LONGEST_HISTORY / 2)
+        forget_all(heap);
+    return heap_tick(heap);
+}
+
+uint32_t *heap_byte_tags(const Allocation *allocation)
+{
+    return must_allocate(4 * word_count(allocation) * sizeof(uint32_t));
+}
+
+void history_note(History *history, const Heap *heap, uint64_t offset, uint64_t size)
+{
+    for (uint64_t word = offset / 4; word < (offset + size + 3) / 4; word++)
+        history->words[word] = heap_tag(heap, heap->clock);
 }

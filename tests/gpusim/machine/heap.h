@@ -6,6 +6,24 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// By the heap's clock.
+typedef uint64_t Time;
+
+static inline Time later(Time time, Time other)
+{
+    return time > other ? time : other;
+}
+
+static inline Time earlier(Time time, Time other)
+{
+    return time < other ? time : other;
+}
+
+// The tags of one kind of access: see global_tags.h. `bytes` is NULL until a word is split.
+typedef struct {
+    uint32_t *words, *bytes;
+} History;
+
 typedef enum { ALLOCATION_DEVICE, ALLOCATION_PINNED, ALLOCATION_VARIABLE } AllocationKind;
 
 typedef struct {
@@ -15,9 +33,7 @@ typedef struct {
     uint64_t base, size;
     unsigned char *data;
     unsigned char *initialised; // 1 for each byte that has been written
-    // For each 4-byte word, by the heap's clock: its last write, and its earliest read that
-    // matters.
-    uint32_t *write_times, *read_times;
+    History writes, reads;
     unsigned char *touched; // by the running kernel, when it is being counted
 } Allocation;
 
@@ -27,8 +43,8 @@ typedef struct {
     // Addresses are never used twice, so that a stale pointer is always caught.
     LIST(Allocation *) slots, pinned;
     uint64_t live_bytes;
-    // Ticks whenever a warp starts to run.
-    uint32_t clock;
+    // Tags count from the epoch, and are forgotten before they would overflow.
+    Time clock, epoch;
     void *register_files;
     size_t register_file_bytes;
 } Heap;
@@ -45,8 +61,23 @@ Allocation *heap_find(const Heap *heap, uint64_t address, uint64_t size);
 // Room for the warps of one launch, kept for the next because fresh pages are slow to come by.
 void *heap_register_files(Heap *heap, size_t size);
 
-// Call between kernels, so that the clock never wraps during one.
-void heap_wind_clock(Heap *heap);
+// Returns the new time.
+Time heap_tick(Heap *heap);
+// Returns the time at which a kernel, or a product of cuBLAS, starts.
+Time heap_start_work(Heap *heap);
+
+enum { GLOBAL_TICK = 64 };
+
+// The lowest tag of an access at that time or later. 0 is older than any access.
+static inline uint32_t heap_tag(const Heap *heap, Time time)
+{
+    return (later(time, heap->epoch) - heap->epoch + 1) * GLOBAL_TICK;
+}
+
+// A tag for each byte. Only the pages that are used take memory.
+__attribute__((returns_nonnull)) uint32_t *heap_byte_tags(const Allocation *allocation);
+// Notes an access by cuBLAS, for a kernel that starts before it is over.
+void history_note(History *history, const Heap *heap, uint64_t offset, uint64_t size);
 
 // Zeroed memory for the simulator's own needs, to be released with free(). Exits without it.
 __attribute__((returns_nonnull, malloc)) void *must_allocate(size_t size);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/list.h"
+#include "tests/gpusim/machine/tensor_map.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -50,7 +51,8 @@ typedef enum {
     FLOW_BRANCH,
     FLOW_EXIT,
     FLOW_COLLECTIVE, // waits for the lanes that `members` names
-    FLOW_BARRIER,    // waits for the block
+    FLOW_BARRIER,    // waits for the whole warp, and ends its turn
+    FLOW_POLL,       // may find that it has to wait for another warp
 } Flow;
 
 #define CATEGORIES(X)             \
@@ -68,7 +70,9 @@ typedef enum {
     X(ATOMIC, "atomic")           \
     X(ASYNC_COPY, "async_copy")   \
     X(LOAD_MATRIX, "load_matrix") \
-    X(MMA, "mma")
+    X(MMA, "mma")                 \
+    X(WGMMA, "wgmma")             \
+    X(TMA, "tma")
 
 // A PTX instruction may take several steps here. All but one of them are UNCOUNTED.
 #define AS_CATEGORY(tag, name) CATEGORY_##tag,
@@ -92,8 +96,37 @@ typedef struct {
     unsigned unused_bytes; // a bit for each byte of a load that goes to a register nobody reads
     bool ordered;          // volatile, or with a memory order, and so no data race
     bool releases;
+    bool read_only; // ld.global.nc
     Row values[MAX_VECTOR], left[MAX_VECTOR], right[MAX_VECTOR], addend[MAX_VECTOR];
 } Details;
+
+typedef enum { MATRIX_F16, MATRIX_BF16, MATRIX_TF32 } MatrixFormat;
+
+enum { MAX_PRODUCT_COLUMNS = 256 };
+
+// The operands of a wgmma.
+typedef struct {
+    MatrixFormat format;
+    unsigned columns;
+    bool left_is_in_registers, transposes_left, transposes_right;
+    Row left[MAX_VECTOR], sums[MAX_PRODUCT_COLUMNS / 2];
+} WarpgroupProduct;
+
+// The operands of a cp.async.bulk. Without a rank it copies `size` bytes; with one, `global` is the
+// address of a tensor map.
+typedef struct {
+    Address shared, global, barrier;
+    bool is_store, is_im2col;
+    unsigned rank;
+    Row size, coordinates[MAX_TENSOR_RANK], offsets[MAX_TENSOR_RANK - 2];
+} BulkCopy;
+
+// What a PTX instruction does to registers that some wgmma uses. `run` is its first step.
+typedef struct {
+    Handler *run;
+    LIST(Row) reads, writes;
+    bool is_copy;
+} Watch;
 
 struct Instruction {
     Handler *run;
@@ -110,6 +143,8 @@ struct Instruction {
     uint32_t line;
     union {
         const Details *details;
+        const WarpgroupProduct *product;
+        const BulkCopy *bulk;
         Handler *inner;
     };
 };
@@ -138,6 +173,11 @@ typedef struct {
     uint32_t static_shared_bytes, dynamic_shared_start;
     unsigned smallest_shared_access;
     uint32_t max_threads, required_block[3]; // zero when not declared
+    uint32_t register_limit;                 // of a thread, where the declarations imply one
+    bool stores_bytes;                       // it may write part of a word of global memory
+    // It has wgmma, TMA, mbarriers or barriers for a part of the block.
+    bool is_asynchronous;
+    const Watch **watches; // by step; NULL without wgmma
 } Kernel;
 
 static inline uint64_t align_up(uint64_t value, uint64_t alignment)

@@ -68,6 +68,7 @@ static void create_warps(Machine *machine)
     for (unsigned i = 0; i < machine->warp_count; i++) {
         Warp *warp = &machine->warps[i];
         warp->machine = machine;
+        warp->number = i;
         warp->first_thread = i * LANES;
         warp->registers = aligned + i * warp_bytes;
         warp->local = warp->registers + kernel->register_bytes;
@@ -77,66 +78,43 @@ static void create_warps(Machine *machine)
 
 static void start_block(Machine *machine)
 {
-    for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
+    FOR_EACH_WARP (warp, machine) {
         unsigned threads = thread_count(machine->launch) - warp->first_thread;
         warp->alive = threads >= LANES ? ALL_LANES : (1U << threads) - 1;
         warp->paths[0] = (Path){.lanes = warp->alive};
         warp->path_count = 1;
-        warp->copies.count = 0;
+        warp->state = WARP_RUNNING;
+        warp->awaited = NULL;
+        warp->copies.count = warp->stores.count = 0;
         for (unsigned axis = 0; axis < 3; axis++)
             fill_special(warp, SPECIAL_BLOCK + axis, machine->block[axis]);
     }
+    machine->mbarriers.count = 0;
+    order_start_block(machine);
     shared_start_block(machine);
-    machine->block_time = ++machine->heap->clock;
-    machine->fenced = machine->acquired = false;
-    LIST_PUSH(machine->arena, machine->blocks, (BlockHistory){.start = machine->block_time});
+    barriers_start_block(machine);
+    warpgroups_start_block(machine);
 }
 
-// Gives every warp a turn. Returns the barrier at which they wait, or NULL when all have exited.
-static const Instruction *run_to_barrier(Machine *machine)
+static void run_block(Machine *machine)
 {
-    const Instruction *barrier = NULL;
-    machine->barrier_time = machine->heap->clock + 1;
-    machine->barrier_arrivals = machine->barrier_votes = 0;
-    shared_pass_barrier(&machine->shared);
-    for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
-        machine->heap->clock++;
-        shared_start_turn(&machine->shared);
-        const Instruction *reached = warp_run(warp);
-        if (reached && barrier && reached != barrier)
-            warp_fault(warp, __builtin_ctz(warp->alive), FAULT_DIVERGENCE,
-                       "divergent barrier: an earlier warp waits at PTX line %u instead",
-                       barrier->line);
-        if (reached)
-            barrier = reached;
-    }
-    return barrier;
-}
-
-// Leaves the number of true votes in `d` and the number of threads in `e`, for bar.red.
-static void publish_votes(Machine *machine, const Instruction *barrier)
-{
-    for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
-        fill_constant(warp, (Constant){barrier->d, WIDTH_NARROW, .bits = machine->barrier_votes});
-        fill_constant(warp,
-                      (Constant){barrier->e, WIDTH_NARROW, .bits = machine->barrier_arrivals});
-    }
+    start_block(machine);
+    schedule_block(machine);
+    bulk_copies_end_block(machine);
+    // The next kernel starts only once every block has signalled or ended. If one of them waits
+    // first, the kernels before this one are over by then.
+    if (machine->waited && !machine->signalled_early)
+        machine->outcome->overlap_time = machine->launch_time;
 }
 
 static void run_grid(Machine *machine)
 {
     const uint32_t *grid = machine->launch->grid;
     uint32_t *block = machine->block;
-    for (block[2] = 0; block[2] < grid[2]; block[2]++) {
-        for (block[1] = 0; block[1] < grid[1]; block[1]++) {
-            for (block[0] = 0; block[0] < grid[0]; block[0]++) {
-                start_block(machine);
-                for (const Instruction *barrier; (barrier = run_to_barrier(machine));)
-                    if (barrier->d)
-                        publish_votes(machine, barrier);
-            }
-        }
-    }
+    for (block[2] = 0; block[2] < grid[2]; block[2]++)
+        for (block[1] = 0; block[1] < grid[1]; block[1]++)
+            for (block[0] = 0; block[0] < grid[0]; block[0]++)
+                run_block(machine);
 }
 
 static void run_until_fault(Machine *machine)
@@ -152,8 +130,8 @@ void launch_run(const Launch *launch, Heap *heap, int device, Checks checks, Out
     fegetenv(&environment);
     fesetenv(FE_DFL_ENV);
 
-    heap_wind_clock(heap);
-    *outcome = (Outcome){0};
+    Time now = heap_start_work(heap);
+    *outcome = (Outcome){.overlap_time = launch->overlap_time ? launch->overlap_time : now};
     Machine machine = {.launch = launch,
                        .kernel = launch->kernel,
                        .arena = arena_create(),
@@ -161,11 +139,13 @@ void launch_run(const Launch *launch, Heap *heap, int device, Checks checks, Out
                        .device = device,
                        .checks = checks,
                        .outcome = outcome,
-                       .launch_time = heap->clock + 1};
+                       .overlap_time = outcome->overlap_time,
+                       .launch_time = now};
     create_warps(&machine);
     shared_create(&machine);
     run_until_fault(&machine);
     traffic_finish(&machine);
+    shared_destroy(&machine);
     arena_destroy(machine.arena);
     fesetenv(&environment);
 }

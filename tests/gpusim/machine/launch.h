@@ -11,6 +11,7 @@ typedef enum {
     FAULT_UNINITIALISED,
     FAULT_RACE,
     FAULT_DIVERGENCE,
+    FAULT_ILLEGAL,
     FAULT_TRAP,
 } Fault;
 
@@ -24,6 +25,7 @@ typedef struct {
     uint64_t instructions[CATEGORY_COUNT]; // one for each warp that issues it
     Traffic loads, stores;
     uint64_t shared_transactions, bank_conflicts;
+    uint64_t tensor_multiply_adds, tma_loaded_bytes, tma_stored_bytes;
 } Counters;
 
 typedef struct {
@@ -36,12 +38,16 @@ typedef struct {
     uint32_t grid[3], block[3];
     uint32_t dynamic_shared_bytes;
     const unsigned char *parameters;
+    unsigned registers; // of a thread, when it starts
+    // When not 0, work from this time on may be running until the kernel waits for it.
+    Time overlap_time;
 } Launch;
 
 typedef struct {
     Fault fault;
     char message[1024];
     Counters counters;
+    Time overlap_time; // for the next launch, if that may start early
 } Outcome;
 
 void launch_run(const Launch *launch, Heap *heap, int device, Checks checks, Outcome *outcome);

@@ -1,8 +1,9 @@
-// The state of a running kernel. Blocks run one after another, and so do the warps of a block,
-// each as far as its next barrier. The race checks rely on this order.
+// The state of a running kernel. Blocks run one after another. The warps of a block take turns,
+// each as far as its next barrier or wait. The race checks rely on this order.
 #pragma once
 
 #include "tests/gpusim/machine/launch.h"
+#include "tests/gpusim/machine/order.h"
 
 #include <setjmp.h>
 
@@ -17,6 +18,8 @@
     for (Mask lane##_rest = (mask), lane = 0;                            \
          lane##_rest && (lane = (Mask)__builtin_ctz(lane##_rest), true); \
          lane##_rest &= lane##_rest - 1)
+#define FOR_EACH_WARP(warp, machine) \
+    for (Warp *warp = (machine)->warps; warp < (machine)->warps + (machine)->warp_count; warp++)
 // NOLINTEND(bugprone-macro-parentheses)
 #define PREDICATE(warp, row) (*ROW(Mask, warp, row))
 
@@ -34,7 +37,62 @@ typedef struct {
     uint32_t address[LANES], group[LANES];
 } PendingCopy;
 
-typedef struct Machine Machine;
+// When and where something asynchronous began.
+typedef struct {
+    Time time;
+    Warp *warp;
+    const Instruction *instruction;
+} Issue;
+
+// A bulk store that has not been waited for.
+typedef struct {
+    Issue issue;
+    uint32_t lane, group;
+} PendingStore;
+
+// What a register has to do with wgmma.
+typedef struct {
+    Time issued; // the last wgmma that used it
+    uint32_t line;
+    bool is_accumulator;
+    bool is_written; // since then, when the warp had passed so many `fences`
+    uint32_t fences;
+} RegisterState;
+
+// A warp's view of its wgmmas.
+typedef struct {
+    RegisterState *registers; // by row
+    LIST(Time) groups;        // when each pending group was committed
+    Time finished;            // all that it issued earlier have been waited for
+    uint32_t fences;
+    bool is_fenced; // since the last commit
+} Products;
+
+typedef struct {
+    uint32_t number, address;
+    uint32_t phase, count, pending;
+    int64_t bytes; // expected, less those that have come
+    bool is_seen;  // some wait has succeeded in this phase
+    Knowledge gathered, completed;
+    Issue last_copy;
+} Mbarrier;
+
+enum { BARRIER_COUNT = 16 };
+
+typedef struct {
+    const Instruction *first;
+    unsigned expected;     // threads, or 0 for all
+    Mask arrived, waiting; // a bit for each warp
+    unsigned threads, votes;
+    Knowledge *known;
+} Barrier;
+
+typedef enum {
+    WARP_RUNNING,
+    WARP_WAITING,  // after its instruction, until another warp lets it go
+    WARP_STALLED,  // it will try the same instruction in its next turn
+    WARP_SPINNING, // a test has failed, so its other paths run and then its turn ends
+} WarpState;
 
 struct Warp {
     unsigned char *registers;
@@ -42,15 +100,21 @@ struct Warp {
     const Instruction *instruction;
     Mask active; // the lanes that execute `instruction`
     Mask alive;
-    unsigned first_thread;
+    unsigned number, first_thread;
+    WarpState state;
+    const Mbarrier *awaited;
     Path paths[LANES];
     unsigned path_count;
     unsigned char *local;
     LIST(PendingCopy) copies;
-    uint32_t committed_groups[LANES];
+    LIST(PendingStore) stores;
+    uint32_t committed_groups[LANES], committed_stores[LANES];
+    Products products;
+    int register_limit;
+    Knowledge known;
 };
 
-// Every granule has a tag for its last write and one for its reads: a time and a thread.
+// Every granule has a tag for its last write and one for its reads: see shared_tags.h.
 typedef struct {
     unsigned char *data;
     uint32_t *writes, *reads;
@@ -58,12 +122,19 @@ typedef struct {
     unsigned granule_shift;
     // The tags at the block's last barrier, the start of this warp's turn, and its last __syncwarp.
     uint32_t barrier_time, turn_time, now;
+    uint32_t kept_reads; // a read this soon after the barrier keeps its tag when another comes
+    uint32_t granule_count;
+    Time epoch;
+    // In an asynchronous kernel, `reads` is the running warp's part of `all_reads`, and each reader
+    // that has been used has a tag for each chunk.
+    uint32_t *all_reads, *chunk_reads[READER_COUNT];
+    uint64_t used_readers;
+    Time last_turns[MAX_WARPS]; // when each warp last ran
 } SharedMemory;
 
-// Times by the heap's clock.
 typedef struct {
-    uint32_t start;
-    uint32_t published; // its accesses up to here came before a fence and an atomic
+    Time start;
+    Time published; // its accesses up to here came before a fence and an atomic
 } BlockHistory;
 
 struct Machine {
@@ -77,19 +148,53 @@ struct Machine {
     jmp_buf on_fault;
 
     Warp *warps;
-    unsigned warp_count;
+    unsigned warp_count, running_warp;
+    Mask alive_warps;
+    unsigned idle_rounds; // of turns, since anything happened for which a warp could wait
     uint32_t block[3];
     SharedMemory shared;
-    unsigned barrier_arrivals, barrier_votes;
+    Barrier barriers[BARRIER_COUNT];
+    struct {
+        Mbarrier *items;
+        size_t count;
+    } mbarriers;
+    Mask arrived_at_products[MAX_GROUPS];
+    int spare_registers; // that setmaxnreg has given up, counting one thread of each warp
 
     LIST(BlockHistory) blocks;
-    uint32_t launch_time, block_time, barrier_time;
-    bool fenced, acquired; // by the running block
+    LIST(uint8_t) warps_by_time; // who ran at each tick of the block, in an asynchronous kernel
+    Time overlap_time, launch_time, block_time, barrier_time, turn_time;
+    bool fenced, acquired;        // by the running block
+    bool waited, signalled_early; // its griddepcontrol.wait, and a launch_dependents before that
     LIST(Allocation *) touched;
 };
 
-// Runs until every lane has exited (NULL) or reached a barrier, which is returned.
-const Instruction *warp_run(Warp *warp);
+// schedule.c
+void schedule_block(Machine *machine);
+
+// warp.c: runs until every lane has exited, or the warp's turn ends.
+void warp_run(Warp *warp);
+
+// barrier.c
+void barriers_start_block(Machine *machine);
+void barriers_note_exit(Machine *machine);
+
+// mbarrier.c
+Mbarrier *mbarrier_at(Warp *warp, unsigned lane, const Address *operand);
+void mbarrier_note_copy(Warp *warp, Mbarrier *barrier, uint32_t bytes);
+const char *mbarrier_describe(const Machine *machine, const Mbarrier *barrier);
+
+// async_copy.c: from now on, the lane's pending copies complete on an mbarrier.
+void copies_hand_over(Warp *warp, unsigned lane, const Mbarrier *barrier);
+
+// bulk_copy.c
+void bulk_copies_end_block(Machine *machine);
+
+// warpgroup.c
+void warpgroups_start_block(Machine *machine);
+
+// wgmma.c: for the four warps from `warps` on.
+void wgmma_multiply(Warp *warps, const Instruction *instruction);
 
 // Ends the launch with a message that names the kernel, block, thread and PTX line.
 _Noreturn void warp_fault(const Warp *warp, unsigned lane, Fault fault, const char *format, ...)

@@ -31,8 +31,8 @@ static void request_rows(Request *request, Warp *warp, const Details *details)
     warp->active = ALL_LANES >> (LANES - TILE * details->count);
     request_start(request, warp, &details->address, ROW_BYTES);
     if (details->address.space == SPACE_GENERIC)
-        FOR_EACH_LANE(lane, request->lanes)
-    request->address[lane] -= space_window(SPACE_SHARED);
+        FOR_EACH_LANE (lane, request->lanes)
+            request->address[lane] -= space_window(SPACE_SHARED);
 }
 
 void run_load_matrices(Warp *warp, const Instruction *instruction)
@@ -42,7 +42,7 @@ void run_load_matrices(Warp *warp, const Instruction *instruction)
     request_rows(&request, warp, details);
     shared_read(warp, &request);
     // Every lane has its values before any goes on.
-    shared_synchronise_warp(&warp->machine->shared);
+    order_tick(warp->machine);
     for (unsigned i = 0; i < details->count; i++)
         copy_tile(ROW(void, warp, details->values[i]), request.data + i * TILE_BYTES,
                   instruction->immediate);
@@ -59,25 +59,14 @@ void run_store_matrices(Warp *warp, const Instruction *instruction)
     shared_write(warp, &request);
 }
 
-// Widens a tile to rows of `columns` floats. Tensor cores ignore the low bits of a tf32.
-ALWAYS_INLINE void widen_tile(float *to, const void *tile, MatrixFormat format, unsigned columns)
-{
-    for (unsigned i = 0; i < TILE * columns; i++) {
-        if (format == MATRIX_TF32)
-            to[i] = float_from_bits(((const uint32_t *)tile)[i] & ~(uint32_t)TF32_DROPPED_BITS);
-        else if (format == MATRIX_BF16)
-            to[i] = float_from_bf16(((const uint16_t *)tile)[i]);
-        else
-            to[i] = float_from_f16(((const uint16_t *)tile)[i]);
-    }
-}
-
 // A's registers are its upper and lower tiles, for one stretch of k after another. B's are the
 // tiles of its transpose. C and D give a lane two neighbouring columns, of the upper tile and then
 // of the lower. Products are exact; hardware does not say how it rounds their sum.
 ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat format)
 {
     unsigned columns = format == MATRIX_TF32 ? 4 : 8;
+    warp->machine->outcome->counters.tensor_multiply_adds +=
+        2 * TILE * TILE * columns * details->count;
     float sums[2][TILE * TILE];
     for (unsigned i = 0; i < 4; i++)
         for (unsigned lane = 0; lane < LANES; lane++)
@@ -85,12 +74,12 @@ ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat for
 
     for (unsigned stretch = 0; stretch < details->count; stretch++) {
         float left[TILE * TILE], transposed[TILE * TILE], right[TILE][TILE];
-        widen_tile(transposed, ROW(void, warp, details->right[stretch]), format, columns);
+        widen(transposed, ROW(void, warp, details->right[stretch]), format, TILE * columns);
         for (unsigned k = 0; k < columns; k++)
             for (unsigned n = 0; n < TILE; n++)
                 right[k][n] = transposed[n * columns + k];
         for (unsigned half = 0; half < 2; half++) {
-            widen_tile(left, ROW(void, warp, details->left[2 * stretch + half]), format, columns);
+            widen(left, ROW(void, warp, details->left[2 * stretch + half]), format, TILE * columns);
             for (unsigned m = 0; m < TILE; m++) {
                 for (unsigned k = 0; k < columns; k++) {
                     VECTORISED

@@ -31,8 +31,7 @@ void traffic_count_global(Machine *machine, const Request *request, bool writes)
     uint64_t sectors[LANES];
     uint32_t used[LANES]; // a bit for each byte of the sector
     unsigned count = 0;
-    FOR_EACH_LANE(lane, request->lanes)
-    {
+    FOR_EACH_LANE (lane, request->lanes) {
         uint64_t address = request->address[lane];
         unsigned i = count;
         while (i && sectors[i - 1] != address / SECTOR_BYTES)
@@ -50,6 +49,17 @@ void traffic_count_global(Machine *machine, const Request *request, bool writes)
         traffic->bytes += __builtin_popcount(used[i]);
 }
 
+void traffic_count_span(Machine *machine, uint64_t address, unsigned size, bool writes)
+{
+    if (!machine->checks.count_traffic)
+        return;
+    Counters *counters = &machine->outcome->counters;
+    Traffic *traffic = writes ? &counters->stores : &counters->loads;
+    traffic->sectors += (address + size - 1) / SECTOR_BYTES - address / SECTOR_BYTES + 1;
+    traffic->bytes += size;
+    traffic->unique_bytes += count_first_touches(machine, address, size, writes);
+}
+
 // The most distinct words that some lanes ask of one bank. Accesses are aligned and of one size,
 // so two of them share all of their banks or none, and their first words stand for them.
 static unsigned deepest_bank(const Request *request, Mask lanes)
@@ -57,8 +67,7 @@ static unsigned deepest_bank(const Request *request, Mask lanes)
     uint32_t words[BANKS][LANES];
     unsigned char depths[BANKS] = {0};
     unsigned deepest = 0;
-    FOR_EACH_LANE(lane, lanes)
-    {
+    FOR_EACH_LANE (lane, lanes) {
         uint32_t word = request->address[lane] / BANK_BYTES;
         unsigned bank = word % BANKS, i = 0;
         while (i < depths[bank] && words[bank][i] != word)

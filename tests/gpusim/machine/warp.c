@@ -90,9 +90,9 @@ static bool members_have_arrived(Warp *warp, const Instruction *instruction, Mas
     return !(wanted & warp->alive & ~active);
 }
 
-// Runs a path until its rank reaches `limit` or it can go no further. Returns a barrier that the
-// whole warp has reached, or NULL.
-static const Instruction *run_path(Warp *warp, const Instruction *code, Path path, uint32_t limit)
+// Runs a path until its rank reaches `limit` or it can go no further. Returns whether the warp's
+// turn is over.
+static bool run_path(Warp *warp, const Instruction *code, Path path, uint32_t limit, bool *spins)
 {
     uint64_t *counts = warp->machine->outcome->counters.instructions;
     const unsigned char *registers = warp->registers;
@@ -123,30 +123,43 @@ static const Instruction *run_path(Warp *warp, const Instruction *code, Path pat
                 break;
             park(warp, rest);
             park(warp, (Path){instruction->immediate, active, false});
-            return NULL;
+            return false;
         case FLOW_EXIT:
             warp->alive &= ~active;
             unblock_paths(warp);
             park(warp, rest);
-            return NULL;
+            return false;
         case FLOW_BARRIER:
             arrived = active == warp->alive;
             if (!arrived)
                 break;
             execute(warp, instruction, active);
+            counts[instruction->category] -= warp->state == WARP_STALLED;
             warp->path_count = 0;
-            park(warp, (Path){next - code, active, false});
-            return instruction;
+            park(warp, (Path){next - code - (warp->state == WARP_STALLED), active, false});
+            return true;
+        case FLOW_POLL:
+            execute(warp, instruction, active);
+            if (warp->state == WARP_RUNNING)
+                break;
+            if (warp->state == WARP_SPINNING) {
+                park(warp, (Path){next - code, path.lanes, true});
+                *spins = true;
+                return false;
+            }
+            counts[instruction->category]--;
+            park(warp, (Path){instruction - code, path.lanes, false});
+            return true;
         }
         if (!arrived) {
             counts[instruction->category]--;
             park(warp, rest);
             park(warp, (Path){instruction - code, active, true});
-            return NULL;
+            return false;
         }
     }
     park(warp, (Path){next - code, path.lanes, false});
-    return NULL;
+    return false;
 }
 
 static _Noreturn void report_deadlock(Warp *warp, const Instruction *code)
@@ -159,20 +172,23 @@ static _Noreturn void report_deadlock(Warp *warp, const Instruction *code)
                other->lanes, code[other->position].line);
 }
 
-const Instruction *warp_run(Warp *warp)
+void warp_run(Warp *warp)
 {
     const Instruction *code = warp->machine->kernel->code.items;
+    bool spins = false;
+    unblock_paths(warp);
     while (warp->path_count) {
         Path *first = first_ready(warp, code);
+        if (!first && spins)
+            return;
         if (!first)
             report_deadlock(warp, code);
         Path path = *first;
         *first = warp->paths[--warp->path_count];
         const Path *second = first_ready(warp, code);
         uint32_t limit = second ? code[second->position].rank : UINT32_MAX;
-        const Instruction *barrier = run_path(warp, code, path, limit);
-        if (barrier)
-            return barrier;
+        warp->state = WARP_RUNNING;
+        if (run_path(warp, code, path, limit, &spins))
+            return;
     }
-    return NULL;
 }

@@ -133,6 +133,12 @@ const char *read_report(void)
     return report.data;
 }
 
+void expect_in_report(const char *part)
+{
+    const char *report = read_report();
+    ck_assert_msg(strstr(report, part), "expected `%s` in: %s", part, report);
+}
+
 CUdeviceptr allocate(size_t size)
 {
     CUdeviceptr address;

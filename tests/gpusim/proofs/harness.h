@@ -35,6 +35,7 @@ void expect_message(const char *part);
 // To be called before the driver starts. The second returns the report so far.
 void ask_for_report(void);
 const char *read_report(void);
+void expect_in_report(const char *part);
 
 CUdeviceptr upload(const void *data, size_t size);
 // Memory that nothing has written.

@@ -1,15 +1,7 @@
 // The report counts what can be worked out on paper.
 #include "tests/gpusim/proofs/harness.h"
 
-#include <string.h>
-
 static Images images;
-
-static void expect_in_report(const char *part)
-{
-    const char *report = read_report();
-    ck_assert_msg(strstr(report, part), "expected `%s` in: %s", part, report);
-}
 
 // Three warps read the same 32 floats, so far apart.
 static const struct {

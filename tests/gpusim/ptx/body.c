@@ -174,6 +174,12 @@ static const Form forms[] = {
     {"ldmatrix", translate_load_matrices, CATEGORY_LOAD_MATRIX, false},
     {"stmatrix", translate_store_matrices, CATEGORY_SHARED, false},
     {"mma", translate_matrix_product, CATEGORY_MMA, false},
+    {"wgmma", translate_warpgroup, CATEGORY_BARRIER, false},
+    {"mbarrier", translate_mbarrier, CATEGORY_BARRIER, false},
+    {"elect", translate_election, CATEGORY_WARP, false},
+    {"mapa", translate_cluster_address, CATEGORY_MOVE, false},
+    {"setmaxnreg", translate_register_limit, CATEGORY_CONTROL, false},
+    {"griddepcontrol", translate_grid_dependency, CATEGORY_BARRIER, false},
     {"prefetch", translate_hint, CATEGORY_GLOBAL, false},
     {"nanosleep", translate_hint, CATEGORY_CONTROL, false},
 };
@@ -238,6 +244,7 @@ static void read_instruction(Decoder *decoder)
                                                statement->modifiers[0].length,
                                                statement->modifiers[0].text));
     lexer_expect(lexer, ";");
+    note_register_uses(decoder);
     if (decoder->kernel->code.count > statement->first_step && statement->category)
         LIST_LAST(decoder->kernel->code).category = statement->category;
 }
@@ -335,21 +342,49 @@ static void read_parameters(Decoder *decoder)
     }
 }
 
+// A processor's registers go to warps 256 at a time, and a thread has at most 255.
+static uint32_t registers_that_fit(uint32_t threads)
+{
+    uint32_t registers = 65536 / align_up(threads, 4 * LANES) / 8 * 8;
+    return registers < 255 ? registers : 255;
+}
+
 static void read_launch_bounds(Decoder *decoder)
 {
     Lexer *lexer = &decoder->lexer;
+    Kernel *kernel = decoder->kernel;
+    uint32_t threads = 0, blocks = 0;
     while (!lexer_accept(lexer, "{")) {
         Token directive = lexer_word(lexer);
         uint32_t sizes[3] = {1, 1, 1};
         for (unsigned axis = 0; axis == 0 || (axis < 3 && lexer_accept(lexer, ",")); axis++)
             sizes[axis] = lexer_literal(lexer).bits;
-        if (token_is(directive, ".maxntid"))
-            decoder->kernel->max_threads = sizes[0] * sizes[1] * sizes[2];
-        else if (token_is(directive, ".reqntid"))
-            memcpy(decoder->kernel->required_block, sizes, sizeof sizes);
-        else if (!token_is(directive, ".minnctapersm") && !token_is(directive, ".maxnreg"))
+        if (token_is(directive, ".maxntid")) {
+            threads = kernel->max_threads = sizes[0] * sizes[1] * sizes[2];
+        } else if (token_is(directive, ".reqntid")) {
+            threads = sizes[0] * sizes[1] * sizes[2];
+            memcpy(kernel->required_block, sizes, sizeof sizes);
+        } else if (token_is(directive, ".minnctapersm")) {
+            blocks = sizes[0];
+        } else if (token_is(directive, ".maxnreg")) {
+            kernel->register_limit = sizes[0];
+        } else {
             lexer_reject(lexer, "unknown directive `%.*s`", directive.length, directive.text);
+        }
     }
+    if (!kernel->register_limit && threads && blocks)
+        kernel->register_limit = registers_that_fit(align_up(threads, LANES) * blocks);
+}
+
+// With no variable before it, it starts at 1024 as on sm_90, which Triton's swizzles rely on. Else
+// it is no better aligned than it was declared to be.
+static uint32_t place_dynamic_shared(const Decoder *decoder)
+{
+    if (!decoder->shared_end)
+        return 1024;
+    uint32_t alignment =
+        decoder->dynamic_shared_alignment < 16 ? 16 : decoder->dynamic_shared_alignment;
+    return align_up(decoder->shared_end + SHARED_GAP, alignment) | alignment;
 }
 
 static void resolve_jumps(Decoder *decoder)
@@ -376,12 +411,13 @@ static bool read_kernel(Decoder *decoder)
     translate_exit(decoder);
     resolve_jumps(decoder);
     find_unused_elements(decoder);
+    add_watches(decoder);
 
     Kernel *kernel = decoder->kernel;
     rank_steps(kernel, decoder->arena);
     kernel->code.items = arena_copy(decoder->program->arena, kernel->code.items,
                                     kernel->code.count * sizeof(Instruction));
-    kernel->dynamic_shared_start = align_up(decoder->shared_end + SHARED_GAP, SHARED_GAP);
+    kernel->dynamic_shared_start = place_dynamic_shared(decoder);
     return true;
 }
 

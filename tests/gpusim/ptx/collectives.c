@@ -14,22 +14,33 @@ static void make_last_step_collective(Decoder *decoder, Value members)
     LIST_LAST(decoder->kernel->code).members = members.row;
 }
 
-static Instruction *add_barrier(Decoder *decoder, Value vote, unsigned operand_count)
+// The operands from `first` to before `end` are the barrier's number, and perhaps a count.
+static Instruction *add_barrier(Decoder *decoder, BarrierUse use, Value vote, unsigned first,
+                                unsigned end)
 {
-    if (decoder->statement.operand_count != operand_count)
-        reject_statement(decoder, "barriers for a part of a block are not simulated");
+    bool is_counted = end > first + 1;
+    Value number = narrow_operand(decoder, first);
+    Value count =
+        is_counted ? narrow_operand(decoder, first + 1) : constant(decoder, 0, WIDTH_NARROW);
+    if (use == BARRIER_ARRIVE && !is_counted)
+        reject_statement(decoder, "too few operands");
+    bool is_aligned = take(decoder, "aligned") || token_is(decoder->statement.opcode, "bar");
+    decoder->kernel->is_asynchronous |= is_counted;
     Instruction *step = add_step(decoder, run_barrier);
     step->flow = FLOW_BARRIER;
+    step->immediate = is_aligned && !is_counted ? BARRIER_SYNC_THREADS : use;
     step->a = vote.row;
+    step->b = number.row;
+    step->c = count.row;
     return step;
 }
 
 static void reduce_at_barrier(Decoder *decoder)
 {
-    Value vote =
-        value_of(decoder, operand(decoder, decoder->statement.operand_count - 1), WIDTH_PREDICATE);
+    unsigned last = decoder->statement.operand_count - 1;
+    Value vote = value_of(decoder, operand(decoder, last), WIDTH_PREDICATE);
     Value result = scratch(decoder, WIDTH_NARROW), threads = scratch(decoder, WIDTH_NARROW);
-    Instruction *step = add_barrier(decoder, vote, 3);
+    Instruction *step = add_barrier(decoder, BARRIER_SYNC, vote, 1, last);
     step->d = result.row;
     step->e = threads.row;
     if (take(decoder, "and"))
@@ -44,7 +55,7 @@ static void reduce_at_barrier(Decoder *decoder)
 void translate_barrier(Decoder *decoder)
 {
     take(decoder, "cta");
-    take(decoder, "aligned");
+    Value no_vote = constant(decoder, 0, WIDTH_PREDICATE);
     if (take(decoder, "warp")) {
         Value members = narrow_operand(decoder, 0);
         add_step(decoder, run_warp_barrier);
@@ -52,7 +63,9 @@ void translate_barrier(Decoder *decoder)
     } else if (take(decoder, "red")) {
         reduce_at_barrier(decoder);
     } else if (take(decoder, "sync")) {
-        add_barrier(decoder, constant(decoder, 0, WIDTH_PREDICATE), 1);
+        add_barrier(decoder, BARRIER_SYNC, no_vote, 0, decoder->statement.operand_count);
+    } else if (take(decoder, "arrive")) {
+        add_barrier(decoder, BARRIER_ARRIVE, no_vote, 0, decoder->statement.operand_count);
     } else {
         reject_statement(decoder, "unknown instruction");
     }
@@ -111,8 +124,32 @@ void translate_active_mask(Decoder *decoder)
     assign(decoder, operand(decoder, 0), APPLY(decoder, "activemask", type.name, {0}), type);
 }
 
+void translate_election(Decoder *decoder)
+{
+    require_architecture(decoder, false);
+    const Operand *target = operand(decoder, 0);
+    if (!target->second)
+        reject_statement(decoder, "too few operands");
+    Value members = narrow_operand(decoder, 1), leader = APPLY(decoder, "leader", "b32", {0});
+    make_last_step_collective(decoder, members);
+    Value lane = {SPECIAL_ROW(SPECIAL_LANE), WIDTH_NARROW};
+    assign(decoder, target->second, APPLY(decoder, "setp.eq", "b32", leader, lane), type("pred"));
+    assign(decoder, target, leader, type("b32"));
+}
+
 void translate_fence(Decoder *decoder)
 {
+    if (take(decoder, "proxy")) {
+        require_architecture(decoder, false);
+        if (!take(decoder, "async"))
+            reject_statement(decoder, "unknown instruction");
+        take(decoder, "shared::cta shared::cluster");
+        add_step(decoder, take(decoder, "global") ? run_nothing : run_proxy_fence);
+        return;
+    }
+    // Within one block, the barrier that must follow mbarrier.init does the work of this fence.
+    if (take(decoder, "mbarrier_init"))
+        take(decoder, "cluster");
     take(decoder, "sc acq_rel acquire release");
     take(decoder, "cta");
     add_step(decoder, take(decoder, "gl gpu sys") ? run_fence : run_nothing);

@@ -24,7 +24,7 @@ typedef struct Operand {
     Literal literal; // also an address's offset, and the address of a variable
     Space space;     // of the variable that it names, if any
     bool negated;
-    LIST(struct Operand *) items;
+    LIST(struct Operand *) items; // of a vector, or the coordinates after a tensor map
     const struct Operand *second; // after a `|`
 } Operand;
 
@@ -73,6 +73,12 @@ typedef struct {
     Operand targets;
 } VectorLoad;
 
+// The narrow registers that the statement from step `position` names.
+typedef struct {
+    size_t position;
+    Watch all;
+} RegisterUses;
+
 typedef struct {
     Program *program;
     Kernel *kernel;
@@ -82,12 +88,14 @@ typedef struct {
     Statement statement;
     LIST(Jump) jumps;
     LIST(VectorLoad) vector_loads;
+    LIST(const WarpgroupProduct *) products;
+    LIST(RegisterUses) register_uses;
     Table mentions; // row → how often the text names that register
     Table constants, operations, module_names;
     // Widths do not share rows, so that a step never disturbs the lanes of a path that waits.
     Row scratch[SCRATCH_ROWS][WIDTH_WIDE + 1];
     Row next_predicate;
-    uint32_t shared_end;
+    uint32_t shared_end, dynamic_shared_alignment;
     unsigned call_depth;
 } Decoder;
 
@@ -107,6 +115,9 @@ _Noreturn void reject_statement(const Decoder *decoder, const char *problem);
 bool take(Decoder *decoder, const char *modifier);
 // Takes the first modifier that is among some space-separated choices. Returns "" without one.
 const char *take_any(Decoder *decoder, const char *choices);
+void take_all(Decoder *decoder, const char *choices);
+// Rejects the statement before sm_90, or with `exactly` on any target but sm_90a.
+void require_architecture(const Decoder *decoder, bool exactly);
 Type take_type(Decoder *decoder);
 Type type(const char *name);
 const Operand *operand(const Decoder *decoder, unsigned index);
@@ -133,9 +144,25 @@ Translator translate_arithmetic, translate_with_carry, translate_dot_product, tr
 Translator translate_load, translate_store, translate_atomic, translate_reduction,
     translate_address_conversion, translate_copy, translate_load_matrices, translate_store_matrices,
     translate_matrix_product, translate_hint;
+Address address_of(Decoder *decoder, unsigned index, Space space, unsigned size);
+void source_rows(Decoder *decoder, unsigned index, unsigned count, Width width, Row *rows);
+void result_rows(Decoder *decoder, unsigned count, Row *rows);
+// Takes the type of both operands.
+MatrixFormat take_matrix_format(Decoder *decoder);
+// For all the lanes of a warp together. `detail` becomes the step's immediate.
+void add_matrix_step(Decoder *decoder, Handler *run, const Details *details, unsigned detail);
 // collectives.c
 Translator translate_barrier, translate_shuffle, translate_vote, translate_warp_reduction,
-    translate_active_mask, translate_fence;
+    translate_active_mask, translate_election, translate_fence;
+// asynchronous.c
+Translator translate_mbarrier, translate_arrival_of_copies, translate_bulk_copy,
+    translate_cluster_address, translate_grid_dependency;
+// warpgroups.c
+Translator translate_warpgroup, translate_register_limit;
+
+// watches.c
+void note_register_uses(Decoder *decoder);
+void add_watches(Decoder *decoder);
 
 // unused.c: a register that only a load names is never used.
 void note_mention(Decoder *decoder, Value value);

@@ -76,6 +76,8 @@ Name place_shared(Decoder *decoder, Declaration declaration)
     Kernel *kernel = decoder->kernel;
     Name name = {.kind = NAME_VARIABLE, .space = SPACE_SHARED};
     if (!declaration.size) {
+        if (declaration.alignment > decoder->dynamic_shared_alignment)
+            decoder->dynamic_shared_alignment = declaration.alignment;
         name.value = (Value){SPECIAL_ROW(SPECIAL_DYNAMIC_SHARED_START), WIDTH_NARROW};
         return name;
     }
@@ -188,6 +190,11 @@ static Operand operand_named(Decoder *decoder, Token token)
         return (Operand){.kind = OPERAND_SINK};
     if (token_is(token, "WARP_SZ"))
         return (Operand){.kind = OPERAND_LITERAL, .literal = {.bits = LANES}};
+    // Each block is a cluster of its own.
+    if (token_is(token, "%cluster_ctarank") ||
+        (token.length == sizeof "%cluster_ctaid.x" - 1 &&
+         !strncmp(token.text, "%cluster_ctaid.", token.length - 1)))
+        return (Operand){.kind = OPERAND_LITERAL};
     if (!find_in_scopes(decoder, token, &name) && !find_special(token, &name.value) &&
         !find_lane_mask(decoder, token, &name.value)) {
         const Name *variable = find_in_module(decoder, token);
@@ -223,20 +230,30 @@ static Operand *read_inner_operand(Decoder *decoder)
     return arena_copy(decoder->arena, &inner, sizeof inner);
 }
 
+// From after an opening brace to after its partner.
+static void read_items(Decoder *decoder, Operand *whole)
+{
+    do
+        LIST_PUSH(decoder->arena, whole->items, read_inner_operand(decoder));
+    while (lexer_accept(&decoder->lexer, ","));
+    lexer_expect(&decoder->lexer, "}");
+}
+
 Operand read_operand(Decoder *decoder)
 {
     Lexer *lexer = &decoder->lexer;
     Operand result = {.kind = OPERAND_VECTOR};
     if (lexer_accept(lexer, "{")) {
-        do
-            LIST_PUSH(decoder->arena, result.items, read_inner_operand(decoder));
-        while (lexer_accept(lexer, ","));
-        lexer_expect(lexer, "}");
+        read_items(decoder, &result);
         return result.items.count == 1 ? *result.items.items[0] : result;
     }
     if (lexer_accept(lexer, "[")) {
         result = read_term(decoder);
         result.kind = OPERAND_ADDRESS;
+        if (lexer_accept(lexer, ",")) {
+            lexer_expect(lexer, "{");
+            read_items(decoder, &result);
+        }
         lexer_expect(lexer, "]");
         return result;
     }

@@ -50,6 +50,21 @@ const char *take_any(Decoder *decoder, const char *choices)
     return "";
 }
 
+void take_all(Decoder *decoder, const char *choices)
+{
+    while (take(decoder, choices))
+        continue;
+}
+
+void require_architecture(const Decoder *decoder, bool exactly)
+{
+    const Program *program = decoder->program;
+    if (exactly && (program->architecture != 90 || !program->exact_architecture))
+        reject_statement(decoder, "the target must be sm_90a");
+    if (program->architecture < 90)
+        reject_statement(decoder, "the target must be sm_90 or later");
+}
+
 Type take_type(Decoder *decoder)
 {
     Statement *statement = &decoder->statement;

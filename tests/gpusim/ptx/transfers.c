@@ -5,14 +5,8 @@
 
 // None of these changes what a program computes.
 static const char cache_hints[] =
-    "nc ca cg cs lu cv wb wt L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last "
+    "ca cg cs lu cv wb wt L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last "
     "L1::no_allocate L2::evict_normal L2::evict_first L2::evict_last L2::64B L2::128B L2::256B";
-
-static void take_all(Decoder *decoder, const char *choices)
-{
-    while (take(decoder, choices))
-        continue;
-}
 
 static Space take_space(Decoder *decoder)
 {
@@ -40,7 +34,7 @@ static Category category_of(Space space)
     return CATEGORY_MOVE;
 }
 
-static Address address_of(Decoder *decoder, unsigned index, Space space, unsigned size)
+Address address_of(Decoder *decoder, unsigned index, Space space, unsigned size)
 {
     const Operand *source = operand(decoder, index);
     if (source->kind != OPERAND_ADDRESS || size > MAX_VECTOR * sizeof(uint32_t))
@@ -59,6 +53,7 @@ static Details *new_details(Decoder *decoder)
     Details *details = NEW(decoder->program->arena, Details);
     details->releases = take(decoder, "release acq_rel");
     details->ordered = take(decoder, "volatile relaxed acquire") || details->releases;
+    details->read_only = take(decoder, "nc");
     take(decoder, "cta gpu sys weak");
     take_all(decoder, cache_hints);
     return details;
@@ -72,7 +67,7 @@ static const Operand *element(const Decoder *decoder, unsigned index, unsigned c
     return count == 1 ? whole : whole->items.items[k];
 }
 
-static void source_rows(Decoder *decoder, unsigned index, unsigned count, Width width, Row *rows)
+void source_rows(Decoder *decoder, unsigned index, unsigned count, Width width, Row *rows)
 {
     for (unsigned k = 0; k < count; k++)
         rows[k] = value_of(decoder, element(decoder, index, count, k), width).row;
@@ -137,6 +132,8 @@ void translate_store(Decoder *decoder)
     Type type = take_type(decoder);
     Details *details = vector_access(decoder, 0, type);
     source_rows(decoder, 1, details->count, type_width(type), details->values);
+    decoder->kernel->stores_bytes |=
+        details->address.space <= SPACE_GLOBAL && details->count * type.bytes < sizeof(uint32_t);
     add_step(decoder, run_store)->details = details;
 }
 
@@ -234,7 +231,11 @@ void translate_copy(Decoder *decoder)
 {
     if (!take(decoder, "async"))
         reject_statement(decoder, "unknown instruction");
-    if (take(decoder, "commit_group")) {
+    if (take(decoder, "bulk")) {
+        translate_bulk_copy(decoder);
+    } else if (take(decoder, "mbarrier")) {
+        translate_arrival_of_copies(decoder);
+    } else if (take(decoder, "commit_group")) {
         add_step(decoder, run_commit_copies);
     } else if (take(decoder, "wait_group")) {
         add_step(decoder, run_wait_for_copies)->immediate = operand(decoder, 0)->literal.bits;
@@ -246,7 +247,7 @@ void translate_copy(Decoder *decoder)
     }
 }
 
-static void add_matrix_step(Decoder *decoder, Handler *run, const Details *details, unsigned detail)
+void add_matrix_step(Decoder *decoder, Handler *run, const Details *details, unsigned detail)
 {
     Row everyone = constant(decoder, ALL_LANES, WIDTH_NARROW).row;
     take_all(decoder, "sync aligned");
@@ -257,7 +258,7 @@ static void add_matrix_step(Decoder *decoder, Handler *run, const Details *detai
     step->members = everyone;
 }
 
-static void result_rows(Decoder *decoder, unsigned count, Row *rows)
+void result_rows(Decoder *decoder, unsigned count, Row *rows)
 {
     for (unsigned k = 0; k < count; k++) {
         const Operand *target = element(decoder, 0, count, k);
@@ -291,18 +292,24 @@ void translate_store_matrices(Decoder *decoder)
     add_matrix_step(decoder, run_store_matrices, details, take(decoder, "trans"));
 }
 
-void translate_matrix_product(Decoder *decoder)
+MatrixFormat take_matrix_format(Decoder *decoder)
 {
     const char *name = take_any(decoder, "f16 bf16 tf32");
-    MatrixFormat format = name[0] == 'f' ? MATRIX_F16 : name[0] == 'b' ? MATRIX_BF16 : MATRIX_TF32;
+    if (!take(decoder, name))
+        reject_statement(decoder, "unknown instruction");
+    return name[0] == 'f' ? MATRIX_F16 : name[0] == 'b' ? MATRIX_BF16 : MATRIX_TF32;
+}
+
+void translate_matrix_product(Decoder *decoder)
+{
+    MatrixFormat format = take_matrix_format(decoder);
     Details *details = NEW(decoder->program->arena, Details);
     details->count = take(decoder, format == MATRIX_TF32 ? "m16n8k8" : "m16n8k16")
                          ? 2
                          : take(decoder, format == MATRIX_TF32 ? "m16n8k4" : "m16n8k8");
     bool sums_in_f32 = take(decoder, "f32");
     sums_in_f32 &= take(decoder, "f32");
-    if (!details->count || !sums_in_f32 || !take(decoder, name) || !take(decoder, "row") ||
-        !take(decoder, "col"))
+    if (!details->count || !sums_in_f32 || !take(decoder, "row") || !take(decoder, "col"))
         reject_statement(decoder, "unknown instruction");
     result_rows(decoder, 4, details->values);
     source_rows(decoder, 1, 2 * details->count, WIDTH_NARROW, details->left);

@@ -117,6 +117,84 @@ KERNEL(missing_fence)
         data[T] = out[T] + out[64 + T];
 }
 
+KERNEL(lanes_read_after_write)
+{
+    out[G] = T;
+    if (!fault)
+        __syncwarp();
+    data[G] = out[G ^ 1];
+}
+
+// Every lane reads one place, and then one of them changes it.
+KERNEL(lanes_write_after_read)
+{
+    out[G] = data[G / 32];
+    if (!fault)
+        __syncwarp();
+    if (T % 32 == 0)
+        data[G / 32] = 1;
+}
+
+KERNEL(lanes_write_after_write)
+{
+    out[G >> fault] = T;
+}
+
+// Neighbours in a word belong to different blocks, which is no race until they share a byte.
+KERNEL(bytes_write_after_write)
+{
+    ((char *)out)[2 * T + blockIdx.x * !fault] = G;
+}
+
+KERNEL(halves_write_after_read)
+{
+    short *halves = (short *)data;
+    out[G] = halves[2 * T + (blockIdx.x ^ fault)];
+    if (blockIdx.x == 1)
+        halves[2 * T + 1] = 1;
+}
+
+// The block's own write to the other half must not hide the first block's.
+KERNEL(word_read_after_half)
+{
+    ((short *)data)[2 * T + blockIdx.x] = 1;
+    __syncthreads();
+    if (blockIdx.x == 1)
+        out[T] = data[T + 64 * !fault];
+}
+
+KERNEL(half_written_after_word)
+{
+    ((short *)data)[256 + G] = 1;
+    out[G] = ((short *)data)[2 * T];
+    if (blockIdx.x == 0)
+        out[128 + T] = data[T + 64 * !fault];
+    else
+        ((short *)data)[2 * T + 1] = 1;
+}
+
+// No barrier makes it safe to mix writes with ld.global.nc.
+KERNEL(read_only_after_write)
+{
+    data[G] = T;
+    __syncthreads();
+    out[G] = __ldg(data + G + 128 * !fault);
+}
+
+KERNEL(write_after_read_only)
+{
+    out[G] = __ldg(data + G + 128 * !fault);
+    __syncthreads();
+    data[G] = T;
+}
+
+KERNEL(read_only_after_atomic)
+{
+    atomicAdd(data, 1);
+    __syncthreads();
+    out[G] = __ldg(data + !fault);
+}
+
 KERNEL(shared_overrun)
 {
     __shared__ float first[64], second[64];

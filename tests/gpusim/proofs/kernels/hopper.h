@@ -1,0 +1,41 @@
+// What the kernels of hopper.cu and their test agree on.
+#pragma once
+
+// C = A·Bᵀ in bf16, a step of 32 at a time, through two stages.
+enum { ROWS = 64, COLUMNS = 16, STEP = 32, STEPS = 5, DEPTH = STEP * STEPS, STAGES = 2 };
+
+enum {
+    NO_FAULT,
+    // Of `product`.
+    EARLY_ACCUMULATOR,
+    EARLY_REGISTER_REUSE,
+    EARLY_TILE_REUSE,
+    NO_COMMIT,
+    NO_PROXY_FENCE,
+    PROXY_FENCE_TOO_EARLY,
+    PROXY_FENCE_IN_ONE_WARP,
+    NO_PRODUCT_FENCE,
+    NO_BARRIER,
+    ONE_WARP_SKIPS,
+    // Of `pipeline`.
+    NO_BARRIER_AFTER_INIT,
+    TOO_FEW_BYTES,
+    TOO_MANY_BYTES,
+    COUNT_TOO_SMALL,
+    COUNT_TOO_LARGE,
+    PHASE_NEVER_FLIPS,
+    CONSUMER_STARTS_FLIPPED,
+    PRODUCER_STARTS_FLIPPED,
+    EARLY_RELEASE,
+    MISALIGNED_BOX,
+    MAP_IN_LOCAL_MEMORY,
+    NO_FENCE_BEFORE_STORE,
+    BARRIER_COUNTS_DIFFER,
+    BARRIER_TOO_SMALL,
+    EARLY_RESULT_REUSE,
+    NO_WAIT_FOR_STORE,
+    TOO_MANY_REGISTERS,
+};
+
+// How `link` treats the kernels before it.
+enum { WAITS, WAITS_IN_ONE_WARP, WAITS_LATE, SIGNALS_EARLY, NEVER_WAITS, LOADS_READ_ONLY };
