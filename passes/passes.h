@@ -27,3 +27,6 @@ void choose_layouts(Module *module, const Target *target);
 void assign_storage(Module *module, const Target *target);
 void hoist_weight_work(Module *module);
 void pack_weights_on_loading(Module *module, const Target *target);
+
+// Once the arenas are planned.
+void put_unread_weights_last(const Program *program);

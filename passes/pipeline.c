@@ -246,6 +246,7 @@ Program *run_target_passes(const Module *module, const Target *target, const Pas
     for (size_t i = 0; i < COUNT_OF(target_passes); i++)
         run_pass(&target_passes[i], own, target, options);
     plan_arenas(program);
+    put_unread_weights_last(program);
     run_kernel_passes(program, target, options);
     return program;
 }

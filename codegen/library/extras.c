@@ -59,21 +59,43 @@ static bool is_fault(const Variable *variable)
     return variable->fault;
 }
 
-void write_extras(Writer *writer, const Interface *interface, const LibraryData *data)
+static bool packs_weights(const Interface *interface)
 {
     const Program *cpu = interface->library->cpu.program;
+    return cpu && any(cpu->module->variables, is_packed);
+}
+
+static bool moves_weights(const Interface *interface, const Program *program)
+{
+    FOR_EACH (variable, interface->variables)
+        if (program && module_find_variable(program->module, variable->name)->offset !=
+                           listed_offset(interface, variable))
+            return true;
+    return false;
+}
+
+bool needs_usages(const Interface *interface)
+{
+    const Library *library = interface->library;
+    return has_large_weights(interface) || packs_weights(interface) ||
+           moves_weights(interface, library->cpu.program) ||
+           moves_weights(interface, library->cuda.program);
+}
+
+void write_extras(Writer *writer, const Interface *interface, const LibraryData *data)
+{
     VariableList variables = interface->variables;
     const struct {
         const char *field, *symbol;
         bool needed;
     } extras[] = {
-        {"cpu", "nnc_cpu_calls", cpu},
+        {"cpu", "nnc_cpu_calls", interface->library->cpu.program},
         {"cuda", "nnc_cuda_calls", interface->library->cuda.program},
         {"stream", "nnc_stream_code", has_entry(interface, NNC_ENTRY_STREAM)},
         {"training", "nnc_training_code", has_loss(interface)},
         {"fitting", "nnc_fitting_code", has_entry(interface, NNC_ENTRY_FIT)},
         {"store", "nnc_store_code", has_large_weights(interface)},
-        {"packing", "nnc_packing_code", cpu && any(cpu->module->variables, is_packed)},
+        {"packing", "nnc_packing_code", packs_weights(interface)},
         {"data", data->file_name ? "nnc_beside_code" : "nnc_embedded_code",
          any(variables, is_embedded)},
         {"stand_ins", "nnc_stand_in_code", any(variables, has_stand_in)},

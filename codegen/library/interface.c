@@ -41,6 +41,12 @@ int64_t variable_count(const Variable *variable)
     return count;
 }
 
+int64_t listed_offset(const Interface *interface, const Variable *variable)
+{
+    const Variable *gradient = table_get_pointer(&interface->gradients, variable);
+    return (gradient ? gradient : variable)->offset;
+}
+
 const char *interface_optimizer(const Interface *interface)
 {
     static const char *const names[] = {
@@ -220,18 +226,25 @@ static void sort_variables(Interface *interface)
             LIST_PUSH(interface->arena, interface->variables, variable);
     }
     interface->listed_count = interface->variables.count;
+    interface->gradients.arena = interface->arena;
+    FOR_EACH (variable, interface->variables)
+        if (variable->role == ROLE_GRADIENT)
+            table_put_pointer(&interface->gradients, variable->subject, variable);
     FOR_EACH (variable, interface->module->variables)
         if (variable->role == ROLE_CONSTANT)
             LIST_PUSH(interface->arena, interface->variables, variable);
 }
 
-// One table of variables serves both targets.
+// One table of variables serves both targets. Only weights may lie differently: see nnc_usage.
 static void assert_same_variables(const Module *module, const Module *other)
 {
     FOR_EACH (variable, other->variables) {
         const Variable *same = module_find_variable(module, variable->name);
-        assert(variable->role == ROLE_DERIVED || (same && same->offset == variable->offset &&
-                                                  same->stream_offset == variable->stream_offset));
+        assert(variable->role == ROLE_DERIVED ||
+               (same &&
+                (same->offset == variable->offset || variable->role == ROLE_PARAMETER ||
+                 variable->role == ROLE_CONSTANT) &&
+                same->stream_offset == variable->stream_offset));
     }
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     VariableList chunks;    // a stream's outputs, which kernels find after the tensors
     VariableList variables; // the constants come last …
     size_t listed_count;    // … after this many
+    Table gradients;        // by parameter
     int sample_size;        // or -1
     Entry entries[NNC_ENTRY_COUNT];
     StringList size_identifiers, tensor_identifiers; // of parameters, in C and C++
@@ -34,6 +35,8 @@ int size_index(const Module *module, const Size *size);
 bool has_range(const Variable *tensor);
 bool is_fitted(const Variable *variable);
 int64_t variable_count(const Variable *variable);
+// As the descriptor gives it. A parameter has its gradient's, wherever a target keeps it.
+int64_t listed_offset(const Interface *interface, const Variable *variable);
 // NULL for a model that does not train.
 const char *interface_optimizer(const Interface *interface);
 
@@ -53,8 +56,9 @@ const char *check_model_name(const Interface *interface);
 const char *header_text(const Interface *interface);
 // streaming.c: defines `streaming`, for a model that has that entry.
 void write_streaming_table(Writer *writer, const Interface *interface);
-// usages.c: defines `usages`, for a library with CPU code.
-void write_usages(Writer *writer, const Interface *interface);
+// usages.c: defines a table of nnc_usage for one target.
+void write_usages(Writer *writer, const Interface *interface, const Program *program,
+                  const char *name);
 // tables.c: all of library.c.
 struct LibraryData;
 const char *tables_text(const Interface *interface, const struct LibraryData *data);

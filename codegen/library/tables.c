@@ -203,7 +203,8 @@ static void write_variable(const Tables *tables, const Variable *variable)
                 quoted(tables, variable->name), role_words[variable->role],
                 element_constants[variable->element], variable->shape.rank,
                 array_code(tables, "int64_t", extents),
-                variable_count(variable) * element_bytes(variable->element), variable->offset);
+                variable_count(variable) * element_bytes(variable->element),
+                listed_offset(tables->interface, variable));
 }
 
 static void write_initial(const Tables *tables, const Variable *variable, size_t offset,
@@ -261,8 +262,16 @@ static void declare_functions(const Tables *tables, const Program *program, cons
                         entry_name(program->module, target, program_plan(program, kind)));
 }
 
-static void write_program(Tables *tables, const Program *program, const char *target)
+// Opens the target's nnc_cpu_code or nnc_cuda_code, and writes its program.
+static void open_code(Tables *tables, const Program *program, const char *target)
 {
+    const char *usages =
+        needs_usages(tables->interface) ? arena_format(tables->arena, "%s_usages", target) : NULL;
+    if (usages)
+        write_usages(tables->writer, tables->interface, program, usages);
+    open_table(tables, arena_format(tables->arena, "nnc_%s_code %s", target, target));
+    if (usages)
+        writer_line(tables->writer, ".program.usages = %s,", usages);
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
         if (program_plan(program, kind) && !function_streams(kind))
             writer_line(tables->writer, ".program.plans[NNC_FUNCTION_%s] = %s,",
@@ -297,10 +306,7 @@ static void write_cpu(Tables *tables, const LibraryTarget *cpu)
 {
     declare_functions(tables, cpu->program, "cpu");
     write_feature_check(tables, cpu->code->features);
-    write_usages(tables->writer, tables->interface);
-    open_table(tables, "nnc_cpu_code cpu");
-    writer_line(tables->writer, ".usages = usages,");
-    write_program(tables, cpu->program, "cpu");
+    open_code(tables, cpu->program, "cpu");
     writer_line(tables->writer, ".scratch_bytes = %" PRId64 ",", cpu->code->scratch_bytes);
     writer_line(tables->writer, ".missing_feature = missing_feature,");
     close_table(tables);
@@ -312,8 +318,7 @@ static void write_cuda(Tables *tables, const LibraryTarget *cuda)
     writer_line(tables->writer, "extern const nnc_image nnc_images[];");
     writer_line(tables->writer, "extern const char nnc_architectures[];");
     write_strings(tables, "kernel_names", cuda->code->kernel_names);
-    open_table(tables, "nnc_cuda_code cuda");
-    write_program(tables, cuda->program, "cuda");
+    open_code(tables, cuda->program, "cuda");
     writer_line(tables->writer, ".kernel_count = %zu,", cuda->code->kernel_names.count);
     writer_line(tables->writer, ".kernel_names = kernel_names,\n.images = nnc_images,");
     close_table(tables);

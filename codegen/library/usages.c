@@ -1,4 +1,4 @@
-// Tells the runtime what inference on the CPU needs of each weight.
+// Tells the runtime where each target keeps a weight, and what its inference needs of it.
 #include "codegen/library/interface.h"
 
 #include <inttypes.h>
@@ -29,24 +29,69 @@ static const char *packing_code(const Module *module, const Variable *packed)
         panel, offset_after(module, packed, panel_axis, panel));
 }
 
-void write_usages(Writer *writer, const Interface *interface)
+// Sets of variables, by name, since each target has its own copy of the module.
+typedef struct {
+    Table loaded, read_whole; // by inference, and by more than gathers
+    Table prepared;           // read by `prepare`
+    Table packed;             // to the derived variable that the runtime fills
+} Uses;
+
+static void note_loads(Table *loaded, const Function *function)
 {
-    const Module *module = interface->library->cpu.program->module;
-    Table read = {.arena = interface->arena}, packed = read; // by the weight's name
-    FOR_EACH (function, module->functions)
-        if (function_is_inference(function->kind))
-            FOR_EACH (node, function->nodes)
-                if (node->variable)
-                    table_put_string(&read, node->variable->name, node);
+    FOR_EACH (node, function->nodes)
+        if (node->variable)
+            table_put_string(loaded, node->variable->name, node);
+}
+
+static void note_whole_reads(Table *read_whole, const Function *function)
+{
+    FOR_EACH (assignment, function->assignments)
+        if (assignment.value->variable)
+            table_put_string(read_whole, assignment.value->variable->name, assignment.value);
+    FOR_EACH (node, function->nodes)
+        for (int i = node->opcode == OP_GATHER; i < node->operand_count; i++)
+            if (node->operands[i]->variable)
+                table_put_string(read_whole, node->operands[i]->variable->name, node);
+}
+
+static Uses find_uses(const Module *module)
+{
+    Table empty = {.arena = module->arena};
+    Uses uses = {empty, empty, empty, empty};
+    FOR_EACH (function, module->functions) {
+        if (function->kind == FUNCTION_PREPARE)
+            note_loads(&uses.prepared, function);
+        if (!function_is_inference(function->kind))
+            continue;
+        note_loads(&uses.loaded, function);
+        note_whole_reads(&uses.read_whole, function);
+    }
     FOR_EACH (variable, module->variables)
         if (variable->role == ROLE_DERIVED && variable->subject)
-            table_put_string(&packed, variable->subject->name, variable);
+            table_put_string(&uses.packed, variable->subject->name, variable);
+    return uses;
+}
 
-    writer_line(writer, "\nstatic const nnc_usage usages[] = {");
+static const char *reading_of(const Uses *uses, const char *name)
+{
+    if (!table_get_string(&uses->loaded, name))
+        return "NOTHING";
+    return table_get_string(&uses->prepared, name) && !table_get_string(&uses->read_whole, name)
+               ? "ROWS"
+               : "ALL";
+}
+
+void write_usages(Writer *writer, const Interface *interface, const Program *program,
+                  const char *name)
+{
+    const Module *module = program->module;
+    Uses uses = find_uses(module);
+    writer_line(writer, "\nstatic const nnc_usage %s[] = {", name);
     FOR_EACH (variable, interface->variables) {
-        const Variable *copy = table_get_string(&packed, variable->name);
-        writer_line(writer, "    {%d, %s},", table_get_string(&read, variable->name) != NULL,
-                    copy ? packing_code(module, copy) : "NULL");
+        const Variable *copy = table_get_string(&uses.packed, variable->name);
+        writer_line(writer, "    {%" PRId64 ", NNC_READS_%s, %s},",
+                    module_find_variable(module, variable->name)->offset,
+                    reading_of(&uses, variable->name), copy ? packing_code(module, copy) : "NULL");
     }
     writer_line(writer, "};");
 }

@@ -124,7 +124,9 @@ nnc_status nnc_copy_anywhere(nnc_instance *instance, void *to, const void *from,
 nnc_status nnc_fill_with_zeros(nnc_instance *instance, char *memory, size_t bytes);
 // … and here writing a few takes only a little.
 nnc_status nnc_clear(nnc_instance *instance, char *memory, size_t bytes);
-// For the whole pages within: madvise, which says whether it worked …
+// The first of the whole pages within, and their size.
+char *nnc_pages_within(char *memory, size_t bytes, size_t *page_bytes);
+// For those: madvise, which says whether it worked …
 bool nnc_advise(char *memory, size_t bytes, int advice);
 // … and giving them back to the system, so that the contents are lost.
 void nnc_vacate(char *memory, size_t bytes);

@@ -25,11 +25,6 @@ typedef struct {
     bool repeats;                        // whether it heeds nnc_call.steps
 } nnc_plan;
 
-typedef struct {
-    nnc_plan plans[NNC_FUNCTION_COUNT];
-    size_t arena_bytes[NNC_ARENA_COUNT];
-} nnc_program;
-
 // How a weight lies in the derived arena, once the runtime has packed it. Strides count elements.
 typedef struct {
     size_t offset; // bytes
@@ -39,15 +34,28 @@ typedef struct {
     int64_t panel, panel_stride;
 } nnc_packing;
 
-// What inference needs of a weight.
+// What inference, apart from `prepare`, reads of a weight in its arena.
+typedef enum {
+    NNC_READS_ALL,
+    NNC_READS_ROWS, // by a gather, while its products read a derived copy
+    NNC_READS_NOTHING,
+} nnc_reading;
+
+// How one device's code uses a variable.
 typedef struct {
-    bool is_read;               // in its arena, by a function other than `prepare`
+    size_t offset; // in its arena, which may differ from the descriptor's
+    nnc_reading reading;
     const nnc_packing *packing; // if set, it needs nothing else
 } nnc_usage;
 
 typedef struct {
+    nnc_plan plans[NNC_FUNCTION_COUNT];
+    size_t arena_bytes[NNC_ARENA_COUNT];
+    const nnc_usage *usages; // by variable; NULL if nothing needs more than the descriptor says
+} nnc_program;
+
+typedef struct {
     nnc_program program;
-    const nnc_usage *usages; // by variable
     size_t scratch_bytes;
     const char *(*missing_feature)(void);
 } nnc_cpu_code;

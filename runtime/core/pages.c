@@ -6,8 +6,7 @@
 
 enum { MANY_ZEROS = 1 << 20 };
 
-// The whole pages within.
-static char *pages_of(char *memory, size_t bytes, size_t *page_bytes)
+char *nnc_pages_within(char *memory, size_t bytes, size_t *page_bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE),
            before = nnc_minimum(-(uintptr_t)memory % page, bytes);
@@ -17,7 +16,7 @@ static char *pages_of(char *memory, size_t bytes, size_t *page_bytes)
 
 bool nnc_advise(char *memory, size_t bytes, int advice)
 {
-    char *pages = pages_of(memory, bytes, &bytes);
+    char *pages = nnc_pages_within(memory, bytes, &bytes);
     return bytes == 0 || madvise(pages, bytes, advice) == 0;
 }
 
@@ -33,7 +32,7 @@ nnc_status nnc_fill_with_zeros(nnc_instance *instance, char *memory, size_t byte
     if (instance->gpu || bytes < MANY_ZEROS || !nnc_advise(memory, bytes, MADV_DONTNEED))
         return nnc_fill(instance, memory, 0, bytes);
     size_t page_bytes;
-    char *pages = pages_of(memory, bytes, &page_bytes);
+    char *pages = nnc_pages_within(memory, bytes, &page_bytes);
     memset(memory, 0, pages - memory);
     memset(pages + page_bytes, 0, memory + bytes - (pages + page_bytes));
     return NNC_OK;

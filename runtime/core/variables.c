@@ -13,7 +13,9 @@ nnc_arena nnc_arena_of(nnc_role role)
 
 char *nnc_address_of(const nnc_instance *instance, const nnc_variable *variable)
 {
-    return instance->call.arenas[nnc_arena_of(variable->role)] + variable->offset;
+    const nnc_usage *usages = instance->program->usages;
+    return instance->call.arenas[nnc_arena_of(variable->role)] +
+           (usages ? usages[variable - instance->descriptor->variables].offset : variable->offset);
 }
 
 bool nnc_is_in_store(const nnc_instance *instance, nnc_arena arena)

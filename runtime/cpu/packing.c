@@ -36,9 +36,8 @@ static void copy_strided(char *to, int64_t to_stride, const char *from, int64_t 
 
 static void move(const nnc_instance *instance, char *derived, nnc_piece piece, bool packs)
 {
-    const nnc_model *model = instance->model;
-    const nnc_packing *packing = model->cpu->usages[piece.variable].packing;
-    size_t width = nnc_element_bytes(model->descriptor->variables[piece.variable].element);
+    const nnc_packing *packing = instance->program->usages[piece.variable].packing;
+    size_t width = nnc_element_bytes(instance->descriptor->variables[piece.variable].element);
     for (size_t done = 0; done < piece.bytes;) {
         Run run = run_from(packing, (int64_t)((piece.offset + done) / width));
         int64_t count = nnc_minimum(run.count, (int64_t)((piece.bytes - done) / width));
@@ -55,7 +54,7 @@ static void pack_from_arenas(nnc_instance *instance)
 {
     for (int i = 0; i < instance->model->variable_count; i++) {
         const nnc_variable *weight = &instance->descriptor->variables[i];
-        if (instance->model->cpu->usages[i].packing)
+        if (instance->program->usages[i].packing)
             move(instance, instance->call.arenas[NNC_ARENA_DERIVED],
                  (nnc_piece){i, 0, weight->bytes, nnc_address_of(instance, weight)}, true);
     }

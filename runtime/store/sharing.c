@@ -86,7 +86,7 @@ static nnc_status share_initial(nnc_instance *instance)
 nnc_status nnc_ready_weights(nnc_instance *instance)
 {
     const nnc_store *store = instance->store;
-    if (store->shared)
+    if (store->shared || (store->lean && instance->gpu)) // neither ever changes
         return NNC_OK;
     if (store->whole || !store->pristine)
         return nnc_complete_store(instance);
@@ -189,27 +189,35 @@ static nnc_status copy_weights(nnc_instance *instance, nnc_store *copy)
     return NNC_OK;
 }
 
-static nnc_status stop_sharing(nnc_instance *instance, bool whole)
+static nnc_status take_copy(nnc_instance *instance, bool whole)
 {
-    take_lock();
-    bool is_alone = instance->store->users == 1;
-    if (is_alone)
-        unlist(instance->store);
-    drop_lock();
-    if (is_alone)
-        return NNC_OK;
     nnc_store *copy;
     NNC_TRY(nnc_create_store(instance, whole, &copy));
+    copy->was_prepared = true;
     nnc_status status = copy_weights(instance, copy);
     nnc_release_store(instance, status == NNC_OK ? nnc_swap_store(instance, copy) : copy);
     instance->prepared = false;
     return status;
 }
 
+// Whether the instance has the store to itself, and no other can join it any more.
+static bool claim(nnc_store *store)
+{
+    if (!store->shared)
+        return true;
+    take_lock();
+    bool is_alone = store->users == 1;
+    if (is_alone)
+        unlist(store);
+    drop_lock();
+    return is_alone;
+}
+
+// A lean store has no room for its originals on a GPU, and on the CPU no huge pages to train in.
 nnc_status nnc_own_weights(nnc_instance *instance, bool whole)
 {
-    if (instance->store->shared)
-        NNC_TRY(stop_sharing(instance, whole));
+    if ((instance->store->lean && (instance->gpu || whole)) || !claim(instance->store))
+        NNC_TRY(take_copy(instance, whole));
     instance->store->pristine = false;
     return whole ? nnc_make_whole(instance) : NNC_OK;
 }

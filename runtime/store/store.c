@@ -1,6 +1,8 @@
 // Keeps each weight in the one place where the kernels read it, and moves it when that changes.
 #include "runtime/store/store.h"
 
+#include "runtime/store/mapping.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -15,15 +17,15 @@ static const nnc_variable *described(const nnc_instance *instance, int variable)
     return &instance->descriptor->variables[variable];
 }
 
-static bool is_weight(const nnc_instance *instance, int variable)
+static const nnc_usage *usage_of(const nnc_instance *instance, int variable)
 {
-    return nnc_holds_weights(nnc_arena_of(described(instance, variable)->role));
+    return &instance->program->usages[variable];
 }
 
-// A GPU reads every weight from its arena.
-static nnc_usage usage_of(const nnc_instance *instance, int variable)
+static char *address_in(const nnc_instance *instance, const nnc_store *store, int variable)
 {
-    return instance->gpu ? (nnc_usage){.is_read = true} : instance->model->cpu->usages[variable];
+    return store->arenas[nnc_arena_of(described(instance, variable)->role)] +
+           usage_of(instance, variable)->offset;
 }
 
 // ---- Memory ----
@@ -39,8 +41,12 @@ nnc_status nnc_create_store(const nnc_instance *instance, bool whole, nnc_store 
 
 void nnc_free_store(nnc_instance *instance, nnc_store *store)
 {
-    for (int arena = 0; store && arena < NNC_ARENA_COUNT; arena++)
-        nnc_release(instance, store->arenas[arena]);
+    for (int arena = 0; store && arena < NNC_ARENA_COUNT; arena++) {
+        nnc_unmap(instance->gpu ? store->aside[arena] : store->arenas[arena],
+                  instance->program->arena_bytes[arena]);
+        if (instance->gpu)
+            nnc_release(instance, store->arenas[arena]);
+    }
     free(store);
 }
 
@@ -54,10 +60,13 @@ nnc_store *nnc_swap_store(nnc_instance *instance, nnc_store *store)
     return earlier;
 }
 
-static void leave_hole(const nnc_instance *instance, const nnc_store *store, int variable)
+static nnc_status allocate_arena(nnc_instance *instance, size_t bytes, char **memory)
 {
-    const nnc_variable *weight = described(instance, variable);
-    nnc_vacate(store->arenas[nnc_arena_of(weight->role)] + weight->offset, weight->bytes);
+    if (instance->gpu)
+        return nnc_allocate_zeros(instance, bytes, memory);
+    if (!(*memory = nnc_map(bytes)))
+        return NNC_FAIL(NNC_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+    return NNC_OK;
 }
 
 // The arenas keep room for every weight, but on the CPU what is never written takes no memory.
@@ -69,11 +78,11 @@ static nnc_status allocate_arenas(nnc_instance *instance, nnc_store *store)
         return NNC_OK;
     for (int arena = 0; arena < NNC_ARENA_COUNT; arena++)
         if (nnc_holds_weights(arena) && !store->arenas[arena])
-            NNC_TRY(nnc_allocate_zeros(instance, instance->program->arena_bytes[arena],
-                                       &store->arenas[arena]));
+            NNC_TRY(allocate_arena(instance, instance->program->arena_bytes[arena],
+                                   &store->arenas[arena]));
     for (int i = 0; i < instance->model->variable_count && !store->whole; i++)
-        if (usage_of(instance, i).packing)
-            leave_hole(instance, store, i);
+        if (usage_of(instance, i)->packing)
+            nnc_vacate(address_in(instance, store, i), described(instance, i)->bytes);
     if (store == instance->store)
         nnc_swap_store(instance, store);
     return NNC_OK;
@@ -86,6 +95,10 @@ nnc_status nnc_read_weight(nnc_instance *instance, nnc_piece piece)
     nnc_place place = instance->store->places[piece.variable];
     if (place == NNC_PLACE_INITIAL)
         return nnc_read_initial(instance, piece);
+    if (place == NNC_PLACE_ASIDE) {
+        nnc_read_aside(instance, piece);
+        return NNC_OK;
+    }
     if (place == NNC_PLACE_PACKED) {
         instance->extras.packing->move(instance, instance->call.arenas[NNC_ARENA_DERIVED], piece,
                                        false);
@@ -104,8 +117,8 @@ static nnc_status write_packed(void *context, nnc_piece piece)
 
 static nnc_place proper_place(const nnc_instance *instance, const nnc_store *store, int variable)
 {
-    return !store->whole && usage_of(instance, variable).packing ? NNC_PLACE_PACKED
-                                                                 : NNC_PLACE_ARENA;
+    return !store->whole && usage_of(instance, variable)->packing ? NNC_PLACE_PACKED
+                                                                  : NNC_PLACE_ARENA;
 }
 
 nnc_status nnc_choose_place(nnc_instance *instance, nnc_store *store, int variable,
@@ -126,9 +139,7 @@ nnc_status nnc_store_weight(nnc_instance *instance, nnc_store *store, int variab
             (nnc_sink){write_packed, &(Destination){instance, store->arenas[NNC_ARENA_DERIVED]}}));
     else
         NNC_TRY(
-            nnc_write_variable(instance, variable, source,
-                               store->arenas[nnc_arena_of(described(instance, variable)->role)] +
-                                   described(instance, variable)->offset));
+            nnc_write_variable(instance, variable, source, address_in(instance, store, variable)));
     store->places[variable] = place;
     return NNC_OK;
 }
@@ -144,7 +155,8 @@ nnc_status nnc_settle_weights(nnc_instance *instance)
         nnc_forbid_capture(instance, "send the weights to the GPU, which the first call does,"));
     NNC_TRY(allocate_arenas(instance, store));
     for (int i = 0; i < instance->model->variable_count; i++)
-        if (is_weight(instance, i) && store->places[i] != proper_place(instance, store, i))
+        if (nnc_is_weight(instance, i) && store->places[i] != NNC_PLACE_ASIDE &&
+            store->places[i] != proper_place(instance, store, i))
             NNC_TRY(nnc_store_weight(instance, store, i, (nnc_source){nnc_read_current, instance}));
     store->settled = true;
     return NNC_OK;
@@ -164,26 +176,9 @@ nnc_status nnc_make_whole(nnc_instance *instance)
     return nnc_settle_weights(instance);
 }
 
-// A weight that was folded or rounded cannot be had back from the result, but can from the library.
-static void forget_embedded(nnc_instance *instance)
-{
-    nnc_store *store = instance->store;
-    for (int i = 0; i < instance->model->variable_count; i++) {
-        if (!is_weight(instance, i) || store->places[i] != NNC_PLACE_ARENA ||
-            usage_of(instance, i).is_read || !instance->model->initials[i].embedded)
-            continue;
-        leave_hole(instance, store, i);
-        store->places[i] = NNC_PLACE_INITIAL;
-        store->settled = false;
-    }
-}
-
 nnc_status nnc_complete_store(nnc_instance *instance)
 {
     NNC_TRY(nnc_settle_weights(instance));
-    NNC_TRY(instance->store->whole ? nnc_derive_variables(instance)
-                                   : nnc_perform_at_any_sizes(instance, NNC_FUNCTION_PREPARE));
-    if (instance->store->pristine && !instance->store->whole)
-        forget_embedded(instance);
-    return NNC_OK;
+    return instance->store->whole ? nnc_derive_variables(instance)
+                                  : nnc_derive_and_set_aside(instance);
 }

@@ -14,6 +14,7 @@ typedef enum {
     NNC_PLACE_INITIAL, // not in memory: it is what the seed or the library's data gives
     NNC_PLACE_ARENA,   // row-major, in its role's arena
     NNC_PLACE_PACKED,  // in the derived arena alone
+    NNC_PLACE_ASIDE,   // row-major, paged out to a file: see aside.c
 } nnc_place;
 
 // Stores of one library with equal keys hold the same.
@@ -23,21 +24,36 @@ typedef struct {
     uint64_t value;
 } nnc_store_key;
 
+// While the CPU derives variables from weights that are aside.
+typedef struct {
+    typeof(((nnc_call *)0)->parallel) parallel; // the instance's own
+    int64_t portion, work; // operations between drops of pages, and since the last
+} nnc_slicing;
+
 struct nnc_store {
     char *arenas[NNC_ARENA_COUNT]; // of the weights; NULL until the first is written
+    char *aside[NNC_ARENA_COUNT];  // for a GPU, the host's memory, laid out as those
     bool whole;                    // weights go to their arenas, as training needs. Never shared
     bool settled;                  // every weight is where the functions look for it
     bool pristine;                 // every weight still has its initial value
+    bool was_prepared;             // so any change since shows that it will change again
+    bool lean; // some weights were set aside. A GPU's arenas then lack room for them
 
     bool shared; // it is prepared, listed under `key`, and does not change
     nnc_store_key key;
     int users;
     nnc_store *next;
 
+    nnc_slicing slicing;
     nnc_place places[]; // by variable
 };
 
 // ---- One store (store.c) ----
+
+static inline bool nnc_is_weight(const nnc_instance *instance, int variable)
+{
+    return nnc_holds_weights(nnc_arena_of(instance->descriptor->variables[variable].role));
+}
 
 nnc_status nnc_create_store(const nnc_instance *instance, bool whole, nnc_store **store);
 void nnc_free_store(nnc_instance *instance, nnc_store *store);
@@ -57,6 +73,12 @@ nnc_status nnc_settle_weights(nnc_instance *instance);
 nnc_status nnc_make_whole(nnc_instance *instance);
 // Settles them, and makes the derived variables.
 nnc_status nnc_complete_store(nnc_instance *instance);
+
+// ---- Originals that inference does not read (aside.c) ----
+
+// Makes the derived variables of a settled store that is not whole, and sets such originals aside.
+nnc_status nnc_derive_and_set_aside(nnc_instance *instance);
+void nnc_read_aside(const nnc_instance *instance, nnc_piece piece);
 
 // ---- Sharing (sharing.c) ----
 

@@ -1,11 +1,14 @@
 """Large weights exist once, are shared until they change, and stay exact wherever they are."""
 
+import ctypes
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,16 +17,18 @@ from safetensors.numpy import load_file, save_file
 import nnc as package
 from helpers import ARCH, ROOT, TIMEOUT, Nnc, cuda_skip_reason, environment
 
-# A tied table that ends within a panel, a plain matrix, a transposed one, and one that is folded.
+# A tied table that ends within a panel, a plain matrix, a transposed one, and one that is folded,
+# which is large enough to be set aside.
 SOURCE = """
     model store
     const words = 2051
     const width = 128
+    const inner = 2050
     input  token: ff(1, dtype = i32)
     target next:  ff(1, dtype = i32)
     table  = token -> embedding(words, width, name = "table", init = normal(0.1))
     plain  = table -> dense(width + 3) -> tanh
-    turned = plain -> dense(width, transposed = true) -> tanh
+    turned = plain -> dense(inner, transposed = true) -> tanh
     folded = turned -> dense(width)
     norm   = folded -> batchnorm
     output y = norm -> dense(words, bias = false, name = "table")
@@ -55,7 +60,7 @@ def built(tmp_path_factory):
     for seed in 1, 2:
         model = package.load(nnc.folder / "bare.so", device="cpu", seed=seed)
         model.save(nnc.folder / f"{seed}.safetensors")
-    nnc("store.nn", "-o", "embedded.so", "--weights", "1.safetensors", "--target", "cpu")
+    nnc("store.nn", "-o", "embedded.so", "--weights", "1.safetensors", *targets)
     return nnc.folder
 
 
@@ -64,7 +69,7 @@ def first(built):
     return load_file(built / "1.safetensors")
 
 
-@pytest.fixture(params=["seeded", "loaded", "embedded", "seeded-cuda", "loaded-cuda"])
+@pytest.fixture(params=["seeded", "loaded", "embedded", "loaded-cuda", "embedded-cuda"])
 def create(request, built):
     """create() gives an instance with the first weights."""
     way, _, gpu = request.param.partition("-")
@@ -168,8 +173,10 @@ GROWTH = """
 """
 
 
-def test_three_instances_take_the_weights_once(nnc):
-    flags = nnc.write("store.nn", SOURCE), "-Dwords=32768", "-Dwidth=512", "--target", "cpu"
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_three_instances_take_the_weights_once(nnc, precision):
+    flags = nnc.write("store.nn", SOURCE), "-Dwords=16384", "-Dwidth=512", "-Dinner=8192"
+    flags += "--precision", precision, "--target", "cpu", "--no-train"
 
     def measure(*arguments):
         command = [sys.executable, "-c", textwrap.dedent(GROWTH), *arguments]
@@ -182,8 +189,71 @@ def test_three_instances_take_the_weights_once(nnc):
     nnc(*flags, "-o", "bare.so")
     measure("bare.so")
     measure("bare.so", "saved.safetensors")
-    nnc(*flags, "-o", "embedded.so", "--weights", "saved.safetensors", "--no-train")
+    nnc(*flags, "-o", "embedded.so", "--weights", "saved.safetensors")
     measure("embedded.so")
+
+
+def taken_on_gpu(driver):
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    assert not driver.cuInit(0) and not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    assert not driver.cuCtxPushCurrent_v2(context)
+    assert not driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    assert not driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    assert not driver.cuDevicePrimaryCtxRelease_v2(0)
+    return total.value - free.value
+
+
+@pytest.mark.usefixtures("simulator")
+def test_a_gpu_holds_only_what_inference_reads(nnc, driver, monkeypatch):
+    source = "input x: ff(512)\noutput y = x -> dense(512) -> relu -> dense(512)"
+    nnc(nnc.write("two.nn", source), "-o", "two.so", "--precision", "bf16", "--arch", ARCH)
+    weights = package.load(nnc.folder / "two.so", device="cpu").state_dict()
+    size, x = sum(array.nbytes for array in weights.values()), np.ones((1, 512), "f4")
+    outputs = []
+    for folder, least, most in (nnc.folder, 0.5, 0.6), (nnc.folder / "missing", 1.5, 1.6):
+        monkeypatch.setenv("TMPDIR", str(folder))
+        before = taken_on_gpu(driver)
+        with package.load(nnc.folder / "two.so", device="cuda") as model:
+            outputs.append(model(x))
+            assert least * size <= taken_on_gpu(driver) - before < most * size
+            np.testing.assert_equal(model.state_dict(), weights)
+        assert taken_on_gpu(driver) == before
+    np.testing.assert_array_equal(*outputs)
+
+
+# ---- The originals that are set aside ----
+
+
+def files_in_use(folder):
+    return f"{folder}/nnc-" in Path("/proc/self/maps").read_text()
+
+
+def test_originals_go_to_a_file_without_a_name(built, first, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with package.load(built / "bare.so", device="cpu") as model:
+        model.load_state_dict(first)
+        assert_holds(model, first)
+        assert files_in_use(tmp_path) and not list(tmp_path.iterdir())
+        if not (child := os.fork()):
+            model.load_state_dict({"folded.weight": -first["folded.weight"]}, strict=False)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_holds(model, first)
+    assert not files_in_use(tmp_path)
+
+
+def test_originals_stay_in_memory_without_room_for_the_file(built, first, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    model = package.load(built / "bare.so", device="cpu")
+    model.load_state_dict(first)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        model(TOKENS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not files_in_use(tmp_path)
+    assert_holds(model, first)
 
 
 # ---- The file beside a library ----
