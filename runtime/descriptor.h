@@ -74,7 +74,8 @@ typedef struct {
     size_t offset; // bytes into its role's arena; see `gradients`
 } nnc_variable;
 
-// The calls that take data.
+// The calls that take data. A model's named entries, which work as `run` does, have the numbers
+// from NNC_ENTRY_COUNT up to its entry_count.
 typedef enum {
     NNC_ENTRY_RUN,        // inputs to outputs
     NNC_ENTRY_EVALUATE,   // inputs and targets to the loss, as inference computes it
@@ -86,7 +87,7 @@ typedef enum {
 } nnc_entry_kind;
 
 typedef struct {
-    const char *name; // "train_step"; NULL if the model does not have it
+    const char *name; // "train_step", "encode_run"; NULL if the model does not have it
     int size_count, tensor_count;
     const int *sizes, *tensors; // the ones that it reads, in the order of the typed call
 } nnc_entry;

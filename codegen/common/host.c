@@ -7,7 +7,7 @@
 
 const char *entry_name(const Module *module, const char *target, const Plan *plan)
 {
-    return arena_format(module->arena, "%s_%s_%s", module->name, target, plan->name);
+    return arena_format(module->arena, "nnc_%s_%s_%s", module->name, target, plan->name);
 }
 
 typedef struct {

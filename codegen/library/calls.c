@@ -220,15 +220,20 @@ static void write_entry_call(const Output *output, nnc_entry_kind kind)
     LIST_PUSH(arena, parameters, MODEL);
     const char *sizes = pass_sizes(interface, interface->entries[kind].sizes, &parameters);
     const char *tensors = pass_tensors(interface, kind, &parameters);
-    bool has_loss = kind != NNC_ENTRY_RUN && kind != NNC_ENTRY_STREAM && kind != NNC_ENTRY_FIT;
+    bool is_named = kind >= NNC_ENTRY_COUNT;
+    bool has_loss =
+        !is_named && kind != NNC_ENTRY_RUN && kind != NNC_ENTRY_STREAM && kind != NNC_ENTRY_FIT;
     if (has_loss)
         LIST_PUSH(arena, parameters,
                   arena_format(arena, "%s *loss", c_type(interface->module->real)));
     const char *body =
         arena_format(arena, "return nnc_call_entry(" INSTANCE ", %s,\n    %s,\n    %s, %s);",
-                     entry_texts[kind].constant, sizes, tensors, has_loss ? "loss" : "NULL");
+                     is_named ? arena_format(arena, "%d", kind) : entry_texts[kind].constant, sizes,
+                     tensors, has_loss ? "loss" : "NULL");
     write_call(output, (Call){"nnc_status ", interface->entries[kind].name,
-                              join(arena, parameters, ", "), body, entry_texts[kind].comment});
+                              join(arena, parameters, ", "), body,
+                              is_named ? "Computes these outputs alone, with the same weights."
+                                       : entry_texts[kind].comment});
 }
 
 static void write_steps_call(const Output *output)
@@ -305,6 +310,8 @@ void write_calls(Writer *writer, const Interface *interface, bool define)
     Output output = {writer, interface, define};
     write_all(&output, lifetime_calls, COUNT_OF(lifetime_calls));
     write_entry_call(&output, NNC_ENTRY_RUN);
+    for (int kind = NNC_ENTRY_COUNT; kind < interface->entry_count; kind++)
+        write_entry_call(&output, kind);
     write_shape_call(&output);
     write_stream_calls(&output);
     write_all(&output, weight_calls, COUNT_OF(weight_calls));

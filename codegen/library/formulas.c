@@ -108,9 +108,8 @@ const char *tensor_formulas_code(Formulas *formulas, const Variable *tensor)
 }
 
 const char *plan_code(Formulas *formulas, const Program *program, const char *target,
-                      FunctionKind function)
+                      const Plan *plan)
 {
-    const Plan *plan = program_plan(program, function);
     int workspace = formula_of(formulas, plan->workspace_bytes);
     int largest = formula_of(formulas, plan->largest_buffer);
     return arena_format(formulas->body.arena, "{%s, %d, %d, %s}",

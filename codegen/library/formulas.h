@@ -17,6 +17,6 @@ int formula_of(Formulas *formulas, const Size *size);
 // Initialisers for an nnc_tensor_formulas and an nnc_plan.
 const char *tensor_formulas_code(Formulas *formulas, const Variable *tensor);
 const char *plan_code(Formulas *formulas, const Program *program, const char *target,
-                      FunctionKind function);
+                      const Plan *plan);
 // Defines the function, once every formula has been asked for.
 void write_formulas(Writer *writer, const Formulas *formulas, const char *name);

@@ -9,6 +9,7 @@ typedef LIST(int) IndexList;
 typedef struct {
     const char *name; // NULL if the model does not have it
     IndexList sizes, tensors;
+    const Function *function; // of a named entry
 } Entry;
 
 typedef struct {
@@ -22,7 +23,8 @@ typedef struct {
     size_t listed_count;    // … after this many
     Table gradients;        // by parameter
     int sample_size;        // or -1
-    Entry entries[NNC_ENTRY_COUNT];
+    Entry *entries;         // by nnc_entry_kind, and then the named ones
+    int entry_count;
     StringList size_identifiers, tensor_identifiers; // of parameters, in C and C++
 } Interface;
 
@@ -32,6 +34,8 @@ Interface interface_of(Arena *arena, const Library *library);
 int position_of(VariableList variables, const Variable *variable);
 // Which of the run-time sizes this is, or -1.
 int size_index(const Module *module, const Size *size);
+// Whether the entry takes all the run-time sizes that this one depends on.
+bool entry_determines(const Interface *interface, const Entry *entry, const Size *size);
 bool has_range(const Variable *tensor);
 bool is_fitted(const Variable *variable);
 int64_t variable_count(const Variable *variable);
@@ -45,6 +49,9 @@ nnc_element runtime_element(Element element);
 const char *comment_text(Arena *arena, const char *text);
 // The items with `separator` between them.
 const char *join(Arena *arena, StringList items, const char *separator);
+
+// entries.c: fills in the entries, once the sizes, tensors and variables are known.
+void add_entries(Interface *interface, const Program *program);
 
 // ---- The generated files ----
 

@@ -81,7 +81,7 @@ static void write_plans(Writer *writer, Formulas *formulas, const Program *progr
     for (int kind = 0; program && kind < FUNCTION_KIND_COUNT; kind++)
         if (function_streams(kind) && program_plan(program, kind))
             writer_line(writer, ".%s.%s = %s,", target, fields[kind],
-                        plan_code(formulas, program, target, kind));
+                        plan_code(formulas, program, target, program_plan(program, kind)));
 }
 
 void write_streaming_table(Writer *writer, const Interface *interface)

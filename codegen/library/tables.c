@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct {
     const Interface *interface;
@@ -167,8 +168,8 @@ static void write_tensors(Tables *tables)
 
 static void write_entries(const Tables *tables)
 {
-    open_table(tables, "nnc_entry entries[NNC_ENTRY_COUNT]");
-    for (int kind = 0; kind < NNC_ENTRY_COUNT; kind++) {
+    open_table(tables, "nnc_entry entries[]");
+    for (int kind = 0; kind < tables->interface->entry_count; kind++) {
         const Entry *entry = &tables->interface->entries[kind];
         writer_line(tables->writer, "{%s, %zu, %zu, %s, %s},", quoted(tables, entry->name),
                     entry->sizes.count, entry->tensors.count, indices_code(tables, entry->sizes),
@@ -177,17 +178,33 @@ static void write_entries(const Tables *tables)
     close_table(tables);
 }
 
+static const char *binding_code(const Tables *tables, const Requirement *requirement)
+{
+    const Interface *interface = tables->interface;
+    StringList items = {0};
+    for (int kind = NNC_ENTRY_COUNT; kind < interface->entry_count; kind++) {
+        const Entry *entry = &interface->entries[kind];
+        LIST_PUSH(tables->arena, items,
+                  entry_determines(interface, entry, requirement->left) &&
+                          entry_determines(interface, entry, requirement->right)
+                      ? "true"
+                      : "false");
+    }
+    return array_code(tables, "bool", items);
+}
+
 static void write_requirements(Tables *tables)
 {
     open_table(tables, "nnc_requirement requirements[]");
     FOR_EACH (requirement, tables->module->requirements) {
         int left = formula_of(&tables->formulas, requirement.left);
         int right = formula_of(&tables->formulas, requirement.right);
-        writer_line(tables->writer, "{%s, %d, %d, %d, %d, %d, %d},",
+        writer_line(tables->writer, "{%s, %d, %d, %d, %d, %d, %d, %s},",
                     quoted(tables, requirement.message), left, right, requirement.exact,
                     requirement.training_only, requirement.uses_targets,
                     uses_time(tables->module, requirement.left) ||
-                        uses_time(tables->module, requirement.right));
+                        uses_time(tables->module, requirement.right),
+                    binding_code(tables, &requirement));
     }
     close_table(tables);
 }
@@ -256,10 +273,21 @@ static int write_faults(const Tables *tables)
 static void declare_functions(const Tables *tables, const Program *program, const char *target)
 {
     writer_blank_line(tables->writer);
-    for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program_plan(program, kind))
-            writer_line(tables->writer, "void %s(nnc_call *call);",
-                        entry_name(program->module, target, program_plan(program, kind)));
+    FOR_EACH (plan, program->plans)
+        writer_line(tables->writer, "void %s(nnc_call *call);",
+                    entry_name(program->module, target, plan));
+}
+
+static const char *named_plans_code(Tables *tables, const Program *program, const char *target)
+{
+    const Interface *interface = tables->interface;
+    StringList items = {0};
+    for (int kind = NNC_ENTRY_COUNT; kind < interface->entry_count; kind++)
+        FOR_EACH (plan, program->plans)
+            if (strcmp(plan->name, interface->entries[kind].function->name) == 0)
+                LIST_PUSH(tables->arena, items,
+                          plan_code(&tables->formulas, program, target, plan));
+    return array_code(tables, "nnc_plan", items);
 }
 
 // Opens the target's nnc_cpu_code or nnc_cuda_code, and writes its program.
@@ -275,7 +303,10 @@ static void open_code(Tables *tables, const Program *program, const char *target
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
         if (program_plan(program, kind) && !function_streams(kind))
             writer_line(tables->writer, ".program.plans[NNC_FUNCTION_%s] = %s,",
-                        function_words[kind], plan_code(&tables->formulas, program, target, kind));
+                        function_words[kind],
+                        plan_code(&tables->formulas, program, target, program_plan(program, kind)));
+    writer_line(tables->writer, ".program.named_plans = %s,",
+                named_plans_code(tables, program, target));
     for (int role = 0; role < ROLE_COUNT; role++)
         if (!role_is_callers(role) && role != ROLE_STREAM)
             writer_line(tables->writer, ".program.arena_bytes[NNC_ARENA_%s] = %" PRId64 ",",
@@ -374,7 +405,7 @@ static void write_descriptor(const Tables *tables)
                 streaming->capacity, quoted(tables, streaming->refusal));
     writer_line(writer, ".tensor_count = %zu, .tensors = tensors,", interface->tensors.count);
     writer_line(writer, ".variable_count = %zu, .variables = variables,", interface->listed_count);
-    writer_line(writer, ".entry_count = NNC_ENTRY_COUNT, .entries = entries,");
+    writer_line(writer, ".entry_count = %d, .entries = entries,", interface->entry_count);
     writer_line(writer, ".create = create, .check_sizes = check, .shape = shape, .range = range,");
     write_listed_calls(writer, interface);
     close_table(tables);

@@ -63,7 +63,7 @@ nnc_status nnc_infer(nnc_instance *instance, const nnc_plan *plan, const nnc_siz
 
 static nnc_status run(nnc_instance *instance, nnc_request *request)
 {
-    return nnc_infer(instance, &instance->program->plans[NNC_FUNCTION_RUN],
+    return nnc_infer(instance, nnc_run_plan(instance->program, request->kind),
                      &instance->sizings[request->kind]);
 }
 

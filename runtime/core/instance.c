@@ -62,7 +62,7 @@ static nnc_status allocate_tables(nnc_instance *instance)
     const nnc_model *model = instance->model;
     const nnc_descriptor *descriptor = instance->descriptor;
     bool complete = true;
-    for (int kind = 0; kind < NNC_ENTRY_COUNT; kind++) {
+    for (int kind = 0; kind < descriptor->entry_count; kind++) {
         nnc_sizing *sizing = &instance->sizings[kind];
         sizing->sizes = allocate_table(descriptor->size_count, sizeof(int64_t), &complete);
         const nnc_streaming *streaming = kind == NNC_ENTRY_STREAM ? model->streaming : NULL;
@@ -98,7 +98,8 @@ nnc_status nnc_create_instance(const nnc_model *model, nnc_instance **created,
     *created = NULL;
     nnc_options settings;
     NNC_TRY(read_options(options, &settings));
-    nnc_instance *instance = calloc(1, sizeof *instance);
+    nnc_instance *instance =
+        calloc(1, sizeof *instance + model->descriptor->entry_count * sizeof(nnc_sizing));
     if (!instance)
         return NNC_OUT_OF_MEMORY();
     instance->model = model;
@@ -142,7 +143,7 @@ void nnc_destroy_instance(nnc_instance *instance)
         instance->extras.fitting->close(instance);
     nnc_metadata_clear(&instance->metadata);
     free(instance->stream.lags);
-    for (int kind = 0; kind < NNC_ENTRY_COUNT; kind++) {
+    for (int kind = 0; kind < instance->descriptor->entry_count; kind++) {
         free(instance->sizings[kind].sizes);
         free(instance->sizings[kind].values);
     }

@@ -75,7 +75,6 @@ struct nnc_instance {
     nnc_status launch_status;
 
     nnc_buffer workspace;
-    nnc_sizing sizings[NNC_ENTRY_COUNT];
     nnc_binding *bindings; // by tensor
     void **tensors;        // where the kernels find each
     char *results;         // on CUDA, the host's copy of the result arena …
@@ -94,6 +93,7 @@ struct nnc_instance {
     nnc_metadata metadata;
     nnc_stream stream;
     char cpu_text[512];
+    nnc_sizing sizings[]; // by entry
 };
 
 // ---- The device (memory.c) ----
@@ -177,7 +177,14 @@ nnc_status nnc_take_sizes(nnc_instance *instance, const nnc_request *request);
 
 static inline bool nnc_gives_outputs(nnc_entry_kind kind)
 {
-    return kind == NNC_ENTRY_RUN || kind == NNC_ENTRY_STREAM;
+    return kind == NNC_ENTRY_RUN || kind == NNC_ENTRY_STREAM || kind >= NNC_ENTRY_COUNT;
+}
+
+// For `run`, or a named entry.
+static inline const nnc_plan *nnc_run_plan(const nnc_program *program, nnc_entry_kind kind)
+{
+    return kind == NNC_ENTRY_RUN ? &program->plans[NNC_FUNCTION_RUN]
+                                 : &program->named_plans[kind - NNC_ENTRY_COUNT];
 }
 
 static inline bool nnc_is_written(const nnc_tensor *tensor)

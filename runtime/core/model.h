@@ -50,6 +50,7 @@ typedef struct {
 
 typedef struct {
     nnc_plan plans[NNC_FUNCTION_COUNT];
+    const nnc_plan *named_plans; // of the entries from NNC_ENTRY_COUNT on
     size_t arena_bytes[NNC_ARENA_COUNT];
     const nnc_usage *usages; // by variable; NULL if nothing needs more than the descriptor says
 } nnc_program;
@@ -85,6 +86,7 @@ typedef struct {
     int left, right;     // formulas
     bool exact;          // left == right; otherwise left >= right
     bool training_only, uses_targets, uses_time;
+    const bool *binds; // by named entry: whether that takes all the sizes in it
 } nnc_requirement;
 
 typedef enum {

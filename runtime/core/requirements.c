@@ -23,7 +23,8 @@ bool nnc_meets_requirements(const nnc_model *model, nnc_entry_kind kind, const i
     for (int i = 0; i < model->requirement_count && kind != NNC_ENTRY_FIT; i++) {
         const nnc_requirement *requirement = &model->requirements[i];
         if ((requirement->training_only && !training) ||
-            (requirement->uses_targets && (kind == NNC_ENTRY_RUN || kind == NNC_ENTRY_STREAM)) ||
+            (requirement->uses_targets && nnc_gives_outputs(kind)) ||
+            (kind >= NNC_ENTRY_COUNT && !requirement->binds[kind - NNC_ENTRY_COUNT]) ||
             (requirement->uses_time && kind == NNC_ENTRY_STREAM))
             continue;
         int64_t left = values[requirement->left], right = values[requirement->right];

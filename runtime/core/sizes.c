@@ -70,9 +70,10 @@ static int64_t largest_buffer(const nnc_program *program, nnc_entry_kind kind,
 {
     if (kind == NNC_ENTRY_FIT || kind == NNC_ENTRY_STREAM) // a stream checks each chunk
         return 0;
-    nnc_function function = kind == NNC_ENTRY_RUN        ? NNC_FUNCTION_RUN
-                            : kind == NNC_ENTRY_EVALUATE ? NNC_FUNCTION_EVALUATE
-                                                         : NNC_FUNCTION_GRADIENT;
+    if (nnc_gives_outputs(kind))
+        return values[nnc_run_plan(program, kind)->largest_buffer];
+    nnc_function function =
+        kind == NNC_ENTRY_EVALUATE ? NNC_FUNCTION_EVALUATE : NNC_FUNCTION_GRADIENT;
     if (kind == NNC_ENTRY_TRAIN_STEP && program->plans[NNC_FUNCTION_STEP].run)
         function = NNC_FUNCTION_STEP;
     return values[program->plans[function].largest_buffer];

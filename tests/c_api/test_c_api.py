@@ -92,6 +92,13 @@ def test_graphs_captures_and_staging(built, cuda, tmp_path):
     run(build_suite(built, "graphs"), folder=tmp_path, device="cuda", **settings)
 
 
+def test_named_entries_take_only_what_they_need(nnc, device):
+    targets = ["--target", "cpu"] if device == "cpu" else ["--arch", ARCH]
+    nnc(HERE / "pair.ir", "-o", "pair.a", *targets)
+    program = link(nnc.folder / "entries", f"-I{ROOT}", HERE / "entries.c", nnc.folder / "pair.a")
+    assert run(program, device=device, NNC_POISON=1).startswith(device)
+
+
 # ---- The files ----
 
 

@@ -10,12 +10,12 @@
 
 // y = 2 w x, where `prepare` doubles w. It adds the padding, which must be zero.
 static const char unit_text[] = "#include \"runtime/core/call.h\"\n"
-                                "void toy_cpu_prepare(nnc_call *call) {\n"
+                                "void nnc_toy_cpu_prepare(nnc_call *call) {\n"
                                 "    float *derived = (float *)call->arenas[NNC_ARENA_DERIVED];\n"
                                 "    *derived = 2 * *(float *)call->arenas[NNC_ARENA_PARAMETER];\n"
                                 "    *derived += derived[1];\n"
                                 "}\n"
-                                "void toy_cpu_run(nnc_call *call) {\n"
+                                "void nnc_toy_cpu_run(nnc_call *call) {\n"
                                 "    float *x = call->tensors[0], *y = call->tensors[1];\n"
                                 "    for (int i = 0; i < call->sizes[0] * call->sizes[1]; i++)\n"
                                 "        y[i] = x[i] * *(float *)call->arenas[NNC_ARENA_DERIVED];\n"
