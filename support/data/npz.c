@@ -1,4 +1,7 @@
 // NumPy's .npz format: a zip archive of .npy files. Arrays that are not compressed stay in place.
+//
+// That is why libzip does not read it: it cannot say where an entry's bytes are. minizip can, but
+// its version 1.1 loses the 64-bit sizes that NumPy writes from 2 GiB on.
 #include "support/data/data.h"
 
 #include <limits.h>
@@ -23,9 +26,9 @@ enum {
 typedef struct {
     const char *name; // without ".npy"
     uint64_t method, checksum, packed_size, size, offset;
-} Entry;
+} ZipEntry;
 
-typedef LIST(Entry) EntryList;
+typedef LIST(ZipEntry) ZipEntryList;
 
 // A little-endian number, or 0 if it is not within the file.
 static uint64_t field(Bytes bytes, uint64_t offset, unsigned width)
@@ -37,22 +40,24 @@ static uint64_t field(Bytes bytes, uint64_t offset, unsigned width)
     return value;
 }
 
-// Where the list of entries starts, or UINT64_MAX.
-static uint64_t find_directory(Bytes bytes)
+// Finds where the list of entries starts, and how many it has.
+static bool find_directory(Bytes bytes, uint64_t *start, uint64_t *count)
 {
     for (uint64_t back = END_BYTES; back <= bytes.size && back <= END_BYTES + UINT16_MAX; back++) {
         uint64_t end = bytes.size - back, locator = end - WIDE_LOCATOR_BYTES;
         if (field(bytes, end, 4) != END_SIGNATURE)
             continue;
-        if (field(bytes, locator, 4) == WIDE_LOCATOR_SIGNATURE)
-            return field(bytes, field(bytes, locator + 8, 8) + 48, 8);
-        return field(bytes, end + 16, 4);
+        bool wide = field(bytes, locator, 4) == WIDE_LOCATOR_SIGNATURE;
+        uint64_t wide_end = field(bytes, locator + 8, 8);
+        *start = wide ? field(bytes, wide_end + 48, 8) : field(bytes, end + 16, 4);
+        *count = wide ? field(bytes, wide_end + 32, 8) : field(bytes, end + 10, 2);
+        return true;
     }
-    return UINT64_MAX;
+    return false;
 }
 
 // Sizes that overflow 32 bits are among the entry's extra fields, which lie in [at, end).
-static void read_wide_fields(Bytes bytes, uint64_t at, uint64_t end, Entry *entry)
+static void read_wide_fields(Bytes bytes, uint64_t at, uint64_t end, ZipEntry *entry)
 {
     while (at < end && field(bytes, at, 2) != WIDE_FIELD_TAG)
         at += 4 + field(bytes, at + 2, 2);
@@ -66,28 +71,31 @@ static void read_wide_fields(Bytes bytes, uint64_t at, uint64_t end, Entry *entr
     }
 }
 
-static EntryList list_arrays(Arena *arena, Bytes bytes, uint64_t at)
+// Returns whether the list is whole. If it is not, another array could pass for the only one.
+static bool list_arrays(Arena *arena, Bytes bytes, ZipEntryList *entries)
 {
-    EntryList entries = {0};
-    while (field(bytes, at, 4) == ENTRY_SIGNATURE) {
+    uint64_t at, left;
+    if (!find_directory(bytes, &at, &left))
+        return false;
+    for (; field(bytes, at, 4) == ENTRY_SIGNATURE; left--) {
         uint64_t name = at + ENTRY_BYTES, extra = name + field(bytes, at + 28, 2);
         uint64_t comment = extra + field(bytes, at + 30, 2);
         if (comment > bytes.size)
-            break;
-        Entry entry = {.name = arena_substring(arena, bytes.data + name, extra - name),
-                       .method = field(bytes, at + 10, 2),
-                       .checksum = field(bytes, at + 16, 4),
-                       .packed_size = field(bytes, at + 20, 4),
-                       .size = field(bytes, at + 24, 4),
-                       .offset = field(bytes, at + 42, 4)};
+            return false;
+        ZipEntry entry = {.name = arena_substring(arena, bytes.data + name, extra - name),
+                          .method = field(bytes, at + 10, 2),
+                          .checksum = field(bytes, at + 16, 4),
+                          .packed_size = field(bytes, at + 20, 4),
+                          .size = field(bytes, at + 24, 4),
+                          .offset = field(bytes, at + 42, 4)};
         read_wide_fields(bytes, extra, comment, &entry);
         if (path_has_extension(entry.name, ".npy")) {
             entry.name = path_with_extension(arena, entry.name, "");
-            LIST_PUSH(arena, entries, entry);
+            LIST_PUSH(arena, *entries, entry);
         }
         at = comment + field(bytes, at + 32, 2);
     }
-    return entries;
+    return left == 0;
 }
 
 static bool inflate_all(Bytes packed, char *output, size_t size)
@@ -107,7 +115,7 @@ static bool inflate_all(Bytes packed, char *output, size_t size)
     return whole;
 }
 
-static bool unpack(Arena *arena, Bytes bytes, const Entry *entry, Bytes *contents)
+static bool unpack(Arena *arena, Bytes bytes, const ZipEntry *entry, Bytes *contents)
 {
     uint64_t start = entry->offset + LOCAL_HEADER_BYTES + field(bytes, entry->offset + 26, 2) +
                      field(bytes, entry->offset + 28, 2);
@@ -125,7 +133,7 @@ static bool unpack(Arena *arena, Bytes bytes, const Entry *entry, Bytes *content
     return crc32_z(0, (const Bytef *)contents->data, contents->size) == entry->checksum;
 }
 
-static const Entry *choose(const DataFile *file, EntryList entries)
+static const ZipEntry *choose(const DataFile *file, ZipEntryList entries)
 {
     if (!file->pick && entries.count == 1)
         return &entries.items[0];
@@ -144,13 +152,13 @@ static const Entry *choose(const DataFile *file, EntryList entries)
 
 bool npz_read(const DataFile *file, Array *array)
 {
-    uint64_t directory = find_directory(file->bytes);
-    if (directory == UINT64_MAX)
-        return data_error(file, 0, "not a whole .npz file: its list of arrays is missing");
-    EntryList entries = list_arrays(file->arena, file->bytes, directory);
+    ZipEntryList entries = {0};
+    if (!list_arrays(file->arena, file->bytes, &entries))
+        return data_error(file, 0,
+                          "not a whole .npz file: its list of arrays is missing or damaged");
     if (entries.count == 0)
         return data_error(file, 0, "this archive holds no .npy array; save a spreadsheet as CSV");
-    const Entry *entry = choose(file, entries);
+    const ZipEntry *entry = choose(file, entries);
     if (!entry)
         return false;
     DataFile member = *file;

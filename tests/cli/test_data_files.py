@@ -1,6 +1,7 @@
 """Data files as people save them give the clean file's numbers, or a message with the cause."""
 
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -266,7 +267,9 @@ def test_large_npy_is_mapped_and_read_whole(read):
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_npz_gives_the_named_or_picked_array(read, save):
+@pytest.mark.parametrize("wide_from", [zipfile.ZIP64_LIMIT, 10], ids=["small", "as from 2 GiB"])
+def test_npz_gives_the_named_or_picked_array(read, save, wide_from, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", wide_from)
     archive = saved(save, other=-TABLE, x=TABLE)
     np.testing.assert_array_equal(read(archive, name="d.npz"), TABLE)
     np.testing.assert_array_equal(read(archive, ":other", name="d.npz"), -TABLE)
@@ -274,6 +277,8 @@ def test_npz_gives_the_named_or_picked_array(read, save):
     damaged = bytearray(archive)
     damaged[120] ^= 1
     assert "damaged" in read(bytes(damaged), ":other", name="d.npz", status=1)
+    half_listed = b"PK\1\3".join(archive.rsplit(b"PK\1\2", 1))
+    assert "list of arrays" in read(half_listed, name="d.npz", status=1)
 
 
 @pytest.mark.parametrize(
