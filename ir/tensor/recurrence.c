@@ -20,7 +20,7 @@ typedef struct {
     bool *placed;
     int counter;
     NodeList open;
-} Search;
+} CycleFinder;
 
 static int step_axis_after(SizePool *pool, const Node *node, int which, int operand_axis)
 {
@@ -46,15 +46,15 @@ static int step_axis_after(SizePool *pool, const Node *node, int which, int oper
 }
 
 // The axis along which the node's operands on the cycle have their steps, or -1 unless they agree.
-static int inherited_step_axis(const Search *search, const Node *node)
+static int inherited_step_axis(const CycleFinder *finder, const Node *node)
 {
-    const Recurrences *found = &search->found;
+    const Recurrences *found = &finder->found;
     int axis = -1;
     for (int i = 0; i < node->operand_count; i++) {
         int id = node->operands[i]->id;
         if (found->recurrence_of[id] != found->recurrence_of[node->id])
             continue;
-        int its = step_axis_after(search->module->sizes, node, i, found->step_axis[id]);
+        int its = step_axis_after(finder->module->sizes, node, i, found->step_axis[id]);
         if (its < 0 || (axis >= 0 && its != axis))
             return -1;
         axis = its;
@@ -63,19 +63,19 @@ static int inherited_step_axis(const Search *search, const Node *node)
 }
 
 // Returns a node that mixes the steps, or NULL.
-static const Node *find_step_axes(Search *search, const Recurrence *recurrence)
+static const Node *find_step_axes(CycleFinder *finder, const Recurrence *recurrence)
 {
     const Node *scan = recurrence->scan;
     FOR_EACH (node, recurrence->nodes) {
-        int axis = node->opcode != OP_SCAN          ? inherited_step_axis(search, node)
+        int axis = node->opcode != OP_SCAN          ? inherited_step_axis(finder, node)
                    : node->reverse == scan->reverse ? node->axis
                                                     : -1;
         if (axis < 0 || node->shape.extents[axis] != scan->shape.extents[scan->axis])
             return node;
-        search->found.step_axis[node->id] = axis;
+        finder->found.step_axis[node->id] = axis;
     }
     FOR_EACH (node, recurrence->nodes)
-        if (node->opcode == OP_SCAN && inherited_step_axis(search, node) != node->axis)
+        if (node->opcode == OP_SCAN && inherited_step_axis(finder, node) != node->axis)
             return node;
     return NULL;
 }
@@ -85,24 +85,24 @@ static int compare_ids(const void *left, const void *right)
     return (*(Node *const *)left)->id - (*(Node *const *)right)->id;
 }
 
-static void close_component(Search *search, const Node *root)
+static void close_component(CycleFinder *finder, const Node *root)
 {
-    Arena *arena = search->arena;
-    size_t first = search->open.count;
-    assert(first && search->open.items);
-    while (search->open.items[--first] != root)
+    Arena *arena = finder->arena;
+    size_t first = finder->open.count;
+    assert(first && finder->open.items);
+    while (finder->open.items[--first] != root)
         continue;
-    size_t count = search->open.count - first;
-    Node **nodes = search->open.items + first;
-    search->open.count = first;
+    size_t count = finder->open.count - first;
+    Node **nodes = finder->open.items + first;
+    finder->open.count = first;
     qsort(nodes, count, sizeof *nodes, compare_ids);
 
     bool cyclic = count > 1 || (root->opcode == OP_SCAN && root->operands[1] == root);
     Recurrence *recurrence = cyclic ? NEW(arena, Recurrence) : NULL;
     for (size_t i = 0; i < count; i++) {
-        search->placed[nodes[i]->id] = true;
-        search->found.recurrence_of[nodes[i]->id] = recurrence;
-        LIST_PUSH(arena, search->found.order, nodes[i]);
+        finder->placed[nodes[i]->id] = true;
+        finder->found.recurrence_of[nodes[i]->id] = recurrence;
+        LIST_PUSH(arena, finder->found.order, nodes[i]);
         if (recurrence)
             LIST_PUSH(arena, recurrence->nodes, nodes[i]);
     }
@@ -110,37 +110,37 @@ static void close_component(Search *search, const Node *root)
         FOR_EACH_REVERSED (node, recurrence->nodes)
             if (node->opcode == OP_SCAN)
                 recurrence->scan = node;
-        if (!search->found.mixing)
-            search->found.mixing = find_step_axes(search, recurrence);
+        if (!finder->found.mixing)
+            finder->found.mixing = find_step_axes(finder, recurrence);
     }
 }
 
-static void search_from(Search *search, Node *start)
+static void search_from(CycleFinder *finder, Node *start)
 {
-    Arena *arena = search->arena;
+    Arena *arena = finder->arena;
     LIST(Frame) frames = {0};
     LIST_PUSH(arena, frames, (Frame){start, 0});
     while (frames.count) {
         Frame *frame = &LIST_LAST(frames);
         Node *node = frame->node;
-        int *lowest = &search->lowest[node->id];
-        if (!search->number[node->id]) {
-            *lowest = search->number[node->id] = ++search->counter;
-            LIST_PUSH(arena, search->open, node);
+        int *lowest = &finder->lowest[node->id];
+        if (!finder->number[node->id]) {
+            *lowest = finder->number[node->id] = ++finder->counter;
+            LIST_PUSH(arena, finder->open, node);
         }
         if (frame->next_operand == node->operand_count) {
             frames.count--;
-            if (*lowest == search->number[node->id])
-                close_component(search, node);
+            if (*lowest == finder->number[node->id])
+                close_component(finder, node);
             continue;
         }
         Node *operand = node->operands[frame->next_operand];
-        if (!search->number[operand->id]) {
+        if (!finder->number[operand->id]) {
             LIST_PUSH(arena, frames, (Frame){operand, 0});
             continue;
         }
-        if (!search->placed[operand->id] && search->lowest[operand->id] < *lowest)
-            *lowest = search->lowest[operand->id];
+        if (!finder->placed[operand->id] && finder->lowest[operand->id] < *lowest)
+            *lowest = finder->lowest[operand->id];
         frame->next_operand++;
     }
 }
@@ -148,7 +148,7 @@ static void search_from(Search *search, Node *start)
 Recurrences find_recurrences(Arena *arena, const Module *module, const Function *function)
 {
     size_t count = function->nodes.count;
-    Search search = {
+    CycleFinder finder = {
         .arena = arena,
         .module = module,
         .found = {.recurrence_of = NEW_ARRAY(arena, Recurrence *, count),
@@ -158,7 +158,7 @@ Recurrences find_recurrences(Arena *arena, const Module *module, const Function 
         .placed = NEW_ARRAY(arena, bool, count),
     };
     FOR_EACH (node, function->nodes)
-        if (!search.number[node->id])
-            search_from(&search, node);
-    return search.found;
+        if (!finder.number[node->id])
+            search_from(&finder, node);
+    return finder.found;
 }

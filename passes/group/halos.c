@@ -62,7 +62,7 @@ typedef struct {
     const Symbol **axes; // by member
     TileReach *reaches;
     Footprint (*footprints)[2]; // by link: the writer's and the reader's
-} Search;
+} HaloPlanner;
 
 // Of the axes that move the index, the one with the longest steps; the others are the window.
 static const Symbol *leading_axis(SymbolList axes, const Size *index)
@@ -75,28 +75,28 @@ static const Symbol *leading_axis(SymbolList axes, const Size *index)
 }
 
 // Gives the reader its row, and a scale at which both ends step through the buffer alike.
-static bool follow_link(Search *search, const Link *link, Footprint *footprints)
+static bool follow_link(HaloPlanner *planner, const Link *link, Footprint *footprints)
 {
     size_t writer = link->ends[0], reader = link->ends[1];
-    const Stage *stage = search->members.items[reader].stage;
-    if (writer >= reader || !search->axes[writer] ||
-        !find_store_footprint(link->accesses[0], search->axes[writer], &footprints[0]))
+    const Stage *stage = planner->members.items[reader].stage;
+    if (writer >= reader || !planner->axes[writer] ||
+        !find_store_footprint(link->accesses[0], planner->axes[writer], &footprints[0]))
         return false;
     int dimension = footprints[0].dimension;
-    const Symbol *row = leading_axis(search->reduces_rows[reader] ? stage->reduced : stage->axes,
+    const Symbol *row = leading_axis(planner->reduces_rows[reader] ? stage->reduced : stage->axes,
                                      link->accesses[1]->index[dimension]);
     if (!row || !find_footprint(link->accesses[1], dimension, row, &footprints[1]))
         return false;
-    TileReach *reaches = search->reaches;
+    TileReach *reaches = planner->reaches;
     int64_t step = footprints[0].stride * reaches[writer].scale;
-    if (search->axes[reader])
-        return search->axes[reader] == row && footprints[1].stride * reaches[reader].scale == step;
+    if (planner->axes[reader])
+        return planner->axes[reader] == row && footprints[1].stride * reaches[reader].scale == step;
     int64_t factor = 1;
     while (factor * step % footprints[1].stride)
         factor++;
-    for (size_t i = 0; i < search->members.count; i++)
+    for (size_t i = 0; i < planner->members.count; i++)
         reaches[i].scale *= factor;
-    search->axes[reader] = row;
+    planner->axes[reader] = row;
     reaches[reader].scale = factor * step / footprints[1].stride;
     return reaches[0].scale <= INT16_MAX && reaches[reader].scale <= INT16_MAX;
 }
@@ -111,41 +111,41 @@ static void widen_writer(TileReach *writer, TileReach reader, const Footprint *f
 }
 
 // Whether a tile's own copy of the buffer would hold all that the reader finds in it.
-static bool can_be_private(const Search *search, const Link *link)
+static bool can_be_private(const HaloPlanner *planner, const Link *link)
 {
     const Buffer *buffer = link->accesses[0]->buffer;
     int64_t stores = 0;
-    FOR_EACH (member, search->members)
+    FOR_EACH (member, planner->members)
         FOR_EACH (store, member.stage->stores)
             stores += store.access.buffer == buffer;
     // A guarded stage may load beyond what it uses.
-    return stores == *(const int64_t *)table_get_pointer(search->store_counts, buffer) &&
+    return stores == *(const int64_t *)table_get_pointer(planner->store_counts, buffer) &&
            (!buffer->variable || buffer->variable->role == ROLE_OUTPUT) &&
            buffer->shape.rank < MAX_RANK && !buffer->layout.panel &&
-           !search->members.items[link->ends[1]].stage->guards.count;
+           !planner->members.items[link->ends[1]].stage->guards.count;
 }
 
-static bool find_reaches(Search *search)
+static bool find_reaches(HaloPlanner *planner)
 {
-    FOR_EACH (member, search->members) {
-        FOR_EACH (link, search->links)
+    FOR_EACH (member, planner->members) {
+        FOR_EACH (link, planner->links)
             if (link.ends[1] == member_index &&
-                !follow_link(search, &link, search->footprints[link_index]))
+                !follow_link(planner, &link, planner->footprints[link_index]))
                 return false;
-        if (!search->axes[member_index] || member.stage->loop)
+        if (!planner->axes[member_index] || member.stage->loop)
             return false;
     }
     // Links are in the order of their writers, so a reader's halo is known before it is needed.
-    FOR_EACH_REVERSED (link, search->links)
-        widen_writer(&search->reaches[link.ends[0]], search->reaches[link.ends[1]],
-                     search->footprints[link_index]);
-    FOR_EACH (link, search->links) {
-        if (has_halo(search->reaches[link.ends[0]]) && !can_be_private(search, &link))
+    FOR_EACH_REVERSED (link, planner->links)
+        widen_writer(&planner->reaches[link.ends[0]], planner->reaches[link.ends[1]],
+                     planner->footprints[link_index]);
+    FOR_EACH (link, planner->links) {
+        if (has_halo(planner->reaches[link.ends[0]]) && !can_be_private(planner, &link))
             return false;
-        FOR_EACH (other, search->links)
+        FOR_EACH (other, planner->links)
             if (other.accesses[0]->buffer == link.accesses[0]->buffer &&
-                search->footprints[other_index]->dimension !=
-                    search->footprints[link_index]->dimension)
+                planner->footprints[other_index]->dimension !=
+                    planner->footprints[link_index]->dimension)
                 return false;
     }
     return true;
@@ -155,28 +155,28 @@ bool add_halo_row(const RowFinder *finder, MemberList members, LinkList links,
                   const Symbol *candidate, Chain *chain)
 {
     Arena *arena = finder->arena;
-    Search search = {&finder->store_counts,
-                     members,
-                     links,
-                     chain->reduces_rows,
-                     NEW_ARRAY(arena, const Symbol *, members.count),
-                     NEW_ARRAY(arena, TileReach, members.count),
-                     arena_allocate(arena, links.count, sizeof(Footprint[2]))};
-    search.axes[0] = candidate;
-    search.reaches[0].scale = 1;
-    if (!find_reaches(&search))
+    HaloPlanner planner = {&finder->store_counts,
+                           members,
+                           links,
+                           chain->reduces_rows,
+                           NEW_ARRAY(arena, const Symbol *, members.count),
+                           NEW_ARRAY(arena, TileReach, members.count),
+                           arena_allocate(arena, links.count, sizeof(Footprint[2]))};
+    planner.axes[0] = candidate;
+    planner.reaches[0].scale = 1;
+    if (!find_reaches(&planner))
         return false;
     for (size_t i = 0; i < members.count; i++)
-        if (axes_contain(chain->row_axes[i], search.axes[i]))
+        if (axes_contain(chain->row_axes[i], planner.axes[i]))
             return false;
     const Size *extent = NULL;
     for (size_t i = 0; i < members.count; i++) {
-        const Size *needed = size_over_up(search.axes[i]->extent, search.reaches[i].scale);
+        const Size *needed = size_over_up(planner.axes[i]->extent, planner.reaches[i].scale);
         extent = extent ? size_maximum(extent, needed) : needed;
-        LIST_PUSH(arena, chain->row_axes[i], search.axes[i]);
+        LIST_PUSH(arena, chain->row_axes[i], planner.axes[i]);
     }
     shape_append(&chain->rows, extent);
-    chain->reaches = search.reaches;
+    chain->reaches = planner.reaches;
     return true;
 }
 

@@ -62,7 +62,7 @@ static Node *probe_curvature(Search *search, Node *direction, Node *squared_leng
     Node *sigma =
         build_divide(builder, search_setting(search, "sigma", builder->module->optimizer.sigma),
                      build_unary(builder, OP_SQRT, squared_length));
-    Point probe = search_measure(
+    SearchPoint probe = search_measure(
         search, build_add(builder, search->now.weights, build_multiply(builder, sigma, direction)));
     Node *turn = build_subtract(builder, probe.gradient, search->now.gradient);
     return build_divide(builder, build_dot(builder, direction, turn), sigma);

@@ -118,11 +118,11 @@ static Node *copy_loss(Copier *copier, FunctionKind kind)
                                              module_find_variable(module, RESULT_LOSS)));
 }
 
-static Point measure(Search *search, Copier *copier, Node *weights)
+static SearchPoint measure(Search *search, Copier *copier, Node *weights)
 {
     const Module *module = search->builder->module;
     search_bind(search, copier, weights);
-    Point point = {weights, .loss = copy_loss(copier, FUNCTION_GRADIENT)};
+    SearchPoint point = {weights, .loss = copy_loss(copier, FUNCTION_GRADIENT)};
     Node **parts = NEW_ARRAY(module->arena, Node *, search->parameters.count), **next = parts;
     FOR_EACH (assignment, module_function(module, FUNCTION_GRADIENT)->assignments)
         if (assignment.variable->role == ROLE_GRADIENT)
@@ -131,7 +131,7 @@ static Point measure(Search *search, Copier *copier, Node *weights)
     return point;
 }
 
-Point search_measure(Search *search, Node *weights)
+SearchPoint search_measure(Search *search, Node *weights)
 {
     Copier copier = copier_create(search->builder, NULL);
     return measure(search, &copier, weights);
@@ -142,7 +142,7 @@ Point search_measure(Search *search, Node *weights)
 static void spoil_if_flawed(Search *search)
 {
     Builder *builder = search->builder;
-    Point *trial = &search->trial;
+    SearchPoint *trial = &search->trial;
     Node *all = build_add(builder, build_flaw(builder, trial->weights),
                           build_flaw(builder, trial->gradient));
     NodeList blames = {0};
@@ -186,10 +186,10 @@ void search_move(Search *search, Node *better)
 {
     Builder *builder = search->builder;
     Node *accepted = search->accepted = either(builder, search->first, better);
-    const Point *trial = &search->trial, *old = &search->old;
-    search->now = (Point){build_select(builder, accepted, trial->weights, old->weights),
-                          build_select(builder, accepted, trial->loss, old->loss),
-                          build_select(builder, accepted, trial->gradient, old->gradient)};
+    const SearchPoint *trial = &search->trial, *old = &search->old;
+    search->now = (SearchPoint){build_select(builder, accepted, trial->weights, old->weights),
+                                build_select(builder, accepted, trial->loss, old->loss),
+                                build_select(builder, accepted, trial->gradient, old->gradient)};
 }
 
 // Returns the best step. Without validation that is the latest one accepted.
@@ -262,9 +262,9 @@ static void build_step(Search *search)
         any(builder, build_not(builder, build_binary(builder, OP_EQUAL, weights, kept)));
     search->first = either(builder, build_binary(builder, OP_EQUAL, step, zero), replaced);
     search->step = build_select(builder, search->first, zero, step);
-    search->old =
-        (Point){search_recall(search, "point", vector), search_recall(search, "loss", (Shape){0}),
-                search_recall(search, "slope", vector)};
+    search->old = (SearchPoint){search_recall(search, "point", vector),
+                                search_recall(search, "loss", (Shape){0}),
+                                search_recall(search, "slope", vector)};
     Node *trial = search_recall(search, "trial", vector);
     Node *score = measure_trial(search, build_select(builder, search->first, weights, trial));
 

@@ -12,7 +12,7 @@ enum { SEARCH_PATIENCE = 100 };
 
 typedef struct {
     Node *weights, *loss, *gradient;
-} Point;
+} SearchPoint;
 
 typedef struct {
     Builder *builder;
@@ -22,9 +22,9 @@ typedef struct {
     Node *running;           // whether this step changes anything
     Node *validates;         // whether any sample does
     Node *step;              // i32: how many came before
-    Point old, trial;
-    Node *accepted; // set by `move`, as is …
-    Point now;      // … the one of the two that the search goes on from
+    SearchPoint old, trial;
+    Node *accepted;  // set by `move`, as is …
+    SearchPoint now; // … the one of the two that the search goes on from
 } Search;
 
 typedef struct {
@@ -39,7 +39,7 @@ Proposal propose_by_lm(Search *search);
 // Moves to the trial point if it is `better`, or the first.
 void search_move(Search *search, Node *better);
 // The loss and the gradient at other weights.
-Point search_measure(Search *search, Node *weights);
+SearchPoint search_measure(Search *search, Node *weights);
 // Makes the copier read the parameters from the vector.
 void search_bind(Search *search, Copier *copier, Node *weights);
 
