@@ -68,7 +68,7 @@ const Option option_table[] = {
     {"--split", "70/15/15", INTO(TEXT, split), TRAIN,
      .help = "percentages to train, to validate and to test on"},
     {"--patience", "N", INTO(NUMBER, patience), TRAIN,
-     .help = "stop after N epochs without a better validation loss; 0 never", .preset = "10"},
+     .help = "stop N epochs after the best validation loss; 0 never; scg and lm take 100", .preset = "10"},
     {"--lr", "RATE", INTO(REAL, learning_rate), TRAIN,
      .help = "the learning rate, in place of the model's"},
     {"--schedule", "constant|step|cosine", INTO(CHOICE, schedule), TRAIN,

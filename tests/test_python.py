@@ -99,7 +99,7 @@ def test_the_manuals_example_learns(tmp_path, monkeypatch):
     names = {}
     example = (ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
     exec(example.replace('""")', '""", device="cpu")'), names)  # the simulated GPU is slow
-    assert names["loss"] < 0.02 * names["t"].var()
+    assert names["history"][-1].loss < 0.02 * names["t"].var()
 
 
 # ---- Running and training ----

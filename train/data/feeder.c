@@ -104,6 +104,7 @@ static void gather(const Feeder *feeder, const Supply *supply, const Batch *batc
                    bool blank)
 {
     int axis = supply->axis;
+    size_t bytes = supply->sample_bytes;
     char *next = supply->staging;
     for (int64_t lane = 0; lane < supply->lanes; lane++) {
         int64_t member = lane * feeder->cohort->count / supply->lanes;
@@ -112,12 +113,16 @@ static void gather(const Feeder *feeder, const Supply *supply, const Batch *batc
         Array own = lane_of(supply, lane), sample = array_slice(&own, axis, 0, 1);
         bool as_it_is =
             own.storage == supply->storage && !own.swapped && array_is_contiguous(&sample);
-        for (int64_t i = 0; i < size; i++, next += supply->sample_bytes) {
-            sample.data = own.data + rows[i < count ? places[i] : 0] * own.strides[axis];
+        const char *first = own.data;
+        int64_t stride = own.strides[axis];
+        for (int64_t i = 0; i < size; i++, next += bytes) {
+            sample.data = first + rows[i < count ? places[i] : 0] * stride;
             if (i >= count && blank)
-                memset(next, BLANK_BYTE, supply->sample_bytes);
+                memset(next, BLANK_BYTE, bytes);
+            else if (as_it_is && bytes == sizeof(float)) // a label or a number: spare it the call
+                memcpy(next, sample.data, sizeof(float));
             else if (as_it_is)
-                memcpy(next, sample.data, supply->sample_bytes);
+                memcpy(next, sample.data, bytes);
             else
                 array_copy(&sample, supply->storage, next);
         }

@@ -59,7 +59,7 @@ static int64_t share(int64_t samples, double percentage)
     return percentage == 0 ? 0 : (int64_t)fmax(1, round((double)samples * percentage / 100));
 }
 
-static Subset thin_out(Arena *arena, Subset subset)
+Subset thin_out(Arena *arena, Subset subset)
 {
     if (subset.count <= MOST_SAMPLED)
         return subset;
@@ -88,6 +88,5 @@ bool split_samples(Context *context, int64_t samples, int64_t seed, Subset parts
     parts[PART_TRAINING] = (Subset){rows, training};
     parts[PART_VALIDATION] = (Subset){rows + training, validation};
     parts[PART_TEST] = (Subset){rows + training + validation, test};
-    parts[PART_SAMPLED] = thin_out(context->arena, parts[PART_TRAINING]);
     return true;
 }

@@ -16,6 +16,8 @@ typedef enum { PART_TRAINING, PART_VALIDATION, PART_TEST, PART_SAMPLED, PART_COU
 // Whether --split is well formed, to be asked before the data is read.
 bool check_split(Context *context);
 bool split_samples(Context *context, int64_t samples, int64_t seed, Subset parts[PART_COUNT]);
+// At most 1,000 of them, spread evenly.
+Subset thin_out(Arena *arena, Subset subset);
 
 int64_t *count_up(Arena *arena, int64_t count); // 0, 1, 2, …
 // Fills `order` with that epoch's permutation. Epochs count from 1.

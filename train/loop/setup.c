@@ -98,7 +98,7 @@ static bool split_data(Trainer *trainer)
     trainer->records = NEW_ARRAY(context->arena, MemberRecord, (size_t)total);
     for (SplitPart part = 0; part < PART_COUNT; part++)
         trainer->parts[part] = NEW_ARRAY(context->arena, Subset, (size_t)total);
-    Subset parts[PART_COUNT];
+    Subset parts[PART_COUNT] = {0};
     for (int64_t member = 0; member < total; member++) {
         int64_t samples = dataset->counts ? dataset->counts[member] : dataset->samples;
         if ((member == 0 || !trainer->in_step) &&

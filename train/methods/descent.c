@@ -352,7 +352,10 @@ static bool create_batches(Descent *descent)
     Trainer *trainer = descent->trainer;
     bool samples =
         trainer->destination.occupied || (trainer->stepwise && model_classifies(descent->model));
-    for (SplitPart part = 0; part < (samples ? PART_COUNT : PART_SAMPLED); part++) {
+    for (int64_t member = 0; samples && member < descent->cohort->total; member++)
+        trainer->parts[PART_SAMPLED][member] =
+            thin_out(trainer->context->arena, trainer->parts[PART_TRAINING][member]);
+    for (SplitPart part = 0; part < PART_COUNT; part++) {
         bool trains = part == PART_TRAINING;
         if (!batches_create(
                 &descent->batches[part], &trainer->dataset, descent->cohort, trainer->parts[part],
