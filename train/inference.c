@@ -9,10 +9,10 @@ typedef struct {
     DataBindingList outputs;
     void **tensors;
     void **buffers; // for inputs that need converting; the first part is the largest
-} Inference;
+} InferenceRun;
 
 // Gives the input its part [first, first + count) along the axis, or all of it if that is -1.
-static void feed(Inference *inference, const DataBinding *input, int axis, int64_t first,
+static void feed(InferenceRun *inference, const DataBinding *input, int axis, int64_t first,
                  int64_t count)
 {
     Array part = axis < 0 ? input->array : array_slice(&input->array, axis, first, count);
@@ -31,8 +31,8 @@ static void feed(Inference *inference, const DataBinding *input, int axis, int64
 }
 
 // Copies one call's part into the whole result.
-static void collect(const Inference *inference, const DataBinding *output, int axis, int64_t first,
-                    int64_t count)
+static void collect(const InferenceRun *inference, const DataBinding *output, int axis,
+                    int64_t first, int64_t count)
 {
     const Array *whole = &output->array;
     const char *part = inference->tensors[output->index];
@@ -45,28 +45,28 @@ static void collect(const Inference *inference, const DataBinding *output, int a
 }
 
 // Gives the output room for a call at these sizes, apart from its whole result.
-static void allocate_part(Inference *inference, const DataBinding *output, const int64_t *sizes)
+static void allocate_part(InferenceRun *inference, const DataBinding *output, const int64_t *sizes)
 {
     const Model *model = inference->dataset->model;
     Array part = model_tensor_layout(model, output->index, sizes);
     inference->tensors[output->index] = allocate_tensor(model->context->arena, array_bytes(&part));
 }
 
-static bool call(const Inference *inference, nnc_entry_kind entry, const int64_t *sizes)
+static bool call(const InferenceRun *inference, nnc_entry_kind entry, const int64_t *sizes)
 {
     const Model *model = inference->dataset->model;
     return model_ok(model,
                     model->library->call(model->instance, entry, sizes, inference->tensors, NULL));
 }
 
-static bool run_at_once(Inference *inference)
+static bool run_at_once(InferenceRun *inference)
 {
     FOR_EACH (input, inference->dataset->bindings)
         feed(inference, input, -1, 0, 0);
     return call(inference, NNC_ENTRY_RUN, inference->dataset->sizes);
 }
 
-static bool run_in_batches(Inference *inference, int64_t batch)
+static bool run_in_batches(InferenceRun *inference, int64_t batch)
 {
     const Dataset *dataset = inference->dataset;
     FOR_EACH (output, inference->outputs)
@@ -84,7 +84,7 @@ static bool run_in_batches(Inference *inference, int64_t batch)
 }
 
 // A mask's lengths count the steps of each chunk.
-static void feed_lengths(Inference *inference, const DataBinding *input, int64_t first,
+static void feed_lengths(InferenceRun *inference, const DataBinding *input, int64_t first,
                          int64_t steps)
 {
     int64_t count = array_count(&input->array);
@@ -111,8 +111,8 @@ static bool is_lengths(const Dataset *dataset, const DataBinding *input)
 }
 
 // `made` counts each output's steps so far. One without a time axis is overwritten in place.
-static bool stream_chunk(Inference *inference, const int64_t *sizes, int64_t first, int64_t *made,
-                         int64_t *coming)
+static bool stream_chunk(InferenceRun *inference, const int64_t *sizes, int64_t first,
+                         int64_t *made, int64_t *coming)
 {
     const Model *model = inference->dataset->model;
     int64_t steps = sizes[model->library->time_size];
@@ -139,7 +139,7 @@ static bool stream_chunk(Inference *inference, const int64_t *sizes, int64_t fir
     return true;
 }
 
-static bool run_as_stream(Inference *inference, int64_t chunk)
+static bool run_as_stream(InferenceRun *inference, int64_t chunk)
 {
     const Dataset *dataset = inference->dataset;
     const Model *model = dataset->model;
@@ -197,8 +197,8 @@ bool infer(const Dataset *dataset, DataBindingList outputs)
         return false;
 
     size_t count = (size_t)model->library->tensor_count;
-    Inference inference = {dataset, outputs, NEW_ARRAY(arena, void *, count),
-                           NEW_ARRAY(arena, void *, count)};
+    InferenceRun inference = {dataset, outputs, NEW_ARRAY(arena, void *, count),
+                              NEW_ARRAY(arena, void *, count)};
     FOR_EACH (output, outputs) {
         output->array = model_tensor_layout(model, output->index, dataset->sizes);
         output->array.data = inference.tensors[output->index] =
