@@ -230,7 +230,7 @@ def compile_time(plan: Plan, workload: Workload, library: Path, targets: str) ->
     command = [str(plan.nnc), plan.source(workload), "-o", str(library), "--target", targets]
     start = time.perf_counter()
     # nnc may have been built without CUDA, and then says so.
-    done = subprocess.run(command + plan.flags, check=targets == "cpu")
+    done = subprocess.run([*command, "--no-cache", *plan.flags], check=targets == "cpu")
     return "–" if done.returncode else f"{time.perf_counter() - start:.1f} s"
 
 
