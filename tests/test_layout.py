@@ -17,8 +17,8 @@ BELOW = {
     "train": ["driver"],
     "cli": ["train"],
 }
-# The interpreter draws the same numbers as the generated code.
-SHARED_HEADERS = {"runtime/core/random.h"}
+# The compiler draws the same numbers as a library, and reads text and 16-bit floats as it does.
+SHARED_HEADERS = {"runtime/core/random.h", "runtime/core/utf8.h", "runtime/core/half.h"}
 
 
 def reachable(folder):
