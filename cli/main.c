@@ -77,6 +77,15 @@ static bool dispatch(Context *context, char **words)
     return commands[command].run(context);
 }
 
+// jansson would pass over a failure, or take it for bad input.
+static void *allocate_for_json(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (!memory)
+        out_of_memory();
+    return memory;
+}
+
 typedef struct {
     char **words;
     Terminal terminal;
@@ -101,7 +110,7 @@ int main(int argument_count, char **arguments)
 {
     signal(SIGXFSZ, SIG_IGN); // so that the write fails, and is reported
     scratch_wait_at_signals();
-    json_set_alloc_funcs(allocate_or_exit, free);
+    json_set_alloc_funcs(allocate_for_json, free);
     Invocation invocation = {.words = arguments + (argument_count > 0),
 
                              .context.failure_status = STATUS_FAILED};

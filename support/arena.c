@@ -30,14 +30,6 @@ struct Arena {
     size_t free_bytes, block_bytes;
 };
 
-void *allocate_or_exit(size_t bytes)
-{
-    void *memory = malloc(bytes ? bytes : 1);
-    if (!memory)
-        out_of_memory();
-    return memory;
-}
-
 static void release_arena(void *arena)
 {
     arena_destroy(arena);

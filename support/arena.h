@@ -7,9 +7,6 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-// As malloc, for libraries that would pass over a failure, or take it for bad input.
-void *allocate_or_exit(size_t bytes);
-
 typedef struct Arena Arena;
 
 Arena *arena_create(void);

@@ -88,6 +88,21 @@ void guard_forget(const void *resource)
             }
 }
 
+void *guard_malloc(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (!memory)
+        out_of_memory();
+    guard_add(free, memory);
+    return memory;
+}
+
+void guard_free(void *memory)
+{
+    guard_forget(memory);
+    free(memory);
+}
+
 void abandon(const Emergency *emergency)
 {
     Guard *guard = innermost;

@@ -28,6 +28,10 @@ void guard_add_mapping(void *start, size_t bytes);
 // For a resource that is about to be released, or that must outlive an emergency.
 void guard_forget(const void *resource);
 
+// As malloc and free, for code that cannot be given an arena. The first never returns NULL.
+void *guard_malloc(size_t bytes);
+void guard_free(void *memory);
+
 // Outside any guard, these print and crash.
 _Noreturn void out_of_memory(void);
 _Noreturn void internal_error(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -2,6 +2,7 @@
 
 %option reentrant bison-bridge bison-locations prefix="nn_" extra-type="Parser *"
 %option 8bit never-interactive nodefault noinput nounput noyywrap warn
+%option noyyalloc noyyrealloc noyyfree
 
 %top{
 #include "parser.h"
@@ -101,12 +102,28 @@ or        { INFIX(TOKEN_OR); }
 
 %%
 
+// Its memory is the arena's, so nothing is left behind if the work is abandoned.
+void *yyalloc(size_t bytes, yyscan_t scanner)
+{
+    return arena_allocate(yyget_extra(scanner)->arena, 1, bytes);
+}
+
+// Only for a stack of buffers, or one that is refilled. Here there is one, and it holds all.
+void *yyrealloc(void *memory, size_t bytes, yyscan_t scanner)
+{
+    (void)memory, (void)bytes, (void)scanner;
+    abort();
+}
+
+void yyfree(void *memory, yyscan_t scanner)
+{
+    (void)memory, (void)scanner;
+}
+
 void parser_run(Parser *parser)
 {
     yyscan_t scanner = NULL;
-    if (nn_lex_init_extra(parser, &scanner) != 0)
-        out_of_memory();
+    nn_lex_init_extra(parser, &scanner);
     nn__scan_bytes(parser->source->text, (int)parser->source->length, scanner);
     nn_parse(scanner, parser);
-    nn_lex_destroy(scanner);
 }

@@ -25,11 +25,11 @@ bool encoding_is_known(const char *encoding)
 bool convert_to_utf8(Arena *arena, Bytes text, const char *encoding, Bytes *converted)
 {
     *converted = (Bytes){"", 0};
+    size_t capacity = strcmp(encoding, "UTF-8") == 0 ? text.size : 4 * text.size;
+    char *output = arena_allocate(arena, capacity + 1, 1);
     iconv_t converter;
     if (!open_converter(encoding, &converter))
         return false;
-    size_t capacity = strcmp(encoding, "UTF-8") == 0 ? text.size : 4 * text.size;
-    char *output = arena_allocate(arena, capacity + 1, 1);
     char *from = (char *)text.data, *to = output;
     // Some converters hold a last letter back, in case an accent follows.
     bool valid = iconv(converter, &from, &text.size, &to, &capacity) != (size_t)-1 &&
@@ -46,8 +46,9 @@ static char *normalise(Arena *arena, const char *name, utf8proc_option_t options
     options |= UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE;
     if (utf8proc_map((const utf8proc_uint8_t *)name, 0, &mapped, options) == UTF8PROC_ERROR_NOMEM)
         out_of_memory();
+    guard_add(free, mapped);
     char *result = arena_string(arena, mapped ? (const char *)mapped : name);
-    free(mapped);
+    guard_free(mapped);
     return result;
 }
 

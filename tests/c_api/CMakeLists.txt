@@ -22,5 +22,5 @@ file(GLOB callers CONFIGURE_DEPENDS *.c ../ensembles/*.c ../faults/*.c ../libnnc
      ${examples}/*.c)
 add_library(model_callers OBJECT EXCLUDE_FROM_ALL ${callers})
 target_include_directories(model_callers PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(model_callers PRIVATE nnc::libnnc)
+target_include_directories(model_callers BEFORE PRIVATE ${public_folder}) # as if installed
 add_dependencies(model_callers model_headers)

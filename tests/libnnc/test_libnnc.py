@@ -13,6 +13,7 @@ from helpers import BUILD, ROOT, TIMEOUT, environment
 HERE = Path(__file__).parent
 FAULT_SAMPLES = int(os.environ.get("NNC_FAULT_SAMPLES", 20))
 NNC_ERROR_MEMORY = 4
+LINE = "input x: ff(2)\ntarget t: ff(1)\noutput y = x -> dense(1)\ntrain mse(y, t) with sgd(0.01)"
 LIBRARY = BUILD / "libnnc.so"
 HEADERS = BUILD / "include/nnc-compiler"
 
@@ -86,7 +87,7 @@ def calls(tmp_path_factory):
     subprocess.run(["localedef", "-c", "-i", "comma.txt", "./comma"], cwd=folder, timeout=TIMEOUT)
     check = run("pkg-config", "--cflags", "--libs", "check").stdout.split()
     sources = [HERE / "calls.c", ROOT / "tests/unit/main.c"]
-    return link(folder / "calls", "-D_GNU_SOURCE", "-iquote", ROOT, *sources, *check)
+    return link(folder / "calls", "-D_GNU_SOURCE", "-idirafter", ROOT, *sources, *check)
 
 
 def test_the_calls(calls, device, tmp_path):
@@ -94,3 +95,23 @@ def test_the_calls(calls, device, tmp_path):
     variables = {"NNC_TEST_DEVICE": device, "LOCPATH": calls.parent, "TMPDIR": tmp_path / "scratch"}
     run(calls, device=device, variables=variables, cwd=tmp_path)
     assert not any((tmp_path / "scratch").iterdir())
+
+
+@pytest.mark.parametrize(
+    "form, trials", [("c", 400), ("cuda", 100), ("load", FAULT_SAMPLES), ("train", 400)]
+)
+def test_running_out_of_memory_is_a_status_and_leaks_nothing(nnc, form, trials):
+    program = link(nnc.folder / "short_of_memory", HERE / "short_of_memory.c")
+    (nnc.folder / "scratch").mkdir()
+    variables = {"TMPDIR": nnc.folder / "scratch"}
+    model = nnc.write("m.nn", LINE)
+    if form == "train":
+        model = nnc.compile(model).library
+    done = run(program, model, form, trials, variables=variables, cwd=nnc.folder)
+    assert done.stderr == ""
+    _, _, whole, *short = (line.split(" ", 6) for line in done.stdout.splitlines())
+    assert whole[0] == "0"
+    for trial in short:
+        assert trial[2:6] == [*whole[2:4], "0", "0"], trial
+        assert trial[:2] == whole[:2] or "memory" in trial[6], trial
+    assert sum(trial[0] == str(NNC_ERROR_MEMORY) for trial in short) > len(short) / 2
