@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -50,8 +49,6 @@ const char *ranks_start(Arena *arena, Ranks *ranks)
     ranks->collectives = collectives;
     if (ranks->count == 1)
         return "this nnc was built with another MPI than the mpirun that started it";
-    if (ranks->rank > 0 && !freopen("/dev/null", "w", stdout))
-        return "cannot open /dev/null";
     return NULL;
 }
 

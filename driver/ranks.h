@@ -13,7 +13,7 @@ typedef struct {
     int local; // its place among the ranks on its machine
 } Ranks;
 
-// Returns what went wrong, or NULL. Afterwards only rank 0 has a standard output.
+// Returns what went wrong, or NULL.
 const char *ranks_start(Arena *arena, Ranks *ranks);
 void ranks_finish(const Ranks *ranks, int status);
 

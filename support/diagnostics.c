@@ -6,7 +6,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 // ---- Collecting ----
 
@@ -223,16 +222,4 @@ void diagnostics_write(const Diagnostics *diagnostics, Writer *writer, bool colo
         write_message(writer, &message, colour);
     if (diagnostics->messages.count > 0 && diagnostics->shown_errors >= MAX_SHOWN_MESSAGES)
         writer_line(writer, "nnc: only the first %d errors are shown", MAX_SHOWN_MESSAGES);
-}
-
-void diagnostics_flush(Diagnostics *diagnostics, FILE *stream)
-{
-    const char *terminal = getenv("TERM");
-    const char *no_colour = getenv("NO_COLOR");
-    bool colour = isatty(fileno(stream)) && !(no_colour && *no_colour) &&
-                  !(terminal && strcmp(terminal, "dumb") == 0);
-    Writer writer = {.arena = diagnostics->arena};
-    diagnostics_write(diagnostics, &writer, colour);
-    fputs(writer_text(&writer), stream);
-    diagnostics->messages.count = 0;
 }

@@ -52,8 +52,6 @@ const char *closest_word(const char *word, StringList candidates);
 bool report_suggestion(Diagnostics *diagnostics, const char *word, StringList candidates);
 
 void diagnostics_write(const Diagnostics *diagnostics, Writer *writer, bool colour);
-// Prints the messages, in colour on a terminal unless NO_COLOR is set, and forgets them.
-void diagnostics_flush(Diagnostics *diagnostics, FILE *stream);
 
 // Both count from 1, and a column is a character, not a byte.
 typedef struct {

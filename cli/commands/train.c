@@ -212,6 +212,8 @@ bool command_train(Context *context)
 {
     if (!succeeded(context, ranks_start(context->arena, &context->ranks)))
         return false;
+    if (context->ranks.rank > 0 && !freopen("/dev/null", "w", stdout)) // rank 0 speaks for all
+        return fail(context, "cannot open /dev/null");
     if (!context->options.output)
         return misuse(context, "-o FILE is missing: it names where the trained weights go");
     return trainer_check_options(context) && with_model(context, true, train);

@@ -1,6 +1,8 @@
 // Numbers as a data file holds them, and their conversion to the types that models take.
 #include "support/data/array.h"
 
+#include "runtime/core/half.h"
+
 #include "support/writer.h"
 
 #include <assert.h>
@@ -64,16 +66,6 @@ Array array_slice(const Array *array, int axis, int64_t first, int64_t count)
     return slice;
 }
 
-static double from_half(uint16_t bits)
-{
-    int exponent = (bits >> 10) & 31, fraction = bits & 1023;
-    double magnitude = exponent == 0    ? ldexp(fraction, -24)
-                       : exponent != 31 ? ldexp(fraction + 1024, exponent - 25)
-                       : fraction       ? NAN
-                                        : INFINITY;
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static void load(void *element, const char *source, size_t bytes, bool swapped)
 {
     if (!swapped) {
@@ -115,7 +107,7 @@ static void read_run(const Array *array, const char *source, int64_t stride, int
     case STORAGE_U64:
         READ(uint64_t, (double));
     case STORAGE_F16:
-        READ(uint16_t, from_half);
+        READ(uint16_t, nnc_from_f16);
     case STORAGE_F32:
         READ(float, (double));
     case STORAGE_F64:

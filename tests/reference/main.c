@@ -25,6 +25,14 @@ static _Noreturn void fail(const char *problem)
     exit(1);
 }
 
+static void print_messages(Diagnostics *diagnostics)
+{
+    Writer writer = {.arena = diagnostics->arena};
+    diagnostics_write(diagnostics, &writer, false);
+    fputs(writer_text(&writer), stderr);
+    diagnostics->messages.count = 0;
+}
+
 static Module *load_module(Arena *arena, int argc, char **argv)
 {
     FrontendOptions options = {0};
@@ -46,12 +54,12 @@ static Module *load_module(Arena *arena, int argc, char **argv)
         Diagnostics diagnostics = {.arena = arena};
         OnnxOptions onnx = {options.definitions, .double_precision = options.double_precision};
         module = onnx_import(arena, argv[1], &onnx, &diagnostics);
-        diagnostics_flush(&diagnostics, stderr);
+        print_messages(&diagnostics);
     } else if (!problem) {
         Diagnostics diagnostics = {.arena = arena};
         Graph *graph = frontend_check(arena, source, &options, &diagnostics);
         if (!graph)
-            diagnostics_flush(&diagnostics, stderr);
+            print_messages(&diagnostics);
         module = graph ? graph_lower(graph) : NULL;
     }
     if (!module)

@@ -1,6 +1,8 @@
 // The mean and the deviation of an output over the members that did not diverge.
 #include "train/ensemble/summary.h"
 
+#include "driver/extract.h"
+
 #include <math.h>
 
 static bool *find_diverged(const Model *model)

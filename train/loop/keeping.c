@@ -3,7 +3,7 @@
 // A member keeps the weights with its lowest validation loss, counting those that it started from,
 // or else its latest. A run is deterministic, so resuming from them retraces the later epochs.
 // Under scg and lm the model's parameters are always those weights; otherwise they are in `kept`.
-#include "train/ensemble/summary.h"
+#include "driver/extract.h"
 #include "train/methods/method.h"
 
 #include <math.h>
