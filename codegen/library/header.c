@@ -9,7 +9,7 @@ static const char usage[] =
     "// Tensors are row-major and dense, and outputs must not overlap other tensors. On CUDA each\n"
     "// pointer may be to host or device memory. A call with any host pointer is finished when it\n"
     "// returns; one with only device pointers is queued on the stream.\n"
-    "// One thread at a time may use an instance. Instances share nothing.\n";
+    "// One thread at a time may use an instance. Instances never affect each other.\n";
 
 static const char *remark_on(const Interface *interface, const Variable *variable)
 {
