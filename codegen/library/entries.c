@@ -11,9 +11,10 @@ static bool is_fitted_to(const Interface *interface, const Variable *tensor)
     return false;
 }
 
-static bool is_named(const Function *function)
+static bool is_named_entry(const Function *function)
 {
-    return strcmp(function->name, function_name(function->kind)) != 0;
+    return function->kind == FUNCTION_RUN &&
+           strcmp(function->name, function_name(FUNCTION_RUN)) != 0;
 }
 
 // Whether named entries use it, and no other function.
@@ -23,7 +24,7 @@ static bool is_only_for_named(const Module *module, const Variable *tensor)
     FOR_EACH (function, module->functions) {
         if (!function_uses(function, tensor))
             continue;
-        if (!is_named(function))
+        if (!is_named_entry(function))
             return false;
         named = true;
     }
@@ -124,7 +125,7 @@ void add_entries(Interface *interface, const Program *program)
     interface->entries = NEW_ARRAY(arena, Entry, NNC_ENTRY_COUNT + functions.count);
     interface->entry_count = NNC_ENTRY_COUNT;
     FOR_EACH (function, functions) {
-        if (!is_named(function))
+        if (!is_named_entry(function))
             continue;
         interface->entries[interface->entry_count].function = function;
         add_entry(interface, interface->entry_count++,
