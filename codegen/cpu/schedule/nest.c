@@ -1,7 +1,6 @@
-// Rewrites a stage over new symbols, which both renames and merges its axes.
+// Rewrites a stage over new symbols, so that equal stages get equal code.
 #include "codegen/cpu/schedule/nest.h"
 
-// Stands for run-time extents: long enough to fill vectors, too short to be worth splitting.
 bool has_symbol(SymbolList symbols, const Symbol *symbol)
 {
     FOR_EACH (candidate, symbols)
@@ -61,20 +60,15 @@ int64_t most_points(SymbolList axes)
     return count;
 }
 
-static const Size *stage_stride(const Stage *stage, const Size *size, const Symbol *symbol)
+const Size *nest_stride(const Nest *nest, const Size *size, const Symbol *symbol)
 {
     if (!size_depends_on(size, symbol))
         return size_constant(size->pool, 0);
     const Size *stride = size_coefficient(size, symbol);
-    if (!stride || size_depends_on_any(stride, stage->axes) ||
-        size_depends_on_any(stride, stage->reduced))
+    if (!stride || size_depends_on_any(stride, nest->stage.axes) ||
+        size_depends_on_any(stride, nest->stage.reduced))
         return NULL;
     return stride;
-}
-
-const Size *nest_stride(const Nest *nest, const Size *size, const Symbol *symbol)
-{
-    return stage_stride(&nest->stage, size, symbol);
 }
 
 bool offset_is_contiguous(const Size *offset, const Symbol *axis, int64_t lanes)
@@ -115,8 +109,6 @@ bool nest_writes(const Nest *nest, const Buffer *buffer)
 
 typedef struct {
     Nest *nest;
-    const Stage *original;
-    SizeList sizes; // every offset, index and guard of the original
     Table symbols;  // to sizes
     Table scalars;
 } Rewriter;
@@ -189,63 +181,6 @@ static const Scalar *rewrite_scalar(Rewriter *rewriter, const Scalar *scalar)
     return result;
 }
 
-static SizeList stage_sizes(Arena *arena, const Stage *stage)
-{
-    SizeList sizes = {0};
-    ScalarList scalars = stage_scalars(arena, stage);
-    FOR_EACH (scalar, scalars) {
-        FOR_EACH (guard, scalar->guards)
-            LIST_PUSH(arena, sizes, guard);
-        if (scalar->kind == SCALAR_INDEX)
-            LIST_PUSH(arena, sizes, scalar->index);
-        if (scalar->kind == SCALAR_LOAD)
-            LIST_PUSH(arena, sizes, scalar->access.offset);
-    }
-    FOR_EACH (guard, stage->guards)
-        LIST_PUSH(arena, sizes, guard);
-    FOR_EACH (store, stage->stores)
-        LIST_PUSH(arena, sizes, store.access.offset);
-    return sizes;
-}
-
-// Whether one step of `outer` is everywhere the same as a whole pass of `inner`.
-static bool continues(const Rewriter *rewriter, const Symbol *outer, const Symbol *inner)
-{
-    FOR_EACH (size, rewriter->sizes) {
-        const Size *outer_stride = stage_stride(rewriter->original, size, outer);
-        const Size *inner_stride = stage_stride(rewriter->original, size, inner);
-        if (!outer_stride || !inner_stride ||
-            outer_stride != size_multiply(inner_stride, inner->extent))
-            return false;
-    }
-    return true;
-}
-
-// The last axis of each run stands for the whole run, and the others become 0.
-static SymbolList merge_axes(Rewriter *rewriter, SymbolList axes, char letter)
-{
-    Nest *nest = rewriter->nest;
-    SymbolList kept = {0};
-    FOR_EACH (axis, axes) {
-        table_put_pointer(&rewriter->symbols, axis, size_constant(nest->pool, 0));
-        if (!size_is(axis->extent, 1))
-            LIST_PUSH(nest->arena, kept, axis);
-    }
-    SymbolList merged = {0};
-    const Size *extent = size_constant(nest->pool, 1);
-    for (size_t i = 0; i < kept.count; i++) {
-        const Symbol *axis = kept.items[i];
-        extent = size_multiply(extent, rewrite_size(rewriter, axis->extent));
-        if (i + 1 < kept.count && continues(rewriter, axis, kept.items[i + 1]))
-            continue;
-        const char *name = arena_format(nest->arena, "%c%zu", letter, merged.count);
-        LIST_PUSH(nest->arena, merged, symbol_create(nest->pool, name, extent));
-        table_put_pointer(&rewriter->symbols, axis, LIST_LAST(merged)->value);
-        extent = size_constant(nest->pool, 1);
-    }
-    return merged;
-}
-
 static SymbolList rename_axes(Rewriter *rewriter, SymbolList axes, char letter)
 {
     Nest *nest = rewriter->nest;
@@ -263,15 +198,14 @@ Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
 {
     Nest *nest = NEW(arena, Nest);
     *nest = (Nest){.arena = arena, .pool = module->sizes, .real = module->real};
-    Rewriter rewriter = {
-        nest, stage, stage_sizes(arena, stage), {.arena = arena}, {.arena = arena}};
+    Rewriter rewriter = {nest, {.arena = arena}, {.arena = arena}};
 
     Stage *result = &nest->stage;
     result->anchor = stage->anchor;
     result->layers = stage->layers;
-    result->axes = merge_axes(&rewriter, stage->axes, 'i');
+    result->axes = rename_axes(&rewriter, stage->axes, 'i');
     result->reduced =
-        (stage->anchor == ANCHOR_ATTEND ? rename_axes : merge_axes)(&rewriter, stage->reduced, 'k');
+        rename_axes(&rewriter, stage->reduced, 'k');
     result->scale = stage->scale;
     FOR_EACH (operand, stage->operands)
         LIST_PUSH(arena, result->operands, rewrite_scalar(&rewriter, operand));

@@ -1,4 +1,4 @@
-// A stage in the form that schedules are chosen for: fewer and longer loops, and names of our own.
+// A stage in the form that schedules are chosen for, with names of our own.
 #pragma once
 
 #include "ir/kernel/kernel.h"
@@ -14,7 +14,6 @@ typedef struct {
     SymbolList parameters, arguments;
 } Nest;
 
-// Merges neighbouring axes that every address and guard treats as one, and drops those of extent 1.
 Nest *nest_create(Arena *arena, const Module *module, const Stage *stage);
 // A size in the nest's parameters, as the caller sees it.
 const Size *nest_export(const Nest *nest, const Size *size);
