@@ -30,6 +30,15 @@ void rewrite_function(Module *module, Function *function, Rule *rule, void *cont
     arena_destroy(scratch);
 }
 
+int64_t count_elements(const Module *module, Role role)
+{
+    int64_t count = 0;
+    FOR_EACH (variable, module->variables)
+        if (variable->role == role)
+            count += shape_count(module->sizes, &variable->shape)->constant;
+    return count;
+}
+
 int *count_uses(Arena *arena, const Function *function)
 {
     int *uses = NEW_ARRAY(arena, int, function->nodes.count);

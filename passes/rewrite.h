@@ -11,6 +11,8 @@ typedef Node *Rule(Builder *builder, const Node *node, Node *const *operands, vo
 // old nodes goes to later ones, so no pointer to them may be kept.
 void rewrite_function(Module *module, Function *function, Rule *rule, void *context);
 
+// Of all the variables with a role whose shapes are constant.
+int64_t count_elements(const Module *module, Role role);
 // By node id: how many operands and assignments refer to it.
 int *count_uses(Arena *arena, const Function *function);
 // By node id: whether it follows from the weights alone, and so is the same in every call.

@@ -22,8 +22,8 @@ def classifier(width, optimizer="adam()"):
     """
 
 
-def launches(nnc, source, batch):
-    flags = ["--device=cuda", "--train", "--json", "--batch", batch]
+def launches(nnc, source, batch, *more):
+    flags = ["--device=cuda", "--train", "--json", "--batch", batch, *more]
     done = nnc("plan", nnc.write("model.nn", source), *flags, env={"NNC_NVRTC": "none"})
     return json.loads(done.stdout)["launch_count"]
 
@@ -31,6 +31,12 @@ def launches(nnc, source, batch):
 @pytest.mark.parametrize("width", [3, 20, 64, 100])
 def test_a_narrow_network_takes_three_launches(nnc, width):
     assert launches(nnc, classifier(width), 1) == launches(nnc, classifier(width), 50_000) == 3
+
+
+@pytest.mark.parametrize(("width", "saved"), [(512, 2), (2048, 0)])
+def test_a_wide_network_joins_its_update_until_the_weights_cost_more(nnc, width, saved):
+    apart = launches(nnc, classifier(width), 64, "--skip-pass", "join-update")
+    assert launches(nnc, classifier(width), 64) == apart - saved
 
 
 def test_clipping_waits_for_every_gradient(nnc):

@@ -5,7 +5,11 @@
 
 #include <math.h>
 
-enum { LARGEST_GROUP = 128, LONGEST_TRAIL = 32 };
+// Bounds on the search. Past them attention is still right, but reads repeated keys and values.
+enum {
+    LARGEST_GROUP = 128, // of heads that share keys; each size up to it is tried
+    LONGEST_TRAIL = 32,  // of views and scales before a matrix; an export makes about five
+};
 
 // An element of a matrix is `scale` times that of `node` at `index`.
 typedef struct {

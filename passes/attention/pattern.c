@@ -3,7 +3,9 @@
 #include "ir/interpret/estimate.h"
 #include "ir/tensor/attention.h"
 
-enum { LONGEST_CHAIN = 16 };
+// Of operations between the two products. It bounds the search: a scale, masks, a softmax and
+// dropout take about half as many.
+enum { LONGEST_PATH = 16 };
 
 typedef struct {
     const Module *module;
@@ -100,7 +102,7 @@ static bool find_score_link(const Node *node, int side, LinkKind *kind)
 
 static bool match_scores(const Matcher *matcher, const Node *node, int uses, int depth)
 {
-    if (matcher->uses[node->id] != uses || depth > LONGEST_CHAIN || !node->operand_count)
+    if (matcher->uses[node->id] != uses || depth > LONGEST_PATH || !node->operand_count)
         return false;
     if (is_product(node))
         return match_first_product(matcher, node);
@@ -147,7 +149,7 @@ static bool tests_for_nan(const Matcher *matcher, const Node *condition, const N
 
 static bool match_weights(const Matcher *matcher, const Node *node, int uses, int depth)
 {
-    if (matcher->uses[node->id] != uses || depth > LONGEST_CHAIN || !node->operand_count)
+    if (matcher->uses[node->id] != uses || depth > LONGEST_PATH || !node->operand_count)
         return false;
     Node *const *operands = node->operands;
     if (node->opcode == OP_DIVIDE)

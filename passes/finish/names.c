@@ -42,7 +42,7 @@ static void name_stage(Planner *planner, Stage *stage)
 // The suffix keeps the model's names apart from C's and from the emitters' own.
 static const char *make_identifier(Table *taken, const char *label, const char *suffix)
 {
-    enum { LONGEST = 48 };
+    enum { LONGEST = 48 }; // so that the generated code stays readable
     Arena *arena = taken->arena;
     label = label ? label : "value";
     char *stem =

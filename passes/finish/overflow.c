@@ -114,12 +114,14 @@ static Reach reach_of(Survey *survey, const Size *size)
 
 // ---- Sorting the bounds ----
 
+// One size is so long that it outweighs any constant factor, and the others are as usual.
 static int64_t value_when_large(const Symbol *symbol, void *large)
 {
-    return symbol == large ? 1 << 24 : 64;
+    return symbol == large ? 1 << 24 : TYPICAL_SIZE;
 }
 
-// Only a guess, between compiling the kernel again and refusing sizes near the buffers' limit.
+// Only a guess, between compiling the kernel again and refusing sizes near the buffers' limit. A
+// bound within half as much again as the buffers refuses few sizes that they would allow.
 static bool outgrows_buffers(const Survey *survey, const Size *bound)
 {
     FOR_EACH (symbol, survey->module->symbols) {

@@ -88,24 +88,24 @@ static const Scalar *lower_matrix(Fuser *fuser, Site *site, Node *operand, Sides
     if (load->kind == SCALAR_LOAD && !load->guards.count &&
         is_matrix(fuser, site->stage, &load->access, sides.columns))
         return load;
-    Value *value = value_of(fuser, operand);
-    if (!value->matrix.buffer) {
-        value->matrix = row_major_place(fuser, operand);
-        store_into(fuser, operand, value->matrix);
+    NodeState *state = state_of(fuser, operand);
+    if (!state->matrix.buffer) {
+        state->matrix = row_major_place(fuser, operand);
+        store_into(fuser, operand, state->matrix);
     }
     return scalar_make(
         &fuser->planner->scalars,
-        (Scalar){SCALAR_LOAD, operand->element, .access = access_at(value->matrix, &index)});
+        (Scalar){SCALAR_LOAD, operand->element, .access = access_at(state->matrix, &index)});
 }
 
 // What is as large as the scores is never stored for their sake, whatever it costs to compute.
 static void provide_per_score(Fuser *fuser, Node *node, int64_t scores, Table *seen)
 {
-    const Value *value = value_of(fuser, node);
-    if (value->stored || table_get_pointer(seen, node))
+    const NodeState *state = state_of(fuser, node);
+    if (state->stored || table_get_pointer(seen, node))
         return;
     table_put_pointer(seen, node, node);
-    if (value->site || size_typical(shape_count(fuser->sizes, &node->shape)) < scores) {
+    if (state->site || size_typical(shape_count(fuser->sizes, &node->shape)) < scores) {
         provide(fuser, node, USE_REPEATED);
         return;
     }
@@ -187,10 +187,10 @@ Site *fuse_attention(Fuser *fuser, Node *node)
     Index index = index_for(fuser, site, node, sides);
     Access access = access_at(place_of(fuser, node), &index);
     if (!is_matrix(fuser, site->stage, &access, sides.columns)) {
-        Value *value = value_of(fuser, node);
-        value->concat = NULL;
-        value->place = row_major_place(fuser, node);
-        access = access_at(value->place, &index);
+        NodeState *state = state_of(fuser, node);
+        state->concat = NULL;
+        state->place = row_major_place(fuser, node);
+        access = access_at(state->place, &index);
     }
     Scalar yielded = {SCALAR_ACCUMULATOR, node->element, .accumulator = (int)node->yield};
     LIST_PUSH(fuser->arena, site->stage->stores,

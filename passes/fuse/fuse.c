@@ -57,12 +57,12 @@ Site *open_site(Fuser *fuser, const Node *node, Site *previous)
 
 static void add_accumulator(Fuser *fuser, const Node *node, Site *site, Accumulator accumulator)
 {
-    Value *value = value_of(fuser, node);
-    value->site = site;
+    NodeState *state = state_of(fuser, node);
+    state->site = site;
     for (int d = 0; d < node->shape.rank; d++)
-        value->index.at[d] =
+        state->index.at[d] =
             node->axes >> d & 1 ? size_constant(fuser->sizes, 0) : site->index.at[d];
-    value->scalar = scalar_make(&fuser->planner->scalars,
+    state->scalar = scalar_make(&fuser->planner->scalars,
                                 (Scalar){SCALAR_ACCUMULATOR, node->element,
                                          .accumulator = (int)site->stage->accumulators.count});
     LIST_PUSH(fuser->arena, site->stage->accumulators, accumulator);
@@ -97,7 +97,7 @@ static bool reduces_alike(const Site *site, const Node *node)
 static void fuse_reduction(Fuser *fuser, Node *node)
 {
     Node *operand = node->operands[0];
-    provide(fuser, operand, value_of(fuser, node)->compared ? USE_STORED : USE_ONCE);
+    provide(fuser, operand, state_of(fuser, node)->compared ? USE_STORED : USE_ONCE);
     Site *site = find_sibling(fuser, node, operand, reduces_alike);
     if (!site) {
         site = open_site(fuser, node, last_site(fuser));
@@ -115,8 +115,8 @@ static void fuse_reduction(Fuser *fuser, Node *node)
 
 static void complete(Fuser *fuser, const Node *node, Site *last_writer)
 {
-    value_of(fuser, node)->site = last_writer;
-    value_of(fuser, node)->stored = true;
+    state_of(fuser, node)->site = last_writer;
+    state_of(fuser, node)->stored = true;
     fuser->epoch++;
 }
 
@@ -149,12 +149,12 @@ static void fuse_concat(Fuser *fuser, Node *node)
     Site *last_writer = NULL;
     for (int i = 0; i < node->operand_count; i++) {
         Node *operand = node->operands[i];
-        bool shares = value_of(fuser, operand)->concat == node;
+        bool shares = state_of(fuser, operand)->concat == node;
         for (int earlier = 0; earlier < i; earlier++)
             shares &= node->operands[earlier] != operand;
         if (shares)
             store(fuser, operand);
-        Site *writer = shares ? value_of(fuser, operand)->site
+        Site *writer = shares ? state_of(fuser, operand)->site
                               : store_into(fuser, operand, slice_of_concat(fuser, node, i));
         last_writer =
             later_site(last_writer, site_seen_from(fuser, writer, recurrence_of(fuser, node)));
@@ -164,7 +164,7 @@ static void fuse_concat(Fuser *fuser, Node *node)
 
 static void fuse_node(Fuser *fuser, Node *node)
 {
-    Value *value = value_of(fuser, node);
+    NodeState *state = state_of(fuser, node);
     if (node->opcode == OP_CONTRACT)
         fuse_contraction(fuser, node);
     else if (node->opcode == OP_REDUCE)
@@ -182,10 +182,10 @@ static void fuse_node(Fuser *fuser, Node *node)
 
     bool does_work = node->operand_count && node->opcode != OP_VIEW && node->opcode != OP_RESHAPE &&
                      node->opcode != OP_SCAN && node->opcode != OP_STOP_GRADIENT;
-    if (value->carried || (does_work && !fuser->fusing))
+    if (state->carried || (does_work && !fuser->fusing))
         store(fuser, node);
-    FOR_EACH (buffer, value->assigned)
-        if (value->place.buffer == buffer)
+    FOR_EACH (buffer, state->assigned)
+        if (state->place.buffer == buffer)
             store(fuser, node);
         else
             store_into(fuser, node, (Place){.buffer = buffer});
@@ -196,37 +196,37 @@ static void survey(Fuser *fuser, const Function *function)
 {
     FOR_EACH (node, function->nodes) {
         for (int i = 0; i < node->operand_count; i++)
-            value_of(fuser, node->operands[i])->users +=
+            state_of(fuser, node->operands[i])->users +=
                 !i || node->operands[i] != node->operands[i - 1];
         if (node->opcode == OP_LOAD)
             place_of(fuser, node);
         if (node->opcode == OP_SCAN && recurrence_of(fuser, node))
-            value_of(fuser, node->operands[1])->carried = true;
+            state_of(fuser, node->operands[1])->carried = true;
         if (node->opcode == OP_EQUAL && node->operands[1]->opcode == OP_REDUCE &&
             element_is_float(node->operands[1]->element))
-            value_of(fuser, node->operands[1])->compared = true;
+            state_of(fuser, node->operands[1])->compared = true;
     }
     FOR_EACH (assignment, function->assignments) {
         if (assignment.value->opcode == OP_OVERWRITE)
             continue;
         const Node *node = assignment.value;
-        Value *value = value_of(fuser, node);
+        NodeState *state = state_of(fuser, node);
         Buffer *buffer = assignment_buffer(fuser, assignment.variable);
-        LIST_PUSH(fuser->arena, value->assigned, buffer);
-        if (!value->place.buffer && node->opcode != OP_CONSTANT &&
-            (!value->users || layout_equal(&node->layout, &buffer->layout, &node->shape)))
-            value->place.buffer = buffer;
+        LIST_PUSH(fuser->arena, state->assigned, buffer);
+        if (!state->place.buffer && node->opcode != OP_CONSTANT &&
+            (!state->users || layout_equal(&node->layout, &buffer->layout, &node->shape)))
+            state->place.buffer = buffer;
     }
     FOR_EACH (node, function->nodes)
         for (int i = 0; node->opcode == OP_CONCAT && fuser->fusing && i < node->operand_count;
              i++) {
             const Node *operand = node->operands[i];
-            Value *value = value_of(fuser, operand);
+            NodeState *state = state_of(fuser, operand);
             bool computed =
                 operand->operand_count && operand->opcode != OP_VIEW && operand->opcode != OP_COPY;
-            if (computed && !value->place.buffer && !value->concat &&
+            if (computed && !state->place.buffer && !state->concat &&
                 layout_equal(&operand->layout, &node->layout, &operand->shape))
-                value->concat = node;
+                state->concat = node;
         }
 }
 
@@ -250,7 +250,7 @@ StageList form_stages(Planner *planner, const Function *function, bool fusing)
         .scratch = arena,
         .sizes = planner->module->sizes,
         .fusing = fusing,
-        .values = NEW_ARRAY(arena, Value, function->nodes.count),
+        .states = NEW_ARRAY(arena, NodeState, function->nodes.count),
         .recurrences = find_recurrences(arena, planner->module, function),
         .epoch = 1,
         .variable_buffers.arena = arena,

@@ -49,6 +49,7 @@ typedef enum {
     USE_LOADED,   // as that, and absent elements must be 0
 } Use;
 
+// What fusion has found out about a node, and decided for it.
 typedef struct {
     // Once some stage computes it. Concats, scatters and attentions have no scalar: `site` only
     // completes them.
@@ -68,14 +69,14 @@ typedef struct {
     unsigned visit;
     int users;
     LIST(Site *) readers;
-} Value;
+} NodeState;
 
 typedef struct {
     Planner *planner;
     Arena *arena, *scratch; // the planner's
     SizePool *sizes;
     bool fusing;
-    Value *values; // by node id
+    NodeState *states; // by node id
     Recurrences recurrences;
     LIST(Site *) sites;
     StageList stages;   // of the sites, once all are known
@@ -87,9 +88,9 @@ typedef struct {
     Table attentions; // their stages, by their operands
 } Fuser;
 
-static inline Value *value_of(const Fuser *fuser, const Node *node)
+static inline NodeState *state_of(const Fuser *fuser, const Node *node)
 {
-    return &fuser->values[node->id];
+    return &fuser->states[node->id];
 }
 
 static inline const Recurrence *recurrence_of(const Fuser *fuser, const Node *node)

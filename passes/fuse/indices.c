@@ -8,6 +8,8 @@
 
 #include <string.h>
 
+// A few reshapes and transposes in a row, as in attention or a pixel shuffle, stay well below
+// these.
 enum {
     LONGEST_INDEX = 64, // in size_length, over all its axes
     MOST_VIEWS = 128,   // at different indices, behind one element
@@ -56,7 +58,7 @@ static Index operand_index(SizePool *sizes, const Node *node, int which, const I
 
 static bool ends_walk(const Fuser *fuser, const Node *node)
 {
-    return !node->operand_count || value_of(fuser, node)->site ||
+    return !node->operand_count || state_of(fuser, node)->site ||
            (node->opcode == OP_SCAN && recurrence_of(fuser, node));
 }
 

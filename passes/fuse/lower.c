@@ -42,9 +42,9 @@ static bool protects(const Size *guard, const Access *access)
 static const Scalar *load(Lowering *lowering, const Node *node, Access access, SizeList guards)
 {
     Fuser *fuser = lowering->fuser;
-    Value *value = value_of(fuser, node);
-    if (!value->readers.count || LIST_LAST(value->readers) != lowering->site)
-        LIST_PUSH(fuser->scratch, value->readers, lowering->site);
+    NodeState *state = state_of(fuser, node);
+    if (!state->readers.count || LIST_LAST(state->readers) != lowering->site)
+        LIST_PUSH(fuser->scratch, state->readers, lowering->site);
     Scalar scalar = {SCALAR_LOAD, node->element, .access = access};
     FOR_EACH (guard, guards)
         if (protects(guard, &access))
@@ -234,10 +234,10 @@ static const Scalar *compute(Lowering *lowering, const Node *node, const Index *
 static const Scalar *lower(Lowering *lowering, const Node *node, const Index *index,
                            SizeList guards)
 {
-    const Value *value = value_of(lowering->fuser, node);
-    if (value->site == lowering->site && value->scalar)
-        return value->scalar;
-    if (value->stored)
+    const NodeState *state = state_of(lowering->fuser, node);
+    if (state->site == lowering->site && state->scalar)
+        return state->scalar;
+    if (state->stored)
         return load_stored(lowering, node, index, guards);
 
     const void *key[1 + MAX_RANK + guards.count];

@@ -4,32 +4,38 @@
 // last stage that it depends on, so that what that stage accumulated never is.
 #include "passes/fuse/fuser.h"
 
-// The most that a reader pays, in recompute_cost, rather than have the value stored.
+// The most that a reader pays, in recompute_cost, rather than have the value stored. A load
+// counts 1.
 enum {
-    REPEATED_COST = 4,  // for every use of an element
-    PROLOGUE_COST = 8,  // once for each tile of a contraction
-    SCALAR_COST = 12,   // one number, which the C compiler moves out of the loops
-    SHARED_COST = 28,   // once by each reader
+    REPEATED_COST = 4, // for every use of an element: a scale, a shift and one of their loads
+    PROLOGUE_COST = 8, // once for each tile of a contraction: a norm and a relu
+    SCALAR_COST = 12,  // one number, which the C compiler moves out of the loops
+    SHARED_COST = 28,  // once by each reader: a few exponentials, about what a trip to memory costs
+};
+
+// How much one stage takes on for readers that could have their own.
+enum {
     SIBLING_STORES = 8, // more would crowd the registers
     SLICE_STORES = 16,  // into a concat, which needs only one pointer
+    // Each search for such a stage ends here, which keeps compile time linear in a chain's length.
     SIBLING_SEARCH_COST = 200,
 };
 
 Place place_of(Fuser *fuser, const Node *node)
 {
-    Value *value = value_of(fuser, node);
-    if (value->place.buffer)
-        return value->place;
+    NodeState *state = state_of(fuser, node);
+    if (state->place.buffer)
+        return state->place;
     if (node->opcode == OP_LOAD)
-        return value->place = (Place){.buffer = variable_buffer(fuser, node->variable)};
-    if (!value->concat)
-        return value->place =
+        return state->place = (Place){.buffer = variable_buffer(fuser, node->variable)};
+    if (!state->concat)
+        return state->place =
                    (Place){.buffer = buffer_create(fuser->arena, node->origin.layer, node->element,
                                                    node->shape, node->layout)};
     int which = 0;
-    while (value->concat->operands[which] != node)
+    while (state->concat->operands[which] != node)
         which++;
-    return value->place = slice_of_concat(fuser, value->concat, which);
+    return state->place = slice_of_concat(fuser, state->concat, which);
 }
 
 Place slice_of_concat(Fuser *fuser, const Node *concat, int which)
@@ -45,7 +51,7 @@ Place slice_of_concat(Fuser *fuser, const Node *concat, int which)
 
 static bool is_in_memory(const Fuser *fuser, const Node *node)
 {
-    return node->opcode == OP_LOAD || value_of(fuser, node)->stored;
+    return node->opcode == OP_LOAD || state_of(fuser, node)->stored;
 }
 
 static bool is_view(const Node *node)
@@ -53,6 +59,7 @@ static bool is_view(const Node *node)
     return node->opcode == OP_VIEW || node->opcode == OP_RESHAPE || node->opcode == OP_SCAN;
 }
 
+// A broadcast or an overlapping window at least doubles them, and padding adds only a few.
 static bool has_more_elements(const Fuser *fuser, const Node *user, const Node *operand)
 {
     return (double)size_typical(shape_count(fuser->sizes, &user->shape)) >=
@@ -84,7 +91,7 @@ static bool fills_with_zero(const Node *node)
 static int affordable_cost(Fuser *fuser, const Node *node, Use use)
 {
     if (use == USE_ONCE)
-        return value_of(fuser, node)->users > 1 || trace(fuser, node)->at_home ? SHARED_COST
+        return state_of(fuser, node)->users > 1 || trace(fuser, node)->at_home ? SHARED_COST
                                                                                : INT32_MAX;
     if (size_is(shape_count(fuser->sizes, &node->shape), 1))
         return SCALAR_COST;
@@ -102,12 +109,12 @@ static bool has_shared_pending_operand(Fuser *fuser, const Node *node)
                 return false;
             pending = node->operands[i];
         }
-    return pending && value_of(fuser, pending)->users > 1;
+    return pending && state_of(fuser, pending)->users > 1;
 }
 
 static bool must_store(Fuser *fuser, Node *node, Use use)
 {
-    if (value_of(fuser, node)->site || node->opcode == OP_COPY)
+    if (state_of(fuser, node)->site || node->opcode == OP_COPY)
         return true;
     if (is_view(node))
         return use == USE_LOADED && !fills_with_zero(node);
@@ -123,12 +130,12 @@ static bool must_store(Fuser *fuser, Node *node, Use use)
 
 void provide(Fuser *fuser, Node *node, Use use)
 {
-    Value *value = value_of(fuser, node);
-    if (is_in_memory(fuser, node) || value->provided >= use)
+    NodeState *state = state_of(fuser, node);
+    if (is_in_memory(fuser, node) || state->provided >= use)
         return;
-    value->provided = use;
+    state->provided = use;
     // What the operands store may bring the node's own cost down.
-    if (!value->site && !is_view(node) && use < USE_STORED && !trace(fuser, node)->at_home)
+    if (!state->site && !is_view(node) && use < USE_STORED && !trace(fuser, node)->at_home)
         for (int i = 0; i < node->operand_count; i++)
             provide_operand(fuser, node, i, USE_ONCE);
     if (must_store(fuser, node, use)) {
@@ -142,7 +149,7 @@ void provide(Fuser *fuser, Node *node, Use use)
 // Provides what the node reads from before its home, and follows the rest within it.
 static void provide_epilogue(Fuser *fuser, const Node *node, const Site *home, Table *seen)
 {
-    if (value_of(fuser, node)->site || table_get_pointer(seen, node))
+    if (state_of(fuser, node)->site || table_get_pointer(seen, node))
         return;
     table_put_pointer(seen, node, node);
     for (int i = 0; i < node->operand_count; i++)
@@ -158,13 +165,13 @@ Site *find_sibling(Fuser *fuser, const Node *node, Node *operand, SiteTest *fits
         return NULL;
     const Recurrence *recurrence = is_stepping(fuser, node) ? fuser->opening->recurrence : NULL;
     Site *latest = last_needed_site(fuser, node, operand);
-    size_t most_stores = value_of(fuser, node)->concat ? SLICE_STORES : SIBLING_STORES;
+    size_t most_stores = state_of(fuser, node)->concat ? SLICE_STORES : SIBLING_STORES;
     NodeList sources = {0};
     recompute_cost(fuser, operand, SIBLING_SEARCH_COST, &sources);
     FOR_EACH (source, sources) {
         if (has_more_elements(fuser, operand, source))
             continue;
-        FOR_EACH_REVERSED (site, value_of(fuser, source)->readers)
+        FOR_EACH_REVERSED (site, state_of(fuser, source)->readers)
             if (site != latest && later_site(latest, site) == site &&
                 site->recurrence == recurrence &&
                 site->stage->stores.count + site->stage->accumulators.count < most_stores &&
@@ -182,7 +189,7 @@ static bool has_same_elements(const Site *site, const Node *node)
 
 static Site *choose_site(Fuser *fuser, Node *node, Index *index)
 {
-    if (!trace(fuser, node)->at_home && !value_of(fuser, node)->site)
+    if (!trace(fuser, node)->at_home && !state_of(fuser, node)->site)
         for (int i = 0; i < node->operand_count; i++)
             provide_operand(fuser, node, i, USE_ONCE);
 
@@ -219,12 +226,12 @@ void store(Fuser *fuser, Node *node)
 {
     if (is_in_memory(fuser, node))
         return;
-    Value *value = value_of(fuser, node);
+    NodeState *state = state_of(fuser, node);
     Index index;
     Site *site = add_store(fuser, node, place_of(fuser, node), &index);
-    value->site = site;
-    value->index = index;
-    value->scalar = LIST_LAST(site->stage->stores).value;
-    value->stored = true;
+    state->site = site;
+    state->index = index;
+    state->scalar = LIST_LAST(site->stage->stores).value;
+    state->stored = true;
     fuser->epoch++;
 }

@@ -73,18 +73,18 @@ static Trace trace_operands(Fuser *fuser, const Node *node)
 
 const Trace *trace(Fuser *fuser, const Node *node)
 {
-    Value *value = value_of(fuser, node);
-    if (value->trace.epoch == fuser->epoch)
-        return &value->trace;
-    if (value->site)
-        value->trace =
-            (Trace){value->site, value->scalar != NULL, !value->stored, .index = value->index};
+    NodeState *state = state_of(fuser, node);
+    if (state->trace.epoch == fuser->epoch)
+        return &state->trace;
+    if (state->site)
+        state->trace =
+            (Trace){state->site, state->scalar != NULL, !state->stored, .index = state->index};
     else if (node->opcode == OP_SCAN && is_stepping(fuser, node))
-        value->trace = (Trace){fuser->opening, .pending = trace(fuser, node->operands[0])->pending};
+        state->trace = (Trace){fuser->opening, .pending = trace(fuser, node->operands[0])->pending};
     else
-        value->trace = trace_operands(fuser, node);
-    value->trace.epoch = fuser->epoch;
-    return &value->trace;
+        state->trace = trace_operands(fuser, node);
+    state->trace.epoch = fuser->epoch;
+    return &state->trace;
 }
 
 // Roughly in additions.
@@ -119,11 +119,11 @@ static int operation_cost(Opcode opcode)
 
 static int cost_of_unvisited(Fuser *fuser, Node *node, int limit, NodeList *sources)
 {
-    Value *value = value_of(fuser, node);
-    if (value->visit == fuser->visit || limit < 0)
+    NodeState *state = state_of(fuser, node);
+    if (state->visit == fuser->visit || limit < 0)
         return 0;
-    value->visit = fuser->visit;
-    if (value->site || node->opcode == OP_LOAD) {
+    state->visit = fuser->visit;
+    if (state->site || node->opcode == OP_LOAD) {
         if (sources)
             LIST_PUSH(fuser->scratch, *sources, node);
         return 1;
@@ -132,9 +132,9 @@ static int cost_of_unvisited(Fuser *fuser, Node *node, int limit, NodeList *sour
     int operand_count =
         node->opcode == OP_SCAN && is_stepping(fuser, node) ? 1 : node->operand_count;
     // Seen through a view, a value is computed again at another index.
-    if (node->opcode == OP_VIEW && !value_of(fuser, node->operands[0])->site &&
+    if (node->opcode == OP_VIEW && !state_of(fuser, node->operands[0])->site &&
         node->operands[0]->operand_count)
-        value_of(fuser, node->operands[0])->visit = 0;
+        state_of(fuser, node->operands[0])->visit = 0;
     for (int i = 0; i < operand_count; i++)
         cost += cost_of_unvisited(fuser, node->operands[i], limit - cost, sources);
     return cost;

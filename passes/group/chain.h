@@ -9,11 +9,11 @@ typedef struct {
     Stage *stage;
     ScalarList loads;
     bool combines_tiles; // it finishes a split reduction, and is not split again
-} Member;
+} Participant;
 
-typedef LIST(Member) MemberList;
+typedef LIST(Participant) ParticipantList;
 
-// One member reads a buffer that another, or it itself a step earlier, writes.
+// One participant reads a buffer that another, or it itself a step earlier, writes.
 typedef struct {
     size_t ends[2]; // the writer and the reader
     const Access *accesses[2];
@@ -33,14 +33,15 @@ static inline bool has_halo(TileReach reach)
 }
 
 // The axis of which the index is `height` times, plus less than `height`; or NULL.
-const Symbol *band_axis(const Size *index, int64_t *height);
+const Symbol *window_axis(const Size *index, int64_t *height);
 
-// Fills in the chain's stages and rows: the axes along which every member reads just what the
+// Fills in the chain's stages and rows: the axes along which every participant reads just what the
 // others wrote. False if there are none.
-bool find_rows(const RowFinder *finder, MemberList members, const bool *reduces_rows, Chain *chain);
+bool find_rows(const RowFinder *finder, ParticipantList participants, const bool *reduces_rows,
+               Chain *chain);
 
-// Appends a row that is `candidate` in the first member, if halos make that possible.
-bool add_halo_row(const RowFinder *finder, MemberList members, LinkList links,
+// Appends a row that is `candidate` in the first participant, if halos make that possible.
+bool add_halo_row(const RowFinder *finder, ParticipantList participants, LinkList links,
                   const Symbol *candidate, Chain *chain);
 // Gives each tile along that row its own copy of what it computes with a halo and then reads.
 void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile,

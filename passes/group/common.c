@@ -7,6 +7,7 @@ enum {
     MOST_TERMS = 16384,
     // Beyond about as many results, the blocks no longer all run at once, and each wave repeats it.
     MOST_RESULTS = 16384,
+    // Every block has a copy, and more would leave room for fewer of them on a multiprocessor.
     MOST_LOCAL_BYTES = 16 << 10,
 };
 
@@ -66,7 +67,8 @@ static bool can_be_common(const Planner *planner, const Table *store_counts, con
         FOR_EACH (kernel, planner->plan->kernels)
             if (kernel != own && kernel != next && uses(kernel, buffer, false))
                 return false;
-        *bytes += (count->constant * element_bytes(buffer->element) / 64 + 1) * 64;
+        *bytes += (count->constant * element_bytes(buffer->element) / BUFFER_ALIGNMENT + 1) *
+                  BUFFER_ALIGNMENT;
     }
     return true;
 }

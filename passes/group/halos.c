@@ -56,10 +56,10 @@ static bool find_store_footprint(const Access *stored, const Symbol *row, Footpr
 
 typedef struct {
     const Table *store_counts;
-    MemberList members;
+    ParticipantList participants;
     LinkList links;
     const bool *reduces_rows;
-    const Symbol **axes; // by member
+    const Symbol **axes; // by participant
     TileReach *reaches;
     Footprint (*footprints)[2]; // by link: the writer's and the reader's
 } HaloPlanner;
@@ -78,7 +78,7 @@ static const Symbol *leading_axis(SymbolList axes, const Size *index)
 static bool follow_link(HaloPlanner *planner, const Link *link, Footprint *footprints)
 {
     size_t writer = link->ends[0], reader = link->ends[1];
-    const Stage *stage = planner->members.items[reader].stage;
+    const Stage *stage = planner->participants.items[reader].stage;
     if (writer >= reader || !planner->axes[writer] ||
         !find_store_footprint(link->accesses[0], planner->axes[writer], &footprints[0]))
         return false;
@@ -94,7 +94,7 @@ static bool follow_link(HaloPlanner *planner, const Link *link, Footprint *footp
     int64_t factor = 1;
     while (factor * step % footprints[1].stride)
         factor++;
-    for (size_t i = 0; i < planner->members.count; i++)
+    for (size_t i = 0; i < planner->participants.count; i++)
         reaches[i].scale *= factor;
     planner->axes[reader] = row;
     reaches[reader].scale = factor * step / footprints[1].stride;
@@ -115,24 +115,24 @@ static bool can_be_private(const HaloPlanner *planner, const Link *link)
 {
     const Buffer *buffer = link->accesses[0]->buffer;
     int64_t stores = 0;
-    FOR_EACH (member, planner->members)
-        FOR_EACH (store, member.stage->stores)
+    FOR_EACH (participant, planner->participants)
+        FOR_EACH (store, participant.stage->stores)
             stores += store.access.buffer == buffer;
     // A guarded stage may load beyond what it uses.
     return stores == *(const int64_t *)table_get_pointer(planner->store_counts, buffer) &&
            (!buffer->variable || buffer->variable->role == ROLE_OUTPUT) &&
            buffer->shape.rank < MAX_RANK && !buffer->layout.panel &&
-           !planner->members.items[link->ends[1]].stage->guards.count;
+           !planner->participants.items[link->ends[1]].stage->guards.count;
 }
 
 static bool find_reaches(HaloPlanner *planner)
 {
-    FOR_EACH (member, planner->members) {
+    FOR_EACH (participant, planner->participants) {
         FOR_EACH (link, planner->links)
-            if (link.ends[1] == member_index &&
+            if (link.ends[1] == participant_index &&
                 !follow_link(planner, &link, planner->footprints[link_index]))
                 return false;
-        if (!planner->axes[member_index] || member.stage->loop)
+        if (!planner->axes[participant_index] || participant.stage->loop)
             return false;
     }
     // Links are in the order of their writers, so a reader's halo is known before it is needed.
@@ -151,26 +151,26 @@ static bool find_reaches(HaloPlanner *planner)
     return true;
 }
 
-bool add_halo_row(const RowFinder *finder, MemberList members, LinkList links,
+bool add_halo_row(const RowFinder *finder, ParticipantList participants, LinkList links,
                   const Symbol *candidate, Chain *chain)
 {
     Arena *arena = finder->arena;
     HaloPlanner planner = {&finder->store_counts,
-                           members,
+                           participants,
                            links,
                            chain->reduces_rows,
-                           NEW_ARRAY(arena, const Symbol *, members.count),
-                           NEW_ARRAY(arena, TileReach, members.count),
+                           NEW_ARRAY(arena, const Symbol *, participants.count),
+                           NEW_ARRAY(arena, TileReach, participants.count),
                            arena_allocate(arena, links.count, sizeof(Footprint[2]))};
     planner.axes[0] = candidate;
     planner.reaches[0].scale = 1;
     if (!find_reaches(&planner))
         return false;
-    for (size_t i = 0; i < members.count; i++)
+    for (size_t i = 0; i < participants.count; i++)
         if (axes_contain(chain->row_axes[i], planner.axes[i]))
             return false;
     const Size *extent = NULL;
-    for (size_t i = 0; i < members.count; i++) {
+    for (size_t i = 0; i < participants.count; i++) {
         const Size *needed = size_over_up(planner.axes[i]->extent, planner.reaches[i].scale);
         extent = extent ? size_maximum(extent, needed) : needed;
         LIST_PUSH(arena, chain->row_axes[i], planner.axes[i]);

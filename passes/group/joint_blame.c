@@ -5,8 +5,12 @@
 #include "passes/planner.h"
 #include "passes/rewrite.h"
 
-// Each block of the last kernel reads this many values, or else one for each of the chunks.
-enum { MOST_UNCHUNKED = 1 << 15, MOST_CHUNKS = 256, CHUNK_MULTIPLE = 1024 };
+enum {
+    // Each block of the last kernel reads all the values: 128 for each thread cost about a launch.
+    MOST_UNCHUNKED = 1 << 15,
+    MOST_CHUNKS = 256,     // beyond that, it reads their maxima instead, one for each thread
+    CHUNK_MULTIPLE = 1024, // a vector of four for each thread
+};
 
 static bool is_grand_maximum(SizePool *sizes, const Node *node)
 {

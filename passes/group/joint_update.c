@@ -9,12 +9,17 @@
 // Guarantees that all the gradient's kernels but the last serve both functions, and so are compiled
 // once.
 #include "passes/planner.h"
+#include "passes/rewrite.h"
 
-// The new kernels are compiled beside those that they replace, so they must save a fair share of
-// the launches and not be huge.
-#include <stdlib.h>
-#define MOST_KERNELS (getenv("X") ? 100000u : 6u)
-#define MOST_BUFFERS (getenv("X") ? 480u : 240u)
+// Joining saves two launches, and has two costs.
+enum {
+    // The new kernels are compiled beside those that they replace, which is about a fifth more
+    // code. Up to this many for the gradient, the saving is at least a tenth of a step's launches.
+    MOST_KERNELS = 17,
+    // Each weight's trial is stored and read again. In the cost model, that takes as long as the
+    // two launches at about this many weights.
+    MOST_WEIGHTS = 4000000,
+};
 
 typedef struct {
     Planner *planner;
@@ -334,10 +339,15 @@ static void add_step_kernels(Planner *planner, StageList update)
     Kernel *trying = kernel_of(&joiner, NULL, joiner.stages, waits);
     Kernel *updating =
         kernel_of(&joiner, common, phases.updates, LIST_LAST(plan->kernels)->end_reason);
-    if (trying->arguments.count > MOST_BUFFERS || updating->arguments.count > MOST_BUFFERS)
+    if (trying->arguments.count > MOST_ARGUMENTS || updating->arguments.count > MOST_ARGUMENTS)
+        return;
+    Part *early = plain_part(arena, joiner.early);
+    Kernel added = {0};
+    kernel_add_part(planner->scratch, &added, early);
+    if (plan->kernels.items[0]->arguments.count + added.arguments.count > MOST_ARGUMENTS)
         return;
     if (joiner.early->stores.count)
-        kernel_add_part(arena, plan->kernels.items[0], plain_part(arena, joiner.early));
+        kernel_add_part(arena, plan->kernels.items[0], early);
     size_t before = plan->kernels.count;
     LIST_PUSH(arena, plan->kernels, trying);
     if (phases.chunks.count)
@@ -353,7 +363,7 @@ void join_update(Planner *planner)
     if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
         !module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP) ||
         kernels.count < 2 || kernels.count > MOST_KERNELS || kernels.items[0]->loop ||
-        kernels.items[0]->arguments.count > MOST_BUFFERS)
+        count_elements(module, ROLE_PARAMETER) > MOST_WEIGHTS)
         return;
     StageList update = form_stages(planner, update_for_joining(module), true);
     FOR_EACH (stage, update) {

@@ -1,20 +1,20 @@
 // Lets a contraction share rows with the pooling of its result. A pool whose windows do not overlap
-// reads at s·i + k, so the contraction's axis becomes s·band + line, and its bands are the pool's
-// rows. If the two are not chained after all, the axes merge again in merge-axes.
+// reads at s·i + k, so the contraction's axis becomes s·window + line, and its windows are the
+// pool's rows. If the two are not chained after all, the axes merge again in merge-axes.
 #include "passes/group/chain.h"
 
-static void split_axis(ScalarPool *pool, Stage *stage, const Symbol *axis, const Size *bands,
+static void split_axis(ScalarPool *pool, Stage *stage, const Symbol *axis, const Size *windows,
                        int64_t height)
 {
     SymbolList unused = {0};
-    const Size *band = axes_add(pool->sizes, &unused, bands);
+    const Size *window = axes_add(pool->sizes, &unused, windows);
     const Size *line = axes_add(pool->sizes, &unused, size_constant(pool->sizes, height));
     stage->axes =
-        axes_replace(pool->arena, stage->axes, axis, size_as_symbol(band), size_as_symbol(line));
-    stage_substitute(pool, stage, axis, size_add(size_times(band, height), line));
+        axes_replace(pool->arena, stage->axes, axis, size_as_symbol(window), size_as_symbol(line));
+    stage_substitute(pool, stage, axis, size_add(size_times(window, height), line));
 }
 
-// Splits the outermost axis that the pool reads in bands, and returns whether there was one.
+// Splits the outermost axis that the pool reads in windows, and returns whether there was one.
 static bool split_for_pool(ScalarPool *scalars, Stage *producer, const Access *stored,
                            const Stage *pool, const Access *read)
 {
@@ -22,7 +22,7 @@ static bool split_for_pool(ScalarPool *scalars, Stage *producer, const Access *s
         for (int d = 0; d < read->buffer->shape.rank; d++) {
             int64_t height = 0;
             const Symbol *row =
-                stored->index[d] == axis->value ? band_axis(read->index[d], &height) : NULL;
+                stored->index[d] == axis->value ? window_axis(read->index[d], &height) : NULL;
             if (row && height > 1 && axis != LIST_LAST(producer->axes) &&
                 axes_contain(pool->axes, row) && size_times(row->extent, height) == axis->extent) {
                 split_axis(scalars, producer, axis, row->extent, height);

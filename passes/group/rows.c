@@ -3,14 +3,15 @@
 
 // A split reduction's epilogue runs later, so what it updates in place, as the loss's does, need
 // tie no rows together. Splitting the loss pays where every block of the update adds it up.
-static LinkList find_links(const RowFinder *finder, MemberList members, const bool *reduces_rows)
+static LinkList find_links(const RowFinder *finder, ParticipantList participants,
+                           const bool *reduces_rows)
 {
     LinkList links = {0};
-    FOR_EACH (writer, members) {
+    FOR_EACH (writer, participants) {
         bool later = finder->planner->target->joins_update && reduces_rows[writer_index];
         for (size_t s = 0; s < writer.stage->stores.count && !later; s++) {
             const Access *stored = &writer.stage->stores.items[s].access;
-            FOR_EACH (reader, members)
+            FOR_EACH (reader, participants)
                 FOR_EACH (load, reader.loads)
                     if (load->access.buffer == stored->buffer)
                         LIST_PUSH(finder->arena, links,
@@ -29,7 +30,7 @@ static bool leads_index(const Symbol *symbol, const void *index)
     return size_is_nonnegative(within) && size_is_below(within, stride);
 }
 
-const Symbol *band_axis(const Size *index, int64_t *height)
+const Symbol *window_axis(const Size *index, int64_t *height)
 {
     const Symbol *axis = size_as_symbol(index); // as most are
     if (axis) {
@@ -46,8 +47,8 @@ static const Symbol *axis_across(const Link *link, int near, const Symbol *axis)
     for (int d = 0; d < link->accesses[near]->buffer->shape.rank; d++) {
         const Size *index = link->accesses[near]->index[d];
         int64_t near_height = 0, far_height = 0;
-        if (size_depends_on(index, axis) && band_axis(index, &near_height) == axis) {
-            const Symbol *far = band_axis(link->accesses[!near]->index[d], &far_height);
+        if (size_depends_on(index, axis) && window_axis(index, &near_height) == axis) {
+            const Symbol *far = window_axis(link->accesses[!near]->index[d], &far_height);
             bool alike = far && axis && far->extent == axis->extent && far_height == near_height;
             return alike ? far : NULL;
         }
@@ -55,8 +56,8 @@ static const Symbol *axis_across(const Link *link, int near, const Symbol *axis)
     return NULL;
 }
 
-// Spreads axes[0] along the links until every member has its own name for that row.
-static bool spread_row(LinkList links, size_t member_count, const Symbol **axes)
+// Spreads axes[0] along the links until every participant has its own name for that row.
+static bool spread_row(LinkList links, size_t participant_count, const Symbol **axes)
 {
     size_t known = 1;
     for (size_t before = 0; before < known;) {
@@ -73,42 +74,44 @@ static bool spread_row(LinkList links, size_t member_count, const Symbol **axes)
                 *slot = far;
             }
     }
-    return known == member_count;
+    return known == participant_count;
 }
 
-bool find_rows(const RowFinder *finder, MemberList members, const bool *reduces_rows, Chain *chain)
+bool find_rows(const RowFinder *finder, ParticipantList participants, const bool *reduces_rows,
+               Chain *chain)
 {
     const Planner *planner = finder->planner;
     Arena *arena = finder->arena;
-    SymbolList *row_axes = NEW_ARRAY(arena, SymbolList, members.count);
+    SymbolList *row_axes = NEW_ARRAY(arena, SymbolList, participants.count);
     *chain = (Chain){.row_axes = row_axes,
                      .reduces_rows = reduces_rows,
                      .function = function_scheduled_as(planner->module, planner->plan->function),
                      .has_members = planner->module->ensemble.members > 0};
-    FOR_EACH (member, members)
-        LIST_PUSH(arena, chain->stages, member.stage);
-    LinkList links = find_links(finder, members, reduces_rows);
-    const Stage *first = members.items[0].stage;
+    FOR_EACH (participant, participants)
+        LIST_PUSH(arena, chain->stages, participant.stage);
+    LinkList links = find_links(finder, participants, reduces_rows);
+    const Stage *first = participants.items[0].stage;
     SymbolList candidates = reduces_rows[0] ? first->reduced : first->axes;
     size_t unshared = 0; // the candidates from here on
     FOR_EACH (candidate, candidates) {
-        const Symbol **axes = NEW_ARRAY(arena, const Symbol *, members.count);
+        const Symbol **axes = NEW_ARRAY(arena, const Symbol *, participants.count);
         axes[0] = candidate;
-        bool shared = chain->rows.rank < MAX_RANK && spread_row(links, members.count, axes);
-        FOR_EACH (member, members)
-            shared = shared && axes_contain(reduces_rows[member_index] ? member.stage->reduced
-                                                                       : member.stage->axes,
-                                            axes[member_index]);
+        bool shared = chain->rows.rank < MAX_RANK && spread_row(links, participants.count, axes);
+        FOR_EACH (participant, participants)
+            shared =
+                shared && axes_contain(reduces_rows[participant_index] ? participant.stage->reduced
+                                                                       : participant.stage->axes,
+                                       axes[participant_index]);
         if (!shared)
             continue;
         unshared = candidate_index + 1;
         shape_append(&chain->rows, candidate->extent);
-        for (size_t i = 0; i < members.count; i++)
+        for (size_t i = 0; i < participants.count; i++)
             LIST_PUSH(arena, row_axes[i], axes[i]);
     }
     for (; planner->target->takes_halos && unshared < candidates.count; unshared++)
         if (chain->rows.rank < MAX_RANK &&
-            add_halo_row(finder, members, links, candidates.items[unshared], chain))
+            add_halo_row(finder, participants, links, candidates.items[unshared], chain))
             break;
     return chain->rows.rank > 0;
 }

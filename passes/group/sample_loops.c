@@ -7,7 +7,11 @@
 #include "passes/group/chain.h"
 #include "passes/group/members.h"
 
-enum { SMALLEST_BLOCK = 32, LARGEST_BLOCK = 512 };
+enum {
+    SMALLEST_BLOCK = 32, // a warp
+    // With two samples for each of a block's threads, more would save few barriers.
+    LARGEST_BLOCK = 512,
+};
 
 typedef struct {
     Stage *stage;

@@ -13,7 +13,8 @@
 
 enum { NARROW = 4 }; // fewer columns than this leave most of any vector idle
 
-// Roughly how far apart neighbours lie along each axis; 0 where it does not matter.
+// Roughly how far apart neighbours lie along each axis; 0 where it does not matter. Only their
+// order counts, so 0.5 and 0.25 move an axis inside any that a layout has.
 typedef struct {
     double along[MAX_RANK];
     bool chosen; // by a contraction, rather than by the caller's layout
@@ -208,7 +209,7 @@ static Vector find_vector(const Chooser *chooser, const Node *contract, int side
         double score = vector.shared ? NARROW - 0.5 : (double)vector.columns;
         if (!repacked && vector.columns >= NARROW &&
             is_innermost(strides_of(chooser, contract->operands[side]), d))
-            score *= 1e6;
+            score *= 1e6; // needing no copy outweighs any number of columns
         if (score > best_score) {
             best_score = score;
             best = vector;

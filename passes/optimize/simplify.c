@@ -43,7 +43,7 @@ static Node *simplify_division(Builder *builder, Node *dividend, const Node *div
 {
     if (is_constant(divisor, 1))
         return dividend;
-    int exponent; // only a power of two has an exact reciprocal
+    int exponent; // only a power of two has an exact reciprocal, well within the range of f32
     if (divisor->opcode == OP_CONSTANT && element_is_float(divisor->element) &&
         frexp(divisor->number.real, &exponent) == 0.5 && exponent > -100 && exponent < 100)
         return build_with_constant(builder, OP_MULTIPLY, dividend, 1 / divisor->number.real);

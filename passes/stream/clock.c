@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+// Kernels hold the clock in 32 bits, and add a chunk's length to it.
 enum { LAST_TICK = 1 << 30 };
 
 const Size *length_after(const Streaming *streaming, const Size *length, const Size *steps)
