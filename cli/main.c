@@ -116,7 +116,7 @@ int main(int argument_count, char **arguments)
                              .context.failure_status = STATUS_FAILED};
     Emergency emergency;
     terminal_open(&invocation.terminal);
-    bool finished = guard_run(invoke, &invocation, &emergency);
+    bool finished = rescue_run(invoke, &invocation, &emergency);
     terminal_close(&invocation.terminal);
     if (!finished) {
         fprintf(stderr, "nnc: %s%s\n", emergency.is_bug ? "" : "error: ", emergency.text);

@@ -1,6 +1,6 @@
 // A failed check in the compiler must not end a program that uses libnnc. The linker's --wrap sends
 // the library's own assertions and aborts here, and they come back to the caller as errors.
-#include "support/guard.h"
+#include "support/rescue.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 _Noreturn void __wrap___assert_fail(const char *condition, const char *file, unsigned line,

@@ -1,7 +1,7 @@
 // Keeps a call apart from the program that makes it, and turns what it has to say into data.
 #include "driver/call.h"
 
-#include "support/guard.h"
+#include "support/rescue.h"
 
 #include <fenv.h>
 #include <locale.h>
@@ -205,7 +205,7 @@ nnc_status call_run(nnc_context *handle, CommandKind command,
                        .work = work,
                        .data = data};
     Emergency emergency;
-    bool finished = guard_run(run_work, &call, &emergency);
+    bool finished = rescue_run(run_work, &call, &emergency);
     exchange_settings(call.callers.locale, &call.callers.floating_point);
     freelocale(plain);
 

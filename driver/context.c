@@ -123,13 +123,13 @@ json_t *json_hold(json_t *value)
 {
     if (!value)
         out_of_memory();
-    guard_add(release_json, value);
+    rescue_add(release_json, value);
     return value;
 }
 
 void json_let_go(json_t *value)
 {
-    guard_forget(value);
+    rescue_forget(value);
     json_decref(value);
 }
 

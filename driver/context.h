@@ -62,7 +62,7 @@ bool refuse_stream(Context *context, const char *refusal);
 const char *join_words(Arena *arena, StringList words, const char *separator);
 // 1234567 as "1.23 M" before the unit.
 const char *quantity_text(Arena *arena, double amount, const char *unit);
-// Puts a new reference under the guard, until it is let go. NULL means that memory ran out.
+// Puts a new reference under the rescue, until it is let go. NULL means that memory ran out.
 json_t *json_hold(json_t *value);
 void json_let_go(json_t *value);
 // These take the reference to `value`. The first gives one line; the second takes jansson's flags.

@@ -52,7 +52,7 @@ static void close_trial(void *resource)
 static void end_trial(Trial *trial)
 {
     deliver_messages(&trial->context);
-    guard_forget(trial);
+    rescue_forget(trial);
     close_trial(trial);
     json_let_go(trial->choices);
     arena_destroy(trial->context.arena);
@@ -64,7 +64,7 @@ static Trial *begin_trial(const Tuner *tuner, json_t *choices)
     json_hold(choices);
     Arena *arena = arena_create();
     Trial *trial = NEW(arena, Trial);
-    guard_add(close_trial, trial);
+    rescue_add(close_trial, trial);
     trial->choices = choices;
     trial->context = context_create(arena, tuner->context->listener);
     trial->context.diagnostics.muted = true;

@@ -41,13 +41,13 @@ Arena *arena_create(void)
     if (!arena)
         out_of_memory();
     arena->block_bytes = FIRST_BLOCK_BYTES;
-    guard_add(release_arena, arena);
+    rescue_add(release_arena, arena);
     return arena;
 }
 
 void arena_destroy(Arena *arena)
 {
-    guard_forget(arena);
+    rescue_forget(arena);
     while (arena && arena->blocks) {
         Block *block = arena->blocks;
         arena->blocks = block->next;

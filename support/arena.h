@@ -1,7 +1,7 @@
 // Memory that lives as long as one compilation and is released together.
 #pragma once
 
-#include "support/guard.h"
+#include "support/rescue.h"
 
 #include <stdarg.h>
 

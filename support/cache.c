@@ -149,7 +149,7 @@ void cache_trim(Cache *cache, Arena *arena)
         cache && atomic_exchange(&cache->has_grown, false) ? opendir(cache->folder) : NULL;
     if (!folder)
         return;
-    guard_add(close_folder, folder);
+    rescue_add(close_folder, folder);
     LIST(Entry) entries = {0};
     int64_t total = 0;
     struct stat status;
@@ -167,6 +167,6 @@ void cache_trim(Cache *cache, Arena *arena)
             total -= entries.items[i].bytes;
         }
     }
-    guard_forget(folder);
+    rescue_forget(folder);
     closedir(folder);
 }

@@ -70,9 +70,9 @@ const char *file_read(Arena *arena, const char *path, size_t limit, Bytes *conte
     if (error)
         return error;
     size_t size = (size_t)status.st_size;
-    guard_add(close_file, &file);
+    rescue_add(close_file, &file);
     int cause = size > limit ? EFBIG : read_to_end(arena, file, size, limit, contents);
-    guard_forget(&file);
+    rescue_forget(&file);
     close(file);
     if (cause == EFBIG)
         return arena_format(arena, "'%s' is larger than the limit of %zu bytes", path, limit);
@@ -106,7 +106,7 @@ const char *file_map(Arena *arena, const char *path, Bytes *contents)
     if (data == MAP_FAILED)
         return failure(arena, "map", path, cause);
     if (size > 0)
-        guard_add_mapping(data, size);
+        rescue_add_mapping(data, size);
     *contents = (Bytes){data, size};
     return NULL;
 }
@@ -114,7 +114,7 @@ const char *file_map(Arena *arena, const char *path, Bytes *contents)
 void file_unmap(Bytes contents)
 {
     if (contents.size > 0) {
-        guard_forget(contents.data);
+        rescue_forget(contents.data);
         munmap((void *)contents.data, contents.size);
     }
 }

@@ -156,7 +156,7 @@ Processes *processes_start(Arena *arena, CommandList commands)
     FOR_EACH (command, commands)
         prepare_job(arena, command, &processes->jobs[command_index]);
 
-    guard_add(join_threads, processes);
+    rescue_add(join_threads, processes);
     size_t cores = usable_cores();
     while (processes->thread_count + 1 < cores && processes->thread_count < commands.count &&
            !pthread_create(&processes->threads[processes->thread_count], NULL, run_jobs, processes))
@@ -174,7 +174,7 @@ void processes_join_in(Processes *processes, Watcher watcher, const char *step)
 const char *processes_finish(Processes *processes)
 {
     run_jobs(processes);
-    guard_forget(processes);
+    rescue_forget(processes);
     join_threads(processes);
     const char *error = NULL;
     for (size_t i = 0; i < processes->count && !error; i++)

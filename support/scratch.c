@@ -131,7 +131,7 @@ const char *scratch_open(Arena *arena, Scratch *scratch)
         error = arena_format(arena, "cannot run '/bin/sh': %s", strerror(cause));
     } else if (!error) {
         set_innermost(scratch);
-        guard_add(abandon_scratch, scratch);
+        rescue_add(abandon_scratch, scratch);
     }
     release_signals(earlier);
     return error;
@@ -139,7 +139,7 @@ const char *scratch_open(Arena *arena, Scratch *scratch)
 
 void scratch_close(Scratch *scratch)
 {
-    guard_forget(scratch);
+    rescue_forget(scratch);
     sigset_t earlier = hold_signals();
     folder_remove(scratch->path);
     // Removing takes memory, which the janitor may have where this process has none.

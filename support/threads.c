@@ -1,6 +1,6 @@
 #include "support/threads.h"
 
-#include "support/guard.h"
+#include "support/rescue.h"
 
 #include <locale.h>
 #include <pthread.h>
@@ -38,7 +38,7 @@ static void *run_thread(void *argument)
     Queue *queue = argument;
     uselocale(queue->locale);
     Emergency emergency;
-    if (!guard_run(take_tasks, queue, &emergency) && !atomic_exchange(&queue->abandoned, true)) {
+    if (!rescue_run(take_tasks, queue, &emergency) && !atomic_exchange(&queue->abandoned, true)) {
         atomic_store(&queue->next, queue->count);
         queue->emergency = emergency;
     }

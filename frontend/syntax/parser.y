@@ -26,8 +26,8 @@
                       (count) ? YYRHSLOC(parts, 1).begin : YYRHSLOC(parts, 0).end, \
                       YYRHSLOC(parts, count).end})
 
-#define YYMALLOC guard_malloc
-#define YYFREE guard_free
+#define YYMALLOC rescue_malloc
+#define YYFREE rescue_free
 
 #define STATEMENT(kind, ...) syntax_statement(parser, (Statement){STATEMENT_##kind, __VA_ARGS__})
 #define NO_NAME ((Name){0})

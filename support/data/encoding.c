@@ -46,9 +46,9 @@ static char *normalise(Arena *arena, const char *name, utf8proc_option_t options
     options |= UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE;
     if (utf8proc_map((const utf8proc_uint8_t *)name, 0, &mapped, options) == UTF8PROC_ERROR_NOMEM)
         out_of_memory();
-    guard_add(free, mapped);
+    rescue_add(free, mapped);
     char *result = arena_string(arena, mapped ? (const char *)mapped : name);
-    guard_free(mapped);
+    rescue_free(mapped);
     return result;
 }
 

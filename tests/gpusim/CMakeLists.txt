@@ -5,7 +5,7 @@ if(NOT EXISTS ${NNC_CUDA_INCLUDE_DIR}/cuda.h)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS driver/*.c machine/*.c ptx/*.c)
-set(support arena.c file.c guard.c list.c table.c writer.c)
+set(support arena.c file.c list.c rescue.c table.c writer.c)
 list(TRANSFORM support PREPEND ${PROJECT_SOURCE_DIR}/support/)
 add_library(simulator OBJECT ${sources} ${support})
 set_target_properties(simulator PROPERTIES POSITION_INDEPENDENT_CODE ON)

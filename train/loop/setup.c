@@ -2,7 +2,7 @@
 #include "driver/driver.h"
 #include "driver/outputs.h"
 #include "passes/train/search.h"
-#include "support/guard.h"
+#include "support/rescue.h"
 #include "train/ensemble/settings.h"
 #include "train/methods/method.h"
 
@@ -175,7 +175,7 @@ bool trainer_start(Trainer *trainer, Model *model)
                          .full_batch = full_batch,
                          .stepwise = !is_ensemble && !full_batch,
                          .rate = NAN};
-    guard_add(release, trainer);
+    rescue_add(release, trainer);
     if (!check_member_options(model) || !settle_options(trainer))
         return false;
     if (!dataset_open(&trainer->dataset, model, NNC_ENTRY_TRAIN_STEP, "--data")) {
@@ -195,7 +195,7 @@ bool trainer_start(Trainer *trainer, Model *model)
 
 void trainer_destroy(Trainer *trainer)
 {
-    guard_forget(trainer);
+    rescue_forget(trainer);
     release(trainer);
     dataset_close(&trainer->dataset);
 }

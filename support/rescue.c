@@ -1,4 +1,4 @@
-#include "support/guard.h"
+#include "support/rescue.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,32 +13,32 @@ typedef struct {
     size_t mapped_bytes;
 } Held;
 
-typedef struct Guard {
-    struct Guard *outer;
+typedef struct Rescue {
+    struct Rescue *outer;
     sigjmp_buf exit;
     Emergency *emergency;
     Held *held;
     size_t count, capacity;
-} Guard;
+} Rescue;
 
 // Each allocation would otherwise have to be told.
-static _Thread_local Guard *innermost;
+static _Thread_local Rescue *innermost;
 
-static bool run_under(Guard *guard, void (*work)(void *data), void *data)
+static bool run_under(Rescue *rescue, void (*work)(void *data), void *data)
 {
-    if (sigsetjmp(guard->exit, true)) // the work may be holding signals
+    if (sigsetjmp(rescue->exit, true)) // the work may be holding signals
         return false;
     work(data);
     return true;
 }
 
-bool guard_run(void (*work)(void *data), void *data, Emergency *emergency)
+bool rescue_run(void (*work)(void *data), void *data, Emergency *emergency)
 {
-    Guard guard = {.outer = innermost, .emergency = emergency};
-    innermost = &guard;
-    bool finished = run_under(&guard, work, data);
-    innermost = guard.outer;
-    free(guard.held);
+    Rescue rescue = {.outer = innermost, .emergency = emergency};
+    innermost = &rescue;
+    bool finished = run_under(&rescue, work, data);
+    innermost = rescue.outer;
+    free(rescue.held);
     return finished;
 }
 
@@ -52,68 +52,69 @@ static void let_go(Held held)
 
 static void hold(Held held)
 {
-    Guard *guard = innermost;
-    if (!guard)
+    Rescue *rescue = innermost;
+    if (!rescue)
         return;
-    if (guard->count == guard->capacity) {
-        size_t capacity = 2 * guard->capacity + 16;
-        Held *grown = realloc(guard->held, capacity * sizeof *grown);
+    if (rescue->count == rescue->capacity) {
+        size_t capacity = 2 * rescue->capacity + 16;
+        Held *grown = realloc(rescue->held, capacity * sizeof *grown);
         if (!grown) {
             let_go(held);
             out_of_memory();
         }
-        guard->held = grown;
-        guard->capacity = capacity;
+        rescue->held = grown;
+        rescue->capacity = capacity;
     }
-    guard->held[guard->count++] = held;
+    rescue->held[rescue->count++] = held;
 }
 
-void guard_add(void (*release)(void *resource), void *resource)
+void rescue_add(void (*release)(void *resource), void *resource)
 {
     hold((Held){resource, release, 0});
 }
 
-void guard_add_mapping(void *start, size_t bytes)
+void rescue_add_mapping(void *start, size_t bytes)
 {
     hold((Held){start, NULL, bytes});
 }
 
-void guard_forget(const void *resource)
+void rescue_forget(const void *resource)
 {
-    for (Guard *guard = innermost; guard; guard = guard->outer)
-        for (size_t i = guard->count; i-- > 0;)
-            if (guard->held[i].resource == resource) {
-                memmove(guard->held + i, guard->held + i + 1, (--guard->count - i) * sizeof(Held));
+    for (Rescue *rescue = innermost; rescue; rescue = rescue->outer)
+        for (size_t i = rescue->count; i-- > 0;)
+            if (rescue->held[i].resource == resource) {
+                memmove(rescue->held + i, rescue->held + i + 1,
+                        (--rescue->count - i) * sizeof(Held));
                 return;
             }
 }
 
-void *guard_malloc(size_t bytes)
+void *rescue_malloc(size_t bytes)
 {
     void *memory = malloc(bytes);
     if (!memory)
         out_of_memory();
-    guard_add(free, memory);
+    rescue_add(free, memory);
     return memory;
 }
 
-void guard_free(void *memory)
+void rescue_free(void *memory)
 {
-    guard_forget(memory);
+    rescue_forget(memory);
     free(memory);
 }
 
 void abandon(const Emergency *emergency)
 {
-    Guard *guard = innermost;
-    if (!guard) {
+    Rescue *rescue = innermost;
+    if (!rescue) {
         fprintf(stderr, "nnc: %s\n", emergency->text);
         __builtin_trap(); // in libnnc, abort would come back here
     }
-    *guard->emergency = *emergency;
-    while (guard->count > 0)
-        let_go(guard->held[--guard->count]);
-    siglongjmp(guard->exit, 1);
+    *rescue->emergency = *emergency;
+    while (rescue->count > 0)
+        let_go(rescue->held[--rescue->count]);
+    siglongjmp(rescue->exit, 1);
 }
 
 void out_of_memory(void)

@@ -1,7 +1,7 @@
 // Abandons work that cannot go on, without ending the process or leaking what the work held.
 //
-// Allocation has no failure to test for: it leaves through the innermost guard of its thread. So a
-// thread that allocates runs under a guard, and whatever is held across an allocation is added to
+// Allocation has no failure to test for: it leaves through the innermost rescue of its thread. So a
+// thread that allocates runs under a rescue, and whatever is held across an allocation is added to
 // it. Arenas, mapped files and scratch folders add themselves.
 #pragma once
 
@@ -19,20 +19,20 @@ typedef struct {
 
 // Returns false, with the `emergency` filled in, if the work was abandoned. What is still held when
 // the work returns becomes the caller's to release.
-bool guard_run(void (*work)(void *data), void *data, Emergency *emergency);
+bool rescue_run(void (*work)(void *data), void *data, Emergency *emergency);
 
 // If the work is abandoned, `release` is called, for the latest resource first, while the frames of
 // the stack still stand. It must not allocate from an arena.
-void guard_add(void (*release)(void *resource), void *resource);
-void guard_add_mapping(void *start, size_t bytes);
+void rescue_add(void (*release)(void *resource), void *resource);
+void rescue_add_mapping(void *start, size_t bytes);
 // For a resource that is about to be released, or that must outlive an emergency.
-void guard_forget(const void *resource);
+void rescue_forget(const void *resource);
 
 // As malloc and free, for code that cannot be given an arena. The first never returns NULL.
-void *guard_malloc(size_t bytes);
-void guard_free(void *memory);
+void *rescue_malloc(size_t bytes);
+void rescue_free(void *memory);
 
-// Outside any guard, these print and crash.
+// Outside any rescue, these print and crash.
 _Noreturn void out_of_memory(void);
 _Noreturn void internal_error(const char *format, ...) PRINTF_LIKE(1, 2);
 // Passes on the emergency of another thread.
