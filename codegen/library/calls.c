@@ -9,13 +9,13 @@ enum { LINE_WIDTH = 100 };
 // In every field, @ stands for the model's name.
 typedef struct {
     const char *result, *name, *parameters, *body, *comment;
-} Call;
+} TypedCall;
 
 #define MODEL "@_model *model"
 #define INSTANCE "(nnc_instance *)model"
 #define CONST_INSTANCE "(const nnc_instance *)model"
 
-static const Call lifetime_calls[] = {
+static const TypedCall lifetime_calls[] = {
     {"nnc_status ", "create", "@_model **model, const nnc_options *options",
      "nnc_instance *instance;\n"
      "nnc_status status = nnc_create_instance(&nnc_tables, model ? &instance : NULL, options);\n"
@@ -31,7 +31,7 @@ static const Call lifetime_calls[] = {
      "return nnc_device_text_of(" CONST_INSTANCE ");", NULL},
 };
 
-static const Call weight_calls[] = {
+static const TypedCall weight_calls[] = {
     {"nnc_status ", "wait", MODEL, "return nnc_wait_for_calls(" INSTANCE ");",
      "Waits for calls that were given only device pointers, and reports what went wrong in them."},
     {"nnc_status ", "get", MODEL ", const char *name, void *data, size_t bytes",
@@ -53,7 +53,7 @@ static const Call weight_calls[] = {
      "return nnc_set_text(" INSTANCE ", key, value);", NULL},
 };
 
-static const Call training_calls[] = {
+static const TypedCall training_calls[] = {
     {"nnc_status ", "update", MODEL, "return nnc_update_weights(" INSTANCE ");",
      "Applies the optimizer to the gradients."},
     {"nnc_status ", "set_learning_rate", MODEL ", double rate",
@@ -65,7 +65,7 @@ static const Call training_calls[] = {
      "return nnc_load_training(" INSTANCE ", path);", NULL},
 };
 
-static const Call stream_calls[] = {
+static const TypedCall stream_calls[] = {
     {"nnc_status ", "reset_sample", MODEL ", int64_t sample",
      "return nnc_reset_sample(" INSTANCE ", sample);",
      "Starts a new sequence for one sample, counted from 0. The others go on."},
@@ -84,13 +84,13 @@ static const Call stream_calls[] = {
      "return nnc_restore_stream(" INSTANCE ", data, bytes);", NULL},
 };
 
-static const Call is_fitted_call = {"bool ", "is_fitted", "const " MODEL,
-                                    "return nnc_has_fitted_statistics(" CONST_INSTANCE ");",
-                                    "False until `standardize` has been fitted or loaded."};
+static const TypedCall is_fitted_call = {"bool ", "is_fitted", "const " MODEL,
+                                         "return nnc_has_fitted_statistics(" CONST_INSTANCE ");",
+                                         "False until `standardize` has been fitted or loaded."};
 
-static const Call descriptor_call = {"const struct nnc_descriptor *", "descriptor", "void",
-                                     "return &nnc_description;",
-                                     "All of this by name, for programs that take any model."};
+static const TypedCall descriptor_call = {"const struct nnc_descriptor *", "descriptor", "void",
+                                          "return &nnc_description;",
+                                          "All of this by name, for programs that take any model."};
 
 static const struct {
     const char *constant, *comment;
@@ -144,7 +144,7 @@ static void write_signature(Writer *writer, const char *head, const char *parame
     writer_append(writer, ")");
 }
 
-static void write_call(const Output *output, Call call)
+static void write_call(const Output *output, TypedCall call)
 {
     Writer *writer = output->writer;
     const Interface *interface = output->interface;
@@ -164,7 +164,7 @@ static void write_call(const Output *output, Call call)
     writer_close_block(writer);
 }
 
-static void write_all(const Output *output, const Call *calls, size_t count)
+static void write_all(const Output *output, const TypedCall *calls, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         write_call(output, calls[i]);
@@ -230,10 +230,10 @@ static void write_entry_call(const Output *output, nnc_entry_kind kind)
         arena_format(arena, "return nnc_call_entry(" INSTANCE ", %s,\n    %s,\n    %s, %s);",
                      is_named ? arena_format(arena, "%d", kind) : entry_texts[kind].constant, sizes,
                      tensors, has_loss ? "loss" : "NULL");
-    write_call(output, (Call){"nnc_status ", interface->entries[kind].name,
-                              join(arena, parameters, ", "), body,
-                              is_named ? "Computes these outputs alone, with the same weights."
-                                       : entry_texts[kind].comment});
+    write_call(output, (TypedCall){"nnc_status ", interface->entries[kind].name,
+                                   join(arena, parameters, ", "), body,
+                                   is_named ? "Computes these outputs alone, with the same weights."
+                                            : entry_texts[kind].comment});
 }
 
 static void write_steps_call(const Output *output)
@@ -249,8 +249,9 @@ static void write_steps_call(const Output *output)
     const char *body = arena_format(
         arena, "return nnc_take_steps(" INSTANCE ", step_count,\n    %s,\n    %s, loss);", sizes,
         tensors);
-    write_call(output, (Call){"nnc_status ", "train_steps", join(arena, parameters, ", "), body,
-                              "That many steps on the same batch. `loss` is that of the last."});
+    write_call(output,
+               (TypedCall){"nnc_status ", "train_steps", join(arena, parameters, ", "), body,
+                           "That many steps on the same batch. `loss` is that of the last."});
 }
 
 static void write_shape_call(const Output *output)
@@ -265,9 +266,10 @@ static void write_shape_call(const Output *output)
     LIST_PUSH(arena, parameters, "const char *name, int64_t *extents, int *rank");
     const char *body = arena_format(
         arena, "return nnc_named_extents(&nnc_tables, name, %s, extents, rank);", sizes);
-    write_call(output, (Call){"nnc_status ", "shape", join(arena, parameters, ", "), body,
-                              "The shape of a tensor or variable, in at most NNC_MAX_RANK extents. "
-                              "`rank` may be NULL."});
+    write_call(output,
+               (TypedCall){"nnc_status ", "shape", join(arena, parameters, ", "), body,
+                           "The shape of a tensor or variable, in at most NNC_MAX_RANK extents. "
+                           "`rank` may be NULL."});
 }
 
 static void write_stream_calls(const Output *output)
@@ -281,8 +283,9 @@ static void write_stream_calls(const Output *output)
     LIST_PUSH(arena, parameters, MODEL);
     const char *body = arena_format(arena, "return nnc_reset_stream(" INSTANCE ", %s);",
                                     pass_sizes(interface, entry->sizes, &parameters));
-    write_call(output, (Call){"nnc_status ", "reset", join(arena, parameters, ", "), body,
-                              "Starts new sequences, with room for chunks of up to `time` steps."});
+    write_call(output,
+               (TypedCall){"nnc_status ", "reset", join(arena, parameters, ", "), body,
+                           "Starts new sequences, with room for chunks of up to `time` steps."});
     write_entry_call(output, NNC_ENTRY_STREAM);
     write_all(output, stream_calls, COUNT_OF(stream_calls));
 }
@@ -297,11 +300,11 @@ static void write_training_calls(const Output *output)
         return;
     write_steps_call(output);
     write_call(output,
-               (Call){arena_format(interface->arena, "%s *", c_type(interface->module->real)),
-                      "gradients", MODEL ", size_t *count",
-                      "return nnc_gradient_arena(" INSTANCE ", count);",
-                      "All the gradients as one array on the model's device, to sum or "
-                      "scale before `update`."});
+               (TypedCall){arena_format(interface->arena, "%s *", c_type(interface->module->real)),
+                           "gradients", MODEL ", size_t *count",
+                           "return nnc_gradient_arena(" INSTANCE ", count);",
+                           "All the gradients as one array on the model's device, to sum or "
+                           "scale before `update`."});
     write_all(output, training_calls, COUNT_OF(training_calls));
 }
 
@@ -323,7 +326,7 @@ void write_calls(Writer *writer, const Interface *interface, bool define)
 }
 
 // A model called "sem" would replace sem_wait for the whole program.
-static const char *find_clash(const Interface *interface, const Call *calls, size_t count)
+static const char *find_clash(const Interface *interface, const TypedCall *calls, size_t count)
 {
     void *c_library = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
     if (!c_library)

@@ -9,6 +9,7 @@
 
 typedef struct {
     const Size *bytes;
+    int64_t typical_bytes;
     size_t busy_until; // the last kernel that uses its tenant
     BufferList tenants;
 } Slot;
@@ -41,9 +42,9 @@ static Table find_last_uses(Arena *arena, const Plan *plan)
 static Slot *choose_slot(Arena *arena, SlotList *slots, const Size *bytes, size_t now)
 {
     Slot *best = NULL;
-    int64_t best_gap = INT64_MAX;
+    int64_t wanted = size_typical(bytes), best_gap = INT64_MAX;
     for (Slot *slot = slots->items; slot && slot < slots->items + slots->count; slot++) {
-        int64_t gap = llabs(size_typical(slot->bytes) - size_typical(bytes));
+        int64_t gap = llabs(slot->typical_bytes - wanted);
         if (slot->busy_until < now && gap < best_gap) {
             best = slot;
             best_gap = gap;
@@ -80,6 +81,7 @@ void plan_workspace(Planner *planner)
                 aligned_bytes(sizes, buffer->element, &buffer->shape, &buffer->layout);
             Slot *slot = choose_slot(arena, &slots, bytes, loop_start);
             slot->bytes = size_maximum(slot->bytes, bytes);
+            slot->typical_bytes = size_typical(slot->bytes);
             slot->busy_until = *(const size_t *)table_get_pointer(&last_uses, buffer);
             LIST_PUSH(arena, slot->tenants, buffer);
         }

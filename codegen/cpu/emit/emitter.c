@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-Value *emitter_value(const Emitter *emitter, const Scalar *scalar)
+EmittedScalar *emitter_value(const Emitter *emitter, const Scalar *scalar)
 {
     return table_get_pointer(&emitter->values, scalar);
 }
@@ -63,7 +63,7 @@ Emitter emitter_create(const Schedule *schedule, Writer *writer)
         .values = {.arena = arena},
     };
     FOR_EACH (scalar, nest->scalars) {
-        Value *value = NEW(arena, Value);
+        EmittedScalar *value = NEW(arena, EmittedScalar);
         value->name = arena_format(arena, "v%zu", scalar_index);
         value->needs = scalar_scope(&emitter, scalar);
         table_put_pointer(&emitter.values, scalar, value);

@@ -13,7 +13,7 @@ typedef struct {
     const char *name;
     Scope needs;
     bool is_defined, is_vector;
-} Value;
+} EmittedScalar;
 
 typedef struct {
     const Nest *nest;
@@ -22,16 +22,16 @@ typedef struct {
     int lanes;
     const Symbol *vector_axis; // or NULL
     const Symbol *lane;
-    bool partial;              // whether `count` may be less than all the lanes
-    const char **accumulators; // C for the finished ones
-    Table values;              // by scalar
-    LIST(Value *) defined;     // innermost block last
+    bool partial;                  // whether `count` may be less than all the lanes
+    const char **accumulators;     // C for the finished ones
+    Table values;                  // by scalar
+    LIST(EmittedScalar *) defined; // innermost block last
 } Emitter;
 
 // ---- Blocks and loops (emitter.c) ----
 
 Emitter emitter_create(const Schedule *schedule, Writer *writer);
-Value *emitter_value(const Emitter *emitter, const Scalar *scalar);
+EmittedScalar *emitter_value(const Emitter *emitter, const Scalar *scalar);
 Scope axis_scope(const Emitter *emitter, const Symbol *axis);
 // Forgets the values defined since `defined.count` was `mark`, because their block has ended.
 void emitter_forget(Emitter *emitter, size_t mark);

@@ -344,12 +344,12 @@ static void emit_turns(const Loops *loops, Scope scope)
     writer_line(writer, "const int64_t turn_end = nnc_minimum(turn + NNC_LANES, %s);", extent);
     writer_line(writer, "int64_t %s = turn;", axis->name);
     FOR_EACH (load, loops->schedule->turned) {
-        Value *value = emitter_value(emitter, load);
+        EmittedScalar *value = emitter_value(emitter, load);
         const char *array = arena_format(arena, "turned_%s", value->name);
         writer_line(writer, "nnc_vector %s[NNC_LANES];", array);
         emit_turned_load(emitter, load, array, "turn_end - turn");
-        *value = (Value){arena_format(arena, "%s[%s - turn]", array, axis->name), value->needs,
-                         .is_defined = true, .is_vector = true};
+        *value = (EmittedScalar){arena_format(arena, "%s[%s - turn]", array, axis->name),
+                                 value->needs, .is_defined = true, .is_vector = true};
     }
     writer_open_block(writer, "for (; %s < turn_end; %s++)", axis->name, axis->name);
     emit_point(loops, scope | axis_scope(emitter, axis));

@@ -286,7 +286,7 @@ const char *natural_code(Emitter *emitter, const Scalar *scalar)
         const char *code = code_at_point(emitter, scalar, false);
         return code[0] == '-' ? arena_format(emitter->arena, "(%s)", code) : code;
     }
-    Value *value = emitter_value(emitter, scalar);
+    EmittedScalar *value = emitter_value(emitter, scalar);
     if (value->is_defined)
         return value->name;
     value->is_vector = (value->needs & axis_scope(emitter, emitter->vector_axis)) != 0;
