@@ -5,6 +5,7 @@ pass. `# PASS:` names the pass, and `# TARGET:` and `# FLAGS:` may say how to co
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 from helpers import ROOT
@@ -74,6 +75,13 @@ def test_the_dump_after_any_pass_on_kernels_holds_all_that_the_rest_need(name, n
             dumps[later] for later in names[place:]
         ], after
         assert same_code == code, after
+
+
+def test_a_library_runs_the_plan_that_it_was_given(nnc):
+    """This one's function is a copy, and its plan turns both axes round."""
+    model = nnc.compile(ROOT / "tests/passes/choose_locals.ir")
+    x = np.arange(24, dtype=np.float32).reshape(6, 4)
+    np.testing.assert_array_equal(model.run({"x": x}), x[::-1, ::-1])
 
 
 COPY = "for i0 < 4 {\n@y[i0] = @x[i0]\n}"
