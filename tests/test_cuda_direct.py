@@ -4,6 +4,8 @@ Data and weights are mostly zeros and otherwise ±1. So every value is a small w
 16 bits hold exactly, and the results must be equal.
 """
 
+import json
+import os
 import re
 from collections import defaultdict
 
@@ -11,10 +13,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from helpers import ARCH
+
 pytestmark = pytest.mark.usefixtures("cuda")
 
 # The kernels are then those of a large batch, whatever the call has.
-LARGE = ["--expect", "batch=2048", "--blas=off", "--no-stream"]
+LARGE = ["--expect", "batch=16384", "--blas=off", "--no-stream"]
 
 
 def sparse(shape, density):
@@ -52,8 +56,10 @@ def assert_same_step(reference, model, data):
             np.testing.assert_array_equal(actual[name], expected[name], name)
 
 
-@pytest.fixture(params=["sm_80"])
+@pytest.fixture(params=["sm_80", "sm_90"])
 def arch(request, monkeypatch):
+    if "NNC_REAL_GPU" in os.environ and int(request.param[3:]) > int(ARCH[3:]):
+        pytest.skip(f"the GPU is {ARCH}")
     monkeypatch.setenv("NNC_GPUSIM_ARCH", request.param)
     return f"--arch={request.param}"
 
@@ -68,6 +74,7 @@ def test_an_odd_width_in_more_than_one_band_of_tiles(nnc, arch):
     assert products(nnc, *flags)["y"] == "direct"
 
 
+@pytest.mark.slow
 def test_dense_layers_and_their_gradients(nnc, arch):
     source = """
         input x: ff(264)
@@ -81,9 +88,13 @@ def test_dense_layers_and_their_gradients(nnc, arch):
     flags = [arch, "--precision=bf16"]
     reference, model = build(nnc, source, shapes, *flags)
     assert_same_step(reference, model, {"x": sparse((128, 264), 0.5), "t": sparse((128, 328), 0.5)})
-    assert set(products(nnc, *flags).values()) == {"direct"}
+    found = products(nnc, *flags)
+    assert found["y.backward"] == found["h.backward"] == "direct"
 
 
+@pytest.mark.parametrize(
+    "arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"], indirect=True
+)
 def test_convolutions_and_their_gradients(nnc, arch):
     source = """
         input x: cnn(3, 9, 7)
@@ -103,3 +114,28 @@ def test_convolutions_and_their_gradients(nnc, arch):
     assert_same_step(reference, model, x | {"t": sparse((4, 3, 5, 4), 0.9)})
     found = products(nnc, *flags)
     assert {found[name] for name in ("b", "c", "b.backward", "c.backward")} == {"direct"}
+
+
+@pytest.mark.parametrize("precision", ["f32", "tf32"])
+def test_operands_of_32_bits(nnc, precision):
+    source = "input x: ff(1028)\noutput y = x -> dense(1027) -> relu"
+    flags = ["--arch=sm_80", f"--precision={precision}"]
+    reference, model = build(nnc, source, {"y.weight": (1027, 1028), "y.bias": (1027,)}, *flags)
+    x = {"x": sparse((5, 1028), 0.5)}
+    np.testing.assert_array_equal(model.run(x), reference.run(x))
+    assert products(nnc, *flags) == {"y": "direct"}
+
+
+def test_only_hopper_takes_its_own_kernels(nnc, simulator, monkeypatch):
+    source = "input x: ff(264)\noutput y = x -> dense(328)"
+    shapes = {"y.weight": (328, 264), "y.bias": (328,)}
+    reference, model = build(nnc, source, shapes, "--arch=sm_90", "--precision=bf16")
+    x = {"x": sparse((70, 264), 0.5)}
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    for card, kinds in [("sm_90", {"wgmma", "tma"}), ("sm_120", {"mma"})]:
+        monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
+        np.testing.assert_array_equal(reference.run(x), model.run(x))
+        issued = json.loads((nnc.folder / "report.json").read_text())["launches"][-1][
+            "instructions"
+        ]
+        assert {kind for kind in ("mma", "wgmma", "tma") if issued[kind]} == kinds

@@ -94,10 +94,38 @@ def test_the_time_is_labelled_as_modelled(nnc):
         json.loads(nnc(*command, "cuda", "--json", "--batch", batch, **without_nvrtc).stdout)
         for batch in (8, 100_000)
     )
-    assert 4 * small["launch_count"] < small["modelled_us"] < large["modelled_us"]
+    assert 1.3 * small["launch_count"] < small["modelled_us"] < large["modelled_us"]
     assert large["modelled_us"] == pytest.approx(
         sum(one["modelled_us"] for one in large["launches"])
     )
     lines = nnc(*command, "cuda", **without_nvrtc).stdout.splitlines()
     assert {"modelled" in line for line in lines if "µs" in line} == {True}
     assert "µs" not in nnc(*command, "cpu").stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "batch", "flags", "unit", "microseconds"),
+    [
+        ("relu(x)", 1, [], "launch", 1.3),
+        ("relu(x)", 1024, [], "L2 cache", 8 * 1024 * 4096 / 5.5e6),
+        ("relu(x)", 4096, [], "device memory", 8 * 4096**2 / 3e6),
+        ("x -> dense(4096)", 4096, ["--blas=off"], "ordinary arithmetic", 2 * 4096**3 / 59e6),
+        ("x -> dense(4096)", 4096, ["--precision=tf32"], "tensor cores", 2 * 4096**3 / 402e6),
+    ],
+)
+def test_the_floor_names_its_unit(nnc, body, batch, flags, unit, microseconds):
+    nnc.write("model.nn", f"input x: ff(4096)\noutput y = {body}")
+    command = ["plan", "model.nn", "--device=cuda", "--json", "--batch", batch, *flags]
+    (launch,) = json.loads(nnc(*command, env={"NNC_NVRTC": "none"}).stdout)["launches"]
+    assert launch["floor_unit"] == unit
+    assert launch["modelled_us"] > launch["floor_us"] == pytest.approx(microseconds, rel=0.02)
+
+
+def test_hopper_keeps_more_weights_on_chip(nnc):
+    nnc.write("model.nn", "input x: rnn(8)\noutput y = x -> lstm(160)")
+    command = ["plan", "model.nn", "--device=cuda", "--json", "--batch=8", "--time=8", "--arch"]
+    most = {}
+    for archs in ("sm_80", "sm_75,sm_80", "sm_80,sm_90"):
+        launches = json.loads(nnc(*command, archs, env={"NNC_NVRTC": "none"}).stdout)["launches"]
+        most[archs] = max(launch["shared_bytes"] for launch in launches) / 1024
+    assert 64 < most["sm_75,sm_80"] == most["sm_80"] <= 99 < most["sm_80,sm_90"] <= 227

@@ -159,6 +159,13 @@ def test_a_large_layer_changes_its_tiles_with_the_batch(nnc):
     assert len(chosen) > 1
 
 
+def test_a_recurrence_in_hoppers_shared_memory(nnc, simulator):
+    compare(
+        nnc, model_of("rnn(4)", "x -> lstm(150)"), normal(2, 3, 4), "--arch=sm_90", trains=False
+    )
+    assert "code for sm_90a" in nnc("info", "model.so", device="cuda").stdout
+
+
 def test_an_architecture_that_nvrtc_lacks_is_named(nnc):
     nnc.write("model.nn", model_of("ff(3)", "relu(x)"))
     command = ["model.nn", "-o", "model.so", "--target", "cuda", "--arch"]

@@ -9,7 +9,7 @@ from onnx_graphs import evaluate, normal, parse, save
 from helpers import ROOT
 
 # Of one block, on the least of the cards that can run the architecture's code.
-KILOBYTES = {"sm_52": 48, "sm_61": 48, "sm_70": 64, "sm_75": 64, "sm_80,sm_90": 99}
+KILOBYTES = {"sm_52": 48, "sm_61": 48, "sm_70": 64, "sm_75": 64, "sm_80,sm_120": 99, "sm_90": 227}
 MODELS = [
     ["mlp.nn"],
     ["mlp.nn", "--precision=f64", "-Dwidth=256"],

@@ -23,6 +23,9 @@ static void print_launch(Arena *arena, size_t number, const Launch *launch)
                (long long)report->spill_bytes);
     if (report->modelled_microseconds > 0)
         printf("     modelled  %.1f µs\n", report->modelled_microseconds);
+    if (report->floor_unit)
+        printf("     floor     %.1f µs modelled, for %s\n", report->floor_microseconds,
+               report->floor_unit);
     if (launch->kernel->end_reason)
         printf("     ends      %s\n", launch->kernel->end_reason);
 }
@@ -76,6 +79,12 @@ static json_t *launch_json(const Launch *launch)
     set_integer(object, "spill_bytes", launch->report.spill_bytes);
     set_integer(object, "repeats", launch->repeats);
     set_modelled_time(object, launch->report.modelled_microseconds);
+    if (launch->report.floor_unit) {
+        json_object_set_new(object, "floor_us", json_real(launch->report.floor_microseconds));
+        json_object_set_new(object, "floor_unit", json_string(launch->report.floor_unit));
+    }
+    if (launch->report.symbol)
+        json_object_set_new(object, "symbol", json_string(launch->report.symbol));
     return object;
 }
 

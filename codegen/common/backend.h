@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     const char *source;
     int kernel_count;
+    bool for_hopper; // alone, as sm_90a. Such units come first.
 } DeviceUnit;
 
 // A device unit for one architecture. A cubin is followed by the NUL-terminated PTX that it was
@@ -45,6 +46,7 @@ typedef struct {
     int arch; // 80 for sm_80
     const void *data;
     size_t size, ptx_offset;
+    const char *arch_name; // "sm_80"
     int kernel_count;
 } Image;
 
@@ -61,7 +63,7 @@ typedef struct {
     const char *device_source;     // all the kernels, for a reader
     LIST(DeviceUnit) device_units; // the same kernels in the same order
     StringList kernel_names;       // in a model that trains, the last is pick_rows
-    LIST(Image) images;            // from `assemble`, oldest architecture first
+    LIST(Image) images;            // from `assemble`: oldest architecture first, and sm_90a last
 } Code;
 
 // One launch for `nnc plan`, at given sizes. Fields that do not apply are 0.
@@ -70,6 +72,9 @@ typedef struct {
     int64_t grid, threads, shared_bytes;
     int64_t registers, spill_bytes; // the most over the architectures, once assembled
     double modelled_microseconds;   // by the cost model, with the launch itself
+    double floor_microseconds;      // the least that it can take
+    const char *floor_unit;         // that sets the floor: "device memory"
+    const char *symbol;             // of its first function on the device
     int64_t further_launches;       // where the back end makes several of the kernel
 } LaunchReport;
 

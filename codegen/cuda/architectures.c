@@ -15,7 +15,7 @@ static int parse_arch(const char *name)
     return digits >= 2 && digits <= 3 && !name[3 + digits] ? (int)strtol(name + 3, NULL, 10) : 0;
 }
 
-static bool archs_contain(ArchList archs, int wanted)
+bool archs_contain(ArchList archs, int wanted)
 {
     FOR_EACH (arch, archs)
         if (arch == wanted)
@@ -69,4 +69,17 @@ ArchList generations_of(Arena *arena, ArchList archs)
         if (!archs_contain(generations, generation_of(archs.items[i])))
             LIST_PUSH(arena, generations, generation_of(archs.items[i]));
     return generations;
+}
+
+Gpu generation_gpu(ArchList archs, int generation)
+{
+    Gpu gpu = gpu_for_arch(NNC_SM_90A);
+    FOR_EACH (arch, archs) {
+        if (generation_of(arch) != generation)
+            continue;
+        int64_t least = gpu.shared_bytes;
+        gpu = gpu_for_arch(arch);
+        gpu.shared_bytes = least < gpu.shared_bytes ? least : gpu.shared_bytes;
+    }
+    return gpu;
 }

@@ -2,6 +2,7 @@
 // PTX is made once, for the oldest architecture. Units and architectures are done side by side.
 #include "codegen/cuda/assemble.h"
 
+#include "runtime/core/call.h"
 #include "support/threads.h"
 
 #include <stdlib.h>
@@ -41,12 +42,18 @@ static Image make_image(Arena *arena, const Job *job)
     char *data = arena_allocate(arena, ptx_offset + ptx_size, 1);
     memcpy(data, compiled->cubin, compiled->cubin_size);
     memcpy(data + ptx_offset, compiled->ptx, ptx_size);
-    return (Image){job->arch, data, ptx_offset + ptx_size, ptx_offset, job->unit.kernel_count};
+    return (Image){job->arch,
+                   data,
+                   ptx_offset + ptx_size,
+                   ptx_offset,
+                   arena_format(arena, "sm_%s", arch_suffix(arena, job->arch)),
+                   job->unit.kernel_count};
 }
 
 static const char *failure(Arena *arena, int arch, const Compiled *compiled)
 {
-    return arena_format(arena, "NVRTC failed for sm_%d: %s", arch, compiled->log);
+    return arena_format(arena, "NVRTC failed for sm_%s: %s", arch_suffix(arena, arch),
+                        compiled->log);
 }
 
 const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one_ptx, Code *code,
@@ -56,17 +63,25 @@ const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one
     const Toolkit *toolkit = toolkit_open(arena, cache, &error);
     if (!toolkit)
         return error;
+    LIST(DeviceUnit) units = {0}; // that every architecture has
+    FOR_EACH (unit, code->device_units)
+        if (!unit.for_hopper)
+            LIST_PUSH(arena, units, unit);
     LIST(Job) jobs = {0};
     if (one_ptx && archs.count > 1 && toolkit_can_assemble(toolkit))
-        FOR_EACH (unit, code->device_units)
+        FOR_EACH (unit, units)
             LIST_PUSH(arena, jobs, (Job){unit, archs.items[0], .arena = arena_create()});
     run_side_by_side(jobs.count, run_job, &(Jobs){toolkit, jobs.items});
     size_t portable = jobs.count;
     FOR_EACH (arch, archs)
-        FOR_EACH (unit, code->device_units)
+        FOR_EACH (unit, units)
             LIST_PUSH(arena, jobs,
                       (Job){unit, arch, .to_cubin = true, .arena = arena_create(),
                             .ptx = portable ? jobs.items[unit_index].compiled.ptx : NULL});
+    FOR_EACH (unit, code->device_units)
+        if (unit.for_hopper)
+            LIST_PUSH(arena, jobs,
+                      (Job){unit, NNC_SM_90A, .to_cubin = true, .arena = arena_create()});
     run_side_by_side(jobs.count - portable, run_job, &(Jobs){toolkit, jobs.items + portable});
 
     FOR_EACH (job, jobs) {

@@ -18,7 +18,7 @@ typedef struct {
     OperandFormat format;
     ArchList archs;
     ArchList generations; // of those, from the newest
-    Gpu gpu;
+    Gpu gpu;              // for what all generations share
     Tiler *tiler;
     Tuning *tuning;
     Cache *cache;
@@ -33,7 +33,7 @@ static int64_t panel_width(const Target *target, Element element, int64_t column
 {
     enum { WIDE = 256 };
     (void)target, (void)element;
-    return columns > WIDE && columns % DIRECT_LANES ? (columns / DIRECT_LANES + 1) * DIRECT_LANES
+    return columns > WIDE && columns % PADDED_LANES ? (columns / PADDED_LANES + 1) * PADDED_LANES
                                                     : 0;
 }
 
@@ -62,11 +62,6 @@ static int next_generation(const CudaBackend *cuda, int generation)
 }
 
 typedef struct {
-    Call call;
-    int oldest, newest; // of the generations that launch it
-} DeviceFunction;
-
-typedef struct {
     CudaBackend *cuda;
     const Program *program;
     Code *code;
@@ -82,19 +77,19 @@ static Call add_function(Device *device, Launch launch, const char *name)
     int generation = device->generation;
     DeviceFunction *function = (DeviceFunction *)table_get_string(&device->known, anonymous);
     if (!function) {
-        if (generation != device->cuda->generations.items[0])
+        if (generation == NNC_SM_90A)
+            name = arena_format(arena, "%s_on_hopper", name);
+        else if (generation != device->cuda->generations.items[0])
             name = arena_format(arena, "%s_before_sm_%d", name,
                                 next_generation(device->cuda, generation));
         function = NEW(arena, DeviceFunction);
-        *function =
-            (DeviceFunction){{launch, device->functions.count, name}, generation, generation};
+        *function = (DeviceFunction){launch, name, .oldest = generation, .newest = generation};
         LIST_PUSH(arena, device->functions, function);
-        LIST_PUSH(arena, device->code->kernel_names, name);
         table_put_string(&device->known, anonymous, function);
     }
     function->oldest = generation < function->oldest ? generation : function->oldest;
     function->newest = generation > function->newest ? generation : function->newest;
-    return (Call){launch, function->call.number, function->call.name};
+    return (Call){launch, function};
 }
 
 static void add_delegation(Device *device, Delegation delegation, const char *name,
@@ -139,12 +134,13 @@ static bool is_being_tuned(const Tuning *tuning, BranchList earlier, const Size 
     return !condition || size_at(tuning->module, condition, tuning->sizes) >= 0;
 }
 
+// Only the newest route is tuned.
 static BranchList kernel_branches(Device *device, const Scheduler *scheduler, const Kernel *kernel,
-                                  const char *function)
+                                  VariantList variants, const char *function, bool is_newest)
 {
     Arena *arena = device->cuda->arena;
     BranchList *branches = NEW(arena, BranchList);
-    VariantList variants = schedule_kernel(scheduler, kernel);
+    device->generation = scheduler->generation;
     if (kernel->excess)
         add_wide_branch(device, kernel, LIST_LAST(variants).launches, function, branches);
     // A member of an ensemble must get the same bits however many others share its GPU.
@@ -159,8 +155,7 @@ static BranchList kernel_branches(Device *device, const Scheduler *scheduler, co
         if (tuning_concerns(tuning, scheduler->function))
             variant.launches =
                 tuned_launches(scheduler, kernel, &variant, tuning,
-                               scheduler->generation == device->cuda->generations.items[0] &&
-                                   is_being_tuned(tuning, *branches, variant.condition));
+                               is_newest && is_being_tuned(tuning, *branches, variant.condition));
         FOR_EACH (launch, variant.launches) {
             const char *number = count++ ? arena_format(arena, "%d", count) : "";
             const char *name = arena_format(arena, "%s%s_%s", function, number, kernel->identifier);
@@ -181,26 +176,54 @@ static bool same_branches(BranchList left, BranchList right)
             branch.products.count != other->products.count)
             return false;
         FOR_EACH (call, branch.calls)
-            if (call.number != other->calls.items[call_index].number)
+            if (call.function != other->calls.items[call_index].function)
                 return false;
     }
     return true;
 }
 
-static void add_kernel(Device *device, Scheduler scheduler, const Kernel *kernel,
-                       const char *function)
+static Scheduler scheduler_for(const CudaBackend *cuda, Scheduler scheduler, int generation)
 {
-    Arena *arena = device->cuda->arena;
-    RouteList *routes = NEW(arena, RouteList);
-    FOR_EACH (generation, device->cuda->generations) {
-        device->generation = scheduler.generation = generation;
-        BranchList branches = kernel_branches(device, &scheduler, kernel, function);
-        if (routes->count && same_branches(LIST_LAST(*routes).branches, branches))
-            LIST_LAST(*routes).generation = generation;
-        else
-            LIST_PUSH(arena, *routes, (Route){generation, branches});
+    Gpu gpu = generation_gpu(cuda->archs, generation);
+    scheduler.gpu = arena_copy(cuda->arena, &gpu, sizeof gpu);
+    scheduler.generation = generation;
+    return scheduler;
+}
+
+static void add_route(Arena *arena, RouteList *routes, Route route)
+{
+    if (routes->count && same_branches(LIST_LAST(*routes).branches, route.branches))
+        LIST_LAST(*routes).generation = route.generation;
+    else
+        LIST_PUSH(arena, *routes, route);
+}
+
+// Hopper's own route takes as long to compile as the others, so only a kernel that gains has one.
+// It is scheduled last, so that it shares what it can of the portable functions.
+static void add_kernel(Device *device, Scheduler any, const Kernel *kernel, const char *function)
+{
+    CudaBackend *cuda = device->cuda;
+    RouteList portable = {0}, *routes = NEW(cuda->arena, RouteList);
+    bool for_hopper = false;
+    FOR_EACH (generation, cuda->generations) {
+        Scheduler scheduler = scheduler_for(cuda, any, generation);
+        VariantList variants = schedule_kernel(&scheduler, kernel);
+        bool is_newest = generation_index == 0;
+        for_hopper |= is_newest && archs_contain(cuda->archs, 90) && gains_on_hopper(variants);
+        LIST_PUSH(cuda->arena, portable,
+                  (Route){generation, kernel_branches(device, &scheduler, kernel, variants,
+                                                      function, is_newest && !for_hopper)});
     }
-    table_put_pointer(&device->cuda->routes, kernel, routes);
+    if (for_hopper) {
+        Scheduler scheduler = scheduler_for(cuda, any, NNC_SM_90A);
+        VariantList variants = schedule_kernel(&scheduler, kernel);
+        add_route(cuda->arena, routes,
+                  (Route){NNC_SM_90A,
+                          kernel_branches(device, &scheduler, kernel, variants, function, true)});
+    }
+    FOR_EACH (route, portable)
+        add_route(cuda->arena, routes, route);
+    table_put_pointer(&cuda->routes, kernel, routes);
 }
 
 static void add_plan(Device *device, const Plan *plan)
@@ -231,6 +254,8 @@ static bool trains(const Program *program)
 // For the preprocessor; NULL if all generations launch it.
 static const char *arch_condition(const CudaBackend *cuda, const DeviceFunction *function)
 {
+    if (function->oldest == NNC_SM_90A)
+        return "defined(__CUDA_ARCH_FEAT_SM90_ALL)";
     int end = next_generation(cuda, function->newest);
     if (end)
         return arena_format(cuda->arena, "__CUDA_ARCH__ >= %d && __CUDA_ARCH__ < %d",
@@ -242,8 +267,14 @@ static const char *arch_condition(const CudaBackend *cuda, const DeviceFunction 
 
 static const char *function_source(const Device *device, const DeviceFunction *function)
 {
-    return launch_source(device->program->module->sizes, &function->call.launch,
-                         function->call.name, arch_condition(device->cuda, function));
+    return launch_source(device->program->module->sizes, &function->launch, function->name,
+                         arch_condition(device->cuda, function));
+}
+
+static bool is_for_hopper(const Device *device, size_t number)
+{
+    return number < device->functions.count &&
+           device->functions.items[number]->oldest == NNC_SM_90A;
 }
 
 // Functions [first, end), with what they need of the device library.
@@ -254,14 +285,30 @@ static DeviceUnit device_unit(const Device *device, StringList sources, size_t f
                 device->program->module->name);
     LaunchList launches = {0};
     for (size_t i = first; i < end; i++)
-        LIST_PUSH(writer.arena, launches, device->functions.items[i]->call.launch);
+        LIST_PUSH(writer.arena, launches, device->functions.items[i]->launch);
     bool picks_rows = trains(device->program) && end == sources.count;
     emit_device_library(&writer, launches, picks_rows);
     for (size_t i = first; i < end; i++) {
         writer_blank_line(&writer);
         writer_append(&writer, sources.items[i]);
     }
-    return (DeviceUnit){writer_text(&writer), (int)(end - first) + picks_rows};
+    return (DeviceUnit){writer_text(&writer), (int)(end - first) + picks_rows,
+                        is_for_hopper(device, first)};
+}
+
+// Hopper's own come first, since they are compiled apart.
+static void number_functions(Device *device)
+{
+    Arena *arena = device->cuda->arena;
+    DeviceFunction **ordered = NEW_ARRAY(arena, DeviceFunction *, device->functions.count);
+    for (int for_hopper = 1; for_hopper >= 0; for_hopper--)
+        FOR_EACH (function, device->functions)
+            if (is_for_hopper(device, function_index) == for_hopper) {
+                function->number = device->code->kernel_names.count;
+                ordered[function->number] = function;
+                LIST_PUSH(arena, device->code->kernel_names, function->name);
+            }
+    device->functions.items = ordered;
 }
 
 static void write_device_units(const Device *device)
@@ -278,7 +325,9 @@ static void write_device_units(const Device *device)
     size_t first = 0;
     do {
         size_t end = first;
-        for (size_t bytes = 0; end < sources.count && bytes < UNIT_BYTES; end++)
+        for (size_t bytes = 0; end < sources.count && bytes < UNIT_BYTES &&
+                               is_for_hopper(device, end) == is_for_hopper(device, first);
+             end++)
             bytes += strlen(sources.items[end]);
         LIST_PUSH(arena, code->device_units, device_unit(device, sources, first, end));
         first = end;
@@ -293,6 +342,7 @@ static Code *emit(Backend *backend, const Program *program)
     Device device = {cuda, program, NEW(cuda->arena, Code), .known = {.arena = cuda->arena}};
     FOR_EACH (plan, program->plans)
         add_plan(&device, plan);
+    number_functions(&device);
     if (trains(program))
         LIST_PUSH(cuda->arena, device.code->kernel_names, "pick_rows");
     write_device_units(&device);
@@ -319,34 +369,8 @@ static LaunchReport report(Backend *backend, const Program *program, const Kerne
 {
     const CudaBackend *cuda = (const CudaBackend *)backend;
     const RouteList *routes = table_get_pointer(&cuda->routes, kernel);
-    const Branch *branch = routes->items[0].branches.items;
-    while (branch->condition && size_at(program->module, branch->condition, sizes) < 0)
-        branch++;
-    LaunchReport result = {
-        .schedule = "",
-        .threads = branch->calls.count ? branch->calls.items[0].launch.threads : 0,
-        .further_launches = (int64_t)(branch->products.count + branch->calls.count) - 1};
     Scenario known = {.module = program->module, .sizes = sizes};
-    FOR_EACH (product, branch->products) {
-        result.schedule = arena_format(cuda->arena, "%s%s%s", result.schedule,
-                                       product_index ? "; in another launch, " : "",
-                                       product_text(cuda->arena, &product, known));
-        result.modelled_microseconds +=
-            product_cycles(&cuda->gpu, &product, known) / CYCLES_PER_MICROSECOND;
-    }
-    FOR_EACH (call, branch->calls) {
-        result.schedule = arena_format(cuda->arena, "%s%s%s", result.schedule,
-                                       *result.schedule ? "; in another launch, " : "",
-                                       launch_text(cuda->arena, &call.launch));
-        result.grid += size_at(program->module, call.launch.blocks, sizes);
-        result.modelled_microseconds +=
-            launch_cycles(&cuda->gpu, &call.launch, known) / CYCLES_PER_MICROSECOND;
-        if (call.launch.shared_bytes > result.shared_bytes)
-            result.shared_bytes = call.launch.shared_bytes;
-        FOR_EACH (log, cuda->logs)
-            read_usage(cuda->arena, log, call.name, &result);
-    }
-    return result;
+    return report_route(cuda->arena, &cuda->gpu, kernel, routes->items, known, cuda->logs);
 }
 
 Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **error)
@@ -364,8 +388,8 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
         return NULL;
     cuda->generations = generations_of(arena, cuda->archs);
 
-    // All generations share the kernels' tiles: tuned for the newest, within the limits of the
-    // oldest.
+    // All generations share the chains' tiles and their locals: tuned for the newest, within the
+    // limits of the oldest.
     cuda->gpu = gpu_for_arch(LIST_LAST(cuda->archs));
     cuda->gpu.shared_bytes = gpu_for_arch(cuda->archs.items[0]).shared_bytes;
     cuda->tiler = NEW(arena, Tiler);

@@ -8,13 +8,20 @@ static void write_call(Writer *writer, const Call *call)
     if (may_be_empty)
         writer_open_block(writer, "if (%s > 0)", size_operand_code(launch->blocks));
     writer_line(
-        writer, "call->launch(call, &(nnc_launch){%zu /* %s */, %s, %d, %lld, %zu}, (int64_t[]){",
-        call->number, call->name, size_code(launch->blocks), launch->threads,
-        (long long)launch->shared_bytes, launch->arguments.count + launch->kernel->sizes.count);
+        writer,
+        "call->launch(call, &(nnc_launch){%zu /* %s */, %s, %d, %lld, %zu, %zu}, (int64_t[]){",
+        call->function->number, call->function->name, size_code(launch->blocks), launch->threads,
+        (long long)launch->shared_bytes, launch->arguments.count + launch->kernel->sizes.count,
+        launch->maps.count);
     FOR_EACH (argument, launch->arguments)
         writer_line(writer, "    (intptr_t)%s,", argument.buffer->identifier);
     FOR_EACH (size, launch->kernel->sizes)
         writer_line(writer, "    %s,", size->name);
+    FOR_EACH (map, launch->maps)
+        writer_line(writer, "    (intptr_t)(%s + %s), %s, %s, %s, %d,",
+                    map.matrix.buffer->identifier, size_operand_code(map.matrix.offset),
+                    size_code(map.length), size_code(map.lines), size_code(map.matrix.leading),
+                    map.box_lines);
     writer_line(writer, "});");
     if (may_be_empty)
         writer_close_block(writer);
@@ -46,7 +53,9 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *context)
     writer_blank_line(writer);
     FOR_EACH (route, *routes) {
         bool is_last = route_index + 1 == routes->count;
-        if (route_index == 0 && !is_last)
+        if (route.generation == NNC_SM_90A)
+            writer_open_block(writer, "if (call->architecture == NNC_SM_90A)");
+        else if (route_index == 0 && !is_last)
             writer_open_block(writer, "if (call->architecture >= %d)", route.generation);
         else if (!is_last)
             writer_continue_block(writer, "else if (call->architecture >= %d)", route.generation);

@@ -48,6 +48,8 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
     FOR_EACH (size, launch->kernel->sizes)
         writer_print(writer, ",%s%s %s", size_index ? " " : "\n", emitter->integer,
                      name_size(emitter, size));
+    for (size_t map = 0; map < launch->maps.count; map++)
+        writer_print(writer, ",\nconst __grid_constant__ TensorMap map%zu", map);
     writer->depth--;
     writer_line(writer, ")");
 }

@@ -151,3 +151,43 @@ Lanes widest_lanes(const Symbol *axis, SizeList guards, ScalarList scalars, cons
                 return lanes;
     return (Lanes){axis, 1};
 }
+
+// The stride of the axes taken as one, or NULL if they do not lie so in memory.
+static const Size *joint_stride(const Access *access, SymbolList axes, const Stage *stage)
+{
+    const Size *innermost = NULL, *expected = NULL;
+    FOR_EACH_REVERSED (axis, axes) {
+        const Size *stride = size_coefficient(access->offset, axis);
+        if (!stride || size_involves(stride, stage->axes) ||
+            size_involves(stride, stage->reduced) || (expected && stride != expected))
+            return NULL;
+        innermost = innermost ? innermost : stride;
+        expected = size_multiply(stride, axis->extent);
+    }
+    return axes.count ? innermost : size_constant(access->offset->pool, 0);
+}
+
+static const Size *at_origin(const Size *offset, SymbolList axes)
+{
+    FOR_EACH (axis, axes)
+        offset = size_substitute(offset, axis, size_constant(offset->pool, 0));
+    return offset;
+}
+
+Matrix as_matrix(const Access *access, const Stage *stage, SymbolList groups, SymbolList down,
+                 SymbolList across)
+{
+    const Size *strides[] = {joint_stride(access, down, stage), joint_stride(access, across, stage),
+                             joint_stride(access, groups, stage)};
+    if (access->displacement || access->buffer->kind == BUFFER_LOCAL || !strides[0] ||
+        !strides[1] || !strides[2] || !size_is_nonnegative(strides[2]))
+        return (Matrix){0};
+    bool transposed = !size_is(strides[0], 1);
+    const Size *leading = strides[!transposed];
+    const Size *line = axes_count(access->offset->pool, transposed ? across : down);
+    if (!size_is(strides[transposed], 1) || !size_is_nonnegative(size_subtract(leading, line)))
+        return (Matrix){0};
+    return (Matrix){access->buffer,
+                    at_origin(at_origin(access->offset, stage->axes), stage->reduced), leading,
+                    strides[2], transposed};
+}

@@ -4,10 +4,16 @@
 #include "ir/kernel/kernel.h"
 
 enum {
-    VECTOR_BYTES = 16, // the most that one instruction moves for a thread
-    MAX_LANES = 4,     // that a thread computes together
-    DIRECT_LANES = 8,  // of 16 bits, in a direct GEMM's copies
+    VECTOR_BYTES = 16,               // the most that one instruction moves for a thread
+    PADDED_LANES = VECTOR_BYTES / 2, // that the padded lines of packed weights are a multiple of
+    MAX_LANES = 4,                   // that a thread computes together
 };
+
+// The elements in a vector of the most bytes.
+static inline int chunk_lanes(const Buffer *buffer)
+{
+    return VECTOR_BYTES / buffer_element_bytes(buffer);
+}
 
 // `width` neighbouring points along an axis, which one thread handles together.
 typedef struct {
@@ -21,6 +27,13 @@ typedef struct {
     SymbolList rows;    // the left, or neither
     SymbolList columns; // the right
 } Roles;
+
+// Column-major, as cuBLAS has them. Sizes are in elements.
+typedef struct {
+    const Buffer *buffer;
+    const Size *offset, *leading, *stride;
+    bool transposed;
+} Matrix;
 
 Roles stage_roles(Arena *arena, const Stage *stage);
 // What the accumulators need, and what the stores need; operands first.
@@ -43,3 +56,6 @@ const Symbol *contiguous_axis(const Access *access, SymbolList axes);
 bool access_is_vector(const Access *access, SizeList guards, Lanes lanes);
 // The widest lanes along `axis` at which every contiguous access is a vector. `stores` may be NULL.
 Lanes widest_lanes(const Symbol *axis, SizeList guards, ScalarList scalars, const Stage *stores);
+// Its buffer is NULL unless the access goes over plain matrices of `down` by `across`.
+Matrix as_matrix(const Access *access, const Stage *stage, SymbolList groups, SymbolList down,
+                 SymbolList across);

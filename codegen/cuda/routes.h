@@ -4,11 +4,17 @@
 #include "codegen/common/backend.h"
 #include "codegen/cuda/families/blas.h"
 
-// A launch, and the device function that does it. Equal launches share a function.
+// Equal launches share one.
+typedef struct {
+    Launch launch; // the first of them
+    const char *name;
+    size_t number;      // in Code.kernel_names
+    int oldest, newest; // of the generations that launch it
+} DeviceFunction;
+
 typedef struct {
     Launch launch;
-    size_t number; // in Code.kernel_names
-    const char *name;
+    const DeviceFunction *function;
 } Call;
 
 typedef struct {
@@ -29,3 +35,6 @@ typedef LIST(Route) RouteList;
 
 // The C code of the program's entries. `routes` maps each kernel to its RouteList.
 Unit host_unit(Arena *arena, const Program *program, Table *routes);
+// What the route does at the known sizes. `logs` are the assembler's.
+LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, const Route *route,
+                          Scenario known, StringList logs);

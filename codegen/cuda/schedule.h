@@ -35,11 +35,19 @@ typedef struct {
     ScalarList early;
 } Operand;
 
+// A matrix of 16-bit elements for the tensor memory accelerator; see nnc_tensor_map.
+typedef struct {
+    Matrix matrix;
+    const Size *length, *lines;
+    int box_lines;
+} TensorMap;
+
 // Where a stage runs.
 typedef struct {
     const Part *part;
     bool one_block;         // does all of a tile's jobs
     bool alone;             // in its launch, so that it may choose the size of a block
+    bool takes_maps;        // its launch has room for their parameters
     int64_t spare_bytes;    // of shared memory beside the locals; 0 keeps no weights on chip
     const Mapping *mapping; // if set, replaces the cost model's choice
 } Setting;
@@ -71,14 +79,17 @@ typedef struct {
     GemmShape shape;
     Pipeline pipeline;
     Operand operands[2];
+    LIST(TensorMap) maps; // for both operands, or for neither
+    size_t first_map;     // among its launch's
     ResidentShape resident;
     AttentionShape attention;
     int64_t storage_offset; // into shared memory, of the resident weights
     int number;             // of the stage in its part
     const Size *jobs;
     int64_t scratch_bytes;
-    bool hungry; // for registers: it may need more than 128
-    int threads; // in a block; 0 for THREADS, which any stages can share
+    bool hungry;          // for registers: it may need more than 128
+    bool gains_on_hopper; // from its instructions, or from its larger shared memory
+    int threads;          // in a block; 0 for THREADS, which any stages can share
 } Schedule;
 
 typedef struct {
@@ -95,7 +106,9 @@ typedef struct {
     const Kernel *kernel;
     LIST(PartSchedule) parts;
     LIST(Argument) arguments;
+    LIST(TensorMap) maps;
     const Size *blocks;
+    const Size *bytes; // with each argument counted once
     int threads;
     int64_t shared_bytes;
     bool wide; // whether its sizes and indices have 64 bits
@@ -137,6 +150,7 @@ int64_t scratch_offset(const Part *part);
 int generation_of(int arch);
 Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting setting);
 VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel);
+bool gains_on_hopper(VariantList variants);
 // One of those scheduled again, with the tuning's answers. If it `asks`, its questions are listed.
 LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, const Variant *variant,
                           Tuning *tuning, bool asks);
@@ -146,7 +160,19 @@ Extents nest_extents(SizePool *pool, Roles roles, SymbolList reduced, SymbolList
                      Scenario sizes);
 // What a loop nest would cost under that mapping.
 Cost draft_cost(SizePool *pool, const Draft *draft, Mapping mapping, Scenario sizes);
-double launch_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes);
+double running_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes);
+// With LAUNCH_PRICE, for choosing between launches.
+double launch_price(const Gpu *gpu, const Launch *launch, Scenario sizes);
+
+// floor.c
+typedef struct {
+    double cycles;
+    const char *unit; // "tensor cores"
+} Floor;
+
+Floor higher_floor(Floor left, Floor right);
+Floor memory_floor(const Gpu *gpu, double bytes);
+Floor arithmetic_floor(const Gpu *gpu, const Launch *launch, Scenario sizes);
 
 // "implicit GEMM 64×32×16"
 const char *schedule_text(Arena *arena, const Schedule *schedule);

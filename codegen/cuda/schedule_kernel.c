@@ -8,6 +8,7 @@
 
 // Parameters may take 4096 bytes. This leaves room for the sizes.
 enum { MAX_ARGUMENTS = 480 };
+enum { ARGUMENTS_PER_MAP = 16 };
 enum { LARGE_TILE = 64 };
 
 // A lone stage needs no barrier, so its jobs can go to different blocks if each tile has as many.
@@ -33,6 +34,9 @@ static void schedule_stages(const Scheduler *scheduler, const Kernel *kernel, Pa
     Setting setting = {.part = part->part,
                        .one_block = !part->spread,
                        .alone = part->spread && kernel->parts.count == 1,
+                       .takes_maps = kernel->arguments.count +
+                                         ARGUMENTS_PER_MAP * (2 * kernel->parts.count + 1) <=
+                                     MAX_ARGUMENTS,
                        .spare_bytes = spare_bytes};
     part->stages.count = 0;
     FOR_EACH (stage, part->part->stages) {
@@ -120,6 +124,11 @@ static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, 
         add_buffers(arena, part, &buffers);
 
         PartSchedule schedule = schedule_part(scheduler, kernel, part);
+        FOR_EACH (stage, schedule.stages) {
+            schedule.stages.items[stage_index].first_map = launch.maps.count;
+            FOR_EACH (map, stage.maps)
+                LIST_PUSH(arena, launch.maps, map);
+        }
         LIST_PUSH(arena, launch.parts, schedule);
         launch.blocks = size_add(launch.blocks, schedule.blocks);
         FOR_EACH (stage, schedule.stages)
@@ -130,6 +139,10 @@ static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, 
     FOR_EACH (argument, kernel->arguments)
         if (table_get_pointer(&buffers, argument.buffer))
             LIST_PUSH(arena, launch.arguments, argument);
+    Kernel own = *kernel;
+    own.arguments.items = launch.arguments.items;
+    own.arguments.count = launch.arguments.count;
+    launch.bytes = kernel_bytes(scheduler->pool, &own);
     return launch;
 }
 
@@ -180,8 +193,8 @@ static const Launch *special_launch(const Scheduler *scheduler, const Launch *ge
     LaunchList launches = schedule_launches(&special, general->kernel);
     assert(launches.count == 1);
     double gain = scenario == 0 ? VARIANT_GAIN : gain_for_large_calls(launches.items);
-    bool pays = gain * launch_cycles(scheduler->gpu, launches.items, sizes) <=
-                launch_cycles(scheduler->gpu, general, sizes);
+    bool pays = gain * launch_price(scheduler->gpu, launches.items, sizes) <=
+                launch_price(scheduler->gpu, general, sizes);
     return pays ? launches.items : NULL;
 }
 
@@ -192,8 +205,8 @@ static Variant variant_for(const Scheduler *scheduler, const Launch *special, co
 {
     Scenario sizes = scheduler->scenarios.at[scenario], next = sizes;
     while (next.batch != scheduler->scenarios.at[1].batch &&
-           launch_cycles(scheduler->gpu, special, next) <=
-               launch_cycles(scheduler->gpu, general, next)) {
+           launch_price(scheduler->gpu, special, next) <=
+               launch_price(scheduler->gpu, general, next)) {
         sizes = next;
         next.batch = scenario == 0 ? 2 * next.batch : next.batch / 2;
     }
@@ -236,6 +249,17 @@ VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel)
         LIST_PUSH(arena, variants, variant_for(scheduler, large, general.items, LARGEST));
     LIST_PUSH(arena, variants, (Variant){general, NULL, upper.scenarios, ""});
     return variants;
+}
+
+bool gains_on_hopper(VariantList variants)
+{
+    bool gains = false;
+    FOR_EACH (variant, variants)
+        FOR_EACH (launch, variant.launches)
+            FOR_EACH (part, launch.parts)
+                FOR_EACH (schedule, part.stages)
+                    gains |= schedule.gains_on_hopper;
+    return gains;
 }
 
 LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, const Variant *variant,

@@ -3,6 +3,7 @@
 #include "codegen/cuda/toolkit.h"
 
 #include "codegen/common/backend.h"
+#include "runtime/core/call.h"
 #include "support/imports.h"
 
 #include <dlfcn.h>
@@ -189,6 +190,11 @@ ArchList toolkit_archs(const Toolkit *toolkit, Arena *arena)
     return toolkit->nvrtc.archs(archs.items) == 0 ? archs : (ArchList){0};
 }
 
+const char *arch_suffix(Arena *arena, int arch)
+{
+    return arch == NNC_SM_90A ? "90a" : arena_format(arena, "%d", arch);
+}
+
 bool toolkit_can_assemble(const Toolkit *toolkit)
 {
     return toolkit->has_linker;
@@ -251,9 +257,10 @@ Compiled toolkit_compile(const Toolkit *toolkit, Arena *arena, const char *sourc
 {
     // Only an explicit fma is fused, so that a value computed again in another kernel has the same
     // bits: the gradient of a maximum finds its place by comparing the two.
-    const char *options[8] = {
-        arena_format(arena, "--gpu-architecture=%s_%d", to_cubin ? "sm" : "compute", arch),
-        "--std=c++17", "--fmad=false", "--disable-warnings", "--ptxas-options=-v"};
+    const char *options[8] = {arena_format(arena, "--gpu-architecture=%s_%s",
+                                           to_cubin ? "sm" : "compute", arch_suffix(arena, arch)),
+                              "--std=c++17", "--fmad=false", "--disable-warnings",
+                              "--ptxas-options=-v"};
     int count = 5, version = 100 * toolkit->major + toolkit->minor;
     if (version >= 1204)
         options[count++] = "--minimal";

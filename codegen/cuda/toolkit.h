@@ -21,6 +21,8 @@ typedef struct {
 Toolkit *toolkit_open(Arena *arena, Cache *cache, const char **error);
 // Oldest first.
 ArchList toolkit_archs(const Toolkit *toolkit, Arena *arena);
+// "80", or "90a" for NNC_SM_90A.
+const char *arch_suffix(Arena *arena, int arch);
 
 // These two may run on several threads at once, each with an arena of its own.
 Compiled toolkit_compile(const Toolkit *toolkit, Arena *arena, const char *source, int arch,

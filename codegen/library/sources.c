@@ -82,9 +82,10 @@ const char *add_image_files(const Interface *interface, SourceFileList *files)
     StringList names = {0};
     writer_line(&writer, "// Each unit of kernels for each architecture: a cubin, then its PTX.");
     writer_line(&writer, "#include \"runtime/core/model.h\"\n");
+    size_t unit = 0;
     FOR_EACH (image, cuda->code->images) {
-        const char *name = arena_format(arena, "sm_%d", image.arch);
-        size_t unit = image_index % cuda->code->device_units.count;
+        const char *name = image.arch_name;
+        unit = names.count && strcmp(name, LIST_LAST(names)) == 0 ? unit + 1 : 0;
         if (unit)
             name = arena_format(arena, "%s_%zu", name, unit + 1);
         else

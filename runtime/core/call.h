@@ -33,12 +33,23 @@ typedef struct {
     nnc_matrix a, b, c;
 } nnc_gemm;
 
-// A kernel on a one-dimensional grid.
+// A matrix of 16-bit elements, for Hopper's tensor memory accelerator. A kernel asks for boxes of
+// 64 elements by `box_lines`, and gets them with the 128-byte swizzle. It is all words.
+typedef struct {
+    int64_t address;
+    int64_t length, lines, leading; // in elements
+    int64_t box_lines;
+} nnc_tensor_map;
+
+// A kernel on a one-dimensional grid. Its parameters are its arguments, then its maps.
 typedef struct {
     int64_t kernel; // its place in Code.kernel_names
     int64_t blocks, threads, shared_bytes;
-    int64_t argument_count;
+    int64_t argument_count, map_count;
 } nnc_launch;
+
+// Code for sm_90a runs on Hopper and on no later GPU, so its number is above every architecture's.
+enum { NNC_SM_90A = 900 };
 
 // Does items [begin, end). `scratch` is the worker's own, 64-byte aligned.
 typedef void nnc_task(const void *arguments, int64_t begin, int64_t end, char *scratch);
@@ -61,8 +72,8 @@ struct nnc_call {
 
     // CUDA.
     int architecture; // that the loaded kernels were compiled for: 80 for sm_80
-    // Queues a kernel, whose arguments are addresses and sizes. After a failure it does nothing,
-    // and the call reports the error.
+    // Queues a kernel, whose arguments are addresses and sizes, and are followed by its maps. After
+    // a failure it does nothing, and the call reports the error.
     void (*launch)(nnc_call *call, const nnc_launch *launch, const int64_t *arguments);
     // Whether cuBLAS can be opened, and so `multiply` can queue a product.
     bool (*has_blas)(nnc_call *call);

@@ -61,7 +61,8 @@ typedef struct {
     const char *(*missing_feature)(void);
 } nnc_cpu_code;
 
-// Those of one architecture are neighbours, and hold all the kernels in order.
+// Those of one architecture are neighbours, and hold the kernels in order: those of NNC_SM_90A the
+// first, which only Hopper runs, and those of any other all the rest.
 typedef struct {
     int architecture; // 80 for sm_80; 0 ends a list
     int kernel_count;

@@ -27,7 +27,17 @@ enum {
     NNC_CU_EVENT_DISABLE_TIMING = 2,
     NNC_CU_CAPTURE_STATUS_NONE = 0,
     NNC_CU_CAPTURE_MODE_RELAXED = 2,
+    NNC_CU_TENSOR_MAP_UINT16 = 1,
+    NNC_CU_TENSOR_MAP_NOT_INTERLEAVED = 0,
+    NNC_CU_TENSOR_MAP_SWIZZLE_128B = 3,
+    NNC_CU_TENSOR_MAP_L2_PROMOTION_128B = 2,
+    NNC_CU_TENSOR_MAP_FILL_ZEROS = 0,
 };
+
+// CUtensorMap
+typedef struct {
+    _Alignas(128) uint64_t opaque[16];
+} nnc_encoded_map;
 
 // CUDA_KERNEL_NODE_PARAMS_v2
 typedef struct {
@@ -58,6 +68,10 @@ typedef struct {
     X(cuLaunchKernel, "", void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,      \
       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,  \
       void **arguments, void **extra)                                                             \
+    X(cuTensorMapEncodeTiled, "", nnc_encoded_map *map, int type, unsigned rank,                  \
+      nnc_device_pointer address, const uint64_t *extents, const uint64_t *strides,               \
+      const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion,     \
+      int fill)                                                                                   \
     X(cuMemAlloc, "_v2", nnc_device_pointer *memory, size_t bytes)                                \
     X(cuMemFree, "_v2", nnc_device_pointer memory)                                                \
     X(cuMemcpyHtoDAsync, "_v2", nnc_device_pointer to, const void *from, size_t bytes,            \

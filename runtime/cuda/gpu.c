@@ -1,7 +1,6 @@
 // One GPU with a model's kernels loaded.
 #include "runtime/cuda/state.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,11 +94,22 @@ static nnc_status load_kernels(nnc_gpu *gpu, const nnc_image *image)
         return refuse_driver(driver, toolkit);
     bool native = image->architecture / 10 == gpu->architecture / 10;
     gpu->code_architecture = image->architecture;
-    const nnc_image *next = image;
-    for (int loaded = 0; loaded < gpu->code->kernel_count; loaded += next++->kernel_count)
-        NNC_TRY(load_image(gpu, next, loaded, &native));
-    snprintf(gpu->text, sizeof gpu->text, "cuda:%d, %s (sm_%d, running %s for sm_%d)", gpu->ordinal,
-             gpu->name, gpu->architecture, native ? "code" : "PTX", image->architecture);
+    int first = 0;
+    for (const nnc_image *own = image; own->architecture; own++) {
+        if (own->architecture != NNC_SM_90A)
+            continue;
+        if (gpu->architecture == 90) {
+            gpu->code_architecture = NNC_SM_90A;
+            NNC_TRY(load_image(gpu, own, first, &native));
+        }
+        first += own->kernel_count;
+    }
+    for (const nnc_image *next = image; first < gpu->code->kernel_count;
+         first += next++->kernel_count)
+        NNC_TRY(load_image(gpu, next, first, &native));
+    snprintf(gpu->text, sizeof gpu->text, "cuda:%d, %s (sm_%d, running %s for sm_%d%s)",
+             gpu->ordinal, gpu->name, gpu->architecture, native ? "code" : "PTX",
+             image->architecture, gpu->code_architecture == NNC_SM_90A ? "a" : "");
     return NNC_OK;
 }
 
@@ -260,38 +270,4 @@ nnc_status nnc_gpu_fill(nnc_gpu *gpu, char *memory, unsigned char byte, size_t b
 nnc_status nnc_gpu_fill_words(nnc_gpu *gpu, char *memory, uint32_t word, size_t count)
 {
     return CALL(gpu, cuMemsetD32Async, nnc_gpu_address(memory), word, count, gpu->stream);
-}
-
-nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments,
-                                   nnc_kernel_node *node)
-{
-    nnc_loaded_kernel *loaded = &gpu->kernels[launch->kernel];
-    int shared_bytes = (int)launch->shared_bytes;
-    if (launch->blocks > INT32_MAX)
-        return NNC_FAIL(NNC_ERROR_SIZE, "%" PRId64 " blocks are too many", launch->blocks);
-    if (shared_bytes > loaded->shared_bytes) {
-        NNC_TRY(CALL(gpu, cuFuncSetAttribute, loaded->function,
-                     NNC_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
-        loaded->shared_bytes = shared_bytes;
-    }
-    *node = (nnc_kernel_node){.function = loaded->function,
-                              .grid = {launch->blocks, 1, 1},
-                              .block = {launch->threads, 1, 1},
-                              .shared_bytes = shared_bytes,
-                              .arguments = arguments};
-    return NNC_OK;
-}
-
-nnc_status nnc_gpu_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments)
-{
-    nnc_kernel_node node;
-    nnc_status status = nnc_gpu_describe_launch(gpu, launch, arguments, &node);
-    if (status == NNC_OK)
-        status = CALL(gpu, cuLaunchKernel, node.function, launch->blocks, 1, 1, launch->threads, 1,
-                      1, launch->shared_bytes, gpu->stream, arguments, NULL);
-    if (status != NNC_OK)
-        nnc_add_to_message(" for the kernel %s (%d threads, %d bytes of shared memory)",
-                           gpu->code->kernel_names[launch->kernel], (int)launch->threads,
-                           (int)launch->shared_bytes);
-    return status;
 }

@@ -47,9 +47,10 @@ typedef struct nnc_graphs {
     Graph cache[GRAPH_COUNT];
 } Graphs;
 
-static size_t item_bytes(int64_t argument_count)
+static size_t item_bytes(const nnc_launch *launch)
 {
-    return sizeof(Item) + argument_count * sizeof(int64_t);
+    return sizeof(Item) +
+           (launch->argument_count + launch->map_count * NNC_MAP_WORDS) * sizeof(int64_t);
 }
 
 static Item *item_at(Tape tape, size_t offset)
@@ -59,15 +60,7 @@ static Item *item_at(Tape tape, size_t offset)
 
 static size_t offset_after(Tape tape, size_t offset)
 {
-    return offset + item_bytes(item_at(tape, offset)->launch.argument_count);
-}
-
-// The driver reads as many bytes as each parameter has, and every CUDA host is little-endian.
-static void **point_to_arguments(Item *item, void **pointers)
-{
-    for (int64_t i = 0; i < item->launch.argument_count; i++)
-        pointers[i] = &item->arguments[i];
-    return pointers;
+    return offset + item_bytes(&item_at(tape, offset)->launch);
 }
 
 static nnc_gemm gemm_of(const Item *item)
@@ -83,8 +76,10 @@ static nnc_status launch_item(nnc_gpu *gpu, Item *item)
 {
     if (item->launch.kernel == PRODUCT)
         return nnc_blas_multiply(gpu, (nnc_gemm[]){gemm_of(item)});
-    void *pointers[item->launch.argument_count + 1];
-    return nnc_gpu_launch(gpu, &item->launch, point_to_arguments(item, pointers));
+    void *pointers[item->launch.argument_count + item->launch.map_count + 1];
+    nnc_encoded_map maps[item->launch.map_count + 1];
+    NNC_TRY(nnc_gpu_point_to_parameters(gpu, &item->launch, item->arguments, maps, pointers));
+    return nnc_gpu_launch(gpu, &item->launch, pointers);
 }
 
 static nnc_status launch_each(nnc_gpu *gpu, Tape tape)
@@ -114,10 +109,12 @@ static nnc_status set_product_node(nnc_gpu *gpu, Graph *graph, size_t number, co
 
 static nnc_status set_kernel_node(nnc_gpu *gpu, Graph *graph, size_t number, Item *item)
 {
-    void *pointers[item->launch.argument_count + 1], **node = &graph->nodes[number];
+    void *pointers[item->launch.argument_count + item->launch.map_count + 1];
+    void **node = &graph->nodes[number];
+    nnc_encoded_map maps[item->launch.map_count + 1];
     nnc_kernel_node launch;
-    NNC_TRY(
-        nnc_gpu_describe_launch(gpu, &item->launch, point_to_arguments(item, pointers), &launch));
+    NNC_TRY(nnc_gpu_point_to_parameters(gpu, &item->launch, item->arguments, maps, pointers));
+    NNC_TRY(nnc_gpu_describe_launch(gpu, &item->launch, pointers, &launch));
     if (graph->executable)
         return CALL(gpu, cuGraphExecKernelNodeSetParams, graph->executable, *node, &launch);
     return CALL(gpu, cuGraphAddKernelNode, node, graph->graph, number ? node - 1 : NULL, number > 0,
@@ -128,7 +125,7 @@ static nnc_status set_nodes(nnc_gpu *gpu, Graph *graph, Tape tape)
 {
     for (size_t number = 0, offset = 0; number < tape.count; number++) {
         Item *item = item_at(tape, offset), *held = item_at(graph->tape, offset);
-        size_t bytes = item_bytes(item->launch.argument_count);
+        size_t bytes = item_bytes(&item->launch);
         if (!graph->executable || memcmp(item, held, bytes) != 0) {
             NNC_TRY(item->launch.kernel == PRODUCT ? set_product_node(gpu, graph, number, item)
                                                    : set_kernel_node(gpu, graph, number, item));
@@ -286,12 +283,12 @@ nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, const nnc_launch *launch, const int6
 {
     if (launch->blocks <= 0)
         return NNC_OK;
-    NNC_TRY(make_room(gpu, item_bytes(launch->argument_count)));
+    NNC_TRY(make_room(gpu, item_bytes(launch)));
     Tape *tape = &gpu->graphs->tape;
     Item *item = item_at(*tape, tape->bytes);
     item->launch = *launch;
-    memcpy(item->arguments, arguments, launch->argument_count * sizeof *arguments);
-    tape->bytes += item_bytes(launch->argument_count);
+    memcpy(item->arguments, arguments, item_bytes(launch) - sizeof *item);
+    tape->bytes += item_bytes(launch);
     tape->count++;
     return NNC_OK;
 }

@@ -35,6 +35,14 @@ static inline nnc_device_pointer nnc_gpu_address(const void *pointer)
 
 // Adds to the device's text that the latest failure means doing without something.
 void nnc_gpu_do_without(nnc_gpu *gpu, const char *what);
+
+// ---- launch.c ----
+
+enum { NNC_MAP_WORDS = sizeof(nnc_tensor_map) / sizeof(int64_t) };
+
+// Fills in a pointer for each of the launch's arguments and maps, and encodes those into `maps`.
+nnc_status nnc_gpu_point_to_parameters(nnc_gpu *gpu, const nnc_launch *launch, int64_t *words,
+                                       nnc_encoded_map *maps, void **pointers);
 // Lets the kernel have its shared memory, and describes its launch as the driver wants it.
 nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments,
                                    nnc_kernel_node *node);

@@ -28,9 +28,9 @@ static const struct {
 
 typedef struct {
     int rows, columns, depth;
-    bool narrow_result;
     int strides[2][2];    // of each operand, along its own axis and along the depth
     bool has_prologue[2]; // which keeps it from being copied, and changes nothing
+    bool narrow_result;
     Launch launch;
 } Product;
 
@@ -39,7 +39,7 @@ typedef struct {
     SizePool *pool;
     Precision precision;
     int arch;
-    bool direct; // whether the operands are stored in 16 bits, and only direct GEMMs are tried
+    bool direct; // whether only direct GEMMs are tried, with operands stored in their format
 } Bench;
 
 // A direct GEMM needs multiples of 8 along its lines only. These have from one turn to more than
@@ -64,6 +64,7 @@ static Product choose_product(const Bench *bench, size_t number)
                        .has_prologue = {number % 5 == 4, number % 7 == 5}};
     if (bench->direct)
         product = direct_product(number);
+    product.narrow_result &= storage_for(bench->precision.format) != STORED_FULL;
     int sizes[2] = {product.rows, product.columns};
     for (int side = 0; side < 2; side++) {
         bool along_depth = number >> side & 1;
@@ -135,11 +136,14 @@ static Product schedule_product(const Bench *bench, size_t number, Mapping mappi
                            .scenarios = typical_scenarios(FUNCTION_RUN),
                            .generation = bench->arch};
     PartSchedule part = {.part = NEW(bench->arena, Part), .spread = true};
-    Schedule schedule = schedule_stage(&scheduler, product_stage(bench, &product),
-                                       (Setting){.part = part.part, .mapping = &mapping});
+    Schedule schedule = schedule_stage(
+        &scheduler, product_stage(bench, &product),
+        (Setting){.part = part.part, .takes_maps = number % 3 != 2, .mapping = &mapping});
     LIST_PUSH(bench->arena, part.stages, schedule);
     LIST_PUSH(bench->arena, product.launch.parts, part);
     product.launch.kernel = NEW(bench->arena, Kernel);
+    FOR_EACH (map, schedule.maps)
+        LIST_PUSH(bench->arena, product.launch.maps, map);
     product.launch.threads = THREADS;
     product.launch.blocks = schedule.jobs;
     product.launch.shared_bytes = schedule.scratch_bytes;
@@ -169,7 +173,7 @@ static uint16_t narrow_bits(OperandFormat format, float value)
 
 static CUdeviceptr upload_operand(const Bench *bench, int side, int count)
 {
-    if (bench->direct) {
+    if (bench->direct && storage_for(bench->precision.format) != STORED_FULL) {
         uint16_t *bits = NEW_ARRAY(bench->arena, uint16_t, count);
         for (int i = 0; i < count; i++)
             bits[i] = narrow_bits(bench->precision.format, (float)operand_at(side, i));
@@ -194,6 +198,17 @@ static double expected_sum(const Product *product, int row, int column)
     return sum;
 }
 
+static void encode_map(CUtensorMap *encoded, TensorMap map, CUdeviceptr operand)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): so cuda.h wants it
+    OK(cuTensorMapEncodeTiled(encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, (void *)operand,
+                              (cuuint64_t[]){map.length->constant, map.lines->constant},
+                              (cuuint64_t[]){2 * map.matrix.leading->constant},
+                              (cuuint32_t[]){64, map.box_lines}, (cuuint32_t[]){1, 1},
+                              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+}
+
 static void check_product(const Bench *bench, const Product *product, CUmodule module,
                           const char *name)
 {
@@ -204,10 +219,13 @@ static void check_product(const Bench *bench, const Product *product, CUmodule m
     CUdeviceptr left = upload_operand(bench, 0, product->rows * product->depth);
     CUdeviceptr right = upload_operand(bench, 1, product->columns * product->depth);
     CUdeviceptr result = allocate(bytes);
+    CUtensorMap maps[2];
+    FOR_EACH (map, launch->maps)
+        encode_map(&maps[map_index], map, map_index ? right : left);
     OK(cuFuncSetAttribute(find_kernel(module, name),
                           CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared_bytes));
     OK(run_kernel(module, name, launch->blocks->constant, THREADS, launch->shared_bytes,
-                  (void *[]){&left, &right, &result}));
+                  (void *[]){&left, &right, &result, &maps[0], &maps[1]}));
     void *sums = arena_allocate(bench->arena, 1, bytes);
     download(sums, result, bytes);
     for (int i = 0; i < count; i++) {
@@ -226,6 +244,7 @@ static void list_all_mappings(const Bench *bench, Mappings *mappings)
     Work work = stage_work(bench->arena, product_stage(bench, &product), NULL);
     work.format = bench->precision.format;
     work.along = true;
+    work.has_warpgroups = bench->arch == NNC_SM_90A;
     work.extents[SCENARIO_COUNT - 1] = (Extents){1, 1024, 1024, 1024, 1};
     work.spare_bytes = gpu_for_arch(bench->arch).shared_bytes;
     list_mappings(mappings, &work);
@@ -244,6 +263,7 @@ static void check_mappings(Precision precision, int arch, bool direct, size_t sa
     list_all_mappings(&bench, mappings);
     size_t count = getenv("NNC_EVERY_MAPPING") ? mappings->count : sample_size;
 
+    ck_assert_uint_gt(count, 1);
     Product *products = NEW_ARRAY(arena, Product, count);
     LaunchList launches = {0};
     for (size_t i = 0; i < count; i++) {
@@ -292,8 +312,24 @@ END_TEST
 
 START_TEST(direct_products_are_exact_and_free_of_bank_conflicts)
 {
-    check_without_conflicts((Precision){ELEMENT_F32, _i ? FORMAT_F16 : FORMAT_BF16}, 80, true,
-                            4 + _i);
+    check_without_conflicts((Precision){ELEMENT_F32, _i}, 80, true, 4 + (_i == FORMAT_BF16));
+}
+END_TEST
+
+static bool is_hopper(void)
+{
+    int major = 0;
+    OK(cuInit(0));
+    OK(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+    return major == 9;
+}
+
+START_TEST(warpgroups_are_exact_and_free_of_bank_conflicts)
+{
+    if (getenv("NNC_REAL_GPU") && !is_hopper())
+        return;
+    check_without_conflicts((Precision){ELEMENT_F32, _i ? FORMAT_F16 : FORMAT_BF16}, NNC_SM_90A,
+                            true, _i ? 3 : 12);
 }
 END_TEST
 
@@ -307,7 +343,9 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, products_are_exact_and_free_of_bank_conflicts, 0,
                         COUNT_OF(precisions));
-    tcase_add_loop_test(tests, direct_products_are_exact_and_free_of_bank_conflicts, 0, 2);
+    tcase_add_loop_test(tests, direct_products_are_exact_and_free_of_bank_conflicts, FORMAT_FULL,
+                        FORMAT_F16 + 1);
+    tcase_add_loop_test(tests, warpgroups_are_exact_and_free_of_bank_conflicts, 0, 2);
     tcase_add_loop_test(tests, older_gpus_do_without_tensor_cores_and_copies, 0,
                         COUNT_OF(precisions));
 }

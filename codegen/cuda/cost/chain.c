@@ -124,8 +124,10 @@ static Work tiled_work(const Model *model, size_t index, Tiling tiling, bool one
     const Member *member = &model->members[index];
     Work work = one_block && locals_fit(model, tiling) ? member->together : member->apart;
     work.one_block = one_block;
+    work.has_warpgroups = work.narrow_loads[0] && model->gpu->arch == 90;
     if (!one_block)
-        work.spare_bytes = model->gpu->shared_bytes;
+        work.spare_bytes =
+            (work.has_warpgroups ? gpu_for_arch(NNC_SM_90A) : *model->gpu).shared_bytes;
     work.streams = chain->function == FUNCTION_STREAM;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         Scenario sizes = model->scenarios.at[scenario];
@@ -153,6 +155,13 @@ static double repeats(const Model *model, size_t index, int scenario)
     return loop ? size_in_scenario(loop->extent, model->scenarios.at[scenario]) : 1;
 }
 
+static double partial_bytes(const Work *split, int scenario)
+{
+    const Extents *extents = &split->extents[scenario];
+    return extents->tiles * extents->groups * extents->rows * extents->columns *
+           split->element_bytes;
+}
+
 // The later stage that adds up the tiles' partial results, without its launch.
 static Time combining_time(const Model *model, const Work *split)
 {
@@ -166,18 +175,20 @@ static Time combining_time(const Model *model, const Work *split)
     Mapping mapping = mapping_for(model, &work);
     Time time;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++)
-        time.cycles[scenario] = elapsed_cycles(model->gpu, mapping_cost(&work, mapping, scenario));
+        time.cycles[scenario] =
+            fmax(elapsed_cycles(model->gpu, mapping_cost(&work, mapping, scenario)),
+                 memory_cycles(model->gpu, partial_bytes(split, scenario)));
     return time;
 }
 
 static double spread_cycles(const Model *model, const Work *work, Mapping mapping, int scenario)
 {
-    return LAUNCH_CYCLES + elapsed_cycles(model->gpu, mapping_cost(work, mapping, scenario));
+    return LAUNCH_PRICE + elapsed_cycles(model->gpu, mapping_cost(work, mapping, scenario));
 }
 
 static bool may_have_variant(const Model *model, int scenario, double cycles)
 {
-    return model->chain->function != FUNCTION_STREAM && cycles >= VARIANT_GAIN * LAUNCH_CYCLES &&
+    return model->chain->function != FUNCTION_STREAM && cycles >= VARIANT_GAIN * LAUNCH_PRICE &&
            (scenario == SCENARIO_COUNT - 1 || model->scenarios.at[scenario].batch == 1);
 }
 
@@ -210,7 +221,7 @@ static Time spread_time(const Model *model, size_t index, Tiling tiling)
                                 (tiling.depth ? spread_cycles(model, &work, mapping, scenario)
                                               : variant_cycles(model, &work, mapping, scenario));
     return tiling.depth
-               ? plus_cycles(add_times(time, combining_time(model, &work)), SHARED_LAUNCH_CYCLES)
+               ? plus_cycles(add_times(time, combining_time(model, &work)), SHARED_LAUNCH_PRICE)
                : time;
 }
 
@@ -226,7 +237,7 @@ static double fused_variant_cycles(const Model *model, Range range, Tiling tilin
         Work work = tiled_work(model, index, tiling, true);
         total = cost_then(total, mapping_cost(&work, mapping_for_scenario(model, work, 0), 0), 1);
     }
-    double own = LAUNCH_CYCLES + elapsed_cycles(model->gpu, total);
+    double own = LAUNCH_PRICE + elapsed_cycles(model->gpu, total);
     return VARIANT_GAIN * own <= cycles ? own : cycles;
 }
 
@@ -244,10 +255,10 @@ static Time fused_time(const Model *model, Range range, Tiling tiling)
             combining = add_times(combining, combining_time(model, &work));
     }
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++)
-        time.cycles[scenario] = LAUNCH_CYCLES + elapsed_cycles(model->gpu, totals[scenario]);
+        time.cycles[scenario] = LAUNCH_PRICE + elapsed_cycles(model->gpu, totals[scenario]);
     time.cycles[0] = fused_variant_cycles(model, range, tiling, time.cycles[0]);
     return plus_cycles(add_times(time, combining),
-                       has_partials(model->chain, range) ? SHARED_LAUNCH_CYCLES : 0);
+                       has_partials(model->chain, range) ? SHARED_LAUNCH_PRICE : 0);
 }
 
 bool is_split(const Model *model, Range range)
@@ -267,6 +278,15 @@ bool wastes_sectors(const Model *model, Range range, Tiling tiling)
                 return true;
     }
     return false;
+}
+
+bool spoils_large_product(const Model *model, Range range, Tiling tiling)
+{
+    if (!is_split(model, range) || model->chain->stages.items[range.begin]->reduced.count > 1)
+        return false;
+    Work work = tiled_work(model, range.begin, tiling, false);
+    return work.plain_loads[0] && work.plain_loads[1] &&
+           partial_bytes(&work, SCENARIO_COUNT - 1) > (double)model->gpu->cache_bytes;
 }
 
 Time tiled_time(const Model *model, Range range, Tiling tiling)

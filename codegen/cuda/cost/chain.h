@@ -5,7 +5,7 @@
 #include "ir/kernel/target.h"
 
 // For the launch that adds up partial results, which mostly has other work too.
-enum { SHARED_LAUNCH_CYCLES = LAUNCH_CYCLES / 2 };
+enum { SHARED_LAUNCH_PRICE = LAUNCH_PRICE / 2 };
 
 typedef struct {
     double cycles[SCENARIO_COUNT];
@@ -33,6 +33,9 @@ bool has_partials(const Chain *chain, Range range);
 double tile_count(const Chain *chain, Tiling tiling, Scenario sizes);
 bool locals_fit(const Model *model, Tiling tiling);
 bool wastes_sectors(const Model *model, Range range, Tiling tiling);
+// Whether it splits a plain matrix product into more partial sums than the L2 cache holds, in the
+// largest calls. What small calls gain cannot make up for that, and for the loss of cuBLAS.
+bool spoils_large_product(const Model *model, Range range, Tiling tiling);
 // Whether it is one reduction, whose tiles each get as many blocks as they can use.
 bool is_split(const Model *model, Range range);
 

@@ -6,29 +6,47 @@
 enum {
     LOADS_IN_FLIGHT = 4, // for one thread, as far as its loop is unrolled
     MMA_LATENCY = 32,
-    MMA_BYTES_PER_CYCLE = 256, // of the larger operand, for one processor
-    RESIDENT_TEAM_BLOCKS = 6,  // on one processor, at some 40 registers a thread
+    WARP_PRODUCTS_PER_CYCLE = 1290,                    // multiply-adds of 16 bits, by mma.sync
+    MMA_BYTES_PER_CYCLE = WARP_PRODUCTS_PER_CYCLE / 4, // of the larger operand
+    RESIDENT_TEAM_BLOCKS = 6, // on one processor, at some 40 registers a thread
 
     TYPICAL_TIME = 128,
     LARGE_BATCH = 4096,
 };
 
-// GTX 1080, V100, T4, A100, RTX 3090, RTX 4090, H100, B200, RTX 5090.
+// Megabytes of L2 cache, and gigabytes a second of device memory, as the data sheets have them.
 static const struct {
-    int arch, processors;
-    int64_t shared_bytes;
+    int arch, processors, shared_kilobytes, cache_megabytes, bandwidth;
 } gpus[] = {
-    {61, 20, 48 << 10},  {70, 80, 64 << 10},   {75, 40, 64 << 10},
-    {80, 108, 99 << 10}, {86, 82, 99 << 10},   {89, 128, 99 << 10},
-    {90, 132, 99 << 10}, {100, 148, 99 << 10}, {120, 170, 99 << 10},
+    {61, 20, 48, 2, 320},      // GTX 1080
+    {70, 80, 64, 6, 900},      // V100
+    {75, 40, 64, 4, 320},      // T4
+    {80, 108, 99, 40, 2039},   // A100
+    {86, 82, 99, 6, 936},      // RTX 3090
+    {89, 128, 99, 72, 1008},   // RTX 4090
+    {90, 132, 99, 50, 3350},   // H100
+    {100, 148, 99, 126, 8000}, // B200
+    {120, 170, 99, 96, 1792},  // RTX 5090
 };
+
+// An H100 copies at 3.0 TB/s.
+static const double reached_bandwidth = 0.9;
 
 Gpu gpu_for_arch(int arch)
 {
+    bool for_hopper = arch == NNC_SM_90A;
     size_t i = COUNT_OF(gpus) - 1;
-    while (i > 0 && gpus[i].arch > arch)
+    while (i > 0 && gpus[i].arch > (for_hopper ? 90 : arch))
         i--;
-    return (Gpu){gpus[i].arch, gpus[i].processors, gpus[i].shared_bytes};
+    return (Gpu){gpus[i].arch, gpus[i].processors,
+                 (int64_t)(for_hopper ? 227 : gpus[i].shared_kilobytes) << 10,
+                 (int64_t)gpus[i].cache_megabytes << 20,
+                 reached_bandwidth * gpus[i].bandwidth * 1000 / CYCLES_PER_MICROSECOND};
+}
+
+double memory_cycles(const Gpu *gpu, double bytes)
+{
+    return bytes > (double)gpu->cache_bytes ? bytes / gpu->memory_bytes_per_cycle : 0;
 }
 
 bool function_trains(FunctionKind function)
@@ -108,17 +126,20 @@ static bool has_whole_vectors(const Buffer *buffer)
     int innermost = buffer->shape.rank - 1;
     return innermost < 0 || buffer->layout.panel ||
            size_is_multiple(buffer->shape.extents[layout_axis(&buffer->layout, innermost)],
-                            DIRECT_LANES);
+                            chunk_lanes(buffer));
 }
 
 Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
 {
+    ScalarList ending = epilogue_scalars(arena, stage);
     Work work = {.anchor = stage->anchor,
                  .element_bytes = sizeof(float),
                  .term = scalars_effort(term_scalars(arena, stage), on_chip),
-                 .epilogue = scalars_effort(epilogue_scalars(arena, stage), on_chip),
+                 .epilogue = scalars_effort(ending, on_chip),
                  .width = 1,
                  .spare_bytes = STAGE_SCRATCH_BYTES};
+    FOR_EACH (scalar, ending)
+        work.epilogue_loads += scalar->kind == SCALAR_LOAD;
     FOR_EACH (store, stage->stores)
         add_access(&work.epilogue, store.access.buffer, on_chip);
     if (stage->anchor == ANCHOR_SCATTER)
@@ -132,7 +153,7 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         return work;
     }
     work.element_bytes = element_bytes(product->element);
-    work.direct = true;
+    work.direct = product->element == ELEMENT_F32;
     for (int side = 0; side < 2; side++) {
         ScalarList scalars = {0};
         scalar_collect(arena, product->operands[side], &scalars);
@@ -141,7 +162,7 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         work.narrow_loads[side] =
             work.plain_loads[side] && buffer_is_narrow(product->operands[side]->access.buffer);
         work.direct &=
-            work.narrow_loads[side] && has_whole_vectors(product->operands[side]->access.buffer);
+            work.plain_loads[side] && has_whole_vectors(product->operands[side]->access.buffer);
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
     return work;
@@ -174,7 +195,7 @@ double multiply_adds_per_cycle(OperandFormat format, int element_bytes)
 {
     if (format == FORMAT_FULL)
         return LANES_PER_CYCLE * 4.0 / element_bytes;
-    return 8.0 * MMA_BYTES_PER_CYCLE / operand_bytes(format, element_bytes);
+    return 2.0 * WARP_PRODUCTS_PER_CYCLE / operand_bytes(format, element_bytes);
 }
 
 int gemm_slices(GemmShape shape)
@@ -248,14 +269,13 @@ static double gemm_resident_blocks(const Work *work, GemmShape shape)
     return fmax(1, floor(256 / (20 + values * (work->element_bytes / 4.0))));
 }
 
-// For one multiply-add, with its share of reading the operands from shared memory. Tensor cores do
-// some 1024 a cycle on 16 bits, and half as many on 32.
+// For one multiply-add, with its share of reading the operands from shared memory.
 static double product_instructions(const Work *work, GemmShape shape, Pipeline pipeline)
 {
     if (shape.format == FORMAT_FULL)
         return 1 + 1.5 * (shape.height + shape.breadth) / (shape.height * shape.breadth);
     double rows = 8.0 * shape.height, columns = 4.0 * shape.breadth;
-    return operand_bytes(shape.format, sizeof(float)) / 16.0 +
+    return LANES_PER_CYCLE / multiply_adds_per_cycle(shape.format, sizeof(float)) +
            pipeline_operand_bytes(work, shape, pipeline, 0) / columns +
            pipeline_operand_bytes(work, shape, pipeline, 1) / rows;
 }

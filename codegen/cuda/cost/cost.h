@@ -4,31 +4,39 @@
 
 #include "codegen/common/backend.h"
 #include "codegen/cuda/nest.h"
+#include "runtime/core/call.h"
 
 enum {
     THREADS = 256, // in a block, unless a stage that has a launch to itself chooses otherwise
     WARP = 32,
     SECTOR_ELEMENTS = 8, // global memory moves 32 bytes at a time
     CYCLES_PER_MICROSECOND = 1750,
-    LAUNCH_CYCLES = 4 * CYCLES_PER_MICROSECOND, // between dependent launches
-    PART_SCRATCH_BYTES = 32 * 1024,             // of shared memory for the stages of a tiled part
-    LOOP_SCRATCH_BYTES = 8 * 1024,              // for those of a loop that keeps weights on chip
-    STAGE_SCRATCH_BYTES = 48 * 1024,            // for a stage that has its blocks to itself
+    LAUNCH_CYCLES = 13 * CYCLES_PER_MICROSECOND / 10, // between dependent launches in a graph
+    // What a choice must save to be worth one more launch. Outside a graph one takes 2.1 µs, a
+    // first read from device memory 1.85 µs, and each kernel adds to the compile time.
+    LAUNCH_PRICE = 4 * CYCLES_PER_MICROSECOND,
+    PART_SCRATCH_BYTES = 32 * 1024,  // of shared memory for the stages of a tiled part
+    LOOP_SCRATCH_BYTES = 8 * 1024,   // for those of a loop that keeps weights on chip
+    STAGE_SCRATCH_BYTES = 48 * 1024, // for a stage that has its blocks to itself
 };
 
 // A kernel gets a variant for the small or the large batch if that is this much quicker there,
 // since each adds to the compile time.
 #define VARIANT_GAIN 1.4
-#define DIRECT_VARIANT_GAIN 1.1
+#define DIRECT_VARIANT_GAIN 1.2
 
 typedef struct {
     int arch;
     int processors;
     int64_t shared_bytes; // that a block gets on every GPU that can run this architecture's code
+    int64_t cache_bytes;  // L2
+    double memory_bytes_per_cycle; // of a copy in device memory
 } Gpu;
 
 // The table's entry for that architecture, or for the nearest older one.
 Gpu gpu_for_arch(int arch);
+// For work that touches that many bytes. What fits in the L2 cache is taken to be there.
+double memory_cycles(const Gpu *gpu, double bytes);
 
 // Run-time sizes are unknown, so costs are compared at a small, a medium and a large batch.
 enum { SCENARIO_COUNT = 3 };
@@ -73,12 +81,14 @@ typedef struct {
 typedef struct {
     Anchor anchor;
     int element_bytes;
+    int epilogue_loads;
     Effort term, epilogue;
     Effort operands[2];
     int operand_widths[2];
     bool plain_loads[2];  // whether the operand comes from global memory as it is
     bool narrow_loads[2]; // and if so, in 16 bits
-    bool direct;          // whether both are so, and can be copied 16 bytes at a time
+    bool direct;          // whether both are plain, and can be copied 16 bytes at a time
+    bool has_warpgroups;  // whether the architecture has wgmma
     bool along;     // whether memory is contiguous along a reduced axis, and not a parallel one
     int width;      // of the lanes along that axis
     bool one_block; // for each tile; otherwise each job gets a block
@@ -148,7 +158,9 @@ typedef struct {
     GemmShape shape;
     ResidentShape resident;
     int team;
-    int buffers; // for the tiles of a direct GEMM
+    // In a direct GEMM.
+    int buffers;
+    bool by_warpgroups;
 } Mapping;
 
 int64_t direct_scratch_bytes(Mapping mapping);

@@ -36,7 +36,7 @@ static Cost part_cost(const Kernel *kernel, const PartSchedule *part, Scenario s
 }
 
 // The parts share the processors, and all have the registers of the hungriest.
-double launch_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes)
+double running_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes)
 {
     Cost costs[launch->parts.count];
     double resident = INFINITY;
@@ -53,5 +53,11 @@ double launch_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes)
         busy += costs[i].blocks * costs[i].busy;
         waiting += costs[i].blocks * costs[i].latency / resident;
     }
-    return LAUNCH_CYCLES + fmax(longest, fmax(busy, waiting) / gpu->processors);
+    return fmax(fmax(longest, fmax(busy, waiting) / gpu->processors),
+                memory_cycles(gpu, size_in_scenario(launch->bytes, sizes)));
+}
+
+double launch_price(const Gpu *gpu, const Launch *launch, Scenario sizes)
+{
+    return LAUNCH_PRICE + running_cycles(gpu, launch, sizes);
 }

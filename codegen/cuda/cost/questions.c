@@ -39,8 +39,8 @@ static const char *mapping_answer(Arena *arena, Mapping mapping)
         return arena_format(arena, "GEMM %dx%dx%d, %dx%d a thread", gemm.rows, gemm.columns,
                             gemm.depth, gemm.height, gemm.breadth);
     case MAPPING_DIRECT:
-        return arena_format(arena, "direct GEMM %dx%dx%d, %d buffers", gemm.rows, gemm.columns,
-                            gemm.depth, mapping.buffers);
+        return arena_format(arena, "direct GEMM %dx%dx%d, %d buffers%s", gemm.rows, gemm.columns,
+                            gemm.depth, mapping.buffers, mapping.by_warpgroups ? ", by wgmma" : "");
     case MAPPING_RESIDENT:
         return arena_format(arena, "weights on chip, %d across, %d down", mapping.resident.across,
                             mapping.resident.rows);

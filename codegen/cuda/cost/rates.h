@@ -4,8 +4,9 @@
 #include "codegen/cuda/cost/cost.h"
 
 enum {
-    LANES_PER_CYCLE = 128, // single-precision instructions that a processor starts
-    BYTES_PER_CYCLE = 24,  // from the L2 cache to one processor
+    LANES_PER_CYCLE = 128,               // single-precision instructions that a processor starts
+    WARPGROUP_PRODUCTS_PER_CYCLE = 1950, // multiply-adds of 16 bits, by wgmma
+    BYTES_PER_CYCLE = 24,                // from the L2 cache to one processor
     SHARED_BYTES_PER_CYCLE = 128,
     GLOBAL_LATENCY = 400,
     SHARED_LATENCY = 30,

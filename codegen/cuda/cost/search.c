@@ -152,7 +152,7 @@ static double score(const Gpu *gpu, const Work *work, Mapping mapping)
     double sums = fmin(64, mapping.shape.height * mapping.shape.breadth);
     double product = is_gemm ? (work->streams ? 3 : 1.15) + sums / 140 : 1;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++)
-        product *= LAUNCH_CYCLES + elapsed_cycles(gpu, mapping_cost(work, mapping, scenario));
+        product *= LAUNCH_PRICE + elapsed_cycles(gpu, mapping_cost(work, mapping, scenario));
     return product;
 }
 

@@ -52,7 +52,8 @@ static void consider(const Search *search, Range range, Tiling tiling, ChoiceLis
         if (known.tiling.depth == tiling.depth && known.tiling.height == tiling.height &&
             known.tiling.most_tiles == tiling.most_tiles)
             return;
-    if (!wastes_sectors(&search->model, range, tiling))
+    if (!wastes_sectors(&search->model, range, tiling) &&
+        !spoils_large_product(&search->model, range, tiling))
         LIST_PUSH(search->arena, *choices,
                   (Choice){tiling, tiled_time(&search->model, range, tiling)});
 }
@@ -184,8 +185,8 @@ static Time time_apart(const Tiler *tiler, const Search *search, size_t newest)
     // A sum over the rows would run in the launch that would otherwise add up its tiles.
     if (!has_partials(search->model.chain, added))
         return time;
-    return plus_cycles(time, (has_partials(search->model.chain, older) ? 0 : SHARED_LAUNCH_CYCLES) -
-                                 LAUNCH_CYCLES);
+    return plus_cycles(time, (has_partials(search->model.chain, older) ? 0 : SHARED_LAUNCH_PRICE) -
+                                 LAUNCH_PRICE);
 }
 
 // Where the newest addition starts: the last stage, or the whole of its loop.
@@ -260,7 +261,7 @@ static void ask(Tiler *tiler, const Search *search, ChoiceList choices, Tiling t
     }
     tiler->question = question;
     tiler->apart = (Alternative){tiling_answer(tuning->arena, (Tiling){0}),
-                                 now - apart + MODEL_DOUBT * LAUNCH_CYCLES};
+                                 now - apart + MODEL_DOUBT * LAUNCH_PRICE};
     tuning_offer(tuning, question, tiler->apart);
 }
 

@@ -1,37 +1,51 @@
-// A direct GEMM: 16-bit operands are copied straight to shared memory, and the sums leave straight
-// from registers. This is what its two products share; direct_warps.cuh and direct_warpgroups.cuh
-// have those.
+// A direct GEMM: operands are copied straight to shared memory, and the sums leave straight from
+// registers. This is what its products share; the files direct_*.cuh have those.
+
+// The format of operands that are not rounded.
+struct Exact {
+    typedef float Bits;
+};
 
 // One operand's tile, of SIZE positions by DEPTH. It lies in lines of 64 or 128 bytes, along the
-// depth or else across it in panels of 64 positions. The lines are swizzled as wgmma and the tensor
-// memory accelerator expect, which also keeps ldmatrix free of bank conflicts.
-template <int SIZE_, int DEPTH_, bool ALONG_DEPTH_, bool REREAD> struct Lines {
-    static constexpr int SIZE = SIZE_, DEPTH = DEPTH_, BYTES = 2 * SIZE * DEPTH;
+// depth or else across it in panels.
+template <class Format_, int SIZE_, int DEPTH_, bool ALONG_DEPTH_, bool REREAD> struct Lines {
+    typedef Format_ Format;
+    static constexpr int ELEMENT = sizeof(typename Format::Bits), CHUNK = 16 / ELEMENT;
+    static constexpr int SIZE = SIZE_, DEPTH = DEPTH_, BYTES = ELEMENT * SIZE * DEPTH;
     static constexpr bool ALONG_DEPTH = ALONG_DEPTH_;
-    static constexpr int LENGTH = ALONG_DEPTH ? DEPTH : 64;
-    static constexpr int PER_LINE = LENGTH / 8, AT_ONCE = THREADS / PER_LINE;
-    // A thread copies 8 elements from each of its POSITIONS at each of its DEPTHS.
-    static constexpr int POSITION_STEP = ALONG_DEPTH ? AT_ONCE : LENGTH;
+    static constexpr int LENGTH = ALONG_DEPTH ? DEPTH : 128 / ELEMENT;
+    static constexpr int PER_LINE = LENGTH / CHUNK, AT_ONCE = THREADS / PER_LINE;
+    // A thread copies a chunk from each of its POSITIONS at each of its DEPTHS.
+    static constexpr int DEPTHS = ALONG_DEPTH || DEPTH < AT_ONCE ? 1 : DEPTH / AT_ONCE;
+    static constexpr int POSITION_STEP = THREADS * CHUNK * DEPTHS / DEPTH;
     static constexpr int POSITIONS = SIZE / POSITION_STEP;
-    static constexpr int DEPTHS = ALONG_DEPTH ? 1 : DEPTH / AT_ONCE;
 
     // The sums are signed, which lets the compiler move their constants into the instructions.
     static DEVICE int position(int i)
     {
-        return i * POSITION_STEP + int(ALONG_DEPTH ? threadIdx.x / PER_LINE : threadIdx.x % PER_LINE * 8);
+        const unsigned line = threadIdx.x / PER_LINE, along = threadIdx.x % PER_LINE * CHUNK;
+        return i * POSITION_STEP + int(ALONG_DEPTH ? line : line / DEPTH * LENGTH + along);
     }
 
     static DEVICE int depth(int k)
     {
-        return k * AT_ONCE + int(ALONG_DEPTH ? threadIdx.x % PER_LINE * 8 : threadIdx.x / PER_LINE);
+        const unsigned line = threadIdx.x / PER_LINE, along = threadIdx.x % PER_LINE * CHUNK;
+        return k * AT_ONCE + int(ALONG_DEPTH ? along : line % DEPTH);
     }
 
-    // In bytes.
+    // In bytes. Each swizzle keeps its product's reads free of bank conflicts. The last is also the
+    // one that wgmma and the tensor memory accelerator expect.
     static DEVICE unsigned place(unsigned position, unsigned depth)
     {
-        const unsigned plain = ALONG_DEPTH ? position * LENGTH + depth
-                                           : (position / 64 * DEPTH + depth) * 64 + position % 64;
-        return 2 * plain ^ plain / 64 % PER_LINE * 16;
+        const unsigned plain =
+            ELEMENT * (ALONG_DEPTH ? position * LENGTH + depth
+                                   : (position / LENGTH * DEPTH + depth) * LENGTH + position % LENGTH);
+        if constexpr (IS_SAME<Format, Exact>)
+            return ALONG_DEPTH ? plain ^ position / 4 % 8 * 16 : plain;
+        else if constexpr (IS_SAME<Format, Tf32> && !ALONG_DEPTH)
+            return plain ^ plain / 128 % 4 * 32;
+        else
+            return plain ^ plain / 128 % PER_LINE * 16;
     }
 
     unsigned address;
@@ -49,6 +63,13 @@ template <int SIZE_, int DEPTH_, bool ALONG_DEPTH_, bool REREAD> struct Lines {
     }
 };
 
+// A thread's own place, moved by a constant one. Swizzles are linear in the bits of a place, and touch
+// only those below 128 bytes. The others are added, which costs no instruction.
+DEVICE unsigned combine_places(unsigned own, unsigned constant)
+{
+    return (own ^ constant % 128) + constant / 128 * 128;
+}
+
 // The first buffer's address. The swizzle repeats every 1024 bytes, and the hardware counts those
 // from address 0.
 DEVICE unsigned first_buffer(const char *scratch)
@@ -60,6 +81,22 @@ DEVICE unsigned first_buffer(const char *scratch)
 template <int BUFFERS, int BYTES> DEVICE unsigned next_buffer(unsigned offset)
 {
     return offset == (BUFFERS - 1) * BYTES ? 0 : offset + BYTES;
+}
+
+// `fetch(turn, left tile, right tile)` starts a turn's copies, which beyond the last are zeros.
+template <class Left, class Right, class Integer, class Fetch>
+DEVICE void fetch_turn(unsigned buffer, Integer turn, Fetch fetch)
+{
+    fetch(turn, Left{buffer}, Right{buffer + Left::BYTES});
+}
+
+template <class Left, class Right, int AHEAD, class Fetch> DEVICE void fetch_ahead(unsigned start, Fetch fetch)
+{
+#pragma unroll 1
+    for (int turn = 0; turn < AHEAD; turn++) {
+        fetch_turn<Left, Right>(start + turn * (Left::BYTES + Right::BYTES), turn, fetch);
+        commit_copies();
+    }
 }
 
 // Where the tile of that number lies. Tiles are taken in bands of 8 rows, column by column, so that

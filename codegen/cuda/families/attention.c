@@ -157,6 +157,8 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft, Operand
                          .attention = choose_shape(scheduler->gpu, heads, format)};
     schedule.attention.aligned = all_aligned(stage);
     schedule.scratch_bytes = shared_bytes(heads, schedule.attention.step);
+    Gpu hopper = gpu_for_arch(NNC_SM_90A);
+    schedule.gains_on_hopper = choose_shape(&hopper, heads, format).step > schedule.attention.step;
     // Exact products also hold the other side's numbers, which tensor cores take as they come.
     int few = format == FORMAT_FULL ? FEW_REGISTERS / 2 : FEW_REGISTERS;
     schedule.hungry = registers(heads, schedule.attention) > few || stage_modifies_scores(stage) ||

@@ -15,54 +15,12 @@ enum {
     // Assumed of cuBLAS.
     SMALLEST_TILE = 64,
     RAMP_CYCLES = 3000,
-    PEAK_BYTES_PER_CYCLE = 24, // for one processor
 };
 
 // The model of cuBLAS is rough, so it must win clearly.
 static const double required_gain = 1.1;
 
 // ---- Recognising a product ----
-
-// The stride of the axes taken as one, or NULL if they do not lie so in memory.
-static const Size *joint_stride(const Access *access, SymbolList axes, const Stage *stage)
-{
-    const Size *innermost = NULL, *expected = NULL;
-    FOR_EACH_REVERSED (axis, axes) {
-        const Size *stride = size_coefficient(access->offset, axis);
-        if (!stride || size_involves(stride, stage->axes) ||
-            size_involves(stride, stage->reduced) || (expected && stride != expected))
-            return NULL;
-        innermost = innermost ? innermost : stride;
-        expected = size_multiply(stride, axis->extent);
-    }
-    return axes.count ? innermost : size_constant(access->offset->pool, 0);
-}
-
-static const Size *at_origin(const Size *offset, SymbolList axes)
-{
-    FOR_EACH (axis, axes)
-        offset = size_substitute(offset, axis, size_constant(offset->pool, 0));
-    return offset;
-}
-
-// Its buffer is NULL unless cuBLAS can take the access as matrices of `down` by `across`.
-static Matrix as_matrix(const Access *access, const Stage *stage, SymbolList groups,
-                        SymbolList down, SymbolList across)
-{
-    const Size *strides[] = {joint_stride(access, down, stage), joint_stride(access, across, stage),
-                             joint_stride(access, groups, stage)};
-    if (access->displacement || access->buffer->kind == BUFFER_LOCAL || !strides[0] ||
-        !strides[1] || !strides[2] || !size_is_nonnegative(strides[2]))
-        return (Matrix){0};
-    bool transposed = !size_is(strides[0], 1);
-    const Size *leading = strides[!transposed];
-    const Size *line = axes_count(access->offset->pool, transposed ? across : down);
-    if (!size_is(strides[transposed], 1) || !size_is_nonnegative(size_subtract(leading, line)))
-        return (Matrix){0};
-    return (Matrix){access->buffer,
-                    at_origin(at_origin(access->offset, stage->axes), stage->reduced), leading,
-                    strides[2], transposed};
-}
 
 static bool is_plain_load(const Scalar *scalar)
 {
@@ -162,8 +120,9 @@ static const Scalar *with_loaded_sums(Arena *arena, const Scalar *scalar, const 
 }
 
 // What is left of the part once the sums are in their place, or NULL if nothing is.
-static Part *epilogue_of(Arena *arena, const Part *part, const Store *sums)
+static Part *epilogue_of(SizePool *pool, const Part *part, const Store *sums)
 {
+    Arena *arena = size_pool_arena(pool);
     const Stage *whole = part->stages.items[0];
     Stage *stage = NEW(arena, Stage);
     *stage = (Stage){ANCHOR_NONE, whole->axes, .loop = whole->loop, .layers = whole->layers};
@@ -179,10 +138,16 @@ static Part *epilogue_of(Arena *arena, const Part *part, const Store *sums)
     Part *rest = arena_copy(arena, part, sizeof *part);
     rest->stages = (StageList){0};
     LIST_PUSH(arena, rest->stages, stage);
+    rest->flops = stage_flops(pool, stage);
     return stage->stores.count ? rest : NULL;
 }
 
 // ---- The choice ----
+
+static bool uses_tensor_cores(const Gpu *gpu, const Product *product)
+{
+    return product->format != FORMAT_FULL && gpu->arch >= 80;
+}
 
 // On an H100 it is published as reaching 52 TFLOP/s in f32, 402 in tf32 and 789 in bf16. Other GPUs
 // are given two thirds of their tensor cores' peak. From f32 operands it may well take tf32 for
@@ -190,7 +155,7 @@ static Part *epilogue_of(Arena *arena, const Part *part, const Store *sums)
 static double multiplications_per_cycle(const Gpu *gpu, const Product *product)
 {
     bool narrow = buffer_is_narrow(product->a.buffer);
-    if (product->format == FORMAT_FULL || gpu->arch < 80)
+    if (!uses_tensor_cores(gpu, product))
         return 112;
     if (gpu->arch == 90 || gpu->arch == 100)
         return narrow ? 1708 : 870;
@@ -206,31 +171,38 @@ static double in_whole_tiles(double extent)
 double product_cycles(const Gpu *gpu, const Product *product, Scenario sizes)
 {
     double m = size_in_scenario(product->m, sizes), n = size_in_scenario(product->n, sizes);
-    double k = size_in_scenario(product->k, sizes);
-    double computing =
-        in_whole_tiles(m) * in_whole_tiles(n) * k / multiplications_per_cycle(gpu, product);
-    double moving = ((m * k + k * n) * buffer_element_bytes(product->a.buffer) +
-                     m * n * buffer_element_bytes(product->c.buffer)) /
-                    PEAK_BYTES_PER_CYCLE;
-    return LAUNCH_CYCLES + RAMP_CYCLES +
-           size_in_scenario(product->count, sizes) * hypot(computing, moving) / gpu->processors;
+    double k = size_in_scenario(product->k, sizes), count = size_in_scenario(product->count, sizes);
+    double computing = count * in_whole_tiles(m) * in_whole_tiles(n) * k /
+                       multiplications_per_cycle(gpu, product) / gpu->processors;
+    double bytes = count * ((m * k + k * n) * buffer_element_bytes(product->a.buffer) +
+                            m * n * buffer_element_bytes(product->c.buffer));
+    return RAMP_CYCLES + hypot(computing, memory_floor(gpu, bytes).cycles);
 }
 
-static double launches_cycles(const Gpu *gpu, LaunchList launches, Scenario sizes)
+Floor product_floor(const Gpu *gpu, const Product *product, Scenario sizes)
+{
+    const Size *terms = size_multiply(size_multiply(product->count, product->k),
+                                      size_multiply(product->m, product->n));
+    return (Floor){size_in_scenario(terms, sizes) / multiplications_per_cycle(gpu, product) /
+                       gpu->processors,
+                   uses_tensor_cores(gpu, product) ? "tensor cores" : "ordinary arithmetic"};
+}
+
+static double launches_price(const Gpu *gpu, LaunchList launches, Scenario sizes)
 {
     double cycles = 0;
     FOR_EACH (launch, launches)
-        cycles += launch_cycles(gpu, &launch, sizes);
+        cycles += launch_price(gpu, &launch, sizes);
     return cycles;
 }
 
 static bool pays(const Gpu *gpu, const Delegation *delegation, VariantList variants, Scenario sizes)
 {
-    double delegated = launches_cycles(gpu, delegation->launches, sizes), generated = INFINITY;
+    double delegated = launches_price(gpu, delegation->launches, sizes), generated = INFINITY;
     FOR_EACH (product, delegation->products)
-        delegated += product_cycles(gpu, &product, sizes);
+        delegated += LAUNCH_PRICE + product_cycles(gpu, &product, sizes);
     FOR_EACH (variant, variants)
-        generated = fmin(generated, launches_cycles(gpu, variant.launches, sizes));
+        generated = fmin(generated, launches_price(gpu, variant.launches, sizes));
     return required_gain * delegated < generated;
 }
 
@@ -262,7 +234,7 @@ Delegation delegate_products(const Scheduler *scheduler, const Kernel *kernel, V
         const Store *sums = find_product(scheduler, kernel, part, &product);
         if (sums)
             LIST_PUSH(arena, delegation.products, product);
-        Part *left = sums ? epilogue_of(arena, part, sums) : part;
+        Part *left = sums ? epilogue_of(scheduler->pool, part, sums) : part;
         if (left)
             LIST_PUSH(arena, rest->parts, left);
     }

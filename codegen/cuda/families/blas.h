@@ -4,13 +4,6 @@
 #include "codegen/cuda/schedule.h"
 #include "support/writer.h"
 
-// Column-major, as cuBLAS has them. Sizes are in elements.
-typedef struct {
-    const Buffer *buffer;
-    const Size *offset, *leading, *stride;
-    bool transposed;
-} Matrix;
-
 // `count` times, c (m × n) = a (m × k) × b (k × n).
 typedef struct {
     const Size *m, *n, *k, *count;
@@ -32,7 +25,9 @@ typedef struct {
 Delegation delegate_products(const Scheduler *scheduler, const Kernel *kernel,
                              VariantList variants);
 
+// Without its launch.
 double product_cycles(const Gpu *gpu, const Product *product, Scenario sizes);
+Floor product_floor(const Gpu *gpu, const Product *product, Scenario sizes);
 // "cuBLAS GEMM 2048×64×1024 in tf32"
 const char *product_text(Arena *arena, const Product *product, Scenario sizes);
 // The host's call.

@@ -1,4 +1,4 @@
-// The families of direct GEMMs, for large products of operands that are stored in 16 bits.
+// The families of direct GEMMs, for large products of operands that need no prologue.
 #include "codegen/cuda/families/gemm.h"
 
 static bool has_narrow_access(Arena *arena, const Stage *stage)
@@ -13,12 +13,6 @@ static bool has_narrow_access(Arena *arena, const Stage *stage)
     return false;
 }
 
-static bool matches(const Scheduler *scheduler, const Draft *draft)
-{
-    (void)scheduler;
-    return draft->mapping.kind == MAPPING_DIRECT;
-}
-
 static Schedule complete(const Scheduler *scheduler, const Draft *draft)
 {
     Schedule schedule = outline_gemm(scheduler, draft->stage);
@@ -26,8 +20,9 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
     schedule.jobs = gemm_jobs(scheduler->pool, &schedule);
     schedule.scratch_bytes = direct_scratch_bytes(draft->mapping);
     schedule.hungry = mapping_cost(draft->work, draft->mapping, 0).resident < 2;
-    // Four neighbouring threads fill a sector with the pairs of floats that they have.
-    if (schedule.lanes.width > 2 &&
+    schedule.gains_on_hopper = buffer_is_narrow(schedule.operands[0].value->access.buffer);
+    // Four neighbouring threads fill a sector with the pairs of floats that tensor cores give them.
+    if (schedule.shape.format != FORMAT_FULL && schedule.lanes.width > 2 &&
         !has_narrow_access(size_pool_arena(scheduler->pool), draft->stage))
         schedule.lanes.width = 2;
     return schedule;
@@ -36,14 +31,67 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
 static const char *text(Arena *arena, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
-    return arena_format(arena, "direct GEMM %d×%d×%d%s", shape.rows, shape.columns, shape.depth,
-                        format_text(shape.format));
+    const char *means = schedule->maps.count                    ? " by wgmma and TMA"
+                        : schedule->draft.mapping.by_warpgroups ? " by wgmma"
+                                                                : "";
+    return arena_format(arena, "direct GEMM %d×%d×%d%s%s", shape.rows, shape.columns, shape.depth,
+                        format_text(shape.format), means);
 }
 
 static DeviceFiles files(const Schedule *schedule)
 {
-    (void)schedule;
-    return FILE_COPIES | FILE_FORMATS | FILE_DIRECT | FILE_DIRECT_WARPS;
+    return FILE_COPIES | FILE_FORMATS | FILE_DIRECT |
+           (schedule->draft.mapping.by_warpgroups   ? FILE_DIRECT_WARPGROUPS
+            : schedule->shape.format == FORMAT_FULL ? FILE_DIRECT_LANES
+                                                    : FILE_DIRECT_WARPS) |
+           (schedule->maps.count ? FILE_TENSOR_MAPS : 0);
+}
+
+// ---- By mma.sync, or by ordinary instructions ----
+
+static bool matches(const Scheduler *scheduler, const Draft *draft)
+{
+    (void)scheduler;
+    return draft->mapping.kind == MAPPING_DIRECT;
 }
 
 const Family direct_family = {80, matches, complete, mapped_cost, emit_direct_job, text, files};
+
+// ---- By wgmma ----
+
+static bool matches_warpgroups(const Scheduler *scheduler, const Draft *draft)
+{
+    return matches(scheduler, draft) && draft->mapping.by_warpgroups;
+}
+
+// Its buffer is NULL unless the operand is one plain matrix.
+static TensorMap map_operand(SizePool *pool, const Schedule *schedule, int side)
+{
+    enum { PANEL = 64 };
+    const Operand *operand = &schedule->operands[side];
+    SymbolList along = operand->along_depth ? schedule->reduced : operand->axes;
+    SymbolList across = operand->along_depth ? operand->axes : schedule->reduced;
+    Matrix matrix =
+        as_matrix(&operand->value->access, schedule->stage, schedule->axes, along, across);
+    if (matrix.transposed || operand->value->guards.count)
+        return (TensorMap){0};
+    return (TensorMap){matrix, axes_count(pool, along), axes_count(pool, across),
+                       operand->along_depth ? tile_size(schedule, side) : PANEL};
+}
+
+// A map's edges are the whole product's, so it cannot serve groups or the tiles of a split.
+static Schedule complete_warpgroups(const Scheduler *scheduler, const Draft *draft)
+{
+    Schedule schedule = complete(scheduler, draft);
+    if (!draft->setting.takes_maps || draft->setting.part->tiles.count || schedule.axes.count ||
+        draft->stage->guards.count)
+        return schedule;
+    TensorMap maps[] = {map_operand(scheduler->pool, &schedule, 0),
+                        map_operand(scheduler->pool, &schedule, 1)};
+    for (int side = 0; side < 2 && maps[0].matrix.buffer && maps[1].matrix.buffer; side++)
+        LIST_PUSH(size_pool_arena(scheduler->pool), schedule.maps, maps[side]);
+    return schedule;
+}
+
+const Family warpgroup_family = {
+    NNC_SM_90A, matches_warpgroups, complete_warpgroups, mapped_cost, emit_direct_job, text, files};

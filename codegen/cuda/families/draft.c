@@ -67,7 +67,10 @@ static bool describe_operands(Work *work, const Schedule *gemm)
     }
     for (int side = 0; side < 2; side++) {
         work->operand_widths[side] = gemm->operands[side].lanes.width;
-        work->direct &= operand_has_vectors(&gemm->operands[side], gemm->reduced, DIRECT_LANES);
+        const Operand *operand = &gemm->operands[side];
+        work->direct =
+            work->direct &&
+            operand_has_vectors(operand, gemm->reduced, chunk_lanes(operand->value->access.buffer));
     }
     return swapped;
 }
@@ -84,6 +87,7 @@ Draft draft_nest(const Scheduler *scheduler, const Stage *stage, Setting setting
     work->one_block = setting.one_block;
     work->spare_bytes = scheduler->gpu->shared_bytes - scratch_offset(setting.part);
     work->format = scheduler->format;
+    work->has_warpgroups = scheduler->generation >= warpgroup_family.first_arch;
     work->direct &= scheduler->generation >= direct_family.first_arch;
     work->streams = function_streams(scheduler->function);
     Draft draft = {stage, setting, work, stage_roles(arena, stage), {.team = teams.team}};

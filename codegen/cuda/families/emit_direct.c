@@ -13,15 +13,21 @@ static void open_unrolled(Emitter *emitter, const char *counter, const char *sco
 static void emit_declarations(Emitter *emitter, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
+    const char *format = format_code(shape.format);
     for (int side = 0; side < 2; side++) {
         const Operand *operand = &schedule->operands[side];
-        writer_line(emitter->writer, "typedef Lines<%d, %d, %s, %s> %s;", tile_size(schedule, side),
-                    shape.depth, operand->along_depth ? "true" : "false",
-                    operand->reread ? "true" : "false", gemm_sides[side].type);
+        writer_line(emitter->writer, "typedef Lines<%s, %d, %d, %s, %s> %s;",
+                    format ? format : "Exact", tile_size(schedule, side), shape.depth,
+                    operand->along_depth ? "true" : "false", operand->reread ? "true" : "false",
+                    gemm_sides[side].type);
     }
-    writer_line(emitter->writer, "WarpGemm<%s, Left, Right, %d, %d, %d, %d> gemm;",
-                format_code(shape.format), schedule->draft.mapping.buffers, schedule->lanes.width,
-                8 * shape.height, 4 * shape.breadth);
+    Mapping mapping = schedule->draft.mapping;
+    writer_line(emitter->writer, "%s<Left, Right, %d, %d, %d, %d> gemm;",
+                mapping.by_warpgroups ? "WarpgroupGemm"
+                : format              ? "WarpGemm"
+                                      : "LaneGemm",
+                mapping.buffers, schedule->lanes.width,
+                (mapping.by_warpgroups ? 32 : 8) * shape.height, 4 * shape.breadth);
 }
 
 // Where a turn stays within one line of the innermost reduced axis, as in most convolutions, the
@@ -62,20 +68,35 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
     writer_line(emitter->writer, "%s.copy(fetch, line, %s, %s, %ss[fetch].inside && %s);",
                 names->tile, (const char *)table_get_pointer(&emitter->buffers, access->buffer),
                 index_code(emitter, access->offset), names->position,
-                both(emitter, within, load_condition(emitter, operand->value, DIRECT_LANES)));
+                both(emitter, within,
+                     load_condition(emitter, operand->value, chunk_lanes(access->buffer))));
     emitter->checks_bounds = false;
     writer_close_block(emitter->writer);
     writer_close_block(emitter->writer);
+}
+
+static const char *map_code(const Emitter *emitter, size_t number)
+{
+    return label_code(emitter, "const TensorMap *",
+                      arena_format(emitter->arena, "&map%zu", number));
 }
 
 static void emit_turns(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
     const Size *depth = axes_count(emitter->pool, schedule->reduced);
-    for (int side = 0; side < 2; side++)
-        emit_positions(emitter, schedule, side, "POSITIONS", NULL);
     writer_line(writer, "const %s turns = %s;", emitter->integer,
                 index_code(emitter, size_over_up(depth, schedule->shape.depth)));
+    if (schedule->maps.count) {
+        writer_line(writer,
+                    "run_from_maps<Left, Right, %d>(gemm, scratch, turns, %s, first_row, %s, "
+                    "first_column);",
+                    schedule->draft.mapping.buffers, map_code(emitter, schedule->first_map),
+                    map_code(emitter, schedule->first_map + 1));
+        return;
+    }
+    for (int side = 0; side < 2; side++)
+        emit_positions(emitter, schedule, side, "POSITIONS", NULL);
     writer_open_block(writer, "const auto fetch_tiles = [&](%s turn, Left left, Right right)",
                       emitter->integer);
     emit_copies(emitter, schedule, 0);
@@ -84,18 +105,25 @@ static void emit_turns(Emitter *emitter, const Schedule *schedule)
     writer_line(writer, "};\ngemm.run(scratch, turns, fetch_tiles);");
 }
 
+// Even where it always holds, this keeps the assembler from starting the loads of all the rows at
+// once, and spilling them.
+static const char *row_bound(Emitter *emitter, const Schedule *schedule)
+{
+    const Size *rows = axes_count(emitter->pool, schedule->operands[0].axes);
+    return arena_format(emitter->arena, "row < %s", index_code(emitter, rows));
+}
+
 // Unrolled, since the sums are in registers. So a row's loads are all under way at once.
 static void emit_sums(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
-    const char *bounds[2];
+    const char *bounds[] = {row_bound(emitter, schedule), position_bound(emitter, schedule, 1)};
     writer_line(writer, "gemm.form_runs();");
     for (int side = 0; side < 2; side++) {
         const char *position = gemm_sides[side].position, *counter = side ? "run" : "line";
         open_unrolled(emitter, counter, "gemm.", side ? "RUNS" : "ROWS");
         writer_line(writer, "%s %s = first_%s + gemm.%s(%s);", emitter->integer, position, position,
                     position, counter);
-        bounds[side] = position_bound(emitter, schedule, side);
         open_if(emitter, bounds[side]);
         emit_coordinates(emitter, schedule->operands[side].axes, position);
     }

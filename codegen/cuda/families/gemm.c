@@ -30,11 +30,12 @@ static const Symbol *orient_operand(const Scheduler *scheduler, const Stage *sta
 }
 
 // Packed weights are padded, and sums of the padding are never stored.
-static bool ends_in_padding(const Operand *operand, int width)
+static bool ends_in_padding(const Operand *operand)
 {
     const Buffer *buffer = operand->value->access.buffer;
     return buffer->kind == BUFFER_VARIABLE && buffer->layout.panel &&
-           buffer->layout.panel % width == 0 && !operand->along_depth && operand->axes.count == 1;
+           buffer->layout.panel % PADDED_LANES == 0 && !operand->along_depth &&
+           operand->axes.count == 1;
 }
 
 bool operand_has_vectors(const Operand *operand, SymbolList reduced, int width)
@@ -43,7 +44,7 @@ bool operand_has_vectors(const Operand *operand, SymbolList reduced, int width)
     const Symbol *axis = innermost(operand->along_depth ? reduced : operand->axes);
     return load->kind == SCALAR_LOAD && axis && !guards_depend_on(operand->guards, axis) &&
            access_is_vector(&load->access, load->guards, (Lanes){axis, width}) &&
-           (size_is_multiple(axis->extent, width) || ends_in_padding(operand, width));
+           (size_is_multiple(axis->extent, width) || ends_in_padding(operand));
 }
 
 static void vectorize_operand(Arena *arena, Operand *operand, SymbolList reduced)

@@ -27,6 +27,7 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
                       .operands = {{.value = product->operands[0], .axes = roles.rows},
                                    {.value = product->operands[1], .axes = roles.columns}},
                       .resident = shape,
+                      .gains_on_hopper = shape.in_registers + shape.in_shared < shape.steps,
                       .hungry = mapping_is_hungry(draft),
                       .jobs = size_over_up(axes_count(pool, roles.rows), shape.rows),
                       .scratch_bytes =

@@ -7,6 +7,7 @@ static const Family *const families[] = {
     &tensor_attention_family,
     &exact_attention_family,
     &resident_family,
+    &warpgroup_family,
     &direct_family,
     &gemm_family,
     &team_family,
