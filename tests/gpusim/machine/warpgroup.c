@@ -81,6 +81,14 @@ static void claim_register(Warp *warp, Row row, bool is_accumulator)
                              .is_written = false};
 }
 
+static void check_descriptor(const Warp *warp, const Warp *other, Row row)
+{
+    for (unsigned lane = 0; lane < LANES; lane++)
+        if (ROW(uint64_t, warp, row)[lane] != ROW(uint64_t, other, row)[0])
+            warp_fault(warp, lane, FAULT_DIVERGENCE,
+                       "divergent wgmma: the threads differ in a descriptor");
+}
+
 static void check_agreement(const Warp *warp, const Warp *other)
 {
     const Instruction *instruction = warp->instruction;
@@ -88,10 +96,9 @@ static void check_agreement(const Warp *warp, const Warp *other)
         warp_fault(warp, 0, FAULT_DIVERGENCE,
                    "divergent wgmma: warp %u of the warpgroup is at PTX line %u", other->number,
                    other->instruction->line);
-    for (unsigned lane = 0; lane < LANES; lane++)
-        if (ROW(uint64_t, warp, instruction->b)[lane] != ROW(uint64_t, other, instruction->b)[0])
-            warp_fault(warp, lane, FAULT_DIVERGENCE,
-                       "divergent wgmma: the threads differ in the descriptor of B");
+    check_descriptor(warp, other, instruction->b);
+    if (!instruction->product->left_is_in_registers)
+        check_descriptor(warp, other, instruction->a);
 }
 
 // The warps meet here, and the last to come does the work. Meeting orders none of their accesses.

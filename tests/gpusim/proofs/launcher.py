@@ -77,6 +77,12 @@ def eighths(shape, precision, seed):
     return (np.random.default_rng(seed).integers(-100, 100, shape) / 8).astype(TYPES[precision])
 
 
+def operands(precision, m, n, k):
+    """A, B, room for their product, and the product."""
+    a, b = eighths((m, k), precision, 1), eighths((k, n), precision, 2)
+    return a, b, np.full((m, n), np.nan, np.float32), a.astype(float) @ b.astype(float)
+
+
 def assert_exact(outcome, expected):
     assert outcome.errors == ""
     np.testing.assert_array_equal(outcome.result, expected)

@@ -138,6 +138,38 @@ START_TEST(a_product_waits_in_its_stream_or_its_graph)
 }
 END_TEST
 
+// Doubles the first element of the product, with or without a wait for it.
+START_TEST(an_early_kernel_must_wait_for_a_product)
+{
+    Scene scene = start_scene();
+    Arena *arena = arena_create();
+    CUmodule module;
+    OK(cuModuleLoadData(
+        &module,
+        arena_format(
+            arena,
+            ".version 8.0\n.target sm_90\n.address_size 64\n.entry twice(.param .u64 c)\n{\n"
+            ".reg .b64 at;\n.reg .f32 x;\nld.param.u64 at, [c];\n%s\nld.global.f32 x, [at];\n"
+            "add.f32 x, x, x;\nst.global.f32 [at], x;\n}\n",
+            _i ? "griddepcontrol.wait;" : "")));
+    arena_destroy(arena);
+    ck_assert(!cublasSetStream(scene.handle, scene.stream));
+    ck_assert(!multiply(scene));
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    early.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, scene.stream, &early, 1};
+    OK(cuLaunchKernelEx(&config, find_kernel(module, "twice"), (void *[]){&scene.data[2]}, NULL));
+    EXPECT(cuStreamSynchronize(scene.stream), _i ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED);
+    if (!_i) {
+        expect_message("which an earlier kernel wrote");
+        return;
+    }
+    float first;
+    download(&first, scene.data[2], sizeof first);
+    ck_assert_float_eq(first, 2 * expected[0]);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     images = compile("small.cu", "compute_80");
@@ -145,4 +177,5 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, bad_arguments_get_their_documented_status, 0, 9);
     tcase_add_loop_test(tests, bad_memory_is_a_fault_when_the_product_runs, 0, 2);
     tcase_add_loop_test(tests, a_product_waits_in_its_stream_or_its_graph, 0, 2);
+    tcase_add_loop_test(tests, an_early_kernel_must_wait_for_a_product, 0, 2);
 }

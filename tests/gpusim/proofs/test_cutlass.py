@@ -2,13 +2,12 @@
 
 import importlib.metadata
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from launcher import TYPES, Launch, assert_exact, eighths, run
+from launcher import TYPES, Launch, assert_exact, eighths, operands, run
 
 from helpers import TIMEOUT
 
@@ -19,11 +18,13 @@ KERNELS = Path(__file__).parent / "kernels"
 M, N, K = 200, 136, 328
 
 
+def installed(package, path):
+    return importlib.metadata.distribution(package).locate_file(path)
+
+
 def compile_kernels(folder, name, *flags):
-    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    if not nvcc:
-        pytest.skip("CUTLASS needs nvcc")
-    source = importlib.metadata.distribution("nvidia-cutlass").locate_file("cutlass_library/source")
+    nvcc = installed("nvidia-cuda-nvcc", "nvidia/cu13/bin/nvcc")
+    source = installed("nvidia-cutlass", "cutlass_library/source")
     command = [nvcc, "-std=c++17", "-DNDEBUG", "--expt-relaxed-constexpr", KERNELS / f"{name}.cu"]
     command += ["-I", source / "include", "-I", source / "tools/util/include", *flags]
     subprocess.run(command, cwd=folder, check=True, timeout=4 * TIMEOUT)
@@ -41,21 +42,17 @@ def hopper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hopper")
     flags = ["-gencode=arch=compute_90a,code=compute_90a", "--keep", "-shared", "-Xcompiler=-fPIC"]
     flags += ["-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL", "-DCUTLASS_ENABLE_GDC_FOR_SM90"]
-    ptx = compile_kernels(folder, "cutlass_hopper", *flags, "-o", "host.so")
+    libraries = installed("nvidia-cuda-runtime", "nvidia/cu13/lib")
+    ptx = compile_kernels(folder, "cutlass_hopper", *flags, "-L", libraries, "-o", "host.so")
     return lambda name, tensors, sizes: Launch(
         ptx, name, [*tensors, *sizes], host_library=folder / "host.so"
     )
 
 
-def operands(precision, k=K):
-    a, b = eighths((M, k), precision, 1), eighths((k, N), precision, 2)
-    return a, b, np.full((M, N), np.nan, np.float32), a.astype(float) @ b.astype(float)
-
-
 @pytest.mark.parametrize("precision", TYPES)
 def test_mma_sync(ampere_ptx, precision):
     assert re.search(rf"mma\.sync\S*\.{precision}\.{precision}\.f32", ampere_ptx)
-    a, b, c, expected = operands(precision)
+    a, b, c, expected = operands(precision, M, N, K)
     kernel = Launch(ampere_ptx, precision, [a, b, c, M, N, K], (-(-M // 64), -(-N // 64), 1))
     # CUTLASS leaves the rows beyond a matrix unloaded, and discards what it computes from them.
     assert_exact(run(c, kernel, allow="uninitialised"), expected)
@@ -71,7 +68,7 @@ def test_mma_sync(ampere_ptx, precision):
     ],
 )
 def test_specialised_warps(hopper, name, precision, by_columns, k):
-    a, b, c, expected = operands(precision, k)
+    a, b, c, expected = operands(precision, M, N, k)
     stored = [x.T.copy() if turned else x for x, turned in zip((a, b), by_columns, strict=True)]
     assert_exact(run(c, hopper(name, [*stored, c], [M, N, k])), expected)
 
@@ -80,11 +77,10 @@ def test_parts_of_cute(tmp_path):
     ptx = compile_kernels(tmp_path, "cute", "-gencode=arch=compute_90a,code=compute_90a", "-ptx")
     for instruction in ("bar.arrive", "mbarrier.test_wait", "mbarrier.expect_tx", "arrive.noinc"):
         assert instruction in ptx
-    a, b = eighths((64, 64), "f16", 1), eighths((64, 64), "f16", 2)
-    c = np.full((64, 64), np.nan, np.float32)
+    a, b, c, expected = operands("f16", 64, 64, 64)
     for name in ("along_depth", "transposed"):
         kernel = Launch(ptx, name, [a, b, c], block=(160, 1, 1), shared_bytes=50_000)
-        assert_exact(run(c, kernel), a.astype(float) @ b.astype(float))
+        assert_exact(run(c, kernel), expected)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +113,7 @@ def test_convolution_by_im2col(hopper, before, after, strides, dilations):
     ],
 )
 def test_planted_fault_is_caught(hopper, pattern, replacement, message):
-    a, b, c, _ = operands("bf16")
+    a, b, c, _ = operands("bf16", M, N, K)
     kernel = hopper("cooperative", [a, b, c], [M, N, K])
     kernel.ptx, count = re.subn(pattern, replacement, kernel.ptx)
     assert count
@@ -126,7 +122,7 @@ def test_planted_fault_is_caught(hopper, pattern, replacement, message):
 
 def test_dependent_launch(hopper):
     """Only the producer waits, and the consumers then overwrite what the first kernel wrote."""
-    a, b, c, expected = operands("bf16")
+    a, b, c, expected = operands("bf16", M, N, K)
     first, second = (hopper("cooperative", [left, b, c], [M, N, K]) for left in (a, -a))
     second.overlaps = True
     assert_exact(run(c, first, second), -expected)

@@ -38,6 +38,8 @@ static const struct {
     {"read_only_after_write", FAILED, 0, 0, "which this launch wrote"},
     {"write_after_read_only", FAILED, 0, 0, "which this launch read with ld.global.nc"},
     {"read_only_after_atomic", FAILED, 0, 0, "which this launch wrote"},
+    {"shared_race_after_a_long_time", FAILED, 0, 32, "which thread (31, 0, 0) wrote"},
+    {"global_race_after_a_long_time", FAILED, 1, 0, "which block (0, 0, 0) wrote"},
     {"shared_overrun", BOUNDS, 0, 63, "write at offset 256 of a shared variable of 256 bytes"},
     {"dynamic_shared_overrun", BOUNDS, 0, 0, "offset 256 of dynamic shared memory of 256 bytes"},
     {"shared_misaligned", ALIGNMENT, 0, 0, "misaligned access of 8 bytes"},

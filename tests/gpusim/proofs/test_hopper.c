@@ -121,6 +121,7 @@ static const struct {
     {NO_PRODUCT_FENCE, FAILED, "wgmma.fence is missing"},
     {NO_BARRIER, FAILED, "shared-memory race: read at offset 0"},
     {ONE_WARP_SKIPS, FAILED, "deadlock"},
+    {DESCRIPTORS_DIFFER, FAILED, "the threads differ in a descriptor"},
     {NO_BARRIER_AFTER_INIT, FAILED, "which thread (0, 0, 0) wrote with no barrier between"},
     {TOO_FEW_BYTES, FAILED, "where a copy has not been waited for on the mbarrier"},
     {TOO_MANY_BYTES, FAILED, "whose phase 0 lacks 0 of 1 arrivals and 16 bytes"},

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from launcher import TYPES, Launch, TensorMap, assert_exact, eighths, run
+from launcher import TYPES, Launch, TensorMap, assert_exact, eighths, operands, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("simulator")]
 
@@ -55,13 +55,8 @@ def launch(name, arguments, grid=(1, 1, 1), architecture=90, warps=4, **constant
     return Launch(kernel.asm["ptx"], name, [*values, 0, 0], grid, block, kernel.metadata.shared)
 
 
-def operands(precision, m=M, n=N, k=K):
-    a, b = eighths((m, k), precision, 1), eighths((k, n), precision, 2)
-    return a, b, np.full((m, n), np.nan, np.float32), a.astype(float) @ b.astype(float)
-
-
 def matmul(precision, architecture=90, tile=(64, 64, 32), by_columns=(False, False)):
-    a, b, c, expected = operands(precision)
+    a, b, c, expected = operands(precision, M, N, K)
     stored = [x.T.copy() if turned else x for x, turned in zip((a, b), by_columns, strict=True)]
     kernel = launch(
         "matmul",
@@ -77,7 +72,7 @@ def matmul(precision, architecture=90, tile=(64, 64, 32), by_columns=(False, Fal
 
 
 def matmul_by_tma(precision, b_by_columns=False, result_precision="tf32"):
-    a, b, c, expected = operands(precision)
+    a, b, c, expected = operands(precision, M, N, K)
     c = c.astype(TYPES[result_precision])
     right = TensorMap(b.T.copy(), [32, 64]) if b_by_columns else TensorMap(b, [64, 32])
     arguments = [TensorMap(a, [64, 64]), right, TensorMap(c, [64, 32]), K]

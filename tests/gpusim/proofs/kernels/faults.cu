@@ -195,6 +195,36 @@ KERNEL(read_only_after_atomic)
     out[G] = __ldg(data + !fault);
 }
 
+// The clock ticks at each __syncwarp, so far that tags are forgotten in the middle of the block.
+__device__ void pass_time(int ticks)
+{
+#pragma unroll 16
+    for (int i = 0; i < ticks * (G < 32); i++)
+        __syncwarp();
+}
+
+KERNEL(shared_race_after_a_long_time)
+{
+    __shared__ float tile[64];
+    tile[T] = T;
+    __syncthreads();
+    pass_time(1 << 20);
+    data[G] = tile[63 - T];
+    if (!fault)
+        __syncthreads();
+    tile[T] = 0;
+    __syncthreads();
+    out[G] = tile[63 - T];
+}
+
+KERNEL(global_race_after_a_long_time)
+{
+    data[G] = T;
+    __syncthreads();
+    pass_time(1 << 26);
+    out[fault ? T : G] = data[G ^ 63] + G;
+}
+
 KERNEL(shared_overrun)
 {
     __shared__ float first[64], second[64];

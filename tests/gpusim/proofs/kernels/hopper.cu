@@ -67,10 +67,11 @@ extern "C" __global__ void product(const unsigned *a, const uint4 *b, float *c, 
             x[i] = a[(row + i % 2 * 8) * DEPTH / 2 + half * 8 + i / 2 * 4 + t % 4];
         if (fault == ONE_WARP_SKIPS && t >= 96)
             return;
+        int chunk = fault == DESCRIPTORS_DIFFER ? t / 64 * 2 : half % 2 * 2;
         if (fault != NO_PRODUCT_FENCE)
             PTX("wgmma.fence.sync.aligned;");
-        WGMMA("{%9, %10, %11, %12}", "0", sums, "l"(describe(right + half % 2 * 2)), "r"(x[0]),
-              "r"(x[1]), "r"(x[2]), "r"(x[3]));
+        WGMMA("{%9, %10, %11, %12}", "0", sums, "l"(describe(right + chunk)), "r"(x[0]), "r"(x[1]),
+              "r"(x[2]), "r"(x[3]));
         if (fault != NO_COMMIT)
             PTX("wgmma.commit_group.sync.aligned;");
         if (fault == EARLY_ACCUMULATOR)

@@ -17,6 +17,7 @@ enum {
     NO_PRODUCT_FENCE,
     NO_BARRIER,
     ONE_WARP_SKIPS,
+    DESCRIPTORS_DIFFER,
     // Of `pipeline`.
     NO_BARRIER_AFTER_INIT,
     TOO_FEW_BYTES,
