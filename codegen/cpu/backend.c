@@ -171,15 +171,11 @@ Backend *cpu_backend(Arena *arena, const BackendOptions *options, const char **e
     backend->profile = options->profile;
     backend->base = (Backend){
         .target = {.name = "cpu",
-                   // At most three quarters of a vector would be busy.
-                   .slender_width =
-                       options->optimize ? backend->processors.items[0]->vector_bytes * 3 / 16 : 0,
+                   .vector_bytes = backend->processors.items[0]->vector_bytes,
                    .fewest_tiled_members = 4,
                    .member_bytes = 64 << 10,
                    .stored = storage_for(options->format),
                    .busy_heads = 16,
-                   .uses_winograd = true,
-                   .padded_channels = 16,
                    .local_bytes = LOCAL_BYTES,
                    .panel_width = panel_width,
                    .packs_on_loading = true,

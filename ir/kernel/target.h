@@ -1,4 +1,5 @@
-// What the passes ask of a back end. Back ends embed this as their first member.
+// What the passes ask of a back end: facts about its device and its kernels, from which each pass
+// decides for itself. Back ends embed this as their first member.
 #pragma once
 
 #include "ir/kernel/kernel.h"
@@ -38,40 +39,35 @@ typedef struct {
 typedef struct Target Target;
 struct Target {
     const char *name; // "cpu" or "cuda"
-    // Whether a contraction can take any scalar as an operand; otherwise both are plain loads.
-    bool fuses_contraction_prologues;
-    // Whether a contraction is as quick with a right operand that is contiguous along its sum.
-    bool transposes_operands;
-    // Whether it can as well store a result that is contiguous along the left operand's last axis.
-    bool transposes_results;
-    // Whether launches cost so much that the update should share the gradient's last one. Such a
-    // target takes kernels with a common part.
-    bool joins_update;
-    // Whether the runtime can pack weights itself, as it reads them.
-    bool packs_on_loading;
-    // Whether to offer a contraction and the pooling of its result as a chain.
-    bool chains_pools;
-    // Whether to offer chains whose tiles need halos.
-    bool takes_halos;
-    // A network trains with its samples innermost if no layer is wider than this. 0 means never.
-    int64_t slender_width;
-    // From this many small members on, each is one tile of one part; 0 means never. A block of its
-    // samples may take `member_bytes` of local memory.
-    int64_t fewest_tiled_members, member_bytes;
-    // Whether what such a block reads again and again is first copied to local memory.
-    bool copies_member_operands;
-    // Whether 3×3 convolutions may trade products for additions and memory traffic.
-    bool uses_winograd;
-    // A small image with at most this many channels is padded before a convolution. 0 means never.
-    int64_t padded_channels;
-    // Whether kernels index with 32 bits, except where Kernel.excess says that they cannot.
-    bool has_narrow_indices;
+
+    // Whether contractions copy their operands and results through on-chip memory. They can then
+    // compute a prologue, fill in padding and transpose on the way; otherwise they read plain loads
+    // in place.
+    bool copies_operands;
+    // Of the vectors that contractions run along, or 0 if threads take their place.
+    int64_t vector_bytes;
     StoredAs stored;      // for the operands of products
     bool rounds_operands; // both of them; otherwise only weights, keys and values gain from 16 bits
+
+    // Whether a launch costs so much that it pays to repeat work in order to save one. Such a
+    // target takes tiles with halos, and kernels with a common part.
+    bool launches_are_costly;
     // How many heads of attention it takes to keep the device busy.
     int64_t busy_heads;
+    // With fewer members than this, a tile for each would leave too much of the device idle.
+    int64_t fewest_tiled_members;
+
     // The most local memory for a part. What does not fit stays in the workspace.
     int64_t local_bytes;
+    // As much of it as a member's block of samples should take.
+    int64_t member_bytes;
+    // Whether it is nearer than the cache, so that what is read again and again is worth a copy.
+    bool locals_are_nearer;
+
+    // Whether kernels index with 32 bits, except where Kernel.excess says that they cannot.
+    bool has_narrow_indices;
+    // Whether the runtime can pack weights itself, as it reads them.
+    bool packs_on_loading;
 
     // A contraction's right operand is laid out with the result's innermost axis, of `columns`
     // elements, innermost too. Weights are repacked to that end, in panels this wide unless it is

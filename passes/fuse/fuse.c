@@ -73,7 +73,7 @@ static void fuse_contraction(Fuser *fuser, Node *node)
 {
     for (int i = 0; i < 2; i++)
         provide(fuser, node->operands[i],
-                fuser->planner->target->fuses_contraction_prologues ? USE_PROLOGUE : USE_LOADED);
+                fuser->planner->target->copies_operands ? USE_PROLOGUE : USE_LOADED);
     Site *site = open_site(fuser, node, last_site(fuser));
     site->stage->anchor = ANCHOR_CONTRACT;
     const Size *point[2 * MAX_RANK];

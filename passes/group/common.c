@@ -133,7 +133,7 @@ static Kernel *join(Planner *planner, const Table *store_counts, const Kernel *s
 // One token has no rows to share out, so its small stages are repeated rather than tiled.
 bool folds_small_kernels(const Planner *planner)
 {
-    return planner->target->joins_update && planner->plan->function == FUNCTION_STREAM_STEP;
+    return planner->target->launches_are_costly && planner->plan->function == FUNCTION_STREAM_STEP;
 }
 
 void fold_small_kernels(Planner *planner)

@@ -360,7 +360,7 @@ void join_update(Planner *planner)
 {
     Module *module = planner->module;
     KernelList kernels = planner->plan->kernels;
-    if (!planner->target->joins_update || planner->plan->function != FUNCTION_GRADIENT ||
+    if (!planner->target->launches_are_costly || planner->plan->function != FUNCTION_GRADIENT ||
         !module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP) ||
         kernels.count < 2 || kernels.count > MOST_KERNELS || kernels.items[0]->loop ||
         count_elements(module, ROLE_PARAMETER) > MOST_WEIGHTS)

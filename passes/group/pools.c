@@ -34,7 +34,7 @@ static bool split_for_pool(ScalarPool *scalars, Stage *producer, const Access *s
 
 void split_for_pools(Planner *planner)
 {
-    if (!planner->target->chains_pools)
+    if (!planner->target->launches_are_costly)
         return;
     Arena *arena = planner->scratch;
     PartList parts = plan_parts(arena, planner->plan);

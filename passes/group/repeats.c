@@ -120,6 +120,6 @@ void repeat_steps(Planner *planner)
     part->steps = symbol_create(planner->module->sizes, "step_count", NULL);
     FOR_EACH (stage, part->stages)
         stage->repeated = true;
-    if (planner->target->copies_member_operands)
+    if (planner->target->locals_are_nearer)
         keep_state_local(planner, part);
 }

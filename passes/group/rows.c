@@ -8,7 +8,7 @@ static LinkList find_links(const RowFinder *finder, ParticipantList participants
 {
     LinkList links = {0};
     FOR_EACH (writer, participants) {
-        bool later = finder->planner->target->joins_update && reduces_rows[writer_index];
+        bool later = finder->planner->target->launches_are_costly && reduces_rows[writer_index];
         for (size_t s = 0; s < writer.stage->stores.count && !later; s++) {
             const Access *stored = &writer.stage->stores.items[s].access;
             FOR_EACH (reader, participants)
@@ -109,7 +109,7 @@ bool find_rows(const RowFinder *finder, ParticipantList participants, const bool
         for (size_t i = 0; i < participants.count; i++)
             LIST_PUSH(arena, row_axes[i], axes[i]);
     }
-    for (; planner->target->takes_halos && unshared < candidates.count; unshared++)
+    for (; planner->target->launches_are_costly && unshared < candidates.count; unshared++)
         if (chain->rows.rank < MAX_RANK &&
             add_halo_row(finder, participants, links, candidates.items[unshared], chain))
             break;

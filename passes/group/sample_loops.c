@@ -288,7 +288,7 @@ StageList loop_over_samples(Planner *planner, StageList stages, const Symbol *me
             if ((size_t)task.phase == phase)
                 LIST_PUSH(pool->arena, now, task);
         done += now.count;
-        if (phase % 2 && planner->target->copies_member_operands)
+        if (phase % 2 && planner->target->locals_are_nearer)
             now = with_copies(planner, now, member);
         const Symbol *loop = symbol_create(pool->sizes, "block", blocks);
         FOR_EACH (task, now) {

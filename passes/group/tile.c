@@ -26,7 +26,7 @@ static Stage *split_off_epilogue(Planner *planner, Stage *stage, SymbolList tile
     combining->axes.items =
         arena_copy(pool->arena, stage->axes.items, stage->axes.count * sizeof(Symbol *));
     combining->axes.capacity = combining->axes.count;
-    if (planner->target->transposes_results && is_stored_transposed(stage)) {
+    if (planner->target->copies_operands && is_stored_transposed(stage)) {
         LIST_LAST(combining->axes) = stage->axes.items[stage->axes.count - 2];
         combining->axes.items[stage->axes.count - 2] = LIST_LAST(stage->axes);
     }

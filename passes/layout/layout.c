@@ -278,7 +278,7 @@ static Node *lay_out_contraction(Chooser *chooser, Builder *builder, const Node 
         }
     }
     // Packing weights is free in inference; in training it must earn its keep at every step.
-    bool transposed = chooser->target->transposes_operands && sums_contiguously(chooser, &contract);
+    bool transposed = chooser->target->copies_operands && sums_contiguously(chooser, &contract);
     // A product with one row streams its weights best a row at a time, which is how they lie.
     bool decodes = module_function(chooser->module, FUNCTION_STREAM_STEP) && transposed;
     if (vector.axis >= 0 && sides[1]->opcode != OP_COPY &&
@@ -293,6 +293,12 @@ static Node *lay_out_contraction(Chooser *chooser, Builder *builder, const Node 
             strides.along[axis] = axis == vector.axis ? 0.25 : 0.5;
     strides.chosen = true;
     return settle(chooser, node, strides);
+}
+
+// Layers no wider than this would keep at most three quarters of a vector of f32 busy.
+static int64_t slender_width(const Target *target)
+{
+    return target->vector_bytes / element_bytes(ELEMENT_F32) * 3 / 4;
 }
 
 // The one axis of run-time extent, if the contraction has no window and is narrow along every other
@@ -346,7 +352,7 @@ static Node *with_innermost(Chooser *chooser, Builder *builder, Node *node, int 
 static Node *lay_out_slender(Chooser *chooser, Builder *builder, const Node *old,
                              Node *const *operands)
 {
-    int axis = slender_axis(chooser->module, old, chooser->target->slender_width);
+    int axis = slender_axis(chooser->module, old, slender_width(chooser->target));
     Node *sides[2];
     for (int side = 0; side < 2; side++)
         sides[side] = with_innermost(chooser, builder, operands[side],
@@ -376,7 +382,7 @@ void choose_layouts(Module *module, const Target *target)
                            find_fixed_values(module, function),
                            function_is_inference(function->kind),
                            {.arena = module->arena},
-                           is_slender(module, function, target->slender_width),
+                           is_slender(module, function, slender_width(target)),
                            {.arena = module->arena}};
         rewrite_function(module, function, lay_out, &chooser);
     }

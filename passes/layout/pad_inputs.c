@@ -114,6 +114,6 @@ static Node *pad_input(Builder *builder, const Node *node, Node *const *operands
 void pad_inputs(Module *module, const Target *target)
 {
     FOR_EACH (function, module->functions)
-        if (target->padded_channels && function->kind == FUNCTION_RUN)
+        if (!target->copies_operands && function->kind == FUNCTION_RUN)
             rewrite_function(module, function, pad_input, NULL);
 }
