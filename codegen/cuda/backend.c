@@ -70,7 +70,7 @@ typedef struct {
     Table known; // anonymous source → DeviceFunction *
 } Device;
 
-static Call add_function(Device *device, Launch launch, const char *name)
+static DeviceCall add_function(Device *device, Launch launch, const char *name)
 {
     Arena *arena = device->cuda->arena;
     const char *anonymous = launch_source(device->program->module->sizes, &launch, NULL, NULL);
@@ -89,7 +89,7 @@ static Call add_function(Device *device, Launch launch, const char *name)
     }
     function->oldest = generation < function->oldest ? generation : function->oldest;
     function->newest = generation > function->newest ? generation : function->newest;
-    return (Call){launch, function};
+    return (DeviceCall){launch, function};
 }
 
 static void add_delegation(Device *device, Delegation delegation, const char *name,

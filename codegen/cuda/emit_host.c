@@ -1,7 +1,7 @@
 // Prints the C code that launches the kernels.
 #include "codegen/cuda/routes.h"
 
-static void write_call(Writer *writer, const Call *call)
+static void write_call(Writer *writer, const DeviceCall *call)
 {
     const Launch *launch = &call->launch;
     bool may_be_empty = size_lower_bound(launch->blocks) < 1;

@@ -15,12 +15,12 @@ typedef struct {
 typedef struct {
     Launch launch;
     const DeviceFunction *function;
-} Call;
+} DeviceCall;
 
 typedef struct {
     const Size *condition; // see Variant
     ProductList products;  // for cuBLAS, which the branch then needs too; they come first
-    LIST(Call) calls;
+    LIST(DeviceCall) calls;
 } Branch;
 
 typedef LIST(Branch) BranchList;

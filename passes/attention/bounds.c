@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const Size *first, *end;
     double outside;
-} Band;
+} Diagonals;
 
 static Region between(Region region, const Size *first, const Size *end)
 {
@@ -38,29 +38,30 @@ static Limits bias_in(const Module *module, const Node *bias, Region region)
     return value.count ? limits : (Limits){-INFINITY, INFINITY};
 }
 
-static Band find_band(const Module *module, const Node *bias, Region scores)
+static Diagonals find_diagonals(const Module *module, const Node *bias, Region scores)
 {
     SizeList edges = {0};
     Region surveyed = scores;
     surveyed.edges = &edges;
     estimate(module, bias, &surveyed);
-    Band band = {.outside = -INFINITY};
+    Diagonals seen = {.outside = -INFINITY};
     FOR_EACH (edge, edges) {
         double after = bias_in(module, bias, between(scores, edge, NULL)).highest;
         double before = bias_in(module, bias, between(scores, NULL, edge)).highest;
-        if (after <= hiding_bias && (!band.end || size_is_below(edge, band.end)))
-            band = (Band){band.first, edge, fmax(band.outside, after)};
-        if (before <= hiding_bias && (!band.first || size_is_below(band.first, edge)))
-            band = (Band){edge, band.end, fmax(band.outside, before)};
+        if (after <= hiding_bias && (!seen.end || size_is_below(edge, seen.end)))
+            seen = (Diagonals){seen.first, edge, fmax(seen.outside, after)};
+        if (before <= hiding_bias && (!seen.first || size_is_below(seen.first, edge)))
+            seen = (Diagonals){edge, seen.end, fmax(seen.outside, before)};
     }
-    return band;
+    return seen;
 }
 
-static bool reaches_a_key(const Module *module, Band band, const Size *query, const Size *key_count)
+static bool reaches_a_key(const Module *module, Diagonals seen, const Size *query,
+                          const Size *key_count)
 {
     const Size *zero = size_constant(module->sizes, 0);
-    const Size *first = band.first ? size_add(query, band.first) : zero;
-    const Size *last = size_plus(band.end ? size_add(query, band.end) : key_count, -1);
+    const Size *first = seen.first ? size_add(query, seen.first) : zero;
+    const Size *last = size_plus(seen.end ? size_add(query, seen.end) : key_count, -1);
     return is_surely_nonnegative(module, size_subtract(last, first)) &&
            is_surely_nonnegative(module, last) &&
            is_surely_nonnegative(module, size_subtract(size_plus(key_count, -1), first));
@@ -78,7 +79,7 @@ static Node *build_bound(Builder *builder, const Node *queries, const Size *dist
                : NULL;
 }
 
-// Under a finite mask, a query whose keys are all hidden weighs those outside the band too.
+// Under a finite mask, a query whose keys are all hidden weighs those outside the diagonals too.
 static void widen_for_hidden_rows(Builder *builder, Node **operands, double outside)
 {
     Node *bias = operands[ATTEND_BIAS];
@@ -105,14 +106,14 @@ bool bound_keys(Builder *builder, Node **operands)
     const Size *query = scores.index[shape.rank + ROW_AXIS];
     scores.distance = size_subtract(scores.index[shape.rank - 1], query);
 
-    Band band = find_band(module, bias, scores);
-    operands[ATTEND_FIRST] = build_bound(builder, queries, band.first);
-    operands[ATTEND_END] = build_bound(builder, queries, band.end);
-    Region inside = between(scores, band.first, band.end);
-    bool always_sees = bias_in(module, bias, inside).lowest > band.outside / 2 &&
-                       reaches_a_key(module, band, query, key_count);
-    if (!always_sees && isfinite(band.outside)) {
-        widen_for_hidden_rows(builder, operands, band.outside);
+    Diagonals seen = find_diagonals(module, bias, scores);
+    operands[ATTEND_FIRST] = build_bound(builder, queries, seen.first);
+    operands[ATTEND_END] = build_bound(builder, queries, seen.end);
+    Region inside = between(scores, seen.first, seen.end);
+    bool always_sees = bias_in(module, bias, inside).lowest > seen.outside / 2 &&
+                       reaches_a_key(module, seen, query, key_count);
+    if (!always_sees && isfinite(seen.outside)) {
+        widen_for_hidden_rows(builder, operands, seen.outside);
         return bias_in(module, bias, scores).lowest == -INFINITY;
     }
     if (is_always(module, bias, &inside, 0))

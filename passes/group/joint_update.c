@@ -18,7 +18,7 @@ enum {
     MOST_KERNELS = 17,
     // Each weight's trial is stored and read again. In the cost model, that takes as long as the
     // two launches at about this many weights.
-    MOST_WEIGHTS = 4000000,
+    MOST_WEIGHTS = 1500000,
 };
 
 typedef struct {

@@ -29,7 +29,7 @@ typedef LIST(Choice) ChoiceList;
 typedef struct {
     Arena *arena;
     Model model;
-} Search;
+} TilingSearch;
 
 static double score(Time time)
 {
@@ -46,7 +46,7 @@ static Time quicker(Time left, Time right)
 
 // ---- The tilings to compare ----
 
-static void consider(const Search *search, Range range, Tiling tiling, ChoiceList *choices)
+static void consider(const TilingSearch *search, Range range, Tiling tiling, ChoiceList *choices)
 {
     FOR_EACH (known, *choices)
         if (known.tiling.depth == tiling.depth && known.tiling.height == tiling.height &&
@@ -94,7 +94,7 @@ static int64_t tallest_from(const Model *model, Range range, Tiling tiling, Tili
 }
 
 // Tiles start as low as suits a small call, and grow once there are enough to fill the GPU.
-static void consider_growing(const Search *search, Range range, ChoiceList fixed,
+static void consider_growing(const TilingSearch *search, Range range, ChoiceList fixed,
                              ChoiceList *choices)
 {
     const Model *model = &search->model;
@@ -112,7 +112,7 @@ static void consider_growing(const Search *search, Range range, ChoiceList fixed
     }
 }
 
-static ChoiceList list_tilings(const Search *search, Range range)
+static ChoiceList list_tilings(const TilingSearch *search, Range range)
 {
     const Chain *chain = search->model.chain;
     ChoiceList choices = {0};
@@ -151,13 +151,13 @@ static Choice best_of(const Chain *chain, Range range, ChoiceList choices)
 
 // ---- The answer ----
 
-static Time quicker_if_tiled(const Search *search, Range range, Time time)
+static Time quicker_if_tiled(const TilingSearch *search, Range range, Time time)
 {
     Choice tiled = best_of(search->model.chain, range, list_tilings(search, range));
     return tiled.tiling.depth ? quicker(time, tiled.time) : time;
 }
 
-static Time separate_time(const Search *search, Range range)
+static Time separate_time(const TilingSearch *search, Range range)
 {
     Time time = {0};
     for (size_t index = range.begin; index < range.end; index++) {
@@ -170,7 +170,7 @@ static Time separate_time(const Search *search, Range range)
     return time;
 }
 
-static Time time_apart(const Tiler *tiler, const Search *search, size_t newest)
+static Time time_apart(const Tiler *tiler, const TilingSearch *search, size_t newest)
 {
     StageList stages = search->model.chain->stages;
     Range older = {0, newest}, added = {newest, stages.count};
@@ -215,7 +215,7 @@ static const char *reason_to_decline(const Model *model, Range all, size_t newes
                        : "a block for each tile would cost more than the launch that it saves";
 }
 
-static Tiling tuned_tiling(const Tiler *tiler, const Search *search, ChoiceList choices,
+static Tiling tuned_tiling(const Tiler *tiler, const TilingSearch *search, ChoiceList choices,
                            Tiling modelled)
 {
     const Chain *chain = search->model.chain;
@@ -231,14 +231,15 @@ static Tiling tuned_tiling(const Tiler *tiler, const Search *search, ChoiceList 
 }
 
 // Offers the other answers. Once a chain has grown, how it was tiled before no longer matters.
-static void ask(Tiler *tiler, const Search *search, ChoiceList choices, Tiling taken, size_t newest)
+static void ask(Tiler *tiler, const TilingSearch *search, ChoiceList choices, Tiling taken,
+                size_t newest)
 {
     Tuning *tuning = tiler->tuning;
     const Chain *chain = search->model.chain;
     Question *question = tuning_ask(tuning, chain->function, chain_question(search->arena, chain));
     if (!question)
         return;
-    Search tuned = *search;
+    TilingSearch tuned = *search;
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++)
         tuned.model.scenarios.at[scenario] =
             (Scenario){.module = tuning->module, .sizes = tuning->sizes};
@@ -273,8 +274,8 @@ Tiling choose_tiling(Tiler *tiler, const Chain *chain)
         return (Tiling){.reason = "the kernel has as many stages as it can take"};
 
     Arena *arena = arena_create();
-    Search search = {arena,
-                     describe_chain(arena, tiler->gpu, tiler->format, &tiler->mappings, chain)};
+    TilingSearch search = {
+        arena, describe_chain(arena, tiler->gpu, tiler->format, &tiler->mappings, chain)};
     ChoiceList choices = list_tilings(&search, all);
     Choice fused = best_of(chain, all, choices);
     double allowed =

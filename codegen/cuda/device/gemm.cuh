@@ -136,12 +136,12 @@ template <class Left, class Right> struct Buffers {
 
 // Each thread keeps HEIGHT × BREADTH sums in registers. Threads that the tile leaves over form
 // further slices, which take turns along the depth. The sums leave through shared memory, in PASSES
-// bands of rows, where the slices are added in order and the epilogue reads whole lines.
+// strips of rows, where the slices are added in order and the epilogue reads whole lines.
 template <class Left, class Right, int HEIGHT, int BREADTH, int PASSES>
 struct Gemm : Buffers<Left, Right> {
     typedef typename Left::Element T;
     static constexpr int ROWS = Left::SIZE, COLUMNS = Right::SIZE, DEPTH = Left::DEPTH;
-    static constexpr int CHUNK = Left::CHUNK, BAND = ROWS / PASSES;
+    static constexpr int CHUNK = Left::CHUNK, STRIP = ROWS / PASSES;
     static constexpr int DOWN = ROWS / HEIGHT, ACROSS = COLUMNS / BREADTH;
     static constexpr int SLICES = THREADS / (DOWN * ACROSS);
 
@@ -182,26 +182,26 @@ struct Gemm : Buffers<Left, Right> {
         constexpr int RUNS = BREADTH / CHUNK;
         const unsigned thread = threadIdx.x;
         const unsigned own =
-            place(thread / (DOWN * ACROSS) * BAND + thread / ACROSS % DOWN * CHUNK,
+            place(thread / (DOWN * ACROSS) * STRIP + thread / ACROSS % DOWN * CHUNK,
                   thread % ACROSS * CHUNK);
 #pragma unroll
         for (int chunk = 0; chunk < HEIGHT * RUNS; chunk++) {
             const int i = chunk / RUNS, run = chunk % RUNS;
             const int row = i / CHUNK * CHUNK * DOWN + i % CHUNK;
-            if (row / BAND == pass)
-                store(beside(memory, own, place(row % BAND, run * CHUNK * ACROSS)), sums[i][run]);
+            if (row / STRIP == pass)
+                store(beside(memory, own, place(row % STRIP, run * CHUNK * ACROSS)), sums[i][run]);
         }
     }
 };
 
-// Adds up the slices of the published band, at a row within it.
+// Adds up the slices of the published strip, at a row within it.
 template <int WIDTH, class Product> DEVICE auto published(const Product &gemm, int row, int column)
 {
     auto total = load<WIDTH>(gemm.memory + gemm.place(row, column));
 #pragma unroll 3
     for (int slice = 1; slice < Product::SLICES; slice++) {
         const auto next =
-            load<WIDTH>(gemm.memory + gemm.place(slice * Product::BAND + row, column));
+            load<WIDTH>(gemm.memory + gemm.place(slice * Product::STRIP + row, column));
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++)
             total.lanes[lane] += next.lanes[lane];

@@ -114,7 +114,7 @@ template <class Left, class Right, int HEIGHT, int BREADTH, int PASSES>
 struct Mma : Buffers<Left, Right> {
     typedef typename Left::Format Format;
     static constexpr int ROWS = Left::SIZE, COLUMNS = Right::SIZE, DEPTH = Left::DEPTH;
-    static constexpr int BAND = ROWS / PASSES, STEP = 8 * Format::PACKED;
+    static constexpr int STRIP = ROWS / PASSES, STEP = 8 * Format::PACKED;
     static constexpr int TALL = HEIGHT / 2, WIDE = BREADTH / 4; // squares in a warp
     static constexpr int DOWN = ROWS / (16 * TALL), ACROSS = COLUMNS / (16 * WIDE); // warps
     static constexpr int SLICES = THREADS / 32 / (DOWN * ACROSS);
@@ -186,7 +186,7 @@ struct Mma : Buffers<Left, Right> {
 #pragma unroll
         for (int sum = 0; sum < HEIGHT * BREADTH; sum += 2) {
             const int i = sum / (8 * WIDE), j = sum / 4 % (2 * WIDE), n = sum % 4;
-            const int row = slice() * BAND + first_row(i % (TALL / PASSES)) + own_row(n);
+            const int row = slice() * STRIP + first_row(i % (TALL / PASSES)) + own_row(n);
             if (i / (TALL / PASSES) == pass)
                 store(memory + place(row, first_column(j) + own_column(n)),
                       Vector<float, 2>{

@@ -304,18 +304,18 @@ static void emit_turns(Emitter *emitter, const Schedule *schedule)
     writer_close_block(writer);
 }
 
-static void emit_band(Emitter *emitter, const Schedule *schedule, int passes)
+static void emit_strip(Emitter *emitter, const Schedule *schedule, int passes)
 {
     Writer *writer = emitter->writer;
     int width = schedule->lanes.width, columns = schedule->shape.columns;
-    int band = schedule->shape.rows / passes;
+    int strip = schedule->shape.rows / passes;
     writer_line(writer, "gemm.publish(%s);\n__syncthreads();", passes > 1 ? "pass" : "0");
     writer_line(writer, "#pragma unroll 1");
     writer_open_block(writer, "for (int item = thread * %d; item < %d; item += %d)", width,
-                      band * columns, THREADS * width);
+                      strip * columns, THREADS * width);
     writer_line(writer, "%s row = first_row + %sitem / %d, column = first_column + item %% %d;",
                 emitter->integer,
-                passes > 1 ? arena_format(emitter->arena, "pass * %d + ", band) : "", columns,
+                passes > 1 ? arena_format(emitter->arena, "pass * %d + ", strip) : "", columns,
                 columns);
     const char *inside =
         both(emitter, position_bound(emitter, schedule, 0), position_bound(emitter, schedule, 1));
@@ -343,12 +343,12 @@ void emit_gemm_job(Emitter *emitter, const Schedule *schedule)
 
     int passes = gemm_passes(schedule->shape, element_bytes(schedule->operands[0].value->element));
     if (passes == 1) {
-        emit_band(emitter, schedule, passes);
+        emit_strip(emitter, schedule, passes);
         return;
     }
     writer_line(writer, "#pragma unroll 1");
     writer_open_block(writer, "for (int pass = 0; pass < %d; pass++)", passes);
-    emit_band(emitter, schedule, passes);
+    emit_strip(emitter, schedule, passes);
     writer_line(writer, "__syncthreads();");
     writer_close_block(writer);
 }
