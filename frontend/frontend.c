@@ -101,9 +101,9 @@ static void check_ports(const Expander *expander, const Source *source)
     FOR_EACH (port, expander->graph->ports) {
         inputs += port->role == ROLE_INPUT;
         outputs += port->role == ROLE_OUTPUT;
-        if (port->wants_gradient && !expander->train)
-            report_error(expander->diagnostics, port->span,
-                         "'gradient = true' needs a 'train' statement");
+        if (port->wants_gradient && expander->graph->objectives.count != 1)
+            report_error(expander->diagnostics, port->span, "'gradient = true' needs a 'train' statement%s",
+                         expander->graph->objectives.count ? ", and only one" : "");
     }
     if (outputs == 0) {
         report_error(expander->diagnostics, (Span){0}, "%s has no output", source->path);
@@ -111,24 +111,6 @@ static void check_ports(const Expander *expander, const Source *source)
     } else if (inputs == 0) {
         report_error(expander->diagnostics, (Span){0}, "%s has no input", source->path);
     }
-}
-
-// A loss of the user's own has an accuracy if it takes labels.
-static void find_judge(Expander *expander)
-{
-    Graph *graph = expander->graph;
-    LayerList loss = {0};
-    LIST_PUSH(graph->arena, loss, graph->loss);
-    const bool *needed = find_needed(graph, loss);
-    FOR_EACH (layer, graph->layers)
-        if (needed[layer->id] && layer->accuracy)
-            return;
-    FOR_EACH (port, graph->ports)
-        if (!graph->judge && port->classes && needed[port->layer->id]) {
-            Call call =
-                begin_call(expander, "accuracy", port->span, add_label(expander, NULL, "loss"));
-            graph->judge = add_judge(&call, port);
-        }
 }
 
 static Graph *create_graph(Arena *arena, const Source *source, const FrontendOptions *options)
@@ -174,14 +156,11 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
     if (diagnostics->error_count > errors_before)
         return NULL;
 
-    if (expander.graph->loss)
-        find_judge(&expander);
+    finish_objectives(&expander);
     graph_settle_sizes(expander.graph);
     check_requirements(expander.graph, diagnostics);
     check_ports(&expander, source);
-    if (expander.train)
-        check_training(expander.graph, expander.train->optimizers.items[0].value->span,
-                       diagnostics);
+    check_training(expander.graph, diagnostics);
     if (diagnostics->error_count == errors_before)
         check_sizes(expander.graph, diagnostics);
     if (diagnostics->error_count == errors_before)

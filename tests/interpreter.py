@@ -69,12 +69,12 @@ class Interpreter:
         self.call("run")
         return {name: self[name] for name in self.names("output") if not name.endswith(".gradient")}
 
-    def train(self, data, epochs, batch, sample_axes=None):
+    def train(self, data, epochs, batch, sample_axes=None, functions=("gradient", "update")):
         """Steps through the data in order, and returns the weights."""
         axes = {name: (sample_axes or {}).get(name, 0) for name in data}
         count = next(array.shape[axes[name]] for name, array in data.items())
         for start in list(range(0, count, batch)) * epochs:
             samples = range(start, min(start + batch, count))
             self.update({name: array.take(samples, axes[name]) for name, array in data.items()})
-            self.call("gradient", "update")
+            self.call(*functions)
         return {name: self[name] for name in self.names("parameter", "statistic")}

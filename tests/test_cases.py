@@ -62,6 +62,8 @@ def test_the_interpreter_matches_pytorch(case, optimize):
             axis = int(case.settings["group"] == "ensembles")
             data = case.arrays("inputs", "targets")
             axes = dict.fromkeys(data, axis)
+            if case.model.read_text().count("\ntrain ") > 1:
+                training = training | {"functions": ["step"]}
             case.check_weights(interpreter.train(data, **training, sample_axes=axes))
 
 

@@ -145,3 +145,46 @@ def test_a_loss_of_ones_own_takes_class_names_and_has_an_accuracy(nnc, loss):
         "w.safetensors",
     )
     assert "validation accuracy 1.0000" in done.stdout + done.stderr
+
+
+TWO_LAYERS = """
+    input x: ff(2)
+    target t: ff(1)
+    body = x -> dense(3) -> tanh
+    output head = body -> dense(1)
+"""
+DATA = {"x": np.array([[1, 2], [0, -1]], np.float32), "t": np.array([[1], [3]], np.float32)}
+
+
+def test_each_optimizer_steps_its_own_parameters_as_it_would_alone(interpret):
+    def changes(optimizers):
+        with interpret(f"{TWO_LAYERS}train mse(head, t) with {optimizers}") as model:
+            names = model.names("parameter")
+            before = {name: np.cos(np.arange(model[name].size)).reshape(model.shape(name)) for name in names}
+            model.update(before)
+            return {name: weight - before[name] for name, weight in model.train(DATA, 1, 2).items()}
+
+    by_sgd, by_adam = changes("sgd(0.5)"), changes("adam(0.1)")
+    both = changes('sgd(0.5, only = ["body.bias", "head.bias"]), adam(0.1, only = "body.weight")')
+    for name in "body.bias", "head.bias":
+        assert_allclose(both[name], by_sgd[name], atol=1e-6)
+    assert_allclose(both["body.weight"], by_adam["body.weight"], atol=1e-6)
+    assert_allclose(both["head.weight"], 0, atol=1e-7)
+    rest = changes('sgd(0, only = "body"), adam(0.1)')
+    assert_allclose(rest["head.weight"], by_adam["head.weight"], atol=1e-6)
+    assert_allclose(rest["body.weight"], 0, atol=1e-7)
+
+
+def test_a_turn_that_diverges_undoes_the_one_before(interpret):
+    source = f"""{TWO_LAYERS}
+        train first = mse(head, t) with sgd(0.1)
+        train second = mean(log(t - 2) * head) with adam()
+    """
+    with interpret(source) as model:
+        before = model["head.bias"]
+        model.update(DATA)
+        model.call("step")
+        assert (model["head.bias"], model["training.step"], model["training.diverged"]) == (before, 0, 1)
+        model.update({"t": DATA["t"] + 2, "training.diverged": 0})
+        model.call("step")
+        assert model["head.bias"] != before and model["training.step"] == 1

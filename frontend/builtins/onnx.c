@@ -262,7 +262,7 @@ static const char *list_undecided(const Imported *imported, bool shared)
     return last ? arena_format(arena, "[%s]", writer_text(&writer)) : NULL;
 }
 
-static bool check_is_settled(const Layer *layer, Diagnostics *diagnostics)
+static void check_is_settled(const Layer *layer, Diagnostics *diagnostics)
 {
     const char *single = list_undecided(layer->settings, false);
     const char *shared = list_undecided(layer->settings, true);
@@ -279,7 +279,6 @@ static bool check_is_settled(const Layer *layer, Diagnostics *diagnostics)
         report_help(diagnostics, "list each in 'learned = […]' to give every layer its own, in "
                                  "'tied = […]' to share it, or in 'frozen = […]'");
     }
-    return !single && !shared;
 }
 
 static const Size *contraction_flops(const Module *module)

@@ -77,6 +77,21 @@ static Value expand_normal(Call *call)
 
 // ---- Optimizers ----
 
+static Value optimizer_value(Call *call, Optimizer settings)
+{
+    GivenOptimizer optimizer = {.settings = settings};
+    Value only = is_given(call, "only") ? take(call, "only") : (Value){0};
+    ValueList parts = only.kind == VALUE_LIST && only.list->count ? *only.list : (ValueList){&only, .count = only.kind != VALUE_ABSENT};
+    FOR_EACH (part, parts) {
+        part.purpose = only.purpose;
+        if (part.kind == VALUE_STRING)
+            LIST_PUSH(call->arena, optimizer.only, part.text);
+        else
+            reject_value(call, part, "a name such as \"encoder\", or a list of them,");
+    }
+    return (Value){.kind = VALUE_OPTIMIZER, .optimizer = KEEP(call, optimizer)};
+}
+
 static Value expand_optimizer(Call *call)
 {
     OptimizerKind kind = (OptimizerKind)call->variant;
@@ -91,7 +106,7 @@ static Value expand_optimizer(Call *call)
     optimizer.weight_decay =
         take_real(call, "weight_decay", kind == OPTIMIZER_ADAMW ? 0.01 : 0, RANGE_NONNEGATIVE);
     optimizer.clip_norm = take_real(call, "clip_norm", 0, RANGE_NONNEGATIVE);
-    return (Value){.kind = VALUE_OPTIMIZER, .optimizer = KEEP(call, optimizer)};
+    return optimizer_value(call, optimizer);
 }
 
 static Value expand_full_batch(Call *call)
@@ -109,10 +124,10 @@ static Value expand_full_batch(Call *call)
             call_error(call, call->site->span, "'lm' needs 'mu_increase' to be above 1");
     }
     optimizer.min_gradient = take_real(call, "min_gradient", 1e-6, RANGE_NONNEGATIVE);
-    return (Value){.kind = VALUE_OPTIMIZER, .optimizer = KEEP(call, optimizer)};
+    return optimizer_value(call, optimizer);
 }
 
-#define ADAM "lr, beta1, beta2, eps, weight_decay, clip_norm"
+#define ADAM "lr, beta1, beta2, eps, weight_decay, clip_norm, only"
 
 const Builtin setting_builtins[] = {
     {"ff", "features, dtype, shared, gradient", expand_type, KIND_FF},
@@ -123,10 +138,10 @@ const Builtin setting_builtins[] = {
     {"tensor", "..., dtype, shared, gradient", expand_type, KIND_TENSOR},
     {"uniform", "lo, hi", expand_uniform, 0},
     {"normal", "std", expand_normal, 0},
-    {"sgd", "lr, momentum, weight_decay, clip_norm", expand_optimizer, OPTIMIZER_SGD},
+    {"sgd", "lr, momentum, weight_decay, clip_norm, only", expand_optimizer, OPTIMIZER_SGD},
     {"adam", ADAM, expand_optimizer, OPTIMIZER_ADAM},
     {"adamw", ADAM, expand_optimizer, OPTIMIZER_ADAMW},
-    {"rmsprop", "lr, alpha, eps, weight_decay, clip_norm", expand_optimizer, OPTIMIZER_RMSPROP},
+    {"rmsprop", "lr, alpha, eps, weight_decay, clip_norm, only", expand_optimizer, OPTIMIZER_RMSPROP},
     {"scg", "sigma, lambda, min_gradient", expand_full_batch, OPTIMIZER_SCG},
     {"lm", "mu, mu_decrease, mu_increase, mu_max, min_gradient", expand_full_batch, OPTIMIZER_LM},
     {0},

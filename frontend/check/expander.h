@@ -106,7 +106,7 @@ struct Expander {
     Frame *frame;
     Context context;
     int order; // of the top-level statement at hand
-    const Statement *model, *train, *ensemble;
+    const Statement *model, *ensemble;
     bool in_train;
 
     int steps, depth;
@@ -199,6 +199,12 @@ const Declared *evaluate_type(Call *call, const Expression *expression);
 Value expand_data(Call *call, const Statement *statement, Role role);
 Value add_output(Call *call, const Statement *statement, Value value);
 Value expand_size_statement(Call *call, const Statement *statement);
+
+// ---- objectives.c ----
+
+Value expand_train(Expander *expander, const Statement *statement);
+// After the last statement: adds the sum of the losses, and an accuracy.
+void finish_objectives(Expander *expander);
 
 // ---- statements.c ----
 

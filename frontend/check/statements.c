@@ -220,7 +220,7 @@ static bool check_states_advance(Expander *expander, const Statement *definition
     return advance;
 }
 
-// ---- Training ----
+// ---- What a model has once ----
 
 static bool check_first(Expander *expander, const Statement **first, const Statement *statement,
                         const char *keyword)
@@ -232,62 +232,6 @@ static bool check_first(Expander *expander, const Statement **first, const State
     expander_error(expander, statement->span, "a model has only one '%s' statement", keyword);
     report_note(expander->diagnostics, (*first)->span, "the first is here");
     return false;
-}
-
-static void check_layers_are_named(Expander *expander, size_t parameters_before)
-{
-    const Graph *graph = expander->graph;
-    for (size_t i = parameters_before; i < graph->parameters.count; i++) {
-        const Parameter *parameter = graph->parameters.items[i];
-        const Label *label = parameter->owner;
-        while (label && label != expander->context.statement)
-            label = label->parent;
-        if (label) {
-            expander_error(expander, parameter->site->span,
-                           "a layer with parameters inside 'train' needs a name");
-            report_help(expander->diagnostics,
-                        "add 'name = \"...\"' to the call, or give it a statement of its own");
-            return;
-        }
-    }
-}
-
-static void expand_optimizer(Expander *expander, const Expression *expression)
-{
-    const Callee *bare =
-        expression->kind == EXPRESSION_NAME && !find_binding(expander, expression->name.text)
-            ? find_function(expander, expression->name.text)
-            : NULL;
-    Value value = bare ? evaluate_call(expander, bare, expression) : evaluate(expander, expression);
-    Call call = begin_call(expander, "with", expression->span, expander->context.statement);
-    if (value.kind == VALUE_OPTIMIZER)
-        expander->graph->optimizer = *value.optimizer;
-    else
-        reject_value(&call, value, "an optimizer such as adam()");
-}
-
-static void expand_train(Expander *expander, const Statement *statement)
-{
-    if (!check_first(expander, &expander->train, statement, "train"))
-        return;
-    size_t parameters_before = expander->graph->parameters.count;
-    expander->in_train = true;
-    Value loss = evaluate(expander, statement->value);
-    expander->in_train = false;
-    check_layers_are_named(expander, parameters_before);
-
-    Call call = begin_call(expander, "train", statement->value->span, expander->context.statement);
-    if (loss.kind != VALUE_TENSOR)
-        reject_value(&call, loss, "a loss that depends on the model");
-    else if (loss.layer->type.kind != KIND_SCALAR)
-        reject_operand(&call, loss.layer, "reduce it with 'mean(...)' or 'sum(...)'",
-                       "'train' needs a scalar loss");
-    else
-        expander->graph->loss = loss.layer;
-    expand_optimizer(expander, statement->optimizers.items[0].value);
-    if (statement->optimizers.count > 1)
-        expander_error(expander, statement->optimizers.items[1].value->span,
-                       "a model has only one optimizer");
 }
 
 static void expand_ensemble(Expander *expander, const Statement *statement)
@@ -337,8 +281,7 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
         define_function(expander, statement, false);
         return (Value){0};
     case STATEMENT_TRAIN:
-        expand_train(expander, statement);
-        return (Value){0};
+        return expand_train(expander, statement);
     case STATEMENT_ENSEMBLE:
         expand_ensemble(expander, statement);
         return (Value){0};
@@ -359,7 +302,7 @@ static Value expand_counted(Expander *expander, const Statement *statement)
                        MAX_NAME_LENGTH);
 
     const char *part =
-        statement->kind == STATEMENT_TRAIN ? "loss" : without_prime(expander->arena, name.text);
+        statement->kind == STATEMENT_TRAIN && !name.text ? "loss" : without_prime(expander->arena, name.text);
     Label *outer = begin_counting(expander, expander->frame->label, part);
     Value value = expand_by_kind(expander, statement);
     end_counting(expander, outer);

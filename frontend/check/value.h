@@ -52,7 +52,7 @@ struct Value {
         const Stage *stage;
         const Declared *declared;
         const Initializer *initializer;
-        const Optimizer *optimizer;
+        const GivenOptimizer *optimizer;
     };
 };
 

@@ -124,7 +124,7 @@ struct Layer {
     LIST(Requirement) requirements; // their messages lack the layer's name in front
     const Size *flops;              // or NULL
     // Reports what keeps a gradient from passing through it. May be NULL.
-    bool (*check_training)(const Layer *layer, Diagnostics *diagnostics);
+    void (*check_training)(const Layer *layer, Diagnostics *diagnostics);
 
     const char *name; // the first that a statement gave it
     Port *port;       // of an input or target
@@ -153,6 +153,22 @@ typedef struct {
     const Size *value; // what it must equal, or NULL while it is free
 } FreeSize;
 
+// An optimizer as the model gives it.
+typedef struct {
+    Optimizer settings;
+    Span span;
+    StringList only; // leading parts of names; none takes all that the others leave
+    StringList parameters; // that it trains, once check_training has found them
+} GivenOptimizer;
+
+// A `train` statement.
+typedef struct {
+    const char *name; // or NULL
+    Span span;
+    Layer *loss;
+    LIST(GivenOptimizer) optimizers;
+} Objective;
+
 struct Graph {
     Arena *arena;
     SizePool *sizes;
@@ -169,8 +185,9 @@ struct Graph {
     LIST(const Fold *) folds;
     int gradient_count; // of the calls of `grad`
     Layer *judge;       // gives the accuracy under a loss of the user's own; or NULL
-    Layer *loss;        // or NULL
-    Optimizer optimizer;
+    LIST(Objective) objectives;
+    Layer *loss; // the sum of theirs, or NULL
+    Optimizer optimizer; // the first, with the first learning rate that is not 0
     int64_t members;         // of an ensemble, or 0
     Diagnostics *trial;      // where lowering reports, under check_lowering; else NULL
     bool has_unique_origins; // nodes get site_unique_name
@@ -216,8 +233,8 @@ void check_lowering(const Graph *graph, Diagnostics *diagnostics);
 
 // ---- training.c ----
 
-// Reports what keeps the optimizer, named at `span`, from training the model.
-void check_training(const Graph *graph, Span span, Diagnostics *diagnostics);
+// Gives each optimizer its parameters, and reports what keeps it from training them.
+void check_training(Graph *graph, Diagnostics *diagnostics);
 
 // ---- full_batch.c ----
 

@@ -121,16 +121,16 @@ static void enter_layer(Lowering *at, const Layer *layer)
         LIST_PUSH(arena, at->operands, at->nodes[operand->id]);
 }
 
-static Lowering lower_layers(const Graph *graph, Module *module, FunctionKind kind,
+static Lowering lower_layers(const Graph *graph, Module *module, Function *function,
                              const bool *needed)
 {
     Builder *builder = NEW(graph->arena, Builder);
-    *builder = (Builder){.module = module, .function = module_add_function(module, kind)};
+    *builder = (Builder){.module = module, .function = function};
     Lowering at = {.graph = graph,
                    .builder = builder,
                    .sizes = graph->sizes,
                    .real = module->real,
-                   .training = kind == FUNCTION_GRADIENT,
+                   .training = function->kind == FUNCTION_GRADIENT,
                    .name_site = graph->has_unique_origins ? site_unique_name : site_name,
                    .nodes = NEW_ARRAY(graph->arena, Node *, graph->layers.count),
                    .lengths = {.arena = graph->arena},
@@ -150,7 +150,7 @@ static Lowering lower_layers(const Graph *graph, Module *module, FunctionKind ki
 
 static void lower_run(const Graph *graph, Module *module, const bool *needed)
 {
-    Lowering at = lower_layers(graph, module, FUNCTION_RUN, needed);
+    Lowering at = lower_layers(graph, module, module_add_function(module, FUNCTION_RUN), needed);
     FOR_EACH (port, graph->ports) {
         if (port->role != ROLE_OUTPUT)
             continue;
@@ -167,7 +167,27 @@ static Variable *add_result(Module *module, const char *name)
     return module_add_variable(module, name, ROLE_RESULT, module->real, (Shape){0});
 }
 
-static void lower_training(const Graph *graph, Module *module, const bool *needed)
+static void lower_objective(const Graph *graph, Module *module, const Objective *objective, Variable *loss)
+{
+    const char *name = function_name(FUNCTION_GRADIENT);
+    if (objective != graph->objectives.items)
+        name = arena_format(module->arena, "%s_%s", name, objective->name ? objective->name : "");
+    LayerList roots = {0};
+    LIST_PUSH(graph->arena, roots, objective->loss);
+    Lowering at = lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_GRADIENT), find_needed(graph, roots));
+    build_assign(at.builder, loss, at.nodes[objective->loss->id]);
+    FOR_EACH (variable, module->variables) {
+        Node *update = table_get_pointer(&at.updates, variable);
+        if (update)
+            build_assign(at.builder, variable, update);
+    }
+    bool is_alone = graph->objectives.count == 1 && objective->optimizers.count == 1;
+    FOR_EACH (optimizer, objective->optimizers)
+        if (!is_alone || optimizer.only.count)
+            LIST_PUSH(module->arena, module->groups, (OptimizerGroup){optimizer.settings, name, optimizer.parameters});
+}
+
+static void lower_training(const Graph *graph, Module *module)
 {
     module->optimizer = graph->optimizer;
     Variable *loss = add_result(module, RESULT_LOSS);
@@ -177,7 +197,7 @@ static void lower_training(const Graph *graph, Module *module, const bool *neede
     if (graph->judge)
         LIST_PUSH(graph->arena, measures, graph->judge);
     const bool *measured = find_needed(graph, measures);
-    Lowering at = lower_layers(graph, module, FUNCTION_EVALUATE, measured);
+    Lowering at = lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
     FOR_EACH (layer, graph->layers)
         if (measured[layer->id] && layer->accuracy) {
@@ -186,13 +206,8 @@ static void lower_training(const Graph *graph, Module *module, const bool *neede
             break;
         }
 
-    at = lower_layers(graph, module, FUNCTION_GRADIENT, needed);
-    build_assign(at.builder, loss, at.nodes[graph->loss->id]);
-    FOR_EACH (variable, module->variables) {
-        Node *update = table_get_pointer(&at.updates, variable);
-        if (update)
-            build_assign(at.builder, variable, update);
-    }
+    for (size_t i = 0; i < graph->objectives.count; i++)
+        lower_objective(graph, module, &graph->objectives.items[i], loss);
 }
 
 static void add_requirements(const Graph *graph, Module *module, const bool *needed, bool for_loss)
@@ -241,7 +256,7 @@ Module *graph_lower(const Graph *graph)
         LIST_PUSH(graph->arena, loss, graph->loss);
         needed = find_needed(graph, loss);
         add_requirements(graph, module, needed, true);
-        lower_training(graph, module, needed);
+        lower_training(graph, module);
     }
     FOR_EACH (function, module->functions)
         finish_function(graph, module, function);
@@ -249,9 +264,8 @@ Module *graph_lower(const Graph *graph)
 }
 
 // As the passes will.
-static void try_training(Module *module, Diagnostics *diagnostics)
+static void try_training(Module *module, Function *function, Diagnostics *diagnostics)
 {
-    Function *function = module_function(module, FUNCTION_GRADIENT);
     NodeList weights = {0};
     FOR_EACH (node, function->nodes)
         if (node->variable && element_is_float(node->element) &&
@@ -297,6 +311,8 @@ void check_lowering(const Graph *graph, Diagnostics *diagnostics)
     check_recurrences(module, diagnostics);
     if (!graph->loss || diagnostics->error_count > errors_before)
         return;
-    try_training(module, diagnostics);
+    FOR_EACH (function, module->functions)
+        if (function->kind == FUNCTION_GRADIENT)
+            try_training(module, function, diagnostics);
     check_recurrences(module, diagnostics);
 }

@@ -109,6 +109,7 @@ statement:
 | DEF NAME '(' parameters ')' body  { $$ = STATEMENT(DEF, @$, $2, .parameters = $4, .body = $6); }
 | RETURN results                    { $$ = STATEMENT(RETURN, @$, .value = $2); }
 | TRAIN expression WITH expressions { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizers = $4); }
+| TRAIN NAME '=' expression WITH expressions { $$ = STATEMENT(TRAIN, @$, $2, .value = $4, .optimizers = $6); }
 | ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
 | IGNORE expression                 { $$ = STATEMENT(IGNORE, @$, .value = $2); }
 | IMPORT STRING                     { $$ = STATEMENT(IMPORT, @$, .value = syntax_leaf(parser, EXPRESSION_STRING, $2, 0)); }

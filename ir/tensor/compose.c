@@ -166,13 +166,21 @@ void build_fault(Builder *builder, Node *is_bad, const char *message)
                  build_binary(builder, OP_MINIMUM, build_load(builder, variable), first));
 }
 
+static bool training_looks_for(const Module *module, const Variable *fault)
+{
+    FOR_EACH (function, module->functions)
+        if (function->kind == FUNCTION_GRADIENT && function_assigned(function, fault))
+            return true;
+    return false;
+}
+
 Node *build_unless_faulty(Builder *builder, Node *condition)
 {
-    FOR_EACH (check, module_function(builder->module, FUNCTION_GRADIENT)->assignments) {
-        if (!check.variable->fault)
+    FOR_EACH (variable, builder->module->variables) {
+        if (!variable->fault || !training_looks_for(builder->module, variable))
             continue;
-        Node *first = function_assigned(builder->function, check.variable);
-        first = first ? first : build_load(builder, check.variable);
+        Node *first = function_assigned(builder->function, variable);
+        first = first ? first : build_load(builder, variable);
         condition = build_binary(builder, OP_MINIMUM, condition,
                                  build_with_constant(builder, OP_EQUAL, first, INT32_MAX));
     }

@@ -165,6 +165,16 @@ void module_remove_function(Module *module, const Function *removed)
     module->functions.count = kept;
 }
 
+const OptimizerGroup *module_group_of(const Module *module, const Function *gradient, const Variable *parameter)
+{
+    FOR_EACH (group, module->groups)
+        if (strcmp(group.function, gradient->name) == 0)
+            FOR_EACH (name, group.only)
+                if (strcmp(name, parameter->name) == 0)
+                    return &module->groups.items[group_index];
+    return NULL;
+}
+
 void module_require(Module *module, Requirement requirement)
 {
     const Size *excess = size_subtract(requirement.left, requirement.right);

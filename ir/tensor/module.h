@@ -198,6 +198,13 @@ typedef struct {
     double sigma, damping, damping_decrease, damping_increase, damping_limit, min_gradient;
 } Optimizer;
 
+// One of several optimizers, or one that has only some of the parameters.
+typedef struct {
+    Optimizer optimizer;
+    const char *function; // the name of the gradient function that it follows
+    StringList only;      // the names of its parameters
+} OptimizerGroup;
+
 static inline bool optimizer_is_full_batch(OptimizerKind kind)
 {
     return kind == OPTIMIZER_SCG || kind == OPTIMIZER_LM;
@@ -244,6 +251,8 @@ typedef struct {
     FunctionList functions; // by kind
     NodeList *spare_nodes;  // memory that rewrites have left, for the next nodes of any clone
     Optimizer optimizer;
+    // If there are any, they take its place, and their rates follow the state's in proportion to its.
+    LIST(OptimizerGroup) groups;
     Ensemble ensemble;
     Streaming streaming;
     PlanList plans; // only if it was read from a dump that has kernels
@@ -266,6 +275,8 @@ void module_remove_function(Module *module, const Function *removed);
 // These give NULL where the module has none.
 Function *module_find_function(const Module *module, const char *name);
 Function *module_function(const Module *module, FunctionKind kind);
+// The group that trains the parameter by that gradient function, or NULL.
+const OptimizerGroup *module_group_of(const Module *module, const Function *gradient, const Variable *parameter);
 // Keeps the requirement unless it is proved or already there.
 void module_require(Module *module, Requirement requirement);
 

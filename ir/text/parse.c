@@ -310,6 +310,22 @@ static void read_optimizer(Reader *reader, Optimizer *optimizer)
                 read_number(reader, ELEMENT_F64).real;
 }
 
+static void read_optimizer_line(Reader *reader)
+{
+    OptimizerGroup group = {0};
+    read_optimizer(reader, &group.optimizer);
+    if (!reader_accept(reader, "for")) {
+        reader->module->optimizer = group.optimizer;
+        return;
+    }
+    if (group.optimizer.kind == OPTIMIZER_NONE || optimizer_is_full_batch(group.optimizer.kind))
+        reader_fail(reader, "this optimizer cannot have only some of the parameters");
+    group.function = read_string(reader);
+    while (reader_accept(reader, "only"))
+        LIST_PUSH(reader->arena, group.only, read_string(reader));
+    LIST_PUSH(reader->arena, reader->module->groups, group);
+}
+
 static SizeRole read_size_role(Reader *reader)
 {
     SizeRole role = COUNTS_SAMPLES;
@@ -405,7 +421,7 @@ static void read_module(Reader *reader)
         else if (reader_accept(reader, "mixes_samples"))
             module->mixes_samples = true;
         else if (reader_accept(reader, "optimizer"))
-            read_optimizer(reader, &module->optimizer);
+            read_optimizer_line(reader);
         else if (reader_accept(reader, "function"))
             read_function(reader);
         else if (reader_accept(reader, "plan"))

@@ -158,7 +158,19 @@ static void print_optimizer(Writer *writer, const Optimizer *optimizer)
         if (value != 0)
             writer_print(writer, " %s %s", setting->name, real_text(writer->arena, value));
     }
+}
+
+static void print_optimizers(Writer *writer, const Module *module)
+{
+    print_optimizer(writer, &module->optimizer);
     writer_blank_line(writer);
+    FOR_EACH (group, module->groups) {
+        print_optimizer(writer, &group.optimizer);
+        print_text_attribute(writer, "for", group.function);
+        FOR_EACH (name, group.only)
+            print_text_attribute(writer, "only", name);
+        writer_blank_line(writer);
+    }
 }
 
 static void print_size(Writer *writer, const Symbol *size)
@@ -205,7 +217,7 @@ void module_print(Writer *writer, const Module *module)
     if (module->mixes_samples)
         writer_line(writer, "mixes_samples");
     if (module->optimizer.kind != OPTIMIZER_NONE)
-        print_optimizer(writer, &module->optimizer);
+        print_optimizers(writer, module);
     writer_blank_line(writer);
     FOR_EACH (variable, module->variables)
         print_variable(writer, module, variable);

@@ -1,7 +1,7 @@
-// Completes the gradient function.
+// Completes the gradient functions.
 //
-// Assumes that it assigns the loss. Guarantees that every parameter has a gradient variable, and
-// that the function assigns those that the loss reaches, and the gradients of the inputs that ask
+// Assumes that each assigns the loss. Guarantees that every parameter has a gradient variable, and
+// that each function assigns those that its loss reaches and its optimizers take, and the gradients of the inputs that ask
 // for one. Nothing else is differentiated.
 #include "ir/gradient/reverse.h"
 #include "passes/passes.h"
@@ -68,21 +68,31 @@ static bool has_gradients(const Module *module)
     return false;
 }
 
-void differentiate(Module *module)
+static void add_backward(Module *module, Function *function, Node *loss, const Table *gradients)
 {
-    Function *function = module_function(module, FUNCTION_GRADIENT);
-    Node *loss =
-        function ? function_assigned(function, module_find_variable(module, RESULT_LOSS)) : NULL;
-    if (!loss || has_gradients(module)) // a dump from a later pass has them already
-        return;
     Builder builder = {module, function, loss->origin};
-    Table gradients = declare_gradients(module);
     NodeList loads = {0};
-    FOR_EACH (node, function->nodes)
-        if (node->variable && table_get_pointer(&gradients, node->variable))
+    FOR_EACH (node, function->nodes) {
+        const Variable *variable = node->variable;
+        if (variable && table_get_pointer(gradients, variable) &&
+            (!module->groups.count || variable->role != ROLE_PARAMETER || module_group_of(module, function, variable)))
             LIST_PUSH(module->arena, loads, node);
+    }
     Node *scale = load_loss_scale(&builder);
     // No front end puts an obstacle on the way to a loss.
     Table totals = add_over_loads(&builder, loads, build_gradient(&builder, loss, loads, scale));
-    assign_gradients(&builder, &gradients, &totals, scale);
+    assign_gradients(&builder, gradients, &totals, scale);
+}
+
+void differentiate(Module *module)
+{
+    const Function *first = module_function(module, FUNCTION_GRADIENT);
+    const Variable *result = module_find_variable(module, RESULT_LOSS);
+    // A dump from a later pass has the gradients already.
+    if (!first || !function_assigned(first, result) || has_gradients(module))
+        return;
+    Table gradients = declare_gradients(module);
+    FOR_EACH (function, module->functions)
+        if (function->kind == FUNCTION_GRADIENT && function_assigned(function, result))
+            add_backward(module, function, function_assigned(function, result), &gradients);
 }

@@ -24,9 +24,9 @@ static double divisor_of(const Optimizer *optimizer)
     return fmin(optimizer->epsilon, 1) * (is_adam(optimizer) ? 1 - optimizer->beta1 : 1);
 }
 
-bool update_has_bound(const Module *module)
+bool update_has_bound(const Module *module, const Optimizer *optimizer)
 {
-    return !module->ensemble.members && divisor_of(&module->optimizer) >= least_divisor;
+    return !module->ensemble.members && divisor_of(optimizer) >= least_divisor;
 }
 
 static Node *magnitude(Builder *builder, Node *value)
@@ -40,9 +40,8 @@ static Node *scaled(Builder *builder, Node *value, double factor)
 }
 
 // Of what is multiplied by the rate, and then subtracted from the weight.
-static Node *bound_direction(Builder *builder, Node *gradient, Node *mean)
+static Node *bound_direction(Builder *builder, const Optimizer *optimizer, Node *gradient, Node *mean)
 {
-    const Optimizer *optimizer = &builder->module->optimizer;
     double gain = 1 / divisor_of(optimizer);
     Node *direction = scaled(builder, gradient, gain);
     if (!mean)
@@ -54,7 +53,7 @@ static Node *bound_direction(Builder *builder, Node *gradient, Node *mean)
 
 Node *build_bounded_flaw(Builder *builder, UpdateInputs inputs)
 {
-    const Optimizer *optimizer = &builder->module->optimizer;
+    const Optimizer *optimizer = inputs.optimizer;
     Node *weight = magnitude(builder, inputs.weight),
          *gradient = magnitude(builder, inputs.gradient);
     if (optimizer->clip_norm != 0)
@@ -66,7 +65,7 @@ Node *build_bounded_flaw(Builder *builder, UpdateInputs inputs)
         optimizer->weight_decay != 0 ? scaled(builder, weight, optimizer->weight_decay) : NULL;
     if (decay && optimizer->kind != OPTIMIZER_ADAMW)
         gradient = build_add(builder, gradient, decay);
-    Node *direction = bound_direction(builder, gradient, inputs.mean);
+    Node *direction = bound_direction(builder, optimizer, gradient, inputs.mean);
     if (decay && optimizer->kind == OPTIMIZER_ADAMW)
         direction = build_add(builder, direction, decay);
     // The weight itself takes no margin: a mask may be the lowest number there is.

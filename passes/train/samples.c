@@ -93,6 +93,9 @@ void choose_samples(Module *module)
     const Symbol *batch = module->symbols.items[0];
     Samples samples = {batch, .choice = declare_choice(module, batch)};
     rewrite_function(module, module_function(module, FUNCTION_EVALUATE), leave_out, &samples);
-    samples.present = NULL;
-    rewrite_function(module, module_function(module, FUNCTION_GRADIENT), leave_out, &samples);
+    FOR_EACH (function, module->functions) {
+        samples.present = NULL;
+        if (function->kind == FUNCTION_GRADIENT)
+            rewrite_function(module, function, leave_out, &samples);
+    }
 }

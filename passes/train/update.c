@@ -8,18 +8,22 @@
 #include "passes/rewrite.h"
 #include "passes/train/bound.h"
 #include "passes/train/flaws.h"
+#include "passes/train/turns.h"
 
 #include <math.h>
 
 typedef struct {
     Builder builder;
-    const Optimizer *optimizer;
+    const char *prefix; // of the moments' names
+    const Optimizer *optimizer; // the one at hand
+    bool is_first;
     Node *rate;
     Node *beta1, *beta2, *epsilon;     // of the optimizers that have them
     Node *clip;                        // the factor on every gradient, or NULL
     Node *step_size, *root_correction; // Adam's bias corrections
     Node *mean_square;                 // of the parameter at hand
     LIST(Assignment) changes;          // each parameter's, followed by its moments'
+    NodeList corrections; // the sum of those two, for each optimizer that has them
     NodeList blames;                   // one for each parameter
 } Update;
 
@@ -48,11 +52,12 @@ static Node *next_step(Builder *builder)
     return advance(builder, load_counter(builder, STATE_STEP), STEP_PASS_LAST);
 }
 
-// In float64. In an ensemble it is state, so that each member may have its own.
-static Node *setting(Builder *builder, const char *name, double value)
+// In float64. In an ensemble the first optimizer's are state, so that each member may have its own.
+static Node *setting(Update *update, const char *name, double value)
 {
+    Builder *builder = &update->builder;
     Module *module = builder->module;
-    if (!module->ensemble.members)
+    if (!module->ensemble.members || !update->is_first)
         return build_constant(builder, ELEMENT_F64, value);
     Variable *variable = state_variable(module, arena_format(module->arena, "optimizer.%s", name),
                                         ELEMENT_F64, (Shape){0});
@@ -144,7 +149,7 @@ static Node *accumulate(Update *update, const Variable *parameter, const char *m
 {
     Builder *builder = &update->builder;
     const char *name =
-        arena_format(builder->module->arena, "optimizer.%s.%s", parameter->name, moment);
+        arena_format(builder->module->arena, "%s.%s.%s", update->prefix, parameter->name, moment);
     Node *old = build_load(
         builder, state_variable(builder->module, name, parameter->element, parameter->shape));
     Node *value = build_add(builder, times(builder, old, decay), term);
@@ -158,7 +163,7 @@ static Node *with_momentum(Update *update, const Variable *parameter, Node *dire
     double momentum = update->optimizer->momentum;
     if (momentum != 0)
         direction = accumulate(update, parameter, "momentum_buffer",
-                               setting(&update->builder, "momentum", momentum), direction);
+                               setting(update, "momentum", momentum), direction);
     return build_multiply(&update->builder, direction, update->rate);
 }
 
@@ -198,14 +203,15 @@ static Node *descent(Update *update, const Variable *parameter, Node *gradient)
 static Node *find_flaw(Update *update, Variable *gradient, size_t first)
 {
     Builder *builder = &update->builder;
-    if (!update_has_bound(builder->module)) {
+    if (!update_has_bound(builder->module, update->optimizer)) {
         // A mean square that overflows leaves the weight finite. Any other moment spoils it.
         Node *flaw = build_flaw(builder, update->changes.items[first].value);
         return update->mean_square
                    ? build_add(builder, flaw, build_flaw(builder, update->mean_square))
                    : flaw;
     }
-    UpdateInputs inputs = {.weight = build_load(builder, gradient->subject),
+    UpdateInputs inputs = {.optimizer = update->optimizer,
+.weight = build_load(builder, gradient->subject),
                            .gradient = build_load(builder, gradient),
                            .rate = update->rate};
     for (size_t i = first + 1; i < update->changes.count; i++) {
@@ -229,7 +235,7 @@ static void try_update(Update *update, Variable *gradient_variable)
         gradient = build_multiply(builder, gradient, update->clip);
     if (optimizer->weight_decay != 0) {
         Node *decay =
-            times(builder, old, setting(builder, "weight_decay", optimizer->weight_decay));
+            times(builder, old, setting(update, "weight_decay", optimizer->weight_decay));
         if (optimizer->kind == OPTIMIZER_ADAMW)
             kept = build_subtract(builder, old, build_multiply(builder, decay, update->rate));
         else
@@ -278,16 +284,17 @@ static void prepare_moments(Update *update, Node *step)
     Builder *builder = &update->builder;
     const Optimizer *optimizer = update->optimizer;
     bool is_adam = optimizer->kind != OPTIMIZER_RMSPROP;
-    update->beta2 = setting(builder, is_adam ? "beta2" : "alpha", optimizer->beta2);
+    update->beta2 = setting(update, is_adam ? "beta2" : "alpha", optimizer->beta2);
     update->epsilon =
-        build_cast(builder, setting(builder, "eps", optimizer->epsilon), builder->module->real);
+        build_cast(builder, setting(update, "eps", optimizer->epsilon), builder->module->real);
     if (!is_adam)
         return;
-    update->beta1 = setting(builder, "beta1", optimizer->beta1);
+    update->beta1 = setting(update, "beta1", optimizer->beta1);
     update->step_size =
         build_multiply(builder, update->rate, bias_correction(builder, update->beta1, step));
     update->root_correction =
         build_unary(builder, OP_SQRT, bias_correction(builder, update->beta2, step));
+    LIST_PUSH(builder->module->arena, update->corrections, build_add(builder, update->step_size, update->root_correction));
 }
 
 // The number of this update. A step that overflows under loss scaling is counted, but is none.
@@ -316,9 +323,8 @@ static Node *judge_step(Update *update, VariableList gradients, Node *step)
         updates = both(builder, healthy, overflow.finite);
         fails = build_binary(builder, OP_MAXIMUM, updates, overflow.hopeless);
     }
-    if (update->step_size) { // a step number that was set below 0 spoils every parameter
-        Node *flaw =
-            build_flaw(builder, build_add(builder, update->step_size, update->root_correction));
+    FOR_EACH (correction, update->corrections) { // a step number below 0 spoils every parameter
+        Node *flaw = build_flaw(builder, correction);
         blame = build_binary(builder, OP_MAXIMUM, blame,
                              build_blame(builder, flaw, gradients.items[0]->subject));
     }
@@ -336,44 +342,87 @@ static Node *judge_step(Update *update, VariableList gradients, Node *step)
     return both(builder, updates, finite);
 }
 
-void add_update(Module *module)
+static void try_optimizer(Update *update, const Optimizer *optimizer, VariableList gradients, Node *rate, Node *step)
 {
-    Function *gradient = module_function(module, FUNCTION_GRADIENT);
-    const Optimizer *optimizer = &module->optimizer;
-    Node *loss =
-        gradient ? function_assigned(gradient, module_find_variable(module, RESULT_LOSS)) : NULL;
-    if (!loss || optimizer->kind == OPTIMIZER_NONE || optimizer_is_full_batch(optimizer->kind) ||
-        module_function(module, FUNCTION_UPDATE))
-        return;
-    state_variable(module, STATE_SEED, ELEMENT_I32, (Shape){0});
-    watch_loss(module, gradient, loss);
+    Builder *builder = &update->builder;
+    builder->origin = (Origin){.layer = "optimizer"};
+    double reference = builder->module->optimizer.learning_rate;
+    update->optimizer = optimizer;
+    update->rate = optimizer->learning_rate == reference || reference == 0
+                       ? rate
+                       : build_with_constant(builder, OP_MULTIPLY, rate, optimizer->learning_rate / reference);
+    update->clip = optimizer->clip_norm != 0 ? clip_factor(builder, gradients, setting(update, "clip_norm", optimizer->clip_norm)) : NULL;
+    update->mean_square = NULL;
+    if (optimizer->kind != OPTIMIZER_SGD)
+        prepare_moments(update, count_updates(builder, step));
+    FOR_EACH (variable, gradients)
+        try_update(update, variable);
+}
+
+static void try_groups(Update *update, const Function *function, VariableList gradients, Node *rate, Node *step)
+{
+    const Module *module = update->builder.module;
+    for (size_t i = 0; i < module->groups.count; i++) {
+        const OptimizerGroup *group = &module->groups.items[i];
+        VariableList own = {0};
+        FOR_EACH (gradient, gradients)
+            if (module_group_of(module, function, gradient->subject) == group)
+                LIST_PUSH(module->arena, own, gradient);
+        update->is_first = i == 0;
+        if (own.count)
+            try_optimizer(update, &group->optimizer, own, rate, step);
+    }
+}
+
+// Fills in `function`, which follows that gradient function.
+static void build_update(Module *module, Function *gradient, Function *function)
+{
+    watch_loss(module, gradient, function_assigned(gradient, module_find_variable(module, RESULT_LOSS)));
     VariableList gradients = {0};
     FOR_EACH (assignment, gradient->assignments)
         if (assignment.variable->role == ROLE_GRADIENT)
             LIST_PUSH(module->arena, gradients, assignment.variable);
 
-    Update update = {{module, module_add_function(module, FUNCTION_UPDATE), {.layer = "optimizer"}},
-                     .optimizer = optimizer};
+    Update update = {{module, function, {.layer = "optimizer"}}, "optimizer", .is_first = true};
+    if (gradient != module_function(module, FUNCTION_GRADIENT))
+        update.prefix = arena_format(module->arena, "optimizer.%s", gradient->name);
     Builder *builder = &update.builder;
-    Variable *rate = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
-    rate->initial.first = optimizer->learning_rate;
-    update.rate = build_load(builder, rate);
-    Node *step = next_step(builder);
+    Variable *variable = state_variable(module, STATE_LEARNING_RATE, module->real, (Shape){0});
+    variable->initial.first = module->optimizer.learning_rate;
+    Node *rate = build_load(builder, variable), *step = next_step(builder);
     if (!gradients.count) {
         assign_if(builder, may_learn(builder, load_counter(builder, STATE_DIVERGED)),
                   module_find_variable(module, STATE_STEP), step);
         return;
     }
-    if (optimizer->clip_norm != 0)
-        update.clip =
-            clip_factor(builder, gradients, setting(builder, "clip_norm", optimizer->clip_norm));
-    if (optimizer->kind != OPTIMIZER_SGD)
-        prepare_moments(&update, count_updates(builder, step));
-    FOR_EACH (variable, gradients)
-        try_update(&update, variable);
+    if (module->groups.count)
+        try_groups(&update, gradient, gradients, rate, step);
+    else
+        try_optimizer(&update, &module->optimizer, gradients, rate, step);
     Node *sound = judge_step(&update, gradients, step);
     FOR_EACH (change, update.changes) {
         builder->origin = change.value->origin;
         assign_if(builder, sound, change.variable, change.value);
     }
+}
+
+void add_update(Module *module)
+{
+    const Variable *loss = module_find_variable(module, RESULT_LOSS);
+    const Function *first = module_function(module, FUNCTION_GRADIENT);
+    OptimizerKind kind = module->optimizer.kind;
+    if (!first || !function_assigned(first, loss) || kind == OPTIMIZER_NONE || optimizer_is_full_batch(kind) ||
+        module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP))
+        return;
+    state_variable(module, STATE_SEED, ELEMENT_I32, (Shape){0});
+    TurnList turns = {0};
+    FOR_EACH (function, module->functions)
+        if (function->kind == FUNCTION_GRADIENT && function_assigned(function, loss))
+            LIST_PUSH(module->arena, turns, (Turn){function, NEW(module->arena, Function)});
+    if (turns.count == 1)
+        turns.items[0].update = module_add_function(module, FUNCTION_UPDATE);
+    FOR_EACH (turn, turns)
+        build_update(module, turn.gradient, turn.update);
+    if (turns.count > 1)
+        join_turns(module, turns);
 }
