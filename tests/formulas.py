@@ -163,6 +163,14 @@ NOTATION = {
     "z[b, t, f] = series[b, t, f]; y = z * [1, 2, 3, 4, 5, 6] + flat": (
         v.series * np.arange(1, 7) + v.flat[:, None]
     ),
+    "y = series + slice(w, 0, 1, over = 0) + sum(cube * w[0, 0] + [1, 2, 3, 4, 5, 6])": (
+        v.series + v.w[:1] + (v.cube * v.w[0, 0] + np.arange(1, 7)).sum()
+    ),
+    "table[r: 4, c] = w[r, c]; y = image * table": v.image * v.w[:4],
+    """s[i, j] = flat[i, 0] * flat[j, 1]; own[i: size(flat, batch)] = i
+       y = cross_entropy(softmax(s), own)""": (
+        -np.log(np.diag(softmax(v.flat[:, :1] * v.flat[:, 1]))).mean()
+    ),
     "y = sum(exp(cube), over = [0, -1]) * cube": np.exp(v.cube).sum((0, 2), keepdims=True) * v.cube,
     "y = image -> reshape(tensor(batch, 2, 2, 2, 2, 6)) -> max(over = 4) -> flatten": (
         v.image.reshape(3, 8, 2, 6).max(2).reshape(3, 48)
@@ -247,6 +255,9 @@ CELLS = {
     "memory[b, s, f] = image[b, 0, s, f]; y = series -> scan(reading(memory))": (
         scanned(reading_cell, v.flat)
     ),
+    "memory[b, s, f] = image[b, 0, s, f]; y = series -> scan(attending(memory))": (
+        scanned(reading_cell, v.flat)
+    ),
     "y = series -> scan(pictured)": scanned(image_cell, v.cube[None, :, :2, :3]),
     "y = series -> scan(running)": (
         scanned(lambda h, x: [np.tanh(h.cumsum(1) + x)] * 2, np.zeros((3, 6)))
@@ -267,6 +278,11 @@ DEFS = """
         scores[b, s] = sum((h[b, f] + x[b, f]) * memory[b, s, f], over = f)
         weights = softmax(scores, over = 1)
         h'[b, f] = sum(weights[b, s] * memory[b, s, f], over = s)
+        return h'
+    }
+    def attending(x, memory) {
+        state h: ff(6) = flat
+        h' = attend(reshape(h + x, rnn(6)), memory, memory, heads = 1, scale = 1) -> flatten
         return h'
     }
     def pictured(x) {

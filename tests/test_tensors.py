@@ -68,7 +68,8 @@ STREAMED = """
     }
     def around(x) =
         x + (x -> reshape(cnn(1, 2, 3)) -> conv2d(1, 3, padding = 1) -> batchnorm -> flatten)
-    padded = x -> each_step(around) -> pad(2, 0, over = time)
+    looked = x -> each_step(reshape(rnn(2)) -> attention(1) -> flatten)
+    padded = looked -> each_step(around) -> pad(2, 0, over = time)
     smooth[b, t: size(x, time), f] = mean(padded[b, t + k, f], over = [k: 3])
     mixed = smooth -> scan(outer) -> cumsum
     placed[b, t: size(x, time), f] = mixed[b, t, f] + table[t + 1, f] + t / 8

@@ -81,7 +81,7 @@ static Node *lower_embedding(Lowering *at)
 {
     Node *tokens = at->operands.items[0];
     Node *table = at->operands.items[1];
-    lower_index_check(at, tokens, table->shape.extents[0]->constant, "token");
+    lower_index_check(at, tokens, table->shape.extents[0], "token");
     IndexMap token_map = index_map_identity(at->sizes, at->shape.rank);
     token_map.index[AXIS_FEATURES] = fixed_index(at, 0);
     return build_gather(at->builder, table,

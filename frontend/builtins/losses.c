@@ -95,7 +95,7 @@ static Node *lower_cross_entropy(Lowering *at)
     const Entropy *entropy = entropy_of(at);
     Node *p = at->operands.items[PREDICTION], *weights = optional_operand(at, CLASS_WEIGHTS);
     Node *t = lower_target(at), *is_label = NULL;
-    int64_t classes = p->shape.extents[AXIS_FEATURES]->constant;
+    const Size *classes = p->shape.extents[AXIS_FEATURES];
     Node *logs = entropy->form == FORM_SOFTMAX_SCORES ? build_log_softmax(builder, p, FEATURES_ONLY)
                  : entropy->form == FORM_SIGMOID_SCORES ? lower_log_sigmoid(at, p)
                                                         : lower_log(at, p);
@@ -114,7 +114,7 @@ static Node *lower_cross_entropy(Lowering *at)
     if (entropy->smoothing > 0)
         terms = build_add(
             builder, build_with_constant(builder, OP_MULTIPLY, terms, 1 - entropy->smoothing),
-            build_with_constant(builder, OP_MULTIPLY, logs, entropy->smoothing / (double)classes));
+            build_multiply(builder, logs, build_divide(builder, build_constant(builder, at->real, entropy->smoothing), build_size(builder, at->real, classes))));
     Node *loss = build_unary(builder, OP_NEGATE, lower_average(at, sum_over_classes(at, terms)));
     if (!weights || !is_label)
         return loss;
@@ -195,13 +195,14 @@ static Layer *add_comparison(Call *call, Lower *lower, Layer *prediction, Layer 
         return layer;
     prediction = layer->operands.items[PREDICTION];
     target = layer->operands.items[TARGET];
-    layer->type = with_features(call, layer->type, features_of(prediction));
+    const Size *features = extent_of(call, prediction, AXIS_FEATURES), *given = extent_of(call, target, AXIS_FEATURES);
+    layer->type.shape.extents[AXIS_FEATURES] = features;
     bool has_labels = takes_labels && target->type.indices;
-    if (features_of(target) == (has_labels ? 1 : features_of(prediction)))
+    if (has_labels ? size_is(given, 1) : given == features)
         return layer;
 
-    call_error(call, call->site->span, "'%s' cannot compare %d features with %d%s", call->function,
-               (int)features_of(prediction), (int)features_of(target), has_labels ? " labels" : "");
+    call_error(call, call->site->span, "'%s' cannot compare %s features with %s%s", call->function,
+               size_text(features), size_text(given), has_labels ? " labels" : "");
     note_operand(call, prediction);
     note_operand(call, target);
     report_help(call->diagnostics, "%s",
@@ -309,15 +310,26 @@ static Form use_scores(Call *call, Layer **p, bool is_binary)
     return form;
 }
 
+// Here alone an ff value may have a run-time number of features, as a table of the batch's
+// similarities has.
+static Layer *with_classes(Call *call, Layer *x)
+{
+    if (!x || x->type.kind != KIND_TENSOR || x->type.shape.rank != kind_rank(KIND_FF) || x->type.mask || !has_batch(call, x) ||
+        size_is_constant(extent_of(call, x, AXIS_FEATURES)))
+        return to_data(call, x);
+    Type type = x->type;
+    type.kind = KIND_FF;
+    return add_moved(call, lower_unchanged, type, x);
+}
+
 static Layer *take_class_weights(Call *call, const Layer *p)
 {
     Layer *weights =
         is_given(call, "weight") ? to_real(call, as_tensor(call, take(call, "weight"))) : NULL;
     if (weights &&
-        (!is_vector(call, weights) || !size_is(extent_of(call, weights, 0), features_of(p))))
+        (!is_vector(call, weights) || extent_of(call, weights, 0) != extent_of(call, p, AXIS_FEATURES)))
         return reject_operand(call, weights, NULL,
-                              "'%s' needs a list of %d weights, one for each class", call->function,
-                              (int)features_of(p));
+                              "'%s' needs a list of %s weights, one for each class", call->function, size_text(extent_of(call, p, AXIS_FEATURES)));
     return weights;
 }
 
@@ -335,15 +347,16 @@ static Entropy take_entropy(Call *call, const Layer *t)
 static Value expand_cross_entropy(Call *call)
 {
     bool is_binary = call->variant;
-    Layer *p = take_features(call, "p");
+    Layer *p = require_reals(call, with_classes(call, take_shaped(call, "p")));
     Layer *t = as_tensor(call, take(call, "t"));
     if (call->failed || !check_not_recurrent(call, p))
         return ERROR_VALUE;
     if (t->type.kind == KIND_TENSOR && has_batch(call, t))
-        t = to_data(call, t);
+        t = with_classes(call, t);
     if (!t)
         return ERROR_VALUE;
-    if (!is_binary && kind_is_data(t->type.kind) && features_of(t) == 1 && features_of(p) > 1)
+    const Size *classes = is_binary ? constant_size(call, 2) : extent_of(call, p, AXIS_FEATURES);
+    if (!is_binary && kind_is_data(t->type.kind) && size_is(extent_of(call, t, AXIS_FEATURES), 1) && !size_is(classes, 1))
         t = to_indices(call, t);
     Entropy entropy = take_entropy(call, t);
     Layer *weights = take_class_weights(call, p);
@@ -356,10 +369,9 @@ static Value expand_cross_entropy(Call *call)
                                  p, is_binary ? to_real(call, t) : t, !is_binary);
     if (!loss)
         return ERROR_VALUE;
-    int64_t classes = is_binary ? 2 : features_of(p);
-    bool ignores_other = entropy.ignores && (entropy.ignored < 0 || entropy.ignored >= classes);
-    if (t->type.indices && !loss->type.mask && !ignores_other)
-        declare_range(t, constant_size(call, 0), constant_size(call, classes), "label");
+    bool ignores_other = entropy.ignores && (entropy.ignored < 0 || entropy.ignored >= classes->constant);
+    if (t->type.indices && !loss->type.mask && !ignores_other && size_is_constant(classes))
+        declare_range(t, constant_size(call, 0), classes, "label");
     if (weights)
         LIST_PUSH(call->arena, loss->operands, weights);
     count_flops(call, loss, p, 4);

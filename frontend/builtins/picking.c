@@ -97,7 +97,7 @@ static Node *lower_one_hot(Lowering *at)
     Node *labels =
         build_where_present(at->builder, lower_own_presence(at), at->operands.items[0], 0);
     const Size *count = at->shape.extents[AXIS_FEATURES];
-    lower_index_check(at, labels, count->constant, "label");
+    lower_index_check(at, labels, count, "label");
     Node *classes = lower_positions(at, ELEMENT_I32, at->shape.rank, AXIS_FEATURES, count);
     return build_cast(at->builder, build_binary(at->builder, OP_EQUAL, classes, labels), at->real);
 }

@@ -167,7 +167,10 @@ static Value expand_softmax(Call *call)
 {
     if (!is_given(call, "over"))
         check_features_are_plain(call, "x");
-    Layer *x = require_reals(call, take_along(call, "x"));
+    // The last axis of a matrix needs no kind, and so may have a run-time size.
+    Layer *x = take_shaped(call, "x");
+    bool is_matrix = x && x->type.kind == KIND_TENSOR && x->type.shape.rank == kind_rank(KIND_FF);
+    x = require_reals(call, is_matrix && !is_given(call, "over") ? x : take_along(call, "x"));
     unsigned axes = is_given(call, "over") ? take_axes(call, x) : FEATURES_ONLY;
     if (call->failed)
         return ERROR_VALUE;

@@ -87,7 +87,7 @@ static bool check_kinds(Merge *merge)
         if (merge->operands[i]->type.kind == KIND_TENSOR &&
             !is_vector(merge->call, merge->operands[i]))
             return reject_merge(merge, "cannot line up the axes of this tensor",
-                                "only a rank-1 param lines up with the features; 'linear(x, w)' "
+                                "it has no batch to match the other's; 'linear(x, w)' "
                                 "multiplies by a matrix, and index notation lines up any axes");
     return true;
 }
@@ -103,25 +103,43 @@ static bool check_terms(Merge *merge)
     return true;
 }
 
-// Tensors stay tensors if they have one rank, but for vectors that line up with their features.
-static bool line_up_tensors(Merge *merge)
+// A tensor without a batch gains axes in front, as in NumPy, until it has those of the widest
+// operand. Only where that has features does a vector line up with them instead.
+static void widen_tensors(Merge *merge)
 {
     Call *call = merge->call;
     Layer *widest = merge->operands[0];
     for (size_t i = 1; i < merge->count; i++)
         if (merge->operands[i]->type.shape.rank > widest->type.shape.rank)
             widest = merge->operands[i];
-    for (int aligns = 0; aligns < 2; aligns++)
-        for (size_t i = 0; i < merge->count; i++) {
-            Layer *x = merge->operands[i];
-            if (x->type.kind == KIND_SCALAR || x->type.shape.rank == widest->type.shape.rank)
-                continue;
-            if (!is_vector(call, x) || !kind_is_data(kind_taken_as(call, widest)))
-                return false;
-            if (aligns)
-                merge->operands[i] = to_kind_of(call, x, widest);
-        }
-    return true;
+    int rank = widest->type.shape.rank - (widest->type.kind == KIND_STEP);
+    if (rank < 2)
+        return;
+    bool has_features = kind_is_data(widest->type.kind) || kind_is_data(kind_taken_as(call, widest));
+    for (size_t i = 0; i < merge->count; i++) {
+        Layer *x = merge->operands[i];
+        const Shape *shape = &x->type.shape;
+        if (x->type.kind != KIND_TENSOR || shape->rank >= rank ||
+            size_depends_on(extent_of(call, x, AXIS_BATCH), call->graph->batch))
+            continue;
+        if (has_features && is_vector(call, x) && widest->type.kind == KIND_TENSOR)
+            merge->operands[i] = to_kind_of(call, x, widest);
+        if (has_features && (is_vector(call, x) || kind_taken_as(call, x) == KIND_FF))
+            continue;
+        Type type = {KIND_TENSOR, .indices = x->type.indices};
+        for (int d = shape->rank - rank; d < shape->rank; d++)
+            shape_append(&type.shape, d < 0 ? constant_size(call, 1) : shape->extents[d]);
+        merge->operands[i] = add_reshape(call, x, type);
+    }
+}
+
+static bool are_tensors_of_one_rank(const Merge *merge)
+{
+    const Type *highest = &highest_kind(merge)->type;
+    for (size_t i = 0; i < merge->count; i++)
+        if (merge->operands[i]->type.kind != KIND_SCALAR && merge->operands[i]->type.shape.rank != highest->shape.rank)
+            return false;
+    return highest->kind == KIND_TENSOR;
 }
 
 static bool convert_kinds(Merge *merge)
@@ -130,7 +148,9 @@ static bool convert_kinds(Merge *merge)
     if (has_kind(merge, KIND_TERM))
         return check_terms(merge);
     bool joins = merge->rule == MERGE_CONCAT && merge->joined < 0;
-    if (!joins && highest_kind(merge)->type.kind == KIND_TENSOR && line_up_tensors(merge))
+    if (merge->rule == MERGE_ELEMENTWISE)
+        widen_tensors(merge);
+    if (!joins && are_tensors_of_one_rank(merge))
         return true;
     for (size_t i = 0; i < merge->count && !call->failed; i++)
         if (merge->operands[i]->type.kind == KIND_TENSOR && has_batch(call, merge->operands[i]))

@@ -190,14 +190,13 @@ Node *lower_whole(Lowering *at, Node *x)
     return integers ? integers : build_cast(at->builder, x, ELEMENT_I64);
 }
 
-void lower_index_check(Lowering *at, Node *indices, int64_t count, const char *meaning)
+void lower_index_check(Lowering *at, Node *indices, const Size *count, const char *meaning)
 {
     Builder *builder = at->builder;
     Node *below = build_with_constant(builder, OP_LESS, indices, 0);
-    Node *above = build_not(builder, build_with_constant(builder, OP_LESS, indices, (double)count));
-    lower_fault(
-        at, build_binary(builder, OP_MAXIMUM, below, above),
-        arena_format(builder->module->arena, "has a %s outside 0 to %d", meaning, (int)count - 1));
+    Node *above = build_not(builder, build_binary(builder, OP_LESS, indices, build_size(builder, ELEMENT_I32, count)));
+    lower_fault(at, build_binary(builder, OP_MAXIMUM, below, above),
+        arena_format(builder->module->arena, "has a %s outside 0 to %s", meaning, size_text(size_plus(count, -1))));
 }
 
 // ---- Statistics ----

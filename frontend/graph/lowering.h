@@ -52,7 +52,7 @@ void lower_fault(Lowering *at, Node *is_bad, const char *message);
 // The integers that a node of whole numbers holds, without a way through the reals if it can.
 Node *lower_whole(Lowering *at, Node *x);
 // Reports samples with an index outside [0, count). `meaning` is "token" or "label".
-void lower_index_check(Lowering *at, Node *indices, int64_t count, const char *meaning);
+void lower_index_check(Lowering *at, Node *indices, const Size *count, const char *meaning);
 
 // The statistic that an operand loads, as earlier layers that share it have left it.
 Node *lower_statistic(const Lowering *at, Node *load);

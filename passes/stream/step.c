@@ -61,6 +61,8 @@ static Node *node_in_step(Stepper *stepper, const Node *original, Node **copies)
     for (int i = 0; i < (node.opcode == OP_SCAN ? 1 : node.operand_count); i++)
         operands[i] = copies[original->operands[i]->id];
     stepper->builder.origin = node.origin;
+    if (node.opcode == OP_SCAN && size_is(node.shape.extents[node.axis], 1))
+        return build_broadcast(&stepper->builder, operands[0], node.shape);
     return build_like(&stepper->builder, &node, operands);
 }
 
@@ -79,7 +81,7 @@ void add_stream_step(Module *module)
     FOR_EACH (node, stream->nodes)
         copies[node->id] = node_in_step(&stepper, node, copies);
     FOR_EACH (node, stream->nodes)
-        if (node->opcode == OP_SCAN)
+        if (node->opcode == OP_SCAN && !size_is(copies[node->id]->shape.extents[node->axis], 1))
             scan_set_next(copies[node->id], copies[node->operands[1]->id]);
     FOR_EACH (assignment, stream->assignments)
         build_assign(&stepper.builder, variable_in_step(&stepper, assignment.variable),

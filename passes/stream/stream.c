@@ -137,7 +137,8 @@ static Node *stream_attention(Streamer *streamer, const Node *node, Node *const 
 {
     Node *operands[ATTEND_MOST_OPERANDS] = {0};
     memcpy(operands, given, node->operand_count * sizeof *given);
-    if (flow_of(streamer, node->operands[ATTEND_KEYS]).timing == TIMING_STEPS)
+    if (flow_of(streamer, node->operands[ATTEND_KEYS]).cached &&
+        flow_of(streamer, node).axis == node->shape.rank + ROW_AXIS)
         recall_past(streamer, node, operands);
     return build_attend(&streamer->builder, node->yield, node->number.real, operands);
 }
