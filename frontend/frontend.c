@@ -102,7 +102,8 @@ static void check_ports(const Expander *expander, const Source *source)
         inputs += port->role == ROLE_INPUT;
         outputs += port->role == ROLE_OUTPUT;
         if (port->wants_gradient && expander->graph->objectives.count != 1)
-            report_error(expander->diagnostics, port->span, "'gradient = true' needs a 'train' statement%s",
+            report_error(expander->diagnostics, port->span,
+                         "'gradient = true' needs a 'train' statement%s",
                          expander->graph->objectives.count ? ", and only one" : "");
     }
     if (outputs == 0) {

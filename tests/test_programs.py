@@ -160,7 +160,10 @@ def test_each_optimizer_steps_its_own_parameters_as_it_would_alone(interpret):
     def changes(optimizers):
         with interpret(f"{TWO_LAYERS}train mse(head, t) with {optimizers}") as model:
             names = model.names("parameter")
-            before = {name: np.cos(np.arange(model[name].size)).reshape(model.shape(name)) for name in names}
+            before = {
+                name: np.cos(np.arange(model[name].size)).reshape(model.shape(name))
+                for name in names
+            }
             model.update(before)
             return {name: weight - before[name] for name, weight in model.train(DATA, 1, 2).items()}
 
@@ -184,7 +187,11 @@ def test_a_turn_that_diverges_undoes_the_one_before(interpret):
         before = model["head.bias"]
         model.update(DATA)
         model.call("step")
-        assert (model["head.bias"], model["training.step"], model["training.diverged"]) == (before, 0, 1)
+        assert (model["head.bias"], model["training.step"], model["training.diverged"]) == (
+            before,
+            0,
+            1,
+        )
         model.update({"t": DATA["t"] + 2, "training.diverged": 0})
         model.call("step")
         assert model["head.bias"] != before and model["training.step"] == 1

@@ -360,10 +360,10 @@ static Node *lower_cumsum(Lowering *at)
         shape_append(&shape, shape.extents[axis]);
         IndexMap map = index_map_identity(at->sizes, rank);
         map.index[axis] = size_subtract(map.index[axis], axis_index(at, rank));
-        sums = build_reshape(
-            builder,
+        sums = lower_to_rank(
+            at,
             build_reduce(builder, COMBINE_SUM, build_view(builder, x, shape, map, 0), 1U << rank),
-            at->shape);
+            rank);
     } else {
         Node *before =
             build_scan(builder, build_constant(builder, x->element, 0), at->shape, axis, false);

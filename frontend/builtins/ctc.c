@@ -35,8 +35,7 @@ static Node *lower_classes(Lowering *at, Node *counts, int64_t blank)
                 arena_format(at->graph->arena, "has the blank, %d, among its labels", (int)blank));
     labels = build_where_present(builder, is_used, labels, (double)blank);
     lower_index_check(at, labels,
-                      at->operands.items[LOG_PROBABILITIES]->shape.extents[AXIS_FEATURES],
-                      "label");
+                      at->operands.items[LOG_PROBABILITIES]->shape.extents[AXIS_FEATURES], "label");
 
     IndexMap odd = INDEX_MAP(axis_index(at, AXIS_BATCH), fixed_index(at, 0),
                              size_plus(axis_index(at, AXIS_PLACE), -1));

@@ -114,7 +114,10 @@ static Node *lower_cross_entropy(Lowering *at)
     if (entropy->smoothing > 0)
         terms = build_add(
             builder, build_with_constant(builder, OP_MULTIPLY, terms, 1 - entropy->smoothing),
-            build_multiply(builder, logs, build_divide(builder, build_constant(builder, at->real, entropy->smoothing), build_size(builder, at->real, classes))));
+            build_multiply(builder, logs,
+                           build_divide(builder,
+                                        build_constant(builder, at->real, entropy->smoothing),
+                                        build_size(builder, at->real, classes))));
     Node *loss = build_unary(builder, OP_NEGATE, lower_average(at, sum_over_classes(at, terms)));
     if (!weights || !is_label)
         return loss;
@@ -195,7 +198,8 @@ static Layer *add_comparison(Call *call, Lower *lower, Layer *prediction, Layer 
         return layer;
     prediction = layer->operands.items[PREDICTION];
     target = layer->operands.items[TARGET];
-    const Size *features = extent_of(call, prediction, AXIS_FEATURES), *given = extent_of(call, target, AXIS_FEATURES);
+    const Size *features = extent_of(call, prediction, AXIS_FEATURES),
+               *given = extent_of(call, target, AXIS_FEATURES);
     layer->type.shape.extents[AXIS_FEATURES] = features;
     bool has_labels = takes_labels && target->type.indices;
     if (has_labels ? size_is(given, 1) : given == features)
@@ -314,8 +318,8 @@ static Form use_scores(Call *call, Layer **p, bool is_binary)
 // similarities has.
 static Layer *with_classes(Call *call, Layer *x)
 {
-    if (!x || x->type.kind != KIND_TENSOR || x->type.shape.rank != kind_rank(KIND_FF) || x->type.mask || !has_batch(call, x) ||
-        size_is_constant(extent_of(call, x, AXIS_FEATURES)))
+    if (!x || x->type.kind != KIND_TENSOR || x->type.shape.rank != kind_rank(KIND_FF) ||
+        x->type.mask || !has_batch(call, x) || size_is_constant(extent_of(call, x, AXIS_FEATURES)))
         return to_data(call, x);
     Type type = x->type;
     type.kind = KIND_FF;
@@ -326,10 +330,11 @@ static Layer *take_class_weights(Call *call, const Layer *p)
 {
     Layer *weights =
         is_given(call, "weight") ? to_real(call, as_tensor(call, take(call, "weight"))) : NULL;
-    if (weights &&
-        (!is_vector(call, weights) || extent_of(call, weights, 0) != extent_of(call, p, AXIS_FEATURES)))
+    if (weights && (!is_vector(call, weights) ||
+                    extent_of(call, weights, 0) != extent_of(call, p, AXIS_FEATURES)))
         return reject_operand(call, weights, NULL,
-                              "'%s' needs a list of %s weights, one for each class", call->function, size_text(extent_of(call, p, AXIS_FEATURES)));
+                              "'%s' needs a list of %s weights, one for each class", call->function,
+                              size_text(extent_of(call, p, AXIS_FEATURES)));
     return weights;
 }
 
@@ -356,7 +361,8 @@ static Value expand_cross_entropy(Call *call)
     if (!t)
         return ERROR_VALUE;
     const Size *classes = is_binary ? constant_size(call, 2) : extent_of(call, p, AXIS_FEATURES);
-    if (!is_binary && kind_is_data(t->type.kind) && size_is(extent_of(call, t, AXIS_FEATURES), 1) && !size_is(classes, 1))
+    if (!is_binary && kind_is_data(t->type.kind) && size_is(extent_of(call, t, AXIS_FEATURES), 1) &&
+        !size_is(classes, 1))
         t = to_indices(call, t);
     Entropy entropy = take_entropy(call, t);
     Layer *weights = take_class_weights(call, p);
@@ -369,7 +375,8 @@ static Value expand_cross_entropy(Call *call)
                                  p, is_binary ? to_real(call, t) : t, !is_binary);
     if (!loss)
         return ERROR_VALUE;
-    bool ignores_other = entropy.ignores && (entropy.ignored < 0 || entropy.ignored >= classes->constant);
+    bool ignores_other =
+        entropy.ignores && (entropy.ignored < 0 || entropy.ignored >= classes->constant);
     if (t->type.indices && !loss->type.mask && !ignores_other && size_is_constant(classes))
         declare_range(t, constant_size(call, 0), classes, "label");
     if (weights)

@@ -109,11 +109,11 @@ static Node *lower_normalize(Lowering *at)
                         size_over(at->shape.extents[AXIS_FEATURES], norm->groups));
     unsigned axes = 1U << (shape.rank - 1);
     for (int d = AXIS_TIME; d < at->shape.rank; d++) {
-        axes |= (unsigned)(at->layer->type.kind != KIND_STEP) << shape.rank;
+        axes |= 1U << shape.rank;
         shape_append(&shape, at->shape.extents[d]);
     }
     Node *x = build_reshape(builder, at->operands.items[0], shape);
-    Node *present = at->layer->type.kind == KIND_RNN ? lower_presence(at, &at->layer->type) : NULL;
+    Node *present = lower_presence(at, &at->layer->type);
     if (present)
         present = build_reshape(builder, present,
                                 SHAPE(present->shape.extents[AXIS_BATCH], fixed_index(at, 1),
@@ -135,6 +135,8 @@ static Value expand_normalize(Call *call)
         return tensor_value(reject_operand(call, x, NULL,
                                            "'%s' cannot split %d channels into %d groups",
                                            call->function, (int)features_of(x), (int)norm.groups));
+    if (x->type.kind == KIND_STEP)
+        x = fold_steps(call, x, fold_of_steps(call, x));
     Layer *layer = ADD_LAYER(call, lower_normalize, x->type, x);
     layer->settings = KEEP(call, norm);
     count_flops(call, layer, layer, 5);

@@ -81,7 +81,9 @@ static Value optimizer_value(Call *call, Optimizer settings)
 {
     GivenOptimizer optimizer = {.settings = settings};
     Value only = is_given(call, "only") ? take(call, "only") : (Value){0};
-    ValueList parts = only.kind == VALUE_LIST && only.list->count ? *only.list : (ValueList){&only, .count = only.kind != VALUE_ABSENT};
+    ValueList parts = only.kind == VALUE_LIST && only.list->count
+                          ? *only.list
+                          : (ValueList){&only, .count = only.kind != VALUE_ABSENT};
     FOR_EACH (part, parts) {
         part.purpose = only.purpose;
         if (part.kind == VALUE_STRING)
@@ -141,7 +143,8 @@ const Builtin setting_builtins[] = {
     {"sgd", "lr, momentum, weight_decay, clip_norm, only", expand_optimizer, OPTIMIZER_SGD},
     {"adam", ADAM, expand_optimizer, OPTIMIZER_ADAM},
     {"adamw", ADAM, expand_optimizer, OPTIMIZER_ADAMW},
-    {"rmsprop", "lr, alpha, eps, weight_decay, clip_norm, only", expand_optimizer, OPTIMIZER_RMSPROP},
+    {"rmsprop", "lr, alpha, eps, weight_decay, clip_norm, only", expand_optimizer,
+     OPTIMIZER_RMSPROP},
     {"scg", "sigma, lambda, min_gradient", expand_full_batch, OPTIMIZER_SCG},
     {"lm", "mu, mu_decrease, mu_increase, mu_max, min_gradient", expand_full_batch, OPTIMIZER_LM},
     {0},

@@ -115,7 +115,8 @@ static void widen_tensors(Merge *merge)
     int rank = widest->type.shape.rank - (widest->type.kind == KIND_STEP);
     if (rank < 2)
         return;
-    bool has_features = kind_is_data(widest->type.kind) || kind_is_data(kind_taken_as(call, widest));
+    bool has_features =
+        kind_is_data(widest->type.kind) || kind_is_data(kind_taken_as(call, widest));
     for (size_t i = 0; i < merge->count; i++) {
         Layer *x = merge->operands[i];
         const Shape *shape = &x->type.shape;
@@ -137,7 +138,8 @@ static bool are_tensors_of_one_rank(const Merge *merge)
 {
     const Type *highest = &highest_kind(merge)->type;
     for (size_t i = 0; i < merge->count; i++)
-        if (merge->operands[i]->type.kind != KIND_SCALAR && merge->operands[i]->type.shape.rank != highest->shape.rank)
+        if (merge->operands[i]->type.kind != KIND_SCALAR &&
+            merge->operands[i]->type.shape.rank != highest->shape.rank)
             return false;
     return highest->kind == KIND_TENSOR;
 }

@@ -44,7 +44,8 @@ static bool has_room(Expander *expander, const Statement *statement)
         expander_halt(expander, statement->span, MAX_OBJECTIVES, "'train' statements");
     FOR_EACH (earlier, graph->objectives)
         if (!earlier.name && !statement->name.text) {
-            expander_error(expander, statement->span, "a model has only one 'train' statement without a name");
+            expander_error(expander, statement->span,
+                           "a model has only one 'train' statement without a name");
             report_note(expander->diagnostics, earlier.span, "the first is here");
             report_help(expander->diagnostics, "name them: 'train NAME = loss with ...'");
             return false;
@@ -123,7 +124,8 @@ void finish_objectives(Expander *expander)
     }
     if (losses.count > 1) {
         Call call = begin_call(expander, "total", first->span, add_label(expander, NULL, "loss"));
-        graph->loss = add_layer_over(&call, lower_total, (Type){.kind = KIND_SCALAR}, losses.items, losses.count);
+        graph->loss = add_layer_over(&call, lower_total, (Type){.kind = KIND_SCALAR}, losses.items,
+                                     losses.count);
     }
     find_judge(expander);
 }

@@ -301,8 +301,9 @@ static Value expand_counted(Expander *expander, const Statement *statement)
         expander_error(expander, name.span, "a name can have at most %d characters",
                        MAX_NAME_LENGTH);
 
-    const char *part =
-        statement->kind == STATEMENT_TRAIN && !name.text ? "loss" : without_prime(expander->arena, name.text);
+    const char *part = statement->kind == STATEMENT_TRAIN && !name.text
+                           ? "loss"
+                           : without_prime(expander->arena, name.text);
     Label *outer = begin_counting(expander, expander->frame->label, part);
     Value value = expand_by_kind(expander, statement);
     end_counting(expander, outer);

@@ -45,15 +45,19 @@ static void check_matches(const Graph *graph, const char *part, Span span, Diagn
             continue;
         if (begins_with_part(parameter->name, part))
             return;
-        LIST_PUSH(graph->arena, firsts, arena_substring(graph->arena, parameter->name, strcspn(parameter->name, ".")));
+        LIST_PUSH(graph->arena, firsts,
+                  arena_substring(graph->arena, parameter->name, strcspn(parameter->name, ".")));
     }
-    report_error(diagnostics, span, "'only' names \"%s\", but no trainable parameter's name begins with that part", part);
+    report_error(diagnostics, span,
+                 "'only' names \"%s\", but no trainable parameter's name begins with that part",
+                 part);
     if (!report_suggestion(diagnostics, part, firsts))
         report_help(diagnostics, "'nnc check' lists the names");
 }
 
 // The optimizer that names the parameter, or else the one without `only`, or NULL.
-static GivenOptimizer *find_owner(const Objective *objective, const char *name, Diagnostics *diagnostics)
+static GivenOptimizer *find_owner(const Objective *objective, const char *name,
+                                  Diagnostics *diagnostics)
 {
     GivenOptimizer *owners[2] = {0};
     for (size_t i = 0; i < objective->optimizers.count; i++) {
@@ -62,7 +66,8 @@ static GivenOptimizer *find_owner(const Objective *objective, const char *name, 
         if (!takes_rest && !is_named_by(optimizer, name))
             continue;
         if (owners[takes_rest]) {
-            report_error(diagnostics, optimizer->span, "two optimizers of this loss would train '%s'", name);
+            report_error(diagnostics, optimizer->span,
+                         "two optimizers of this loss would train '%s'", name);
             report_note(diagnostics, owners[takes_rest]->span, "the other is here");
             report_help(diagnostics, "give each its own parameters with 'only'");
             return NULL;
@@ -72,7 +77,8 @@ static GivenOptimizer *find_owner(const Objective *objective, const char *name, 
     return owners[0] ? owners[0] : owners[1];
 }
 
-static void share_out(const Graph *graph, const Objective *objective, const bool *reached, Diagnostics *diagnostics)
+static void share_out(const Graph *graph, const Objective *objective, const bool *reached,
+                      Diagnostics *diagnostics)
 {
     int errors_before = diagnostics->error_count;
     Table seen = {.arena = graph->arena};
@@ -88,13 +94,15 @@ static void share_out(const Graph *graph, const Objective *objective, const bool
     }
 }
 
-static void check_objective(const Graph *graph, const Objective *objective, Diagnostics *diagnostics)
+static void check_objective(const Graph *graph, const Objective *objective,
+                            Diagnostics *diagnostics)
 {
     int errors_before = diagnostics->error_count;
     bool is_alone = graph->objectives.count == 1 && objective->optimizers.count == 1;
     FOR_EACH (optimizer, objective->optimizers) {
         if (!is_alone && optimizer_is_full_batch(optimizer.settings.kind))
-            report_error(diagnostics, optimizer.span, "'scg' and 'lm' must be the model's only optimizer");
+            report_error(diagnostics, optimizer.span,
+                         "'scg' and 'lm' must be the model's only optimizer");
         FOR_EACH (part, optimizer.only)
             check_matches(graph, part, optimizer.span, diagnostics);
     }
@@ -109,7 +117,8 @@ static void check_objective(const Graph *graph, const Objective *objective, Diag
     if (diagnostics->error_count == errors_before)
         share_out(graph, objective, reached, diagnostics);
     FOR_EACH (optimizer, objective->optimizers)
-        if (diagnostics->error_count == errors_before && !optimizer.parameters.count && !(is_alone && !optimizer.only.count && has_input_gradient))
+        if (diagnostics->error_count == errors_before && !optimizer.parameters.count &&
+            !(is_alone && !optimizer.only.count && has_input_gradient))
             report_error(diagnostics, optimizer.span, "the loss reaches no parameter %sto train",
                          is_alone && !optimizer.only.count ? "" : "for this optimizer ");
     if (diagnostics->error_count == errors_before)

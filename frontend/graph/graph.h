@@ -157,7 +157,7 @@ typedef struct {
 typedef struct {
     Optimizer settings;
     Span span;
-    StringList only; // leading parts of names; none takes all that the others leave
+    StringList only;       // leading parts of names; none takes all that the others leave
     StringList parameters; // that it trains, once check_training has found them
 } GivenOptimizer;
 
@@ -186,8 +186,8 @@ struct Graph {
     int gradient_count; // of the calls of `grad`
     Layer *judge;       // gives the accuracy under a loss of the user's own; or NULL
     LIST(Objective) objectives;
-    Layer *loss; // the sum of theirs, or NULL
-    Optimizer optimizer; // the first, with the first learning rate that is not 0
+    Layer *loss;             // the sum of theirs, or NULL
+    Optimizer optimizer;     // the first, with the first learning rate that is not 0
     int64_t members;         // of an ensemble, or 0
     Diagnostics *trial;      // where lowering reports, under check_lowering; else NULL
     bool has_unique_origins; // nodes get site_unique_name

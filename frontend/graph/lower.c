@@ -167,14 +167,17 @@ static Variable *add_result(Module *module, const char *name)
     return module_add_variable(module, name, ROLE_RESULT, module->real, (Shape){0});
 }
 
-static void lower_objective(const Graph *graph, Module *module, const Objective *objective, Variable *loss)
+static void lower_objective(const Graph *graph, Module *module, const Objective *objective,
+                            Variable *loss)
 {
     const char *name = function_name(FUNCTION_GRADIENT);
     if (objective != graph->objectives.items)
         name = arena_format(module->arena, "%s_%s", name, objective->name ? objective->name : "");
     LayerList roots = {0};
     LIST_PUSH(graph->arena, roots, objective->loss);
-    Lowering at = lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_GRADIENT), find_needed(graph, roots));
+    Lowering at =
+        lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_GRADIENT),
+                     find_needed(graph, roots));
     build_assign(at.builder, loss, at.nodes[objective->loss->id]);
     FOR_EACH (variable, module->variables) {
         Node *update = table_get_pointer(&at.updates, variable);
@@ -184,7 +187,8 @@ static void lower_objective(const Graph *graph, Module *module, const Objective 
     bool is_alone = graph->objectives.count == 1 && objective->optimizers.count == 1;
     FOR_EACH (optimizer, objective->optimizers)
         if (!is_alone || optimizer.only.count)
-            LIST_PUSH(module->arena, module->groups, (OptimizerGroup){optimizer.settings, name, optimizer.parameters});
+            LIST_PUSH(module->arena, module->groups,
+                      (OptimizerGroup){optimizer.settings, name, optimizer.parameters});
 }
 
 static void lower_training(const Graph *graph, Module *module)
@@ -197,7 +201,8 @@ static void lower_training(const Graph *graph, Module *module)
     if (graph->judge)
         LIST_PUSH(graph->arena, measures, graph->judge);
     const bool *measured = find_needed(graph, measures);
-    Lowering at = lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
+    Lowering at =
+        lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
     FOR_EACH (layer, graph->layers)
         if (measured[layer->id] && layer->accuracy) {

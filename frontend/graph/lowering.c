@@ -194,9 +194,11 @@ void lower_index_check(Lowering *at, Node *indices, const Size *count, const cha
 {
     Builder *builder = at->builder;
     Node *below = build_with_constant(builder, OP_LESS, indices, 0);
-    Node *above = build_not(builder, build_binary(builder, OP_LESS, indices, build_size(builder, ELEMENT_I32, count)));
+    Node *above = build_not(
+        builder, build_binary(builder, OP_LESS, indices, build_size(builder, ELEMENT_I32, count)));
     lower_fault(at, build_binary(builder, OP_MAXIMUM, below, above),
-        arena_format(builder->module->arena, "has a %s outside 0 to %s", meaning, size_text(size_plus(count, -1))));
+                arena_format(builder->module->arena, "has a %s outside 0 to %s", meaning,
+                             size_text(size_plus(count, -1))));
 }
 
 // ---- Statistics ----

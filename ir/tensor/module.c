@@ -165,7 +165,8 @@ void module_remove_function(Module *module, const Function *removed)
     module->functions.count = kept;
 }
 
-const OptimizerGroup *module_group_of(const Module *module, const Function *gradient, const Variable *parameter)
+const OptimizerGroup *module_group_of(const Module *module, const Function *gradient,
+                                      const Variable *parameter)
 {
     FOR_EACH (group, module->groups)
         if (strcmp(group.function, gradient->name) == 0)

@@ -251,7 +251,8 @@ typedef struct {
     FunctionList functions; // by kind
     NodeList *spare_nodes;  // memory that rewrites have left, for the next nodes of any clone
     Optimizer optimizer;
-    // If there are any, they take its place, and their rates follow the state's in proportion to its.
+    // If there are any, they take its place, and their rates follow the state's in proportion to
+    // its.
     LIST(OptimizerGroup) groups;
     Ensemble ensemble;
     Streaming streaming;
@@ -276,7 +277,8 @@ void module_remove_function(Module *module, const Function *removed);
 Function *module_find_function(const Module *module, const char *name);
 Function *module_function(const Module *module, FunctionKind kind);
 // The group that trains the parameter by that gradient function, or NULL.
-const OptimizerGroup *module_group_of(const Module *module, const Function *gradient, const Variable *parameter);
+const OptimizerGroup *module_group_of(const Module *module, const Function *gradient,
+                                      const Variable *parameter);
 // Keeps the requirement unless it is proved or already there.
 void module_require(Module *module, Requirement requirement);
 

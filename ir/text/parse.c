@@ -262,10 +262,12 @@ static void read_function(Reader *reader)
         reader_fail(reader, "unknown function");
     if (module_find_function(reader->module, name))
         reader_fail(reader, "this function is defined twice");
-    bool is_turn = kind == FUNCTION_GRADIENT && module_function(reader->module, FUNCTION_GRADIENT) &&
+    bool is_turn = kind == FUNCTION_GRADIENT &&
+                   module_function(reader->module, FUNCTION_GRADIENT) &&
                    reader->module->groups.count;
     if (kind != FUNCTION_RUN && !is_turn && strcmp(name, function_name(kind)) != 0)
-        reader_fail(reader, "a further function must be `as run`, or a further optimizer's `as gradient`");
+        reader_fail(reader,
+                    "a further function must be `as run`, or a further optimizer's `as gradient`");
     Function *function = module_add_named_function(reader->module, name, kind);
     Body body = {reader, function, .values.arena = reader->arena, .leaves.arena = reader->arena};
     reader_expect(reader, "{");

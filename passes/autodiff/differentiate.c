@@ -1,8 +1,8 @@
 // Completes the gradient functions.
 //
 // Assumes that each assigns the loss. Guarantees that every parameter has a gradient variable, and
-// that each function assigns those that its loss reaches and its optimizers take, and the gradients of the inputs that ask
-// for one. Nothing else is differentiated.
+// that each function assigns those that its loss reaches and its optimizers take, and the gradients
+// of the inputs that ask for one. Nothing else is differentiated.
 #include "ir/gradient/reverse.h"
 #include "passes/passes.h"
 #include "passes/precision/loss_scale.h"
@@ -75,7 +75,8 @@ static void add_backward(Module *module, Function *function, Node *loss, const T
     FOR_EACH (node, function->nodes) {
         const Variable *variable = node->variable;
         if (variable && table_get_pointer(gradients, variable) &&
-            (!module->groups.count || variable->role != ROLE_PARAMETER || module_group_of(module, function, variable)))
+            (!module->groups.count || variable->role != ROLE_PARAMETER ||
+             module_group_of(module, function, variable)))
             LIST_PUSH(module->arena, loads, node);
     }
     Node *scale = load_loss_scale(&builder);

@@ -40,7 +40,8 @@ static Node *scaled(Builder *builder, Node *value, double factor)
 }
 
 // Of what is multiplied by the rate, and then subtracted from the weight.
-static Node *bound_direction(Builder *builder, const Optimizer *optimizer, Node *gradient, Node *mean)
+static Node *bound_direction(Builder *builder, const Optimizer *optimizer, Node *gradient,
+                             Node *mean)
 {
     double gain = 1 / divisor_of(optimizer);
     Node *direction = scaled(builder, gradient, gain);

@@ -19,7 +19,8 @@ void record_culprit(Builder *builder, Node *blame, Node *condition)
 {
     Variable *culprit = module_find_variable(builder->module, RESULT_CULPRIT);
     if (!culprit)
-        culprit = module_add_variable(builder->module, RESULT_CULPRIT, ROLE_RESULT, ELEMENT_I32, (Shape){0});
+        culprit = module_add_variable(builder->module, RESULT_CULPRIT, ROLE_RESULT, ELEMENT_I32,
+                                      (Shape){0});
     build_assign(builder, culprit,
                  build_select(builder, condition, build_cast(builder, blame, ELEMENT_I32),
                               build_load(builder, culprit)));

@@ -25,7 +25,8 @@ static void append(Step *step, const Function *function)
     copy_function(&step->copier, function);
     FOR_EACH (assignment, function->assignments) {
         Variable *variable = assignment.variable;
-        Node *value = copy_of(&step->copier, assignment.value), *earlier = table_get_pointer(&step->results, variable);
+        Node *value = copy_of(&step->copier, assignment.value),
+             *earlier = table_get_pointer(&step->results, variable);
         if (is_named(variable, STATE_SKIPPED) && earlier)
             value = build_binary(&step->builder, OP_MAXIMUM, earlier, value);
         if (!is_named(variable, STATE_STEP) && !is_named(variable, STATE_SKIPPED))
@@ -37,12 +38,14 @@ static void append(Step *step, const Function *function)
 static bool is_learned(const Variable *variable)
 {
     return variable->role == ROLE_PARAMETER || variable->role == ROLE_STATISTIC ||
-           (variable->role == ROLE_STATE && strncmp(variable->name, "optimizer.", strlen("optimizer.")) == 0);
+           (variable->role == ROLE_STATE &&
+            strncmp(variable->name, "optimizer.", strlen("optimizer.")) == 0);
 }
 
 void join_turns(Module *module, TurnList turns)
 {
-    Step step = {{module, module_add_function(module, FUNCTION_STEP), {.layer = "training"}}, .results.arena = module->arena};
+    Step step = {{module, module_add_function(module, FUNCTION_STEP), {.layer = "training"}},
+                 .results.arena = module->arena};
     Builder *builder = &step.builder;
     step.copier = copier_create(builder, NULL);
     Variable *loss = module_find_variable(module, RESULT_LOSS);
@@ -60,14 +63,16 @@ void join_turns(Module *module, TurnList turns)
         if (value && variable->role != ROLE_GRADIENT && !is_learned(variable))
             build_assign(builder, variable, value);
     }
-    Node *diverged = function_assigned(builder->function, module_find_variable(module, STATE_DIVERGED));
+    Node *diverged =
+        function_assigned(builder->function, module_find_variable(module, STATE_DIVERGED));
     Node *sound = build_unless_faulty(builder, build_with_constant(builder, OP_EQUAL, diverged, 0));
     FOR_EACH (variable, module->variables) {
         Node *value = table_get_pointer(&step.results, variable);
         if (!value || !is_learned(variable))
             continue;
         builder->origin = value->origin;
-        build_assign(builder, variable, build_select(builder, sound, value, build_load(builder, variable)));
+        build_assign(builder, variable,
+                     build_select(builder, sound, value, build_load(builder, variable)));
     }
     function_drop_dead_nodes(builder->function);
     FOR_EACH (turn, turns)

@@ -14,7 +14,7 @@
 
 typedef struct {
     Builder builder;
-    const char *prefix; // of the moments' names
+    const char *prefix;         // of the moments' names
     const Optimizer *optimizer; // the one at hand
     bool is_first;
     Node *rate;
@@ -23,7 +23,7 @@ typedef struct {
     Node *step_size, *root_correction; // Adam's bias corrections
     Node *mean_square;                 // of the parameter at hand
     LIST(Assignment) changes;          // each parameter's, followed by its moments'
-    NodeList corrections; // the sum of those two, for each optimizer that has them
+    NodeList corrections;              // the sum of those two, for each optimizer that has them
     NodeList blames;                   // one for each parameter
 } Update;
 
@@ -211,7 +211,7 @@ static Node *find_flaw(Update *update, Variable *gradient, size_t first)
                    : flaw;
     }
     UpdateInputs inputs = {.optimizer = update->optimizer,
-.weight = build_load(builder, gradient->subject),
+                           .weight = build_load(builder, gradient->subject),
                            .gradient = build_load(builder, gradient),
                            .rate = update->rate};
     for (size_t i = first + 1; i < update->changes.count; i++) {
@@ -234,8 +234,7 @@ static void try_update(Update *update, Variable *gradient_variable)
     if (update->clip)
         gradient = build_multiply(builder, gradient, update->clip);
     if (optimizer->weight_decay != 0) {
-        Node *decay =
-            times(builder, old, setting(update, "weight_decay", optimizer->weight_decay));
+        Node *decay = times(builder, old, setting(update, "weight_decay", optimizer->weight_decay));
         if (optimizer->kind == OPTIMIZER_ADAMW)
             kept = build_subtract(builder, old, build_multiply(builder, decay, update->rate));
         else
@@ -294,7 +293,8 @@ static void prepare_moments(Update *update, Node *step)
         build_multiply(builder, update->rate, bias_correction(builder, update->beta1, step));
     update->root_correction =
         build_unary(builder, OP_SQRT, bias_correction(builder, update->beta2, step));
-    LIST_PUSH(builder->module->arena, update->corrections, build_add(builder, update->step_size, update->root_correction));
+    LIST_PUSH(builder->module->arena, update->corrections,
+              build_add(builder, update->step_size, update->root_correction));
 }
 
 // The number of this update. A step that overflows under loss scaling is counted, but is none.
@@ -342,16 +342,21 @@ static Node *judge_step(Update *update, VariableList gradients, Node *step)
     return both(builder, updates, finite);
 }
 
-static void try_optimizer(Update *update, const Optimizer *optimizer, VariableList gradients, Node *rate, Node *step)
+static void try_optimizer(Update *update, const Optimizer *optimizer, VariableList gradients,
+                          Node *rate, Node *step)
 {
     Builder *builder = &update->builder;
     builder->origin = (Origin){.layer = "optimizer"};
     double reference = builder->module->optimizer.learning_rate;
     update->optimizer = optimizer;
-    update->rate = optimizer->learning_rate == reference || reference == 0
-                       ? rate
-                       : build_with_constant(builder, OP_MULTIPLY, rate, optimizer->learning_rate / reference);
-    update->clip = optimizer->clip_norm != 0 ? clip_factor(builder, gradients, setting(update, "clip_norm", optimizer->clip_norm)) : NULL;
+    update->rate =
+        optimizer->learning_rate == reference || reference == 0
+            ? rate
+            : build_with_constant(builder, OP_MULTIPLY, rate, optimizer->learning_rate / reference);
+    update->clip =
+        optimizer->clip_norm != 0
+            ? clip_factor(builder, gradients, setting(update, "clip_norm", optimizer->clip_norm))
+            : NULL;
     update->mean_square = NULL;
     if (optimizer->kind != OPTIMIZER_SGD)
         prepare_moments(update, count_updates(builder, step));
@@ -359,7 +364,8 @@ static void try_optimizer(Update *update, const Optimizer *optimizer, VariableLi
         try_update(update, variable);
 }
 
-static void try_groups(Update *update, const Function *function, VariableList gradients, Node *rate, Node *step)
+static void try_groups(Update *update, const Function *function, VariableList gradients, Node *rate,
+                       Node *step)
 {
     const Module *module = update->builder.module;
     for (size_t i = 0; i < module->groups.count; i++) {
@@ -377,7 +383,8 @@ static void try_groups(Update *update, const Function *function, VariableList gr
 // Fills in `function`, which follows that gradient function.
 static void build_update(Module *module, Function *gradient, Function *function)
 {
-    watch_loss(module, gradient, function_assigned(gradient, module_find_variable(module, RESULT_LOSS)));
+    watch_loss(module, gradient,
+               function_assigned(gradient, module_find_variable(module, RESULT_LOSS)));
     VariableList gradients = {0};
     FOR_EACH (assignment, gradient->assignments)
         if (assignment.variable->role == ROLE_GRADIENT)
@@ -411,8 +418,9 @@ void add_update(Module *module)
     const Variable *loss = module_find_variable(module, RESULT_LOSS);
     const Function *first = module_function(module, FUNCTION_GRADIENT);
     OptimizerKind kind = module->optimizer.kind;
-    if (!first || !function_assigned(first, loss) || kind == OPTIMIZER_NONE || optimizer_is_full_batch(kind) ||
-        module_function(module, FUNCTION_UPDATE) || module_function(module, FUNCTION_STEP))
+    if (!first || !function_assigned(first, loss) || kind == OPTIMIZER_NONE ||
+        optimizer_is_full_batch(kind) || module_function(module, FUNCTION_UPDATE) ||
+        module_function(module, FUNCTION_STEP))
         return;
     state_variable(module, STATE_SEED, ELEMENT_I32, (Shape){0});
     TurnList turns = {0};

@@ -58,10 +58,85 @@ TEMPLATES = [
 # Fusion composes the indices of these, and among all the templates few pairs of them would meet.
 MOVING = re.compile(r"conv|pool|upsample|flatten|reshape|reverse|slice|concat|_to_|_step|over =")
 FIRST_MOVING_SEED = 100_000
-CELL = """def leaky_cell(x, units) {
+# Seeds from FIRST_TENSOR_SEED on draw these half of the time.
+TENSOR_TEMPLATES = [
+    *["X -> projected(N)", "X -> gram", "X -> smoothed(K, S)", "X -> patches", "X -> rolled(S)"]
+    * 2,
+    *["X -> looked_up", "X -> attended", "X -> scan(outer_cell(S))", "X -> scan(image_cell(S))"],
+    *["X -> scan(reading_cell(Y))", "X -> each_step(per_frame)", "grad(tanh(dense(X, N)), X)"],
+    *["concat(X, Y, over = A)", "slice(X, S - 1, -1, over = A)", "reverse(X, over = A)"],
+    *[f"pad(X, K, S - 1, over = A, mode = {mode})" for mode in ("zeros", "reflect", "circular")],
+    *["pad(X, K, 0, over = A)", "cumsum(X, over = A)", "crop(X, like = Y)", "top_k(X, S)[0]"],
+    *["X -> groupnorm(S)", "X -> instancenorm(eps = 0.1)", "X -> prelu", "X -> pixel_shuffle(2)"],
+    *["X -> resize(K / S, mode = linear)", "resize(X, like = Y)", "X -> adaptive_avgpool(K)"],
+    "X -> conv1d_transpose(N, K, stride = S, output_padding = S - 1)",
+    "X -> lstm(S, layers = 2, initial = dense(global_avgpool(X), S))",
+    "X -> stacked -> conv3d(N, K, stride = S, padding = P) -> maxpool3d(1) -> global_avgpool",
+    "X -> stacked -> conv3d_transpose(2, 2, stride = S) -> avgpool3d(2) -> flatten",
+    *["sum(X, over = S)", "softmax(X, over = S)"],
+]
+FIRST_TENSOR_SEED = 200_000
+DEFS = """def leaky_cell(x, units) {
     state h: ff(units) = 0.5
     h' = 0.7 * h + (concat(x, h) -> dense(units) -> tanh)
     return h' - h
+}
+def outer_cell(x, n) {
+    state h: tensor(batch, size(x, features), n)
+    key = dense(x, n)
+    h'[b, f, k] = 0.7 * h[b, f, k] + tanh(x[b, f] * key[b, k])
+    y[b, f] = sum(h'[b, f, k] * key[b, k], over = k)
+    return y
+}
+def image_cell(x, n) {
+    state h: cnn(n, 1, size(x, features))
+    h' = concat(reshape(x, cnn(1, 1)), h) -> conv2d(n, 3, padding = same) -> tanh
+    return global_avgpool(h')
+}
+def reading_cell(x, memory) {
+    state h: ff(size(memory, features))
+    query = concat(x, h) -> dense(size(memory, features)) -> reshape(rnn(size(memory, features)))
+    h' = attend(query, memory, memory, heads = 1) -> flatten -> tanh
+    return h'
+}
+def per_frame(x) = x + (x -> reshape(cnn(1, 1)) -> conv2d(1, 3, padding = same) -> flatten)
+def projected(x, n) {
+    param w: [size(x, features), n] = xavier
+    y[b, t, o] = sum(x[b, t, f] * w[f, o], over = f)
+    return y
+}
+def gram(x) {
+    y[b, i, j] = mean(x[b, i, r, c] * x[b, j, r, c], over = [r, c])
+    return y
+}
+def smoothed(x, kernel, stride) {
+    param w: [kernel] = normal(1)
+    y[b, t: (size(x, time) - kernel) // stride + 1, f] =
+        sum(x[b, stride * t + k, f] * w[k], over = k)
+    return y
+}
+def patches(x) {
+    y[b, p: size(x, height) * size(x, width), c] = x[b, c, p // size(x, width), p % size(x, width)]
+    return y
+}
+def rolled(x, n) {
+    y[b, t, f] = x[b, t, (f + n) % size(x, features)] + x[b, t, f] * cos(t)
+    return y
+}
+def looked_up(x) {
+    param table: [5, 3] = normal(1)
+    y[b, t, f] = table[(t * t + f) % 5, f] * x[b, t, 0]
+    return y
+}
+def attended(x) {
+    scores[b, i, j] = where(j <= i, mean(x[b, i, f] * x[b, j, f], over = f), -1e9)
+    weights = softmax(scores, over = 2)
+    y[b, i, f] = sum(weights[b, i, j] * x[b, j, f], over = j)
+    return y
+}
+def stacked(x) {
+    y[b, c, d: 3, r, k] = x[b, c, r, k] * (d - 0.5)
+    return y
 }"""
 
 
@@ -125,7 +200,11 @@ class Model:
             if name in needed:
                 lines.append(f"input {name}: {given.declaration(self.fixed)}")
         body = [f"{name} = {line}" for name, line in self.lines.items() if name in needed]
-        lines += [CELL] * any("leaky_cell" in line for line in body) + body
+        used = set(re.findall(r"\w+", " ".join(body)))
+        lines += [
+            f"def {text}" for text in f"\n{DEFS}".split("\ndef ") if text.split("(")[0] in used
+        ]
+        lines += body
         lines += [f"output {name}_out = {name}" for name in self.outputs]
         loss = " + ".join(f"mean(sin({name} + 1))" for name in self.outputs)
         lines += ["param gain: [1] = ones", f"train sum(gain) * ({loss}) with sgd(lr = 1)"]
@@ -196,6 +275,8 @@ def generate(seed, accepts):
     # The interpreter's time for a recurrence grows with the square of its length.
     widths = WIDTHS[:10] if 70 in inputs["x0"].lengths else WIDTHS
     templates = [line for line in TEMPLATES if seed < FIRST_MOVING_SEED or MOVING.search(line)]
+    if seed >= FIRST_TENSOR_SEED:
+        templates = TEMPLATES + TENSOR_TEMPLATES * (len(TEMPLATES) // len(TENSOR_TEMPLATES))
     wanted = len(lines) + chooser.randint(2, 8)
     for _ in range(60):
         name = f"v{len(model.lines)}"

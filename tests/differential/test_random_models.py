@@ -3,12 +3,17 @@
 import numpy as np
 import pytest
 from differential.compare import failure_of, shrink
-from differential.generate import FIRST_MOVING_SEED, Input, Model
+from differential.generate import FIRST_MOVING_SEED, FIRST_TENSOR_SEED, Input, Model
 from differential.reference import Unsuitable
 from interpreter import Interpreter
 
+SEEDS = [
+    *range(12),
+    *(first + i for first in (FIRST_MOVING_SEED, FIRST_TENSOR_SEED) for i in range(4)),
+]
 
-@pytest.mark.parametrize("seed", [*range(12), *range(FIRST_MOVING_SEED, FIRST_MOVING_SEED + 4)])
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_model_agrees_with_the_interpreter(seed, nnc, device, monkeypatch):
     monkeypatch.setenv("NNC_POISON", "1")
     build = f"{device}-O0" if seed % 4 == 3 else device

@@ -16,6 +16,7 @@ from safetensors.numpy import save
 TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS), str(TESTS / "cli"), str(TESTS / "differential")]
 
+import formulas  # noqa: E402
 import test_data_files as data_files  # noqa: E402
 
 from helpers import NNC, ROOT  # noqa: E402
@@ -34,6 +35,9 @@ def language():
         inputs = re.findall(rb"^(?:input|const) .*\n", source, re.MULTILINE)
         for line in re.findall(rb"^(?:output )? *\w+ *= *(.*->[^#\n]*)", source, re.MULTILINE):
             yield b"".join(inputs) + b"output o = " + line + b"\ntrain mean(o) with adam()\n"
+    for group in formulas.GROUPS.values():
+        for program in group:
+            yield formulas.model_of([program]).encode()
 
 
 def ir():
