@@ -12,8 +12,7 @@
 // first-level cache. Larger members are better off in batched contractions. For 16 of 2,833 weights
 // or more, tiles take a fifth more instructions on the CPU, and at batch 500 at least twice the
 // modelled time on CUDA, where each has only one block.
-#include <stdlib.h>
-#define MOST_WEIGHTS (getenv("X") ? 1000000 : 2048)
+enum { MOST_WEIGHTS = 2048 };
 
 static bool has_small_members(const Planner *planner)
 {
