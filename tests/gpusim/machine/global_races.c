@@ -103,7 +103,7 @@ void examine_read(Access access, unsigned unused_bytes)
     }
 }
 
-// Neither barriers nor griddepcontrol.wait hold such a load back, since ptxas may move it.
+// The data must not change while the kernel runs, so no barrier or griddepcontrol.wait helps.
 void examine_read_only(Access access, unsigned unused_bytes)
 {
     Times times = current_times(access.warp);
