@@ -1,5 +1,6 @@
-"""Times the compiler: with an empty cache, again with the cache that this leaves, and beside another
-build of nnc if one is given. Times are the processor's, the tools included, and the least of the rounds.
+"""Times the compiler with an empty cache, and again with the cache that this leaves.
+
+Times are the processor's, the tools included, and the least of the rounds.
 """
 
 import argparse

@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT, TIMEOUT, cuda_skip_reason
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("simulator"),
     pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs Python 3.11"),
     pytest.mark.skipif(not (ROOT / ".git").exists(), reason="git lists what to pack"),

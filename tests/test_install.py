@@ -133,6 +133,7 @@ def check_prefix(prefix, folder, generator, linkage):
     return project
 
 
+@pytest.mark.slow
 def test_fetch_content_install_and_debian_package(repository, tmp_path):
     source, commit = repository
     fetch = f"""
@@ -174,6 +175,7 @@ def make_environment(folder):
     return folder / "bin/python"
 
 
+@pytest.mark.slow
 def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
     source, commit = repository
     first, second = (make_environment(tmp_path / name) for name in ["from_git", "from_wheel"])

@@ -60,6 +60,7 @@ def first_failing_model(nnc):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_random_models_find_a_planted_fault(fault, nnc, tmp_path, monkeypatch):
     monkeypatch.setenv("NNC_POISON", "1")
     build_with_fault(tmp_path, *FAULTS[fault])

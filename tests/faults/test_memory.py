@@ -20,6 +20,7 @@ def scene(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_a_failed_allocation_is_reported_and_loses_nothing(scene, name):
     command, preload = command_line(name), {"LD_PRELOAD": scene.folder / "fail.so"}
     done, clean = scene.run(command, **preload)

@@ -57,6 +57,7 @@ def trace(scene, command, earlier):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_a_command_reports_each_failed_write_and_loses_nothing(scene, name):
     command = command_line(name)
     _, clean = scene.run(command)
@@ -84,6 +85,7 @@ def saving(scene):
     return command, clean, trace(scene, command, clean)
 
 
+@pytest.mark.slow
 def test_the_library_reports_each_failed_write_and_loses_nothing(scene, saving):
     command, clean, calls = saving
     for call in calls:
@@ -97,6 +99,7 @@ def test_the_library_reports_each_failed_write_and_loses_nothing(scene, saving):
             assert files == clean, call.text
 
 
+@pytest.mark.slow
 def test_a_save_killed_at_any_call_leaves_the_old_checkpoint_or_the_new(scene, saving):
     command, clean, calls = saving
     left = set()
