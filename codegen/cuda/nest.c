@@ -167,7 +167,7 @@ static const Size *joint_stride(const Access *access, SymbolList axes, const Sta
     return axes.count ? innermost : size_constant(access->offset->pool, 0);
 }
 
-static const Size *at_origin(const Size *offset, SymbolList axes)
+const Size *at_origin(const Size *offset, SymbolList axes)
 {
     FOR_EACH (axis, axes)
         offset = size_substitute(offset, axis, size_constant(offset->pool, 0));

@@ -56,6 +56,8 @@ const Symbol *contiguous_axis(const Access *access, SymbolList axes);
 bool access_is_vector(const Access *access, SizeList guards, Lanes lanes);
 // The widest lanes along `axis` at which every contiguous access is a vector. `stores` may be NULL.
 Lanes widest_lanes(const Symbol *axis, SizeList guards, ScalarList scalars, const Stage *stores);
+// With the axes at 0.
+const Size *at_origin(const Size *offset, SymbolList axes);
 // Its buffer is NULL unless the access goes over plain matrices of `down` by `across`.
 Matrix as_matrix(const Access *access, const Stage *stage, SymbolList groups, SymbolList down,
                  SymbolList across);

@@ -49,17 +49,19 @@ template <class Format_, int SIZE_, int DEPTH_, bool ALONG_DEPTH_, bool REREAD> 
     }
 
     unsigned address;
-    int first_offset;
+    int first_start, first_shift;
 
-    // What is not `present` becomes zeros, and is not read. A turn's later copies go by their distance
-    // from its first, which is the same in every turn, and often a constant.
-    template <class T> DEVICE void copy(int i, int k, const T *buffer, int offset, bool present)
+    // Copies from `start` + `shift`, of which only the second changes between turns. What is not
+    // `present` becomes zeros, and is not read. A turn's later copies go by their distance from its
+    // first, which is the same in every turn, and often a constant.
+    template <class T> DEVICE void copy(int i, int k, const T *buffer, int start, int shift, bool present)
     {
         if (i == 0 && k == 0)
-            first_offset = offset;
+            first_start = start, first_shift = shift;
+        const T *first = buffer + (first_start + first_shift);
         const unsigned own = place(position(0), depth(0));
         start_copy<16, REREAD>(address + own + place(i * POSITION_STEP, k * AT_ONCE),
-                               buffer + first_offset + (offset - first_offset), present);
+                               first + ((start - first_start) + (shift - first_shift)), present);
     }
 };
 

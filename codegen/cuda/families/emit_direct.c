@@ -55,6 +55,24 @@ static const char *emit_depth(Emitter *emitter, const Schedule *schedule, int si
                                                          depth, own, index_code(emitter, whole));
 }
 
+// The share of the operand's offset that is the same at every depth.
+static const Size *line_start(const Schedule *schedule, int side)
+{
+    return at_origin(schedule->operands[side].value->access.offset, schedule->reduced);
+}
+
+// Left to itself, the compiler would add up all of a convolution's coordinates in every turn.
+static void emit_starts(Emitter *emitter, const Schedule *schedule, int side)
+{
+    const Side *names = &gemm_sides[side];
+    emit_positions(emitter, schedule, side, "POSITIONS", NULL);
+    writer_line(emitter->writer, "%s %s_starts[%s::POSITIONS];", emitter->integer, names->position, names->type);
+    open_unrolled(emitter, "fetch", names->type, "::POSITIONS");
+    recall_position(emitter, schedule, side);
+    writer_line(emitter->writer, "%s_starts[fetch] = %s;", names->position, index_code(emitter, line_start(schedule, side)));
+    writer_close_block(emitter->writer);
+}
+
 static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
 {
     const Operand *operand = &schedule->operands[side];
@@ -65,9 +83,9 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
     recall_position(emitter, schedule, side);
     emitter->checks_bounds = operand->exposed;
     const Access *access = &operand->value->access;
-    writer_line(emitter->writer, "%s.copy(fetch, line, %s, %s, %ss[fetch].inside && %s);",
+    writer_line(emitter->writer, "%s.copy(fetch, line, %s, %s_starts[fetch], %s, %ss[fetch].inside && %s);",
                 names->tile, (const char *)table_get_pointer(&emitter->buffers, access->buffer),
-                index_code(emitter, access->offset), names->position,
+                names->position, index_code(emitter, size_subtract(access->offset, line_start(schedule, side))), names->position,
                 both(emitter, within,
                      load_condition(emitter, operand->value, chunk_lanes(access->buffer))));
     emitter->checks_bounds = false;
@@ -96,7 +114,7 @@ static void emit_turns(Emitter *emitter, const Schedule *schedule)
         return;
     }
     for (int side = 0; side < 2; side++)
-        emit_positions(emitter, schedule, side, "POSITIONS", NULL);
+        emit_starts(emitter, schedule, side);
     writer_open_block(writer, "const auto fetch_tiles = [&](%s turn, Left left, Right right)",
                       emitter->integer);
     emit_copies(emitter, schedule, 0);
