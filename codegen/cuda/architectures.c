@@ -83,3 +83,12 @@ Gpu generation_gpu(ArchList archs, int generation)
     }
     return gpu;
 }
+
+int next_generation(ArchList generations, int generation)
+{
+    int next = 0;
+    FOR_EACH (newer, generations)
+        if (newer > generation)
+            next = newer;
+    return next;
+}

@@ -11,3 +11,5 @@ bool archs_contain(ArchList archs, int wanted);
 ArchList generations_of(Arena *arena, ArchList archs);
 // What a generation's kernels are scheduled for: its newest GPU, with the least shared memory.
 Gpu generation_gpu(ArchList archs, int generation);
+// 0 after the newest.
+int next_generation(ArchList generations, int generation);

@@ -3,6 +3,7 @@
 
 #include "codegen/common/backend.h"
 #include "codegen/cuda/families/blas.h"
+#include "codegen/cuda/toolkit.h"
 
 // Equal launches share one.
 typedef struct {
@@ -11,6 +12,8 @@ typedef struct {
     size_t number;      // in Code.kernel_names
     int oldest, newest; // of the generations that launch it
 } DeviceFunction;
+
+typedef LIST(DeviceFunction *) DeviceFunctionList;
 
 typedef struct {
     Launch launch;
@@ -33,6 +36,20 @@ typedef struct {
 
 typedef LIST(Route) RouteList;
 
+typedef struct {
+    bool optimize, blas;
+    OperandFormat format;
+    ArchList archs;
+    ArchList generations; // of those, from the newest
+    Tuning *tuning;
+    Table routes; // kernel → RouteList *
+} Routing;
+
+// Adds the routes of the program's kernels. Returns the functions that they launch.
+DeviceFunctionList route_program(Arena *arena, Routing *routing, const Program *program);
+// Numbers the functions, and fills in their names and their source.
+void write_device_code(Arena *arena, const Program *program, ArchList generations,
+                       DeviceFunctionList functions, Code *code);
 // The C code of the program's entries. `routes` maps each kernel to its RouteList.
 Unit host_unit(Arena *arena, const Program *program, Table *routes);
 // What the route does at the known sizes. `logs` are the assembler's.

@@ -145,6 +145,7 @@ static Product schedule_product(const Bench *bench, size_t number, Mapping mappi
     FOR_EACH (map, schedule.maps)
         LIST_PUSH(bench->arena, product.launch.maps, map);
     product.launch.threads = THREADS;
+    product.launch.wide = bench->direct && number % 5 == 3;
     product.launch.blocks = schedule.jobs;
     product.launch.shared_bytes = schedule.scratch_bytes;
     return product;

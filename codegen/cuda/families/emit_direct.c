@@ -66,10 +66,12 @@ static void emit_starts(Emitter *emitter, const Schedule *schedule, int side)
 {
     const Side *names = &gemm_sides[side];
     emit_positions(emitter, schedule, side, "POSITIONS", NULL);
-    writer_line(emitter->writer, "%s %s_starts[%s::POSITIONS];", emitter->integer, names->position, names->type);
+    writer_line(emitter->writer, "%s %s_starts[%s::POSITIONS];", emitter->integer, names->position,
+                names->type);
     open_unrolled(emitter, "fetch", names->type, "::POSITIONS");
     recall_position(emitter, schedule, side);
-    writer_line(emitter->writer, "%s_starts[fetch] = %s;", names->position, index_code(emitter, line_start(schedule, side)));
+    writer_line(emitter->writer, "%s_starts[fetch] = %s;", names->position,
+                index_code(emitter, line_start(schedule, side)));
     writer_close_block(emitter->writer);
 }
 
@@ -83,9 +85,12 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
     recall_position(emitter, schedule, side);
     emitter->checks_bounds = operand->exposed;
     const Access *access = &operand->value->access;
-    writer_line(emitter->writer, "%s.copy(fetch, line, %s, %s_starts[fetch], %s, %ss[fetch].inside && %s);",
+    writer_line(emitter->writer,
+                "%s.copy(fetch, line, %s, %s_starts[fetch], %s, %ss[fetch].inside && %s);",
                 names->tile, (const char *)table_get_pointer(&emitter->buffers, access->buffer),
-                names->position, index_code(emitter, size_subtract(access->offset, line_start(schedule, side))), names->position,
+                names->position,
+                index_code(emitter, size_subtract(access->offset, line_start(schedule, side))),
+                names->position,
                 both(emitter, within,
                      load_condition(emitter, operand->value, chunk_lanes(access->buffer))));
     emitter->checks_bounds = false;
