@@ -64,7 +64,7 @@ def plan(workload: Workload, precision: str, *more: str, **variables: str) -> An
 
 
 def simulate(workload: Workload, precision: str, batch: int, folder: Path) -> list[Any]:
-    """The launches of one call, without those that prepare the weights or evaluate them after."""
+    """The launches of one call, without those that prepare the weights or evaluate them."""
     library, report = folder / "model.so", folder / "report.json"
     flags = ["--target", "cuda", "--arch", "sm_90", "--precision", precision]
     nnc(source(workload), "-o", library, *flags, *([] if workload.loss else ["--no-train"]))
@@ -77,6 +77,8 @@ def simulate(workload: Workload, precision: str, batch: int, folder: Path) -> li
     nnc(*command, LD_LIBRARY_PATH=str(BUILD / "gpusim"), NNC_GPUSIM_REPORT=str(report))
     launches = json.loads(report.read_text())["launches"]
     while not workload.loss and launches[0]["name"].startswith("prepare"):
+        launches.pop(0)
+    while workload.loss and not launches[0]["name"].startswith(("gradient", "step")):
         launches.pop(0)
     while workload.loss and not launches[-1]["name"].startswith(("update", "step")):
         launches.pop()
