@@ -241,6 +241,25 @@ bool model_ok(const Model *model, nnc_status status)
     return fail(model->context, "%s", model->library->error());
 }
 
+bool model_find_entry(const Model *model, const char *name, nnc_entry_kind *entry)
+{
+    Arena *arena = model->context->arena;
+    const nnc_descriptor *library = model->library;
+    StringList names = {0};
+    for (*entry = NNC_ENTRY_COUNT; (int)*entry < library->entry_count; ++*entry) {
+        const char *call = library->entries[*entry].name;
+        LIST_PUSH(arena, names, arena_substring(arena, call, strlen(call) - strlen("_run")));
+        if (strcmp(LIST_LAST(names), name) == 0)
+            return true;
+    }
+    misuse(model->context, "%s has no entry '%s'", library->name, name);
+    if (names.count > 0)
+        report_help(&model->context->diagnostics, "it has %s", join_words(arena, names, ", "));
+    else
+        report_help(&model->context->diagnostics, "declare one with 'entry NAME = [outputs]'");
+    return false;
+}
+
 const char *model_divergence_cause(const Model *model, const char *fallback)
 {
     const char *message = model->library->error(), *end = strstr(message, " is not finite at step");

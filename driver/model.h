@@ -36,6 +36,8 @@ bool with_library(Context *context, bool (*use)(Model *model));
 bool model_ok(const Model *model, nnc_status status);
 // What the library last found not to be finite, such as "the loss"; or `fallback` if nothing.
 const char *model_divergence_cause(const Model *model, const char *fallback);
+// Finds the number of a named entry, or reports that there is none.
+bool model_find_entry(const Model *model, const char *name, nnc_entry_kind *entry);
 // The variable of that name, or NULL.
 const nnc_variable *model_variable(const Model *model, const char *name);
 Array model_variable_over(const nnc_variable *variable, const void *data);

@@ -94,6 +94,8 @@ const Option option_table[] = {
 
     {"--batch", "N", INTO(COUNT, batch), RUN,
      .help = "samples in a call, to save memory; otherwise all at once"},
+    {"--entry", "NAME", INTO(TEXT, entry), RUN,
+     .help = "compute only the outputs of this entry, from the inputs that they need"},
     {"--stream", "STEPS", INTO(COUNT, stream), RUN | PLAN | BENCH,
      .help = "take the sequences as a stream, in chunks of this length"},
     {"--batch", "N", INTO(COUNT, batch), PLAN | BENCH,

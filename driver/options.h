@@ -43,6 +43,7 @@ typedef struct {
     const char *device;
     StringList data, outputs, sizes;
     int64_t threads, batch, time, stream;
+    const char *entry;
     double seconds;
     bool train, profile, json;
 

@@ -63,7 +63,7 @@ static bool run_at_once(InferenceRun *inference)
 {
     FOR_EACH (input, inference->dataset->bindings)
         feed(inference, input, -1, 0, 0);
-    return call(inference, NNC_ENTRY_RUN, inference->dataset->sizes);
+    return call(inference, inference->dataset->entry, inference->dataset->sizes);
 }
 
 static bool run_in_batches(InferenceRun *inference, int64_t batch)
@@ -75,7 +75,7 @@ static bool run_in_batches(InferenceRun *inference, int64_t batch)
         int64_t count = dataset->samples - first < batch ? dataset->samples - first : batch;
         FOR_EACH (input, dataset->bindings)
             feed(inference, input, input->tensor->sample_axis, first, count);
-        if (!call(inference, NNC_ENTRY_RUN, dataset_sizes(dataset, count)))
+        if (!call(inference, dataset->entry, dataset_sizes(dataset, count)))
             return false;
         FOR_EACH (output, inference->outputs)
             collect(inference, output, output->tensor->sample_axis, first, count);
@@ -193,7 +193,7 @@ bool infer(const Dataset *dataset, DataBindingList outputs)
     if (!choose_batches(dataset, outputs, &in_batches))
         return false;
     const int64_t *sizes = in_batches ? dataset_sizes(dataset, options->batch) : dataset->sizes;
-    if (!model_ok(model, model->library->check_sizes(NNC_ENTRY_RUN, sizes)))
+    if (!model_ok(model, model->library->check_sizes(dataset->entry, sizes)))
         return false;
 
     size_t count = (size_t)model->library->tensor_count;

@@ -57,13 +57,17 @@ bool predict(Model *model, DataBindingList *outputs)
     Context *context = model->context;
     if (context->options.summary && !model->library->members)
         return misuse(context, "--summary needs an ensemble");
-    if (!bind_arguments(model, NNC_ENTRY_RUN, true, "--output", context->options.outputs,
-                        outputs) ||
+    if (context->options.stream && context->options.entry)
+        return misuse(context, "give --stream or --entry, not both: an entry does not stream");
+    nnc_entry_kind entry = NNC_ENTRY_RUN;
+    if (context->options.entry && !model_find_entry(model, context->options.entry, &entry))
+        return false;
+    if (!bind_arguments(model, entry, true, "--output", context->options.outputs, outputs) ||
         !check_outputs(context, *outputs))
         return false;
     Dataset dataset;
-    bool done = dataset_open(&dataset, model, NNC_ENTRY_RUN, "--input") &&
-                infer(&dataset, *outputs) && deliver(model, *outputs);
+    bool done = dataset_open(&dataset, model, entry, "--input") && infer(&dataset, *outputs) &&
+                deliver(model, *outputs);
     dataset_close(&dataset);
     if (done)
         warn_if_untrained(model);

@@ -206,6 +206,10 @@ Value expand_train(Expander *expander, const Statement *statement);
 // After the last statement: adds the sum of the losses, and an accuracy.
 void finish_objectives(Expander *expander);
 
+// ---- entries.c ----
+
+void expand_entry(Expander *expander, const Statement *statement);
+
 // ---- statements.c ----
 
 void expand_statement(Expander *expander, const Statement *statement);

@@ -162,7 +162,7 @@ static bool note_later_definition(Expander *expander, const char *name, bool fun
         return true;
     FOR_EACH (statement, expander->statements)
         if (statement->name.text && statement->kind != STATEMENT_MODEL &&
-            (statement->kind == STATEMENT_DEF) == function &&
+            statement->kind != STATEMENT_ENTRY && (statement->kind == STATEMENT_DEF) == function &&
             strcmp(statement->name.text, name) == 0) {
             report_note(expander->diagnostics, statement->name.span,
                         "it is defined here, but names must be defined before they are used");

@@ -285,6 +285,9 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
     case STATEMENT_ENSEMBLE:
         expand_ensemble(expander, statement);
         return (Value){0};
+    case STATEMENT_ENTRY:
+        expand_entry(expander, statement);
+        return (Value){0};
     case STATEMENT_IGNORE:
         expand_ignore(expander, statement);
         return (Value){0};

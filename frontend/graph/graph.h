@@ -91,6 +91,15 @@ typedef struct {
     int64_t classes; // of a target that is a label, or 0
 } Port;
 
+typedef LIST(Port *) PortList;
+
+// A further call, which computes only these outputs.
+typedef struct {
+    const char *name;
+    Span span;
+    PortList outputs;
+} NamedEntry;
+
 // A tensor that the instance holds.
 typedef struct Parameter {
     const char *name; // the last part only, until its statement ends
@@ -175,7 +184,8 @@ struct Graph {
     const char *name;
     FrontendOptions options;
     LayerList layers; // operands first
-    LIST(Port *) ports;
+    PortList ports;
+    LIST(NamedEntry) entries;
     LIST(Parameter *) parameters;
     StringList ignored; // see Module
     const Symbol *batch;

@@ -85,13 +85,18 @@ static void declare_variables(Module *module, const Graph *graph, bool trains)
 
 // ---- Functions ----
 
-LayerList graph_outputs(const Graph *graph)
+static LayerList output_layers(const Graph *graph, PortList ports)
 {
     LayerList outputs = {0};
-    FOR_EACH (port, graph->ports)
+    FOR_EACH (port, ports)
         if (port->role == ROLE_OUTPUT)
             LIST_PUSH(graph->arena, outputs, port->layer);
     return outputs;
+}
+
+LayerList graph_outputs(const Graph *graph)
+{
+    return output_layers(graph, graph->ports);
 }
 
 bool *find_needed(const Graph *graph, LayerList roots)
@@ -148,10 +153,11 @@ static Lowering lower_layers(const Graph *graph, Module *module, Function *funct
     return at;
 }
 
-static void lower_run(const Graph *graph, Module *module, const bool *needed)
+static void lower_run(const Graph *graph, Module *module, const char *name, PortList ports)
 {
-    Lowering at = lower_layers(graph, module, module_add_function(module, FUNCTION_RUN), needed);
-    FOR_EACH (port, graph->ports) {
+    Lowering at = lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_RUN),
+                               find_needed(graph, output_layers(graph, ports)));
+    FOR_EACH (port, ports) {
         if (port->role != ROLE_OUTPUT)
             continue;
         enter_layer(&at, port->layer);
@@ -254,7 +260,9 @@ Module *graph_lower(const Graph *graph)
 
     const bool *needed = find_needed(graph, graph_outputs(graph));
     add_requirements(graph, module, needed, false);
-    lower_run(graph, module, needed);
+    lower_run(graph, module, function_name(FUNCTION_RUN), graph->ports);
+    FOR_EACH (entry, graph->entries)
+        lower_run(graph, module, entry.name, entry.outputs);
 
     if (trains) {
         LayerList loss = {0};

@@ -57,7 +57,7 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
 %token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
 %token ENSEMBLE "'ensemble'" IGNORE "'ignore'" IMPORT "'import'" SIZE "'size'" REQUIRE "'require'"
-%token IF "'if'" THEN "'then'" ELSE "'else'"
+%token ENTRY "'entry'" IF "'if'" THEN "'then'" ELSE "'else'"
 %token <name> AND "'and'" OR "'or'" NOT "'not'"
 
 %nterm <statements> lines block body
@@ -111,6 +111,7 @@ statement:
 | TRAIN expression WITH expressions { $$ = STATEMENT(TRAIN, @$, .value = $2, .optimizers = $4); }
 | TRAIN NAME '=' expression WITH expressions { $$ = STATEMENT(TRAIN, @$, $2, .value = $4, .optimizers = $6); }
 | ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
+| ENTRY NAME '=' list               { $$ = STATEMENT(ENTRY, @$, $2, .value = $4); }
 | IGNORE expression                 { $$ = STATEMENT(IGNORE, @$, .value = $2); }
 | IMPORT STRING                     { $$ = STATEMENT(IMPORT, @$, .value = syntax_leaf(parser, EXPRESSION_STRING, $2, 0)); }
 | SIZE NAME                         { $$ = STATEMENT(SIZE, @$, .name = $2); }

@@ -68,6 +68,7 @@ state     { OPENING(TOKEN_STATE, "=,["); }
 size      { OPENING(TOKEN_SIZE, "=,[("); }
 import    { OPENING(TOKEN_IMPORT, "=,["); }
 require   { OPENING(TOKEN_REQUIRE, "=,["); }
+entry     { OPENING(TOKEN_ENTRY, "=,["); }
 ignore    { OPENING(TOKEN_IGNORE, "=,"); }
 if        { PREFIX(TOKEN_IF, names_if); }
 not       { PREFIX(TOKEN_NOT, names_not); }

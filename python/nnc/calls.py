@@ -9,7 +9,7 @@ import numpy as np
 from nnc.abi import EntryKind
 from nnc.arrays import Buffer, DeviceArray, shape_text, take
 from nnc.errors import ArgumentError, SizeError
-from nnc.library import Instance, Tensor
+from nnc.library import Instance, Tensor, decode
 
 Shape = tuple[int, ...]
 
@@ -34,7 +34,7 @@ def _complete(tensor: Tensor, shape: Shape) -> Shape:
 class Call:
     """Tensors are known by their numbers in the descriptor."""
 
-    def __init__(self, instance: Instance, kind: EntryKind) -> None:
+    def __init__(self, instance: Instance, kind: int) -> None:
         self.instance, self.library, self.kind = instance, instance.library, kind
         api = instance.api
         self.sizes = (ctypes.c_int64 * api.size_count)()
@@ -42,6 +42,7 @@ class Call:
         entry = api.entries[kind]
         if not entry.name:
             self.library.check(api.check_sizes(kind, self.sizes))  # which says why it is missing
+        self.name = decode(entry.name)
         self.needed_sizes: list[int] = entry.sizes[: entry.size_count]
         self.tensors = {n: self.library.tensors[n] for n in entry.tensors[: entry.tensor_count]}
         self.numbers = {tensor.name: number for number, tensor in self.tensors.items()}
@@ -53,7 +54,7 @@ class Call:
 
     def _refuse(self, problem: str) -> ArgumentError:
         names = ", ".join(self.tensors[number].name for number in self.read)
-        return ArgumentError(f"{problem}; {self.kind.name.lower()} takes {names}")
+        return ArgumentError(f"{problem}; {self.name} takes {names}")
 
     def _match(self, arrays: Sequence[object], named: Mapping[str, object]) -> dict[int, object]:
         if len(arrays) > len(self.read):

@@ -32,11 +32,13 @@ class Model:
     def __init__(self, instance: Instance) -> None:
         library = instance.library
         self._instance: Instance | None = instance
-        self._calls: dict[EntryKind, Call] = {}
+        self._calls: dict[int, Call] = {}
         self.name = decode(library.api.name)
         self.members: int = library.api.members
         self.tensors: dict[str, Tensor] = {tensor.name: tensor for tensor in library.tensors}
         self.variables: dict[str, Variable] = {v.name: v for v in library.variables}
+        named = library.api.entries[len(EntryKind) : library.api.entry_count]
+        self.entries = tuple(decode(entry.name).removesuffix("_run") for entry in named)
         self.device = "cuda" if instance.on_gpu else "cpu"
         self.device_text = decode(instance.ask(library.api.device_text))
 
@@ -60,7 +62,7 @@ class Model:
             raise StateError(f"{self.name} is closed")
         return self._instance
 
-    def _entry(self, kind: EntryKind) -> Call:
+    def _entry(self, kind: int) -> Call:
         if kind not in self._calls:
             self._calls[kind] = Call(self._open, kind)
         return self._calls[kind]
@@ -74,6 +76,13 @@ class Model:
     def run(self, /, *arrays: object, **named: object) -> dict[str, Any]:
         """The outputs by name."""
         return self._entry(EntryKind.RUN)(arrays, named)
+
+    def entry(self, name: str) -> Callable[..., Any]:
+        """A named entry, which is called as the model is, with only the inputs that it needs."""
+        if name not in self.entries:
+            raise ArgumentError(f"{self.name} has no entry '{name}'; see its `entries`")
+        kind = len(EntryKind) + self.entries.index(name)
+        return lambda *arrays, **named: _unwrap(self._entry(kind)(arrays, named))
 
     # ---- Training ----
 

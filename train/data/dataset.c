@@ -118,7 +118,7 @@ static bool read_file(Dataset *dataset, DataBinding *binding, bool training)
 bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const char *flag)
 {
     Context *context = model->context;
-    *dataset = (Dataset){.model = model, .reader = data_reader(context)};
+    *dataset = (Dataset){.model = model, .entry = entry, .reader = data_reader(context)};
     if (!bind_arguments(model, entry, false, flag, context->options.data, &dataset->bindings))
         return false;
     StringList missing = tensor_names(context->arena, dataset->bindings, true);
@@ -128,7 +128,7 @@ bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const ch
         return false;
     }
 
-    bool training = entry != NNC_ENTRY_RUN, valid = true;
+    bool training = entry != NNC_ENTRY_RUN && entry < NNC_ENTRY_COUNT, valid = true;
     FOR_EACH (binding, dataset->bindings)
         valid &= read_file(dataset, binding, training);
     if (!valid || !match_shapes(dataset) || !read_sample_counts(dataset))

@@ -16,6 +16,7 @@ typedef LIST(DataBinding *) DataBindingList;
 
 typedef struct {
     Model *model;
+    nnc_entry_kind entry;
     DataReader reader;
     DataBindingList bindings;
     int64_t *sizes;
