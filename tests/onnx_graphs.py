@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
+from onnx_suite import execute, interpret
 
 
 def normal(*shape, seed=0):
@@ -27,6 +28,19 @@ def evaluate(model, inputs):
     """The outputs by name, from the onnx package's reference."""
     results = ReferenceEvaluator(model).run(None, inputs)
     return {value.name: array for value, array in zip(model.graph.output, results, strict=True)}
+
+
+def agree(nnc, model, inputs, expected=None, device=None, tolerance=1e-5):
+    """Holds a back end, or else the interpreter, to `expected`, or else to the reference."""
+    path, expected = save(nnc, model), expected or evaluate(model, inputs)
+    actual = (
+        execute(nnc, path, inputs, expected, device) if device else interpret(nnc, path, inputs)
+    )
+    for name, array in expected.items():
+        assert actual[name].shape == np.shape(array)
+        np.testing.assert_allclose(
+            actual[name], array, rtol=tolerance, atol=tolerance, err_msg=name
+        )
 
 
 def rename(model: onnx.ModelProto, names):

@@ -43,6 +43,12 @@ CORE_TYPES = {getattr(TensorProto, name) for name in ["BOOL", "INT32", "INT64", 
 
 # Their expected masks come from NumPy's generator; nnc refuses dropout in training mode.
 RANDOM = {f"test_training_dropout{end}" for end in ["", "_default", "_default_mask", "_mask"]}
+# They expect the numbers of NumPy's generator too, so only their shapes are compared.
+DRAWN = re.compile("test_bernoulli")
+# An input lies on a tie in f32, which the interpreter does not round to. So they run on the CPU.
+ON_A_TIE = re.compile("test_dynamicquantizelinear(_expanded)?$")
+# Their expected values have faults, which `amend` corrects.
+AMENDED = re.compile(r"test_dft_inverse(_opset19)?$|test_qlinearmatmul_.D_int8")
 # Their expected values differ between versions of onnx, so nnc refuses them.
 DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ["cubic", "linear"]}
 # onnx 1.21 caps the scores after masking them, which later releases correct. In these cases that
@@ -51,16 +57,20 @@ CORRECTED = re.compile(r"test_attention_.*_qk_matmul_(bias|softcap)(?!.*_expande
 
 # The inputs of each operator that decide a shape, so that what they come from must be bound.
 STRUCTURAL = {
-    "ConstantOfShape": [0],
+    **dict.fromkeys(["BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"], (0,)),
     "Dropout": [2],
-    "If": [0],
+    "DFT": [1, 2],
+    "Loop": [0],
+    "STFT": [1, 3],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
     "Resize": [1, 2, 3],
+    "SequenceInsert": [2],
     "Slice": [1, 2, 3, 4],
 }
 SECOND_IS_STRUCTURAL = re.compile(
-    "Reduce.*|Cum.*|Expand|OneHot|Reshape|Split|Squeeze|Tile|Unsqueeze|Upsample"
+    "Reduce.*|Cum.*|Expand|OneHot|Reshape|Split|Squeeze|Tile|Unsqueeze|Upsample|"
+    "AffineGrid|CenterCropPad|SequenceAt|SequenceErase|SplitToSequence|TopK"
 )
 
 
@@ -220,9 +230,24 @@ def execute(nnc, path, inputs, outputs, device, bound=(), flags=()):
     return {name: np.load(file) for name, file in files.items()}
 
 
+def amend(case, inputs, array):
+    if "dft" in case.name:  # rounding noise above the tolerance, where the result is 0
+        return np.where(abs(array) < 1e-6, 0, array)
+    # These wrap around, where ONNX says to saturate.
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (
+        value.astype(np.float64) for value in inputs.values()
+    )
+    exact = (a - a_zero) @ (b - b_zero) * a_scale * b_scale / scale + zero
+    return np.where(exact < -128, -128, array)
+
+
 def check_case(nnc, case, device):
     """Compares within onnx's own tolerance. `device` may also be "interpreter"."""
     inputs, expected = case.data()
+    if AMENDED.match(case.name):
+        expected = {name: amend(case, inputs, array) for name, array in expected.items()}
+    if device == "interpreter" and ON_A_TIE.match(case.name):
+        device = "cpu"
     if device == "interpreter":
         actual = interpret(nnc, case.path, inputs, case.bound)
     else:
@@ -232,6 +257,8 @@ def check_case(nnc, case, device):
         assert result.shape == array.shape, name
         if device != "interpreter" and case.is_core:
             assert result.dtype == array.dtype, name
+        if DRAWN.match(case.name):
+            continue
         relative = 2e-3 if case.name == "light_densenet121" else 1e-3
         if device == "interpreter" and array.dtype.kind == "f":
             with np.errstate(over="ignore"):
@@ -249,7 +276,9 @@ def outcome(case, device):
             return "refused", str(refusal)
         except (AssertionError, subprocess.TimeoutExpired) as failure:
             return "WRONG", str(failure)
-    return "passed", ""
+    if AMENDED.match(case.name):
+        return "passed once amended", ""
+    return "drawn" if DRAWN.match(case.name) else "passed", ""
 
 
 def main():

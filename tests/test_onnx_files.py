@@ -92,7 +92,7 @@ def test_every_problem_is_listed(nnc):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("(uint8[2] x) => (y) { y = Add(x, x) }", "Add on 8- and 16-bit integers"),
+        ("(uint8[2] x) => (y) { y = Sum(x, x) }", "Sum on short or unsigned integers"),
         ("(float[2] x, int64[2] i) => (y) { y = Add(x, i) }", "'i' is i64, but Add needs f32"),
         ("(float[2] x) => (y) { y = Abs(z) }", "uses 'z', which nothing before it defines"),
         ("(float[2] x) => (y) { y = Softmax<axis=1>(x) }", "names axis 1 of a tensor with 1"),
@@ -209,6 +209,6 @@ def test_damaged_files_never_crash(nnc):
 
 def test_the_manual_lists_every_operator():
     sources = "".join(path.read_text() for path in (ROOT / "frontend/onnx/operators").glob("*.c"))
-    known = set(re.findall(r'(?:REDUCE\(|\{)"(\w+)", (?:import_|TAKES_)', sources))
+    known = set(re.findall(r'(?:REDUCE\(|\{)"(?:[\w.]+\.)?(\w+)", (?:import_|TAKES_)', sources))
     table = (ROOT / "docs/onnx.md").read_text().split("| Family | Operators |")[1].split("\n\n")[0]
     assert {name for line in table.splitlines()[2:] for name in line.split("|")[2].split()} == known

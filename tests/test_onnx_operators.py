@@ -2,17 +2,10 @@
 
 import numpy as np
 import pytest
-from onnx_graphs import evaluate, normal, parse, save
+from onnx_graphs import agree, evaluate, normal, parse, save
 from onnx_suite import execute, interpret
 
 END = np.iinfo(np.int64).max
-
-
-def agree(nnc, model, inputs, expected=None):
-    actual = interpret(nnc, save(nnc, model), inputs)
-    for name, array in (expected or evaluate(model, inputs)).items():
-        assert actual[name].shape == np.shape(array)
-        np.testing.assert_allclose(actual[name], array, rtol=1e-5, atol=1e-5)
 
 
 # Each computes y from x, which is [N, 4, H, W].
@@ -57,6 +50,19 @@ SYMBOLIC = {
         {"w": normal(4, 4, 1, 3), "zeros": [0, 0, 0, 0]},
     ),
     "reflection": ('y = Pad<mode="reflect">(x, pads)', {"pads": [0, 0, 2, 0, 0, 1, 1, 3]}),
+    "padding to a multiple": (
+        """s = Shape(x) n = Neg(s) m = Mod(n, multiples) pads = Concat<axis=0>(zeros, m)
+           y = Pad<mode="reflect">(x, pads)""",
+        {"multiples": [1, 1, 4, 5], "zeros": [0, 0, 0, 0]},
+    ),
+    "a scale that is no binary fraction": (
+        "y = Resize(x, , scales)",
+        {"scales": np.float32([1, 1, 1.3, 0.7])},
+    ),
+    "spectrum of a run-time length": (
+        "u = Unsqueeze(x, last) y = DFT<axis=3, onesided=1>(u)",
+        {"last": [-1]},
+    ),
     "tile by a length": (
         "n = Shape<end=1>(x) t = Concat<axis=0>(ones, n) y = Tile(x, t)",
         {"ones": [1, 2, 1]},
@@ -191,3 +197,58 @@ def test_integer_powers_are_exact(nnc, device):
     model = save(nnc, parse("(int64[8] x, int64[8] n) => (y) { y = Pow(x, n) }"))
     actual = nnc.compile(model, device=device).run({"x": x, "n": n})
     assert actual.tolist() == [int(a**b) for a, b in zip(x.tolist(), n.tolist(), strict=True)]
+
+
+def test_an_empty_sequence_gives_zeros(nnc):
+    text = "(float[3, 2, 3] x, int32[2] n) => (y, h) { y, h = GRU(x, w, r, , n, first) }"
+    model = parse(text, w=normal(1, 12, 3), r=normal(1, 12, 4), first=normal(1, 2, 4))
+    actual = interpret(nnc, save(nnc, model), {"x": normal(3, 2, 3), "n": [0, 2]})
+    assert not actual["y"][:, 0, 0].any() and not actual["h"][0, 0].any()
+    assert actual["h"][0, 1].all() and (actual["h"][0, 1] == actual["y"][1, 0, 1]).all()
+
+
+def test_inverse_and_hyperbolic_functions_over_their_range(nnc, device):
+    names = ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"]
+    body = " ".join(f"{name.lower()} = {name}(x)" for name in names)
+    model = parse(f"(float[N] x) => ({', '.join(names).lower()}) {{ {body} }}")
+    sizes = np.float32([0, 1e-20, 1e-4, 0.3, 0.999, 1, 1.001, 7, 89, 1e9, 1e30, np.inf, np.nan])
+    inputs = {"x": np.concatenate([sizes, -sizes])}
+    with np.errstate(all="ignore"):
+        expected = evaluate(model, inputs)
+    for name, array in execute(nnc, save(nnc, model), inputs, expected, device).items():
+        np.testing.assert_allclose(array, expected[name], rtol=2e-6, err_msg=name)
+
+
+def test_what_scikit_learn_puts_around_a_network(nnc):
+    text = """(float[N, 2] x) => (label, p) {
+        s = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[3.0]>(x) i = ArgMax<axis=1>(s)
+        label = ai.onnx.ml.ArrayFeatureExtractor(classes, i)
+        p = ai.onnx.ml.ZipMap<classlabels_int64s=[7, 9]>(s) }"""
+    expected = {"label": [[7, 9]], "p": [[3, 0], [-3, 3]]}
+    agree(nnc, parse(text, classes=[7, 9]), {"x": np.float32([[2, 2], [0, 3]])}, expected)
+
+
+# Each has one of ONNX Runtime's operators on x, which is [N, T, 8], and then what it stands for.
+FUSED = [
+    ("FusedMatMul<transB=1, alpha=2.0>(x, x)",
+     "t = Transpose<perm=[0, 2, 1]>(x) p = MatMul(x, t) y = Add(p, p)"),
+    ("FastGelu(x, v)", 's = Add(x, v) y = Gelu<approximate="tanh">(s)'),
+    ("SkipLayerNormalization<epsilon=0.1>(x, x, v, v, v)",
+     "s = Sum(x, x, v) y = LayerNormalization<epsilon=0.1>(s, v, v)"),
+    ("MultiHeadAttention<num_heads=2, scale=0.0>(x, x, x)",
+     "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)"),
+    ("GroupQueryAttention<num_heads=2, kv_num_heads=1>(x, , , , , last, last)",
+     """q, k, u = Split<axis=2>(x, parts)
+        y = Attention<q_num_heads=2, kv_num_heads=1, is_causal=1>(q, k, u)"""),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("fused", "plain"), FUSED, ids=[fused[:9] for fused, _ in FUSED])
+def test_fused_operators(nnc, fused, plain):
+    constants = {"v": normal(8), "last": np.int32([2, 2]), "parts": [4, 2, 2]}
+    model, twin = (
+        parse(f"(float[N, T, 8] x) => (y) {{ {body} }}", opset=23, **constants)
+        for body in [f"y = com.microsoft.{fused}", plain]
+    )
+    inputs = {"x": normal(2, 3, 8)}
+    agree(nnc, model, inputs, evaluate(twin, inputs))

@@ -333,31 +333,6 @@ static Value expand_operator(Call *call)
     return expand_arithmetic(call);
 }
 
-// erf(x) is near tanh(2 / √π (x + 2 × 0.044715 x³)).
-static Node *lower_approximate_erf(Lowering *at)
-{
-    Builder *builder = at->builder;
-    Node *x = at->operands.items[0];
-    Node *bend = build_with_constant(builder, OP_MULTIPLY, build_multiply(builder, x, x),
-                                     2 * 0.044715 * M_2_SQRTPI);
-    return build_unary(
-        builder, OP_TANH,
-        build_multiply(builder, x, build_with_constant(builder, OP_ADD, bend, M_2_SQRTPI)));
-}
-
-static Value expand_gelu_erf(Call *call)
-{
-    bool approximate = take_flag(call, "approximate", false);
-    call->parameters.count = call->arguments.count = 1;
-    Value x = call->arguments.items[0];
-    if (approximate && value_is_numeric(x))
-        return number_value(tanh(M_2_SQRTPI * x.number * (1 + 2 * 0.044715 * x.number * x.number)));
-    Value exact = expand_arithmetic(call);
-    if (approximate && exact.kind == VALUE_TENSOR)
-        exact.layer->lower = lower_approximate_erf;
-    return exact;
-}
-
 static Value expand_positive(Call *call)
 {
     return number_value(take_real(call, "x", REQUIRED, RANGE_POSITIVE));
@@ -418,7 +393,6 @@ const Builtin arithmetic_builtins[] = {
     {"stop_gradient", "x", expand_arithmetic, OP_STOP_GRADIENT},
     {"tanh", "x", expand_arithmetic, OP_TANH},
 
-    {"_erf", "x, approximate", expand_gelu_erf, OP_ERF},
     {"_count", "x", expand_count, 0},
     {"_positive", "x", expand_positive, 0},
     {0},

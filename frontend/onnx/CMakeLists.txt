@@ -12,5 +12,7 @@ add_custom_command(
     VERBATIM)
 
 file(GLOB sources CONFIGURE_DEPENDS operators/*.c tuning/*.c)
-nnc_component(onnx SOURCES ${sources} ${messages} LINKS nnc_ir PkgConfig::PROTOBUF_C)
+nnc_embed(formulas onnx_formula_files formulas.nn)
+nnc_component(onnx SOURCES ${sources} ${messages} ${formulas}
+              LINKS nnc_syntax nnc_prelude nnc_ir PkgConfig::PROTOBUF_C)
 target_include_directories(nnc_onnx SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -22,6 +22,11 @@ Node *operand(const Call *call, int position)
     return call->operands[position].node;
 }
 
+Node *operand_or_null(const Call *call, int position)
+{
+    return has_operand(call, position) ? operand(call, position) : NULL;
+}
+
 Node *operand_like(const Call *call, int position, const Node *model)
 {
     Node *node = operand(call, position);
@@ -70,8 +75,15 @@ bool wants_result(const Call *call, int position)
 void set_result(const Call *call, int position, Node *node)
 {
     if (wants_result(call, position))
-        call->results[position] =
-            (Value){node, .narrow = node->element == ELEMENT_I32 ? call->narrow : NULL};
+        call->results[position] = (Value){
+            node,
+            .narrow = call->narrow && node->element == call->narrow->element ? call->narrow : NULL};
+}
+
+void refuse_in_layer(const Call *call, const char *what)
+{
+    if (call->importer->options->sizes)
+        refuse(call->importer, "%s is not supported in a layer, only in a model of its own", what);
 }
 
 // ---- Operands that must be known when compiling ----
@@ -133,6 +145,18 @@ IntegerList known_integers(const Call *call, int position)
         LIST_PUSH(call->importer->arena, integers, size->constant);
     }
     return integers;
+}
+
+const Size *known_size(const Call *call, int position)
+{
+    scalar_operand(call, position);
+    return known_sizes(call, position).items[0];
+}
+
+int64_t known_integer(const Call *call, int position)
+{
+    scalar_operand(call, position);
+    return known_integers(call, position).items[0];
 }
 
 Shape known_shape(const Call *call, int position)

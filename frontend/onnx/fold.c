@@ -101,12 +101,19 @@ static bool fold_view(const Importer *importer, const Node *node, const Point *p
     return place != PLACE_UNKNOWN;
 }
 
-static Cell fold_concat(const Importer *importer, const Node *node, Point point)
+// The operand of a concat that holds the point, which becomes a point of that operand.
+static Node *const *find_part(const Node *node, Point *point)
 {
     Node *const *part = node->operands;
-    while (point.at[node->axis] >= (*part)->shape.extents[node->axis]->constant)
-        point.at[node->axis] -= (*part++)->shape.extents[node->axis]->constant;
-    return cell_at(importer, *part, &point);
+    while (point->at[node->axis] >= (*part)->shape.extents[node->axis]->constant)
+        point->at[node->axis] -= (*part++)->shape.extents[node->axis]->constant;
+    return part;
+}
+
+static Cell fold_concat(const Importer *importer, const Node *node, Point point)
+{
+    const Node *part = *find_part(node, &point);
+    return cell_at(importer, part, &point);
 }
 
 static bool fold_gather(const Importer *importer, const Node *node, const Point *point, Cell *cell)
@@ -225,6 +232,41 @@ const Cell *demand_cells(Importer *importer, const Node *node)
         facts->from_weights = false;
     }
     return cells;
+}
+
+// ---- Single elements of nodes that do not fold ----
+
+Spot trace_spot(const Importer *importer, Spot spot)
+{
+    const Node *node = spot.node;
+    if (cell_count(node) <= 0 || !node->operand_count)
+        return spot;
+    for (int i = 0; i < node->operand_count; i++)
+        if (node->opcode == OP_SCAN || cell_count(node->operands[i]) < 0)
+            return spot;
+    Point point = point_at(&node->shape, spot.position), source = point;
+    Node *const *part = node->operands;
+    if (node->opcode == OP_RESHAPE)
+        return trace_spot(importer, (Spot){*part, spot.position});
+    if (node->opcode == OP_CONCAT)
+        part = find_part(node, &source);
+    else if (node->opcode != OP_VIEW ||
+             follow_map(importer, node, 0, &point, &source) != PLACE_FOUND)
+        return spot;
+    return trace_spot(importer, (Spot){*part, position_of(&(*part)->shape, &source)});
+}
+
+Spot operand_spot(const Importer *importer, Spot spot, int which)
+{
+    const Node *source = spot.node->operands[which];
+    Point point = point_at(&spot.node->shape, spot.position);
+    return trace_spot(importer, (Spot){source, position_of(&source->shape, &point)});
+}
+
+const Cell *spot_cell(Importer *importer, Spot spot)
+{
+    const Cell *cells = demand_cells(importer, spot.node);
+    return cells ? &cells[spot.position] : NULL;
 }
 
 // ---- Literals ----

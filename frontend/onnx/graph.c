@@ -6,12 +6,8 @@
 
 enum { MOST_NODES = 200000, DEEPEST_SCOPE = 32 };
 
-static const Operator *const families[] = {
-    activation_operators, attention_operators,   constant_operators,  control_operators,
-    einsum_operators,     elementwise_operators, indexing_operators,  norm_operators,
-    product_operators,    recurrent_operators,   reduction_operators, resize_operators,
-    rotary_operators,     shaping_operators,     slicing_operators,   window_operators,
-};
+#define AS_TABLE(family) family##_operators,
+static const Operator *const families[] = {FAMILIES(AS_TABLE)};
 
 static bool is_standard_domain(const char *domain)
 {
@@ -80,27 +76,34 @@ Value find_value(Importer *importer, const Scope *scope, const char *name)
 
 // ---- Checks that need no operands, and so are made even past a refused node ----
 
-static const Operator *find_operator(Importer *importer, const Onnx__NodeProto *node)
+static const Operator *find_row(const char *name)
 {
-    const char *name = node->op_type ? node->op_type : "";
-    bool standard = is_standard_domain(node->domain);
-    for (size_t family = 0; standard && family < COUNT_OF(families); family++)
+    for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const Operator *row = families[family]; row->name; row++)
             if (strcmp(row->name, name) == 0)
                 return row;
-    const Operator *row = function_operator(importer, node);
-    if (!row)
-        refuse(importer, "the operator %s%s%s is not supported",
-               standard ? "" : printable(importer->arena, node->domain), standard ? "" : ".",
-               printable(importer->arena, name));
-    return row;
+    return NULL;
+}
+
+// Outside the standard domain, a function that the model defines comes first.
+static const Operator *find_operator(Importer *importer, const Onnx__NodeProto *node)
+{
+    const char *name = node->op_type ? node->op_type : "";
+    bool standard = is_standard_domain(node->domain), is_plain = !strchr(name, '.');
+    if (!standard)
+        name = arena_format(importer->arena, "%s.%s", node->domain, name);
+    const Operator *row = is_plain ? find_row(name) : NULL,
+                   *own = function_operator(importer, node);
+    if (!row && !own)
+        refuse(importer, "the operator %s is not supported", printable(importer->arena, name));
+    return row && (standard || !own) ? row : own;
 }
 
 static void check_form(const Call *call)
 {
     Importer *importer = call->importer;
     const Operator *row = call->row;
-    if (row->attributes && !call->opset)
+    if (row->attributes && !call->opset && is_standard_domain(call->node->domain))
         refuse(importer, "the model does not say which opset it uses");
     if (call->node->n_input < (size_t)row->least || call->node->n_input > (size_t)row->most)
         refuse(importer, "%s cannot take %zu inputs", row->name, call->node->n_input);
@@ -126,7 +129,7 @@ static bool find_operands(Call *call)
         const char *name = call->node->input[i];
         if (*name) {
             operands[i] = find_value(call->importer, call->scope, name);
-            complete &= operands[i].node || operands[i].is_left_out;
+            complete &= is_imported(operands[i]) || operands[i].is_left_out;
         }
         call->narrow = call->narrow ? call->narrow : operands[i].narrow;
     }
@@ -143,7 +146,10 @@ static bool takes(Takes kind, Element element)
         return element != ELEMENT_BOOL;
     case TAKES_BOOLS:
         return element == ELEMENT_BOOL;
+    case TAKES_INTEGERS:
+        return element != ELEMENT_BOOL && !element_is_float(element);
     case TAKES_ANY:
+    case TAKES_SEQUENCES:
         return true;
     }
     return false;
@@ -152,10 +158,13 @@ static bool takes(Takes kind, Element element)
 static void check_types(const Call *call)
 {
     const Operator *row = call->row;
-    if (row->takes == TAKES_ANY)
+    for (int i = 0; i < call->operand_count && row->takes != TAKES_SEQUENCES; i++)
+        if (call->operands[i].sequence)
+            refuse(call->importer, "%s takes tensors, not a sequence", row->name);
+    if (row->takes >= TAKES_ANY)
         return;
-    if (call->narrow)
-        refuse(call->importer, "%s on 8- and 16-bit integers is not supported", row->name);
+    if (call->narrow && row->takes != TAKES_INTEGERS)
+        refuse(call->importer, "%s on short or unsigned integers is not supported", row->name);
     Element element = operand(call, 0)->element;
     if (!takes(row->takes, element))
         refuse(call->importer, "%s on %s is not supported", row->name, element_name(element));
@@ -200,7 +209,7 @@ static void import_node(Importer *importer, void *context)
         set_result(call, 0, first);
     for (size_t i = 0; i < call->node->n_output; i++) {
         Value *result = &call->results[i];
-        if (!result->node && first && *call->node->output[i])
+        if (!is_imported(*result) && first && *call->node->output[i])
             refuse(importer, "%s does not give %zu outputs here", call->row->name, i + 1);
         if (result->node) {
             check_shape(importer, &result->node->shape);
@@ -210,9 +219,56 @@ static void import_node(Importer *importer, void *context)
     survey_node(&given, number);
 }
 
+static const char *node_place(Arena *arena, const Scope *scope, const Onnx__NodeProto *node)
+{
+    return arena_format(arena, "node '%s%s'", scope->prefix, printable(arena, node_name(node)));
+}
+
+// ---- Inside a node that could not be imported ----
+
+static void inspect_node(Importer *importer, void *context)
+{
+    Call *call = context;
+    call->row = find_operator(importer, call->node);
+    check_form(call);
+}
+
+static void inspect_bodies(const Call *call, int depth);
+
+static void inspect_nodes(const Call *outer, size_t count, Onnx__NodeProto *const *nodes, int depth)
+{
+    Importer *importer = outer->importer;
+    if (!count || depth > DEEPEST_SCOPE || table_get_pointer(&importer->inspected, nodes))
+        return;
+    table_put_pointer(&importer->inspected, nodes, nodes);
+    for (size_t n = 0; n < count; n++) {
+        Call call = *outer;
+        call.node = nodes[n];
+        attempt(importer, node_place(importer->arena, call.scope, call.node), inspect_node, &call);
+        inspect_bodies(&call, depth + 1);
+    }
+}
+
+// Refuses the unknown operators and attributes in the bodies that were never reached.
+static void inspect_bodies(const Call *call, int depth)
+{
+    for (size_t i = 0; i < call->node->n_attribute; i++) {
+        const Onnx__GraphProto *graph = call->node->attribute[i]->g;
+        if (graph)
+            inspect_nodes(call, graph->n_node, graph->node, depth);
+    }
+    const Onnx__FunctionProto *function = called_function(call->importer, call->node);
+    if (function)
+        inspect_nodes(call, function->n_node, function->node, depth);
+}
+
+// ---- A graph ----
+
 void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProto *const *nodes)
 {
     Arena *arena = importer->arena;
+    if (count && !importer->has_failed)
+        table_put_pointer(&importer->inspected, nodes, nodes);
     for (size_t n = 0; n < count; n++) {
         if (++importer->node_count > MOST_NODES)
             refuse(importer, "the model has more than %d nodes", MOST_NODES);
@@ -223,11 +279,52 @@ void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProt
                      .scope = scope,
                      .opset = scope->opset,
                      .results = NEW_ARRAY(arena, Value, node->n_output)};
-        const char *place =
-            arena_format(arena, "node '%s%s'", scope->prefix, printable(arena, node_name(node)));
-        bool done = attempt(importer, place, import_node, &call);
+        bool done = attempt(importer, node_place(arena, scope, node), import_node, &call);
+        if (!importer->has_failed && (!done || (*node->output[0] && !is_imported(*call.results))))
+            inspect_bodies(&call, 0);
         for (size_t i = 0; i < node->n_output; i++)
             if (*node->output[i])
                 define_value(importer, scope, node->output[i], done ? call.results[i] : (Value){0});
     }
+}
+
+// ---- One operator in terms of another ----
+
+static void add_settings(Arena *arena, Onnx__NodeProto *node, const Setting *settings)
+{
+    LIST(Onnx__AttributeProto *) attributes = {0};
+    for (; settings && settings->name; settings++) {
+        Onnx__AttributeProto attribute = {.name = (char *)settings->name,
+                                          .type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT,
+                                          .i = settings->value};
+        LIST_PUSH(arena, attributes, arena_copy(arena, &attribute, sizeof attribute));
+    }
+    for (size_t i = 0; i < node->n_attribute; i++)
+        LIST_PUSH(arena, attributes, node->attribute[i]);
+    node->attribute = attributes.items;
+    node->n_attribute = attributes.count;
+}
+
+Node *delegate(const Call *call, const char *name, const Setting *settings, Node *const *operands,
+               size_t count)
+{
+    enum { OPSET = 23 };
+    Arena *arena = call->importer->arena;
+    Onnx__NodeProto node = *call->node;
+    add_settings(arena, &node, settings);
+    node.op_type = (char *)name;
+    node.n_output = 1;
+    node.n_input = count;
+    node.input = NEW_ARRAY(arena, char *, count);
+    Value *values = NEW_ARRAY(arena, Value, count), result = {0};
+    for (size_t i = 0; i < count; i++) {
+        node.input[i] = arena_format(arena, "input %zu of its %s", i + 1, name);
+        values[i].node = operands[i];
+    }
+    Call inner = {call->importer, call->builder, find_row(name),    &node, call->scope, OPSET,
+                  (int)count,     values,        .results = &result};
+    check_types(&inner);
+    Node *first = inner.row->import(&inner);
+    check_shape(call->importer, &first->shape);
+    return first;
 }

@@ -231,7 +231,7 @@ static void import_input(Importer *importer, void *context)
     Interface *interface = context;
     const Onnx__ValueInfoProto *input = interface->current;
     if (!input->type || input->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-        refuse(importer, "it is not a tensor; sequences, maps and optionals are not supported");
+        refuse(importer, "it is not a tensor; a call takes no sequences, maps or optionals");
     Type type = type_from_code(importer, input->type->tensor_type->elem_type);
     const OnnxBinding *binding = find_binding(importer, input->name);
     Supplied supplied = supplied_for(importer, input->name);
@@ -301,6 +301,8 @@ static void import_output(Importer *importer, void *context)
     const char *name = interface->current->name;
     Value value = find_value(importer, interface->scope, name);
     Node *node = value.node;
+    if (value.sequence)
+        refuse(importer, "it is a sequence, and a call gives only tensors");
     if (!node)
         return;
     survey_output(importer, value);
@@ -434,6 +436,8 @@ static Importer importer_create(Arena *arena, const char *path, const OnnxOption
                       .builder = arena_copy(arena, &builder, sizeof builder),
                       .decoded = arena_copy(arena, &(Table){.arena = arena}, sizeof(Table)),
                       .files = &diagnostics->imported_files,
+                      .diagnostics = diagnostics,
+                      .inspected.arena = arena,
                       .reserved.arena = arena,
                       .problems_by_text.arena = arena};
 }

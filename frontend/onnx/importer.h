@@ -14,10 +14,14 @@
 // The forms that went out before opset 6 fail the checks of inputs and attributes.
 enum { OLDEST_OPSET = 1, NEWEST_OPSET = 29 };
 
-// An integer type that the IR lacks. Its values are held as i32, and lie in [low, end).
+// An integer type that the IR lacks. Its values lie in [low, end), and are held in a wider type.
 typedef struct {
     int64_t low, end;
+    Element element;
 } Narrow;
+
+// Of uint64's values, only those below this are held.
+#define UINT64_END (INT64_C(1) << 62)
 
 typedef struct Past Past;
 typedef struct Survey Survey;
@@ -25,12 +29,26 @@ typedef struct Step Step;
 typedef struct Stored Stored;
 
 typedef struct {
-    Node *node; // NULL if its node could not be imported
+    Node *node;               // a tensor …
+    const NodeList *sequence; // … or a sequence of them; neither if its node was refused
     const Narrow *narrow;
     bool is_left_out; // an input that a function was not given
     Step *maker;      // in a survey: the node that computes it …
     Stored *stored;   // … or the tensor that it is
 } Value;
+
+static inline bool is_imported(Value value)
+{
+    return value.node || value.sequence;
+}
+
+// What a call is to report if any element of the condition is true.
+typedef struct {
+    Node *is_bad;
+    const char *message;
+} Check;
+
+typedef LIST(Check) CheckList;
 
 // One element of a folded node: size / divisor if it depends on run-time sizes, or else `number`.
 typedef struct {
@@ -78,6 +96,12 @@ typedef struct {
     Survey *survey;            // for a layer (tuning/tuning.h), or NULL
     const Past *past;          // what a first import found (past.h), or NULL
     Table *decoded;            // the elements of each stored tensor that has been read
+    Table formulas;            // the defs of formulas.h, once one is needed
+    Table inspected;           // the bodies that inspect_bodies has been through
+    Node *guard;               // if set, checks apply only where this scalar is true
+    CheckList *postponed;      // if set, checks are put here: a loop's body is being traced
+    bool *has_failed;          // if set, refusals only set it: another way is left to try
+    Diagnostics *diagnostics;
 
     LIST(Problem *) problems;
     Table problems_by_text;
@@ -94,6 +118,8 @@ _Noreturn void refuse(Importer *importer, const char *format, ...) PRINTF_LIKE(2
 // Returns false if `work` refused.
 bool attempt(Importer *importer, const char *place, void (*work)(Importer *, void *),
              void *context);
+// Returns false, and leaves no problem or requirement behind, if `work` or any part of it refused.
+bool try_quietly(Importer *importer, void (*work)(Importer *, void *), void *context);
 // Returns whether there were no problems.
 bool report_problems(const Importer *importer, Diagnostics *diagnostics);
 // Text from the file, made fit for a message.
@@ -111,6 +137,9 @@ typedef struct {
     Element element;
     const Narrow *narrow;
 } Type;
+
+// Some of TensorProto.DataType.
+enum { TYPE_FLOAT = 1, TYPE_UINT8 };
 
 Type type_from_code(Importer *importer, int64_t code);
 Shape shape_from_extents(Importer *importer, size_t rank, const int64_t *extents);
@@ -161,6 +190,19 @@ Node *as_literal(Importer *importer, Node *node);
 // A tensor of integers with these elements in row-major order.
 Node *build_sizes(Importer *importer, Element element, Shape shape, const Size *const *sizes);
 
+// One element of a node, by its place in row-major order.
+typedef struct {
+    const Node *node;
+    int64_t position;
+} Spot;
+
+// Where an element of a small node is computed, before whatever only moves it.
+Spot trace_spot(const Importer *importer, Spot spot);
+// What an element-wise operation reads there from one operand, traced likewise.
+Spot operand_spot(const Importer *importer, Spot spot, int which);
+// NULL unless the element is known when compiling.
+const Cell *spot_cell(Importer *importer, Spot spot);
+
 // ---- fold_cells.c ----
 
 // An element-wise operation on cells. False if the result cannot be told at compile time.
@@ -195,6 +237,7 @@ const Size *extent_product(const Importer *importer, const Shape *shape, int beg
 // The node with exactly this shape, which its own is required to equal.
 Node *fit_shape(Importer *importer, Node *node, Shape shape, const char *what);
 Node *reshape_to(Importer *importer, Node *node, Shape shape);
+Node *move_axis(Importer *importer, Node *node, int from, int to);
 // With axes of extent 1 in front.
 Node *raise_rank(Importer *importer, Node *node, int rank);
 Node *insert_axes(Importer *importer, Node *node, unsigned axes);

@@ -17,18 +17,26 @@ typedef struct {
     int operand_count;
     const Value *operands; // one that is left out has no node
     Value *results;
-    const Narrow *narrow; // of the i32 results; starts as the first such operand's
+    const Narrow
+        *narrow; // of the results that are held as it is; starts as the first such operand's
 } Call;
 
-// What the first operand may hold. Only TAKES_ANY admits the narrow integers: it is for operators
-// that move, choose and compare values, and so cannot overflow.
-typedef enum { TAKES_FLOATS, TAKES_NUMBERS, TAKES_BOOLS, TAKES_ANY } Takes;
+// What the first operand may hold. The last three admit the narrow integers. TAKES_ANY is for
+// operators that move, choose and compare values, or that see to overflow themselves.
+typedef enum {
+    TAKES_FLOATS,
+    TAKES_NUMBERS,
+    TAKES_BOOLS,
+    TAKES_INTEGERS,
+    TAKES_ANY,
+    TAKES_SEQUENCES
+} Takes;
 
 enum { MANY = INT32_MAX };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that rows read best
 struct Operator {
-    const char *name;
+    const char *name;            // after its domain, unless that is the standard one
     Node *(*import)(Call *call); // returns the first result, or NULL if it has set them all
     Takes takes;
     int least, most;        // operands
@@ -37,12 +45,32 @@ struct Operator {
 };
 
 // One table for each file in operators/. Each ends with a null name.
-extern const Operator activation_operators[], attention_operators[], constant_operators[],
-    control_operators[], einsum_operators[], elementwise_operators[], indexing_operators[],
-    norm_operators[], product_operators[], recurrent_operators[], reduction_operators[],
-    resize_operators[], rotary_operators[], shaping_operators[], slicing_operators[],
-    window_operators[];
+#define FAMILIES(X)                                                                          \
+    X(activation)                                                                            \
+    X(attention)                                                                             \
+    X(bit) X(classical) X(constant) X(control) X(einsum) X(elementwise) X(fused) X(indexing) \
+        X(loop) X(loss) X(norm) X(product) X(quantized) X(random) X(ranking) X(recurrent)    \
+            X(reduction) X(resize) X(rotary) X(sampling) X(sequence) X(shaping) X(signal)    \
+                X(slicing) X(window)
+#define AS_DECLARATION(family) extern const Operator family##_operators[];
+FAMILIES(AS_DECLARATION)
 
+// An array of nodes and its length, as two arguments.
+#define NODES(...) (Node *[]){__VA_ARGS__}, COUNT_OF(((Node *[]){__VA_ARGS__}))
+
+typedef struct {
+    const char *name;
+    int64_t value;
+} Setting;
+
+// The first result of a standard operator on other operands. It sees the node's attributes, and
+// before those the integer `settings`, which are NULL or end with a null name.
+Node *delegate(const Call *call, const char *name, const Setting *settings, Node *const *operands,
+               size_t count);
+#define SETTINGS(...) ((const Setting[]){__VA_ARGS__, {0}})
+
+// The nodes of the model's own function that a node calls, or NULL.
+const Onnx__FunctionProto *called_function(const Importer *importer, const Onnx__NodeProto *node);
 // Stands for a node that calls one of the model's own functions; NULL if there is no such function.
 const Operator *function_operator(const Importer *importer, const Onnx__NodeProto *node);
 
@@ -53,6 +81,7 @@ void survey_node(const Call *call, size_t number);
 
 bool has_operand(const Call *call, int position);
 Node *operand(const Call *call, int position);
+Node *operand_or_null(const Call *call, int position);
 // One with the element type of `model`.
 Node *operand_like(const Call *call, int position, const Node *model);
 // The same, of exactly this shape; NULL if it is left out.
@@ -72,6 +101,9 @@ typedef LIST(double) RealList;
 const Cell *require_known(const Call *call, int position);
 // Integers, which may depend on the run-time sizes. Those beyond ±2^40 are cut to that.
 SizeList known_sizes(const Call *call, int position);
+// These two take an operand of one element.
+const Size *known_size(const Call *call, int position);
+int64_t known_integer(const Call *call, int position);
 IntegerList known_integers(const Call *call, int position);
 Shape known_shape(const Call *call, int position);
 RealList known_reals(const Call *call, int position);
@@ -114,15 +146,18 @@ unsigned axis_range(int begin, int end);
 
 // ---- Shared between the families ----
 
-typedef struct {
-    int kind;
-    double alpha, beta;
-} Activation;
+// For operators whose weights a layer could not follow, or that keep state.
+void refuse_in_layer(const Call *call, const char *what);
+const Onnx__GraphProto *graph_attribute(const Call *call, const char *name);
+// The outputs of a branch or of one turn of a loop. NULL if any depends on a refused node.
+Value *import_body(const Call *call, const Onnx__GraphProto *graph, const Value *inputs,
+                   size_t count);
+// Until the node is done, checks apply only where the scalar is true too.
+void add_guard(Importer *importer, Node *condition);
 
-// Each attribute that the function has is taken from the front of its list, or else is the default.
-Activation find_activation(const Call *call, const char *name, RealList *alphas, RealList *betas);
-Node *build_activation(Builder *builder, Activation activation, Node *x);
-
+#define UNHELD_RESULT "has an unsigned result below 0 or past 2^62, which is not supported"
+// An integer as the narrow type holds it, which is by its low bits.
+Node *wrap_integer(const Call *call, Node *x, const Narrow *narrow);
 Node *build_ceiling(Builder *builder, Node *x);
 // Of integers.
 Node *build_remainder(Builder *builder, Node *x, Node *divisor, bool sign_of_divisor);
@@ -141,5 +176,7 @@ Node *join_heads(const Call *call, Node *x);
 Node *checked_indices(Importer *importer, Node *indices, const Size *length);
 // result[…, i, …] = x[…, indices[i], …], for indices that are in range and of any rank.
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices);
+// A Slice whose starts only the call knows; NULL unless its lengths are known when compiling.
+Node *try_moving_slice(const Call *call, IntegerList axes, IntegerList steps);
 // Reports, at each call, what `message` says of a sample for which is_bad has a true element.
 void check_at_run_time(Importer *importer, Node *is_bad, const char *message);

@@ -15,6 +15,10 @@ const char *printable(Arena *arena, const char *text)
 
 void refuse(Importer *importer, const char *format, ...)
 {
+    if (importer->has_failed) {
+        *importer->has_failed = true;
+        longjmp(*importer->failure, 1);
+    }
     Arena *arena = importer->arena;
     va_list arguments;
     va_start(arguments, format);
@@ -38,6 +42,8 @@ bool attempt(Importer *importer, const char *place, void (*work)(Importer *, voi
     jmp_buf failure, *const outer_failure = importer->failure;
     const char *const outer_place = importer->place;
     const Origin outer_origin = importer->builder->origin;
+    Node *const outer_guard = importer->guard;
+    CheckList *const outer_postponed = importer->postponed;
     volatile bool done = false;
     importer->failure = &failure;
     importer->place = place;
@@ -48,7 +54,21 @@ bool attempt(Importer *importer, const char *place, void (*work)(Importer *, voi
     importer->failure = outer_failure;
     importer->place = outer_place;
     importer->builder->origin = outer_origin;
+    importer->guard = outer_guard;
+    importer->postponed = outer_postponed;
     return done;
+}
+
+bool try_quietly(Importer *importer, void (*work)(Importer *, void *), void *context)
+{
+    bool has_failed = false, *outer = importer->has_failed;
+    size_t requirement_count = importer->module->requirements.count;
+    importer->has_failed = &has_failed;
+    attempt(importer, importer->place, work, context);
+    importer->has_failed = outer;
+    if (has_failed)
+        importer->module->requirements.count = requirement_count;
+    return !has_failed;
 }
 
 static const char *problem_text(Arena *arena, const Problem *problem)

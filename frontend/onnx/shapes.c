@@ -186,6 +186,16 @@ Node *remove_axes(Importer *importer, Node *node, unsigned axes)
     return reshape_to(importer, node, shape);
 }
 
+Node *move_axis(Importer *importer, Node *node, int from, int to)
+{
+    int order[MAX_RANK];
+    for (int d = 0, next = 0; d < node->shape.rank; d++) {
+        next += d != to && next == from;
+        order[d] = d == to ? from : next++;
+    }
+    return from == to ? node : build_permute(importer->builder, node, order);
+}
+
 Node *raise_rank(Importer *importer, Node *node, int rank)
 {
     return insert_axes(importer, node, (1U << (rank - node->shape.rank)) - 1);

@@ -17,7 +17,7 @@ typedef enum {
 typedef struct {
     const char *name;
     Coding coding;
-    int bytes;
+    int bits;
     Element element;
     Narrow narrow; // if it has an end
 } StoredType;
@@ -25,28 +25,34 @@ typedef struct {
 // By the numbers of TensorProto.DataType.
 static const StoredType stored_types[] = {
     {.name = "undefined"},
-    {"float", CODING_FLOAT, 4, .element = ELEMENT_F32},
-    {"uint8", CODING_UNSIGNED, 1, ELEMENT_I32, {0, UINT8_MAX + 1}},
-    {"int8", CODING_SIGNED, 1, ELEMENT_I32, {INT8_MIN, INT8_MAX + 1}},
-    {"uint16", CODING_UNSIGNED, 2, ELEMENT_I32, {0, UINT16_MAX + 1}},
-    {"int16", CODING_SIGNED, 2, ELEMENT_I32, {INT16_MIN, INT16_MAX + 1}},
-    {"int32", CODING_SIGNED, 4, .element = ELEMENT_I32},
-    {"int64", CODING_SIGNED, 8, .element = ELEMENT_I64},
+    {"float", CODING_FLOAT, 32, .element = ELEMENT_F32},
+    {"uint8", CODING_UNSIGNED, 8, ELEMENT_I32, {0, UINT8_MAX + 1, ELEMENT_I32}},
+    {"int8", CODING_SIGNED, 8, ELEMENT_I32, {INT8_MIN, INT8_MAX + 1, ELEMENT_I32}},
+    {"uint16", CODING_UNSIGNED, 16, ELEMENT_I32, {0, UINT16_MAX + 1, ELEMENT_I32}},
+    {"int16", CODING_SIGNED, 16, ELEMENT_I32, {INT16_MIN, INT16_MAX + 1, ELEMENT_I32}},
+    {"int32", CODING_SIGNED, 32, .element = ELEMENT_I32},
+    {"int64", CODING_SIGNED, 64, .element = ELEMENT_I64},
     {.name = "string"},
-    {"bool", CODING_UNSIGNED, 1, .element = ELEMENT_BOOL},
-    {"float16", CODING_HALF, 2, .element = ELEMENT_F32},
-    {"double", CODING_FLOAT, 8, .element = ELEMENT_F64},
-    {.name = "uint32"},
-    {.name = "uint64"},
+    {"bool", CODING_UNSIGNED, 8, .element = ELEMENT_BOOL},
+    {"float16", CODING_HALF, 16, .element = ELEMENT_F32},
+    {"double", CODING_FLOAT, 64, .element = ELEMENT_F64},
+    {"uint32", CODING_UNSIGNED, 32, ELEMENT_I64, {0, INT64_C(1) << 32, ELEMENT_I64}},
+    {"uint64", CODING_UNSIGNED, 64, ELEMENT_I64, {0, UINT64_END, ELEMENT_I64}},
     {.name = "complex64"},
     {.name = "complex128"},
-    {"bfloat16", CODING_BFLOAT, 2, .element = ELEMENT_F32},
+    {"bfloat16", CODING_BFLOAT, 16, .element = ELEMENT_F32},
+    {.name = "float8e4m3fn"},
+    {.name = "float8e4m3fnuz"},
+    {.name = "float8e5m2"},
+    {.name = "float8e5m2fnuz"},
+    {"uint4", CODING_UNSIGNED, 4, ELEMENT_I32, {0, 16, ELEMENT_I32}},
+    {"int4", CODING_SIGNED, 4, ELEMENT_I32, {-8, 8, ELEMENT_I32}},
 };
 
 Type type_from_code(Importer *importer, int64_t code)
 {
     if (code < 0 || code >= (int64_t)COUNT_OF(stored_types))
-        refuse(importer, "element type %lld is not supported; those past 16 have 8 bits or fewer",
+        refuse(importer, "element type %lld is not supported; those past 22 have 8 bits or fewer",
                (long long)code);
     const StoredType *stored = &stored_types[code];
     if (stored->coding == CODING_NONE)
@@ -89,35 +95,51 @@ const void *convert_elements(Arena *arena, const void *data, int64_t count, Elem
 
 // ---- Decoding ----
 
-// For the types of fewer than 32 bits.
-static double small_value(const StoredType *type, int32_t bits)
+// For the 16-bit floats, bool and the narrow integers.
+static Number small_value(const StoredType *type, Element element, uint64_t bits)
 {
     if (type->coding == CODING_HALF)
-        return nnc_from_f16((uint16_t)bits);
+        return (Number){.real = nnc_from_f16((uint16_t)bits)};
     if (type->coding == CODING_BFLOAT)
-        return nnc_from_bf16((uint16_t)bits);
-    int32_t span = 1 << 8 * type->bytes, value = bits & (span - 1);
-    return type->coding == CODING_SIGNED && value >= span / 2 ? value - span : value;
+        return (Number){.real = nnc_from_bf16((uint16_t)bits)};
+    if (type->bits == 64)
+        return (Number){.integer = bits < UINT64_END ? (int64_t)bits : UINT64_END};
+    int64_t span = INT64_C(1) << type->bits, value = (int64_t)(bits & (uint64_t)(span - 1));
+    return number_from(
+        element,
+        (double)(type->coding == CODING_SIGNED && value >= span / 2 ? value - span : value));
 }
 
-// The elements as they are stored: in `*width` bytes each.
+// Where a tensor without raw data keeps its elements.
+static const void *typed_field(const Onnx__TensorProto *tensor, size_t *count, size_t *width)
+{
+    const StoredType *type = &stored_types[tensor->data_type];
+    bool real = type->coding == CODING_FLOAT, wide = type->bits == 64;
+    if (type->narrow.element == ELEMENT_I64) {
+        *width = sizeof(uint64_t);
+        *count = tensor->n_uint64_data;
+        return tensor->uint64_data;
+    }
+    *width = wide ? 8 : 4;
+    *count = real ? (wide ? tensor->n_double_data : tensor->n_float_data)
+                  : (wide ? tensor->n_int64_data : tensor->n_int32_data);
+    return real ? (wide ? (void *)tensor->double_data : tensor->float_data)
+                : (wide ? (void *)tensor->int64_data : tensor->int32_data);
+}
+
+// The elements, or pairs of 4-bit ones, as they are stored: in `*width` bytes each.
 static const void *stored_elements(Importer *importer, const Onnx__TensorProto *tensor,
                                    size_t count, size_t *width)
 {
-    const StoredType *type = &stored_types[tensor->data_type];
-    *width = (size_t)type->bytes;
+    *width = (size_t)(stored_types[tensor->data_type].bits + 7) / 8;
     if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
         return read_external_data(importer, tensor, count * *width);
 
     const void *data = tensor->raw_data.data;
     size_t bytes = tensor->raw_data.len;
     if (bytes == 0) {
-        bool real = type->coding == CODING_FLOAT, wide = type->bytes == 8;
-        *width = wide ? 8 : 4;
-        data = real ? (wide ? (void *)tensor->double_data : tensor->float_data)
-                    : (wide ? (void *)tensor->int64_data : tensor->int32_data);
-        bytes = *width * (real ? (wide ? tensor->n_double_data : tensor->n_float_data)
-                               : (wide ? tensor->n_int64_data : tensor->n_int32_data));
+        data = typed_field(tensor, &bytes, width);
+        bytes *= *width;
     }
     if (bytes != count * *width)
         refuse(importer, "the tensor '%s' has %zu elements, but its shape calls for %zu",
@@ -129,15 +151,20 @@ static const void *decode(Importer *importer, const Onnx__TensorProto *tensor, i
                           Element element)
 {
     const StoredType *type = &stored_types[tensor->data_type];
-    size_t width;
-    const char *stored = stored_elements(importer, tensor, (size_t)count, &width);
-    if (type->bytes >= 4)
+    size_t width, sharing = type->bits == 4 ? 2 : 1;
+    const char *stored =
+        stored_elements(importer, tensor, ((size_t)count + sharing - 1) / sharing, &width);
+    if (type->bits >= 32 && !type->narrow.end)
         return convert_elements(importer->arena, stored, count, type->element, element);
     void *data = arena_allocate(importer->arena, (size_t)count, (size_t)element_bytes(element));
-    for (int64_t i = 0; i < count; i++) {
-        int32_t bits = 0;
-        memcpy(&bits, stored + (size_t)i * width, width); // both are little-endian
-        number_store(element, data, i, number_from(element, small_value(type, bits)));
+    for (size_t i = 0; i < (size_t)count; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, stored + i / sharing * width, width); // both are little-endian
+        Number number = small_value(type, element, bits >> i % sharing * 4);
+        if (type->narrow.end && number.integer == UINT64_END)
+            refuse(importer, "the tensor '%s' has a uint64 of 2^62 or more, which is not supported",
+                   printable(importer->arena, tensor->name));
+        number_store(element, data, (int64_t)i, number);
     }
     return data;
 }
@@ -179,6 +206,39 @@ Node *constant_tensor(Importer *importer, const char *name, Element element, Sha
                            shape);
 }
 
+// The IR has no short integers, so the library holds several in each i32. Taking them apart is work
+// on constants, which runs once.
+static Node *packed_tensor(Importer *importer, const char *name, const StoredType *type,
+                           Shape shape, const int32_t *values)
+{
+    Builder *builder = importer->builder;
+    const Size *count = shape_count(importer->module->sizes, &shape);
+    int64_t each = 32 / type->bits, word_count = (count->constant + each - 1) / each;
+    uint32_t *words = NEW_ARRAY(importer->arena, uint32_t, (size_t)word_count);
+    int32_t *powers = NEW_ARRAY(importer->arena, int32_t, (size_t)each);
+    for (int64_t i = 0; i < count->constant; i++)
+        words[i / each] |= (uint32_t)(values[i] - type->narrow.low) << i % each * type->bits;
+    for (int i = 0; i < each; i++)
+        powers[i] = 1 << i * type->bits;
+    const Size *one = fixed_size(importer, 1);
+    Node *packed = constant_tensor(importer, name, ELEMENT_I32,
+                                   SHAPE(fixed_size(importer, word_count), one), words);
+    Node *divisors = constant_tensor(importer, "powers", ELEMENT_I32,
+                                     SHAPE(one, fixed_size(importer, each)), powers);
+    Node *digits = build_modulo(builder,
+                                build_quotient(builder, build_cast(builder, packed, ELEMENT_I64),
+                                               build_cast(builder, divisors, ELEMENT_I64)),
+                                fixed_size(importer, 1 << type->bits));
+    digits = build_with_constant(builder, OP_ADD, build_cast(builder, digits, ELEMENT_I32),
+                                 (double)type->narrow.low);
+    digits = reshape_to(importer, digits, SHAPE(fixed_size(importer, word_count * each)));
+    return reshape_to(importer,
+                      word_count * each == count->constant
+                          ? digits
+                          : build_slice(builder, digits, 0, fixed_size(importer, 0), count),
+                      shape);
+}
+
 Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
                     bool is_weight)
 {
@@ -192,6 +252,9 @@ Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const c
         data = decode(importer, tensor, count, type.element);
         table_put_pointer(importer->decoded, tensor, data);
     }
+    if (type.narrow && type.element == ELEMENT_I32 && count > MAX_FOLDED)
+        return (Value){packed_tensor(importer, name, &stored_types[tensor->data_type], shape, data),
+                       .narrow = type.narrow};
     if (!is_weight || !element_is_float(type.element) || shape.rank == 0 || count == 0)
         return (Value){constant_tensor(importer, name, type.element, shape, data),
                        .narrow = type.narrow};

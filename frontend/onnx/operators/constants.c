@@ -57,6 +57,7 @@ static int clamp_axis(int64_t axis, int rank)
 static Node *import_shape(Call *call)
 {
     const Shape *shape = &operand(call, 0)->shape;
+    call->narrow = NULL;
     int start = clamp_axis(integer_attribute(call, "start", 0), shape->rank);
     int end = clamp_axis(integer_attribute(call, "end", shape->rank), shape->rank);
     return build_sizes(call->importer, ELEMENT_I64,
@@ -67,6 +68,7 @@ static Node *import_shape(Call *call)
 static Node *import_size(Call *call)
 {
     const Shape *shape = &operand(call, 0)->shape;
+    call->narrow = NULL;
     return build_size(call->builder, ELEMENT_I64,
                       extent_product(call->importer, shape, 0, shape->rank));
 }

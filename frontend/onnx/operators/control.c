@@ -1,5 +1,5 @@
-// Nodes that stand for other nodes: an If whose condition is known, and calls of the model's own
-// functions. Both are inlined, and set their results themselves.
+// Nodes that stand for other nodes: If, and calls of the model's own functions. Both are inlined,
+// and set their results themselves.
 #include "frontend/onnx/operator.h"
 
 #include <string.h>
@@ -11,30 +11,118 @@ static void check_result_count(const Call *call, size_t count)
                count);
 }
 
+const Onnx__GraphProto *graph_attribute(const Call *call, const char *name)
+{
+    const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, GRAPH);
+    if (!attribute || !attribute->g)
+        refuse(call->importer, "%s lacks its attribute '%s'", call->row->name, name);
+    return attribute->g;
+}
+
+Value *import_body(const Call *call, const Onnx__GraphProto *graph, const Value *inputs,
+                   size_t count)
+{
+    Importer *importer = call->importer;
+    if (graph->n_input != count)
+        refuse(importer, "its body takes %zu inputs, but is given %zu", graph->n_input, count);
+    Scope *scope = open_scope(importer, call->scope, graph);
+    for (size_t i = 0; i < count; i++)
+        define_value(importer, scope, graph->input[i]->name ? graph->input[i]->name : "",
+                     inputs[i]);
+    import_nodes(importer, scope, graph->n_node, graph->node);
+    Value *outputs = NEW_ARRAY(importer->arena, Value, graph->n_output);
+    for (size_t i = 0; i < graph->n_output; i++) {
+        outputs[i] = find_value(importer, scope, graph->output[i]->name);
+        if (!is_imported(outputs[i]))
+            return NULL;
+    }
+    return outputs;
+}
+
+void add_guard(Importer *importer, Node *condition)
+{
+    importer->guard = importer->guard
+                          ? build_binary(importer->builder, OP_MINIMUM, importer->guard, condition)
+                          : condition;
+}
+
+// ---- If ----
+
+static Node *condition_of(const Call *call, bool branch)
+{
+    Node *condition = build_cast(call->builder, scalar_operand(call, 0), ELEMENT_BOOL);
+    return branch ? condition : build_not(call->builder, condition);
+}
+
+static Value *import_branch(const Call *call, bool branch)
+{
+    const Onnx__GraphProto *graph = graph_attribute(call, branch ? "then_branch" : "else_branch");
+    check_result_count(call, graph->n_output);
+    return import_body(call, graph, NULL, 0);
+}
+
+static void take_branch(const Call *call, bool branch)
+{
+    const Value *outputs = import_branch(call, branch);
+    for (size_t i = 0; outputs && i < call->node->n_output; i++)
+        call->results[i] = outputs[i];
+}
+
+// Both are computed, but only the one that is chosen can report bad data.
+static void take_both_branches(Importer *importer, void *context)
+{
+    const Call *call = context;
+    Node *outer_guard = importer->guard;
+    const Value *outputs[2];
+    for (int branch = 1; branch >= 0; branch--) {
+        add_guard(importer, condition_of(call, branch));
+        outputs[branch] = import_branch(call, branch);
+        importer->guard = outer_guard;
+    }
+    for (size_t i = 0; outputs[0] && outputs[1] && i < call->node->n_output; i++) {
+        Node *if_true = outputs[1][i].node, *if_false = outputs[0][i].node;
+        if (!if_true || !if_false || if_true->element != if_false->element)
+            refuse(importer,
+                   "branches that the call chooses between must give tensors of one type");
+        if_false = fit_shape(importer, if_false, if_true->shape,
+                             "the output of the else branch, which the call may choose,");
+        call->results[i] =
+            (Value){build_select(call->builder, condition_of(call, true), if_true, if_false),
+                    .narrow = outputs[1][i].narrow};
+    }
+}
+
+// A condition on the sizes whose branches disagree is how PyTorch squeezes an axis if its length
+// is 1. As for Squeeze itself, a length that varies is then required not to be.
 static Node *import_if(Call *call)
 {
     Importer *importer = call->importer;
-    scalar_operand(call, 0);
-    const char *name = known_reals(call, 0).items[0] != 0 ? "then_branch" : "else_branch";
-    const Onnx__AttributeProto *branch = ATTRIBUTE(call, name, GRAPH);
-    if (!branch || !branch->g)
-        refuse(importer, "If lacks its attribute '%s'", name);
-    const Onnx__GraphProto *graph = branch->g;
-    check_result_count(call, graph->n_output);
-    Scope *scope = open_scope(importer, call->scope, graph);
-    import_nodes(importer, scope, graph->n_node, graph->node);
-    for (size_t i = 0; i < call->node->n_output; i++)
-        call->results[i] = find_value(importer, scope, graph->output[i]->name);
+    Node *condition = condition_of(call, true);
+    const Cell *known = demand_cells(importer, condition);
+    if (known && !known->size) {
+        take_branch(call, known->number.integer);
+        return NULL;
+    }
+    refuse_in_layer(call, "an If that the call decides");
+    if (facts_of(importer, condition).from_inputs) {
+        take_both_branches(importer, call);
+    } else if (!try_quietly(importer, take_both_branches, call)) {
+        check_at_run_time(
+            importer, condition,
+            "has sizes that choose a branch of another shape; -D AXIS=LENGTH fixes them");
+        take_branch(call, false);
+    }
     return NULL;
 }
+
+// ---- Functions ----
 
 static bool is_same_text(const char *left, const char *right)
 {
     return strcmp(left ? left : "", right ? right : "") == 0;
 }
 
-static const Onnx__FunctionProto *find_function(const Importer *importer,
-                                                const Onnx__NodeProto *node)
+const Onnx__FunctionProto *called_function(const Importer *importer, const Onnx__NodeProto *node)
 {
     for (size_t i = 0; i < importer->model->n_functions; i++) {
         const Onnx__FunctionProto *function = importer->model->functions[i];
@@ -60,7 +148,7 @@ static void check_function(Importer *importer, const Onnx__FunctionProto *functi
 static Node *import_function(Call *call)
 {
     Importer *importer = call->importer;
-    const Onnx__FunctionProto *function = find_function(importer, call->node);
+    const Onnx__FunctionProto *function = called_function(importer, call->node);
     check_function(importer, function);
     check_result_count(call, function->n_output);
     if (call->node->n_input > function->n_input)
@@ -73,7 +161,9 @@ static Node *import_function(Call *call)
     scope->opset = find_opset(importer, function->n_opset_import, function->opset_import);
     for (int i = 0; i < (int)function->n_input; i++)
         define_value(importer, scope, function->input[i],
-                     has_operand(call, i) ? call->operands[i] : (Value){.is_left_out = true});
+                     i < call->operand_count && is_imported(call->operands[i])
+                         ? call->operands[i]
+                         : (Value){.is_left_out = true});
     import_nodes(importer, scope, function->n_node, function->node);
     for (size_t i = 0; i < call->node->n_output; i++)
         call->results[i] = find_value(importer, scope, function->output[i]);
@@ -82,8 +172,9 @@ static Node *import_function(Call *call)
 
 const Operator *function_operator(const Importer *importer, const Onnx__NodeProto *node)
 {
-    static const Operator row = {"the function", import_function, TAKES_ANY, 0, MANY, NULL, 0};
-    return find_function(importer, node) ? &row : NULL;
+    static const Operator row = {
+        "the function", import_function, TAKES_SEQUENCES, 0, MANY, NULL, 0};
+    return called_function(importer, node) ? &row : NULL;
 }
 
 const Operator control_operators[] = {

@@ -1,7 +1,8 @@
 // Arithmetic, comparisons, logic and casts.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/formulas.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { SWAPPED = 1 << 8 }; // added to an opcode: with the operands the other way round
 
@@ -37,9 +38,54 @@ static Node *import_binary(Call *call)
     Node *pair[2];
     take_pair(call, pair, true);
     bool swapped = call->row->variant & SWAPPED;
-    if (call->row->variant == OP_DIVIDE)
-        check_divisor(call, pair[1]);
     return build_binary(call->builder, call->row->variant % SWAPPED, pair[swapped], pair[!swapped]);
+}
+
+Node *wrap_integer(const Call *call, Node *x, const Narrow *narrow)
+{
+    Node *low = plain_number(call, (double)narrow->low),
+         *end = plain_number(call, (double)narrow->end);
+    x = build_cast(call->builder, x,
+                   x->element == ELEMENT_I32 && narrow->element == ELEMENT_I32 ? ELEMENT_I32
+                                                                               : ELEMENT_I64);
+    if (narrow->end != UINT64_END)
+        return build_cast(call->builder, FORMULA(call, "_wrap", x, low, end), narrow->element);
+    check_at_run_time(
+        call->importer,
+        FORMULA(call, "_is_outside", x, low,
+                build_number(call->builder, ELEMENT_I64, (Number){.integer = UINT64_END - 1})),
+        UNHELD_RESULT);
+    return x;
+}
+
+static void take_numbers(const Call *call, Node **pair)
+{
+    take_pair(call, pair, true);
+    if (pair[0]->element == ELEMENT_BOOL)
+        refuse(call->importer, "%s on bool is not supported", call->row->name);
+}
+
+static Node *import_arithmetic(Call *call)
+{
+    Builder *builder = call->builder;
+    Opcode opcode = call->row->variant;
+    Node *pair[2];
+    take_numbers(call, pair);
+    if (opcode == OP_DIVIDE)
+        check_divisor(call, pair[1]);
+    if (!call->narrow)
+        return build_binary(builder, opcode, pair[0], pair[1]);
+    if (opcode == OP_MULTIPLY && call->narrow->element == ELEMENT_I64) {
+        Node *rough = build_multiply(builder, build_cast(builder, pair[0], ELEMENT_F64),
+                                     build_cast(builder, pair[1], ELEMENT_F64));
+        check_at_run_time(
+            call->importer,
+            build_not(builder, build_with_constant(builder, OP_LESS, rough, (double)UINT64_END)),
+            UNHELD_RESULT);
+    }
+    Node *wide = build_binary(builder, opcode, build_cast(builder, pair[0], ELEMENT_I64),
+                              build_cast(builder, pair[1], ELEMENT_I64));
+    return wrap_integer(call, wide, call->narrow);
 }
 
 static Node *import_variadic(Call *call)
@@ -72,20 +118,6 @@ static Node *import_ceil(Call *call)
     return build_ceiling(call->builder, operand(call, 0));
 }
 
-// Halves go to the even neighbour.
-static Node *import_round(Call *call)
-{
-    Builder *builder = call->builder;
-    Node *x = operand(call, 0), *below = build_unary(builder, OP_FLOOR, x);
-    Node *fraction = build_subtract(builder, x, below);
-    Node *half = build_with_constant(builder, OP_MULTIPLY, below, 0.5);
-    Node *is_even = build_binary(builder, OP_EQUAL, half, build_unary(builder, OP_FLOOR, half));
-    Node *stays =
-        build_select(builder, is_even, build_with_constant(builder, OP_LESS_EQUAL, fraction, 0.5),
-                     build_with_constant(builder, OP_LESS, fraction, 0.5));
-    return build_select(builder, stays, below, build_with_constant(builder, OP_ADD, below, 1));
-}
-
 Node *build_remainder(Builder *builder, Node *x, Node *divisor, bool sign_of_divisor)
 {
     Node *multiple = build_multiply(builder, build_divide(builder, x, divisor), divisor);
@@ -99,14 +131,52 @@ Node *build_remainder(Builder *builder, Node *x, Node *divisor, bool sign_of_div
     return build_select(builder, is_opposite, build_add(builder, rest, divisor), rest);
 }
 
+static Node *real_remainder(const Call *call, Node *const *pair)
+{
+    Builder *builder = call->builder;
+    if (pair[0]->element != ELEMENT_F32 || !integer_attribute(call, "fmod", 0))
+        refuse(call->importer, "Mod on floats is supported only in f32, and with 'fmod'");
+    Node *x = build_cast(builder, pair[0], ELEMENT_F64),
+         *y = build_cast(builder, pair[1], ELEMENT_F64);
+    check_at_run_time(call->importer, FORMULA(call, "_has_long_quotient", x, y),
+                      "has a Mod whose quotient is above 2^29, which is not supported");
+    return build_cast(builder, FORMULA(call, "_real_remainder", x, y), ELEMENT_F32);
+}
+
+// In the algebra of sizes, which knows the range of a remainder. NULL unless both are known.
+static Node *remainder_of_sizes(const Call *call, Node *const *pair)
+{
+    Importer *importer = call->importer;
+    if (facts_of(importer, pair[0]).from_weights || facts_of(importer, pair[1]).from_weights)
+        return NULL;
+    Shape shape = broadcast_shape(pair, 2);
+    const Cell *x = facts_of(importer, build_broadcast(call->builder, pair[0], shape)).cells;
+    const Cell *y = facts_of(importer, build_broadcast(call->builder, pair[1], shape)).cells;
+    SizeList rests = {0};
+    for (int64_t i = 0; x && y && i < shape_count(importer->module->sizes, &shape)->constant; i++) {
+        if (y[i].size || y[i].number.integer < 1 || y[i].number.integer > INT32_MAX ||
+            (!x[i].size && llabs(x[i].number.integer) > INT32_MAX))
+            return NULL;
+        const Size *dividend = x[i].size ? x[i].size : fixed_size(importer, x[i].number.integer);
+        if (integer_attribute(call, "fmod", 0) && !is_at_least(importer, dividend, 0))
+            return NULL;
+        LIST_PUSH(importer->arena, rests,
+                  size_modulo(dividend, fixed_size(importer, y[i].number.integer)));
+    }
+    return rests.count ? build_sizes(importer, pair[0]->element, shape, rests.items) : NULL;
+}
+
 static Node *import_mod(Call *call)
 {
     Node *pair[2];
-    take_pair(call, pair, true);
+    take_numbers(call, pair);
     if (element_is_float(pair[0]->element))
-        refuse(call->importer, "Mod on floats is not supported");
+        return real_remainder(call, pair);
     check_divisor(call, pair[1]);
-    return build_remainder(call->builder, pair[0], pair[1], !integer_attribute(call, "fmod", 0));
+    Node *known = remainder_of_sizes(call, pair);
+    return known ? known
+                 : build_remainder(call->builder, pair[0], pair[1],
+                                   !integer_attribute(call, "fmod", 0));
 }
 
 // ---- Other arithmetic ----
@@ -148,30 +218,6 @@ static Node *import_pow(Call *call)
         power = build_with_constant(builder, OP_MULTIPLY, power, 1 + 0x1p-50);
     power = build_cast(builder, power, result);
     return result == ELEMENT_I64 ? exact_power(builder, pair[0], exponent, power) : power;
-}
-
-static Node *import_reciprocal(Call *call)
-{
-    Node *x = operand(call, 0);
-    return build_divide(call->builder, build_constant(call->builder, x->element, 1), x);
-}
-
-static Node *import_tan(Call *call)
-{
-    Builder *builder = call->builder;
-    Node *x = operand(call, 0), *sine = build_unary(builder, OP_SIN, x);
-    return build_divide(builder, sine, build_unary(builder, OP_COS, x));
-}
-
-static Node *import_sign(Call *call)
-{
-    Builder *builder = call->builder;
-    Node *x = operand(call, 0), *one = build_constant(builder, x->element, 1);
-    Node *rest = build_select(builder, build_with_constant(builder, OP_LESS_EQUAL, x, 0), x,
-                              build_binary(builder, OP_MAXIMUM, x, one));
-    rest = build_binary(builder, OP_MINIMUM, rest, one); // NaN passes through both
-    return build_select(builder, build_with_constant(builder, OP_LESS, x, 0),
-                        build_constant(builder, x->element, -1), rest);
 }
 
 static Node *clip_bound(const Call *call, const char *name, int position)
@@ -244,13 +290,7 @@ static Node *cast_to(Call *call, Type type)
     bool fits =
         !type.narrow || x->element == ELEMENT_BOOL || call->operands[0].narrow == type.narrow;
     call->narrow = type.narrow;
-    x = build_cast(builder, x, type.element);
-    if (fits)
-        return x;
-    double low = (double)type.narrow->low, span = (double)type.narrow->end - low;
-    Node *wrapped = build_remainder(builder, build_with_constant(builder, OP_SUBTRACT, x, low),
-                                    build_constant(builder, x->element, span), true);
-    return build_with_constant(builder, OP_ADD, wrapped, low);
+    return fits ? build_cast(builder, x, type.element) : wrap_integer(call, x, type.narrow);
 }
 
 static Node *import_cast(Call *call)
@@ -277,16 +317,24 @@ const Operator elementwise_operators[] = {
     {"Sin", import_unary, TAKES_FLOATS, 1, 1, "", OP_SIN},
     {"Sqrt", import_unary, TAKES_FLOATS, 1, 1, "", OP_SQRT},
     {"Ceil", import_ceil, TAKES_FLOATS, 1, 1, "", 0},
-    {"Round", import_round, TAKES_FLOATS, 1, 1, "", 0},
-    {"Reciprocal", import_reciprocal, TAKES_FLOATS, 1, 1, "", 0},
-    {"Sign", import_sign, TAKES_NUMBERS, 1, 1, "", 0},
-    {"Tan", import_tan, TAKES_FLOATS, 1, 1, "", 0},
-    {"Add", import_binary, TAKES_NUMBERS, 2, 2, OLD_BROADCAST, OP_ADD},
-    {"Sub", import_binary, TAKES_NUMBERS, 2, 2, OLD_BROADCAST, OP_SUBTRACT},
-    {"Mul", import_binary, TAKES_NUMBERS, 2, 2, OLD_BROADCAST, OP_MULTIPLY},
-    {"Div", import_binary, TAKES_NUMBERS, 2, 2, OLD_BROADCAST, OP_DIVIDE},
+    {"Round", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Reciprocal", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Sign", import_formula, TAKES_NUMBERS, 1, 1, "", 0},
+    {"Tan", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Acos", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Acosh", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Asin", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Asinh", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Atan", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Atanh", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Cosh", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Sinh", import_formula, TAKES_FLOATS, 1, 1, "", 0},
+    {"Add", import_arithmetic, TAKES_ANY, 2, 2, OLD_BROADCAST, OP_ADD},
+    {"Sub", import_arithmetic, TAKES_ANY, 2, 2, OLD_BROADCAST, OP_SUBTRACT},
+    {"Mul", import_arithmetic, TAKES_ANY, 2, 2, OLD_BROADCAST, OP_MULTIPLY},
+    {"Div", import_arithmetic, TAKES_ANY, 2, 2, OLD_BROADCAST, OP_DIVIDE},
     {"Pow", import_pow, TAKES_NUMBERS, 2, 2, OLD_BROADCAST, 0},
-    {"Mod", import_mod, TAKES_NUMBERS, 2, 2, "fmod", 0},
+    {"Mod", import_mod, TAKES_ANY, 2, 2, "fmod", 0},
     {"Sum", import_variadic, TAKES_NUMBERS, 1, MANY, "", OP_ADD},
     {"Mean", import_mean, TAKES_FLOATS, 1, MANY, "", OP_ADD},
     {"Max", import_variadic, TAKES_ANY, 1, MANY, "", OP_MAXIMUM},

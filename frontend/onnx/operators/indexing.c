@@ -1,12 +1,14 @@
 // Gathers and scatters. An index out of range is an error: when compiling if it is known by then,
 // and otherwise from the call.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/formulas.h"
 #include "ir/interpret/estimate.h"
 
 #include <string.h>
 
 void check_at_run_time(Importer *importer, Node *is_bad, const char *message)
 {
+    if (importer->guard)
+        is_bad = build_binary(importer->builder, OP_MINIMUM, is_bad, importer->guard);
     const Size *count = extent_product(importer, &is_bad->shape, 0, is_bad->shape.rank);
     Facts facts = facts_of(importer, is_bad);
     if (facts.cells && !facts.from_weights) {
@@ -16,7 +18,11 @@ void check_at_run_time(Importer *importer, Node *is_bad, const char *message)
         return;
     }
     Region everywhere = whole_region(importer->module->sizes, &is_bad->shape);
-    if (!size_is(count, 0) && !is_always(importer->module, is_bad, &everywhere, false))
+    if (size_is(count, 0) || is_always(importer->module, is_bad, &everywhere, false))
+        return;
+    if (importer->postponed)
+        LIST_PUSH(importer->arena, *importer->postponed, (Check){is_bad, message});
+    else
         build_fault(
             importer->builder, is_bad,
             arena_format(importer->arena, "%s, at %s", message, importer->builder->origin.layer));
@@ -215,13 +221,76 @@ static Node *import_scatter(Call *call)
     Node *updates = shaped_operand(call, 2, x, at.shape);
     bool adds = choice_attribute(call, "reduction", "none add");
     if (adds && (call->narrow || x->element == ELEMENT_BOOL))
-        refuse(call->importer, "%s cannot add bools or 8- and 16-bit integers", call->row->name);
+        refuse(call->importer, "%s cannot add bools, or short or unsigned integers",
+               call->row->name);
     if (size_is(extent_product(call->importer, &at.shape, 0, at.shape.rank), 0))
         return x;
     Node *result =
         adds ? build_add(call->builder, at.table, add_into_zeros(call->builder, &at, updates))
              : replace(call->importer, &at, updates);
     return reshape_to(call->importer, result, x->shape);
+}
+
+// ---- With a number for each sample ----
+
+// It lies along the samples' axis of x, and is from 0 to `most`.
+static Node *sample_numbers(const Call *call, int position, const Node *x, int axis,
+                            const Size *most, const char *fault)
+{
+    Builder *builder = call->builder;
+    Node *numbers =
+        fit_shape(call->importer, build_cast(builder, operand(call, position), ELEMENT_I64),
+                  SHAPE(x->shape.extents[axis]), "the list for the samples");
+    check_at_run_time(call->importer,
+                      FORMULA(call, "_is_outside", numbers, plain_number(call, 0),
+                              build_size(builder, ELEMENT_I64, most)),
+                      fault);
+    return build_align(builder, numbers, x->shape.rank, axis);
+}
+
+// Each element of the cache looks for the step of the update that lands on it.
+static Node *import_tensor_scatter(Call *call)
+{
+    Importer *importer = call->importer;
+    Builder *builder = call->builder;
+    Node *cache = operand(call, 0);
+    int axis = axis_attribute(call, -2, cache->shape.rank);
+    if (axis == 0)
+        refuse(importer, "TensorScatter cannot write along the samples");
+    Shape shape = cache->shape;
+    const Size *slots = shape.extents[axis],
+               *steps = operand_of_rank(call, 1, shape.rank, shape.rank)->shape.extents[axis];
+    shape.extents[axis] = steps;
+    Node *update = shaped_operand(call, 1, cache, shape);
+    require_length(importer, steps, 1, "the length of the update");
+    require_length(importer, size_subtract(slots, steps), 0, "the room that the update leaves");
+    bool wraps = choice_attribute(call, "mode", "linear circular");
+    Node *places = build_positions(importer, ELEMENT_I64, cache->shape, axis);
+    if (has_operand(call, 2))
+        places = build_subtract(builder, places,
+                                sample_numbers(call, 2, cache, 0,
+                                               wraps ? fixed_size(importer, INT64_C(1) << 53)
+                                                     : size_subtract(slots, steps),
+                                               "writes outside its cache"));
+    places = wraps ? build_modulo(builder, places, slots) : places;
+    return build_select(
+        builder, FORMULA(call, "_is_inside", places, build_size(builder, ELEMENT_I64, steps)),
+        build_gather_along(builder, update, axis, places, cache->shape), cache);
+}
+
+static Node *import_reverse_sequence(Call *call)
+{
+    Node *x = operand_of_rank(call, 0, 2, MAX_RANK);
+    int64_t time = integer_attribute(call, "time_axis", 0),
+            batch = integer_attribute(call, "batch_axis", 1);
+    if (time < 0 || batch < 0 || time + batch != 1)
+        refuse(call->importer, "of 'time_axis' and 'batch_axis', one must be 0 and the other 1");
+    Node *lengths = sample_numbers(call, 1, x, (int)batch, x->shape.extents[time],
+                                   "has a length below 0 or past the end of its sequence");
+    Node *places =
+        FORMULA(call, "_reversed_place",
+                build_positions(call->importer, ELEMENT_I64, x->shape, (int)time), lengths);
+    return build_gather_along(call->builder, x, (int)time, places, x->shape);
 }
 
 // ---- OneHot ----
@@ -264,6 +333,8 @@ const Operator indexing_operators[] = {
     {"Scatter", import_scatter, TAKES_ANY, 3, 3, "axis", false},
     {"ScatterElements", import_scatter, TAKES_ANY, 3, 3, "axis reduction", false},
     {"ScatterND", import_scatter, TAKES_ANY, 3, 3, "reduction", true},
+    {"TensorScatter", import_tensor_scatter, TAKES_ANY, 2, 3, "axis mode", 0},
+    {"ReverseSequence", import_reverse_sequence, TAKES_ANY, 2, 2, "batch_axis time_axis", 0},
     {"OneHot", import_one_hot, TAKES_ANY, 3, 3, "axis", 0},
     {0},
 };

@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM. Values keep the order of X's axes: [time, batch, features] or, with layout 1,
-// [batch, time, features].
-#include "frontend/onnx/operator.h"
+// [batch, time, features]. The equations of a step are the prelude's.
+#include "frontend/onnx/formulas.h"
 #include "ir/tensor/layers.h"
 
 enum { X, W, R, B, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES }; // the operands
@@ -67,51 +67,46 @@ static Node *project(const Run *run, Node *x, Node *weights)
         INDEX_MAP(feature, summed), shape, SHAPE(x->shape.extents[FEATURES]));
 }
 
-static Node *activate_gate(const Run *run, int which, Node *x)
-{
-    if (ATTRIBUTE(run->call, "clip", FLOAT)) {
-        double limit = real_attribute(run->call, "clip", 0);
-        x = build_with_constant(run->builder, OP_MAXIMUM, x, -limit);
-        x = build_with_constant(run->builder, OP_MINIMUM, x, limit);
-    }
-    return build_activation(run->builder, run->activations[which], x);
-}
-
-static Node *complement(Builder *builder, Node *x)
-{
-    return build_subtract(builder, build_constant(builder, x->element, 1), x);
-}
-
 // ---- The cells ----
 
-static Node *all_gates(const Run *run)
+static Node *recurrent_share(const Run *run)
 {
-    return build_add(run->builder, project(run, run->before[0], run->recurrent_weights),
-                     run->projected);
+    return project(run, run->before[0], run->recurrent_weights);
 }
 
-// The gates are update, reset and candidate.
+static void step_simple(Run *run)
+{
+    Argument arguments[] = {{.node = run->projected},
+                            {.node = recurrent_share(run)},
+                            {.activation = run->activations[0]}};
+    run->after[0] = apply_formula(run->call, "_simple_step", arguments, COUNT_OF(arguments));
+}
+
+// The reset gate scales either the state, or its product with the candidate's weights.
 static void step_gru(Run *run)
 {
+    enum { UPDATE, RESET, CANDIDATE };
+    const Call *call = run->call;
     Builder *builder = run->builder;
     Node *h = run->before[0];
-    bool resets_last = integer_attribute(run->call, "linear_before_reset", 0);
+    bool resets_last = integer_attribute(call, "linear_before_reset", 0);
     Node *recurrent =
         project(run, h, take_gates(run, run->recurrent_weights, 0, 0, 2 + resets_last));
-    Node *gates[2];
-    for (int i = 0; i < 2; i++)
-        gates[i] = activate_gate(
-            run, 0, build_add(builder, gate(run, recurrent, i), gate(run, run->projected, i)));
-    Node *update = gates[0], *reset = gates[1];
-    Node *carried = resets_last ? gate(run, recurrent, 2)
-                                : project(run, build_multiply(builder, reset, h),
-                                          take_gates(run, run->recurrent_weights, 0, 2, 1));
-    carried = add_vector(run, carried, run->recurrent_bias);
-    carried = resets_last ? build_multiply(builder, reset, carried) : carried;
-    Node *candidate =
-        activate_gate(run, 1, build_add(builder, carried, gate(run, run->projected, 2)));
-    Node *fresh = build_multiply(builder, complement(builder, update), candidate);
-    run->after[0] = build_add(builder, fresh, build_multiply(builder, update, h));
+    Node *gates[CANDIDATE];
+    for (int i = 0; i < CANDIDATE; i++)
+        gates[i] = apply_activation(
+            call, run->activations[0],
+            build_add(builder, gate(run, recurrent, i), gate(run, run->projected, i)));
+    Node *kept = resets_last ? gate(run, recurrent, CANDIDATE)
+                             : project(run, build_multiply(builder, gates[RESET], h),
+                                       take_gates(run, run->recurrent_weights, 0, CANDIDATE, 1));
+    Argument arguments[] = {{.node = h},
+                            {.node = resets_last ? gates[RESET] : plain_number(call, 1)},
+                            {.node = gates[UPDATE]},
+                            {.node = gate(run, run->projected, CANDIDATE)},
+                            {.node = add_vector(run, kept, run->recurrent_bias)},
+                            {.activation = run->activations[1]}};
+    run->after[0] = apply_formula(call, "_gru_step", arguments, COUNT_OF(arguments));
 }
 
 static Node *peeping_gate(const Run *run, Node *gates, int number, Node *peepholes, Node *c)
@@ -122,26 +117,30 @@ static Node *peeping_gate(const Run *run, Node *gates, int number, Node *peephol
             raise_rank(run->call->importer, take_gates(run, peepholes, 0, number, 1), 3);
         sum = build_add(run->builder, sum, build_multiply(run->builder, c, weights));
     }
-    return activate_gate(run, 0, sum);
+    return apply_activation(run->call, run->activations[0], sum);
 }
 
 static void step_lstm(Run *run)
 {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
+    const Call *call = run->call;
     Builder *builder = run->builder;
-    Node *peepholes =
-        own_part(run, PEEPHOLES, SHAPE(fixed_size(run->call->importer, 3 * run->hidden)));
-    Node *gates = all_gates(run), *c = run->before[1];
+    Node *peepholes = own_part(run, PEEPHOLES, SHAPE(fixed_size(call->importer, 3 * run->hidden)));
+    Node *gates = build_add(builder, recurrent_share(run), run->projected), *c = run->before[1];
     Node *input = peeping_gate(run, gates, INPUT, peepholes, c);
-    Node *forget = integer_attribute(run->call, "input_forget", 0)
-                       ? complement(builder, input)
+    Node *forget = integer_attribute(call, "input_forget", 0)
+                       ? build_subtract(builder, build_constant(builder, c->element, 1), input)
                        : peeping_gate(run, gates, FORGET, peepholes, c);
-    Node *fresh =
-        build_multiply(builder, input, activate_gate(run, 1, gate(run, gates, CANDIDATE)));
-    c = run->after[1] = build_add(builder, build_multiply(builder, forget, c), fresh);
-    Node *output = peeping_gate(run, gates, OUTPUT, peepholes, c);
-    run->after[0] =
-        build_multiply(builder, output, build_activation(builder, run->activations[2], c));
+    Argument memory[] = {{.node = c},
+                         {.node = input},
+                         {.node = forget},
+                         {.node = gate(run, gates, CANDIDATE)},
+                         {.activation = run->activations[1]}};
+    c = run->after[1] = apply_formula(call, "_lstm_memory", memory, COUNT_OF(memory));
+    Argument output[] = {{.node = c},
+                         {.node = peeping_gate(run, gates, OUTPUT, peepholes, c)},
+                         {.activation = run->activations[2]}};
+    run->after[0] = apply_formula(call, "_lstm_output", output, COUNT_OF(output));
 }
 
 // ---- One direction ----
@@ -192,7 +191,7 @@ static void run_direction(Run *run, CellKind kind)
         run->before[i] = open_state(run, INITIAL_H + i);
     switch (kind) {
     case CELL_RNN:
-        run->after[0] = activate_gate(run, 0, all_gates(run));
+        step_simple(run);
         break;
     case CELL_GRU:
         step_gru(run);
@@ -209,7 +208,8 @@ static void run_direction(Run *run, CellKind kind)
     }
 }
 
-// Result 0 is the output at every step, and the others are the final states.
+// Result 0 is the output at every step, and the others are the final states. Those of an
+// empty sequence are zeros, as in ONNX Runtime.
 static Node *direction_result(const Run *run, int result)
 {
     Importer *importer = run->call->importer;
@@ -219,8 +219,13 @@ static Node *direction_result(const Run *run, int result)
                            2U << run->time_axis);
     const Size *last =
         run->reverse ? fixed_size(importer, 0) : size_plus(run->shape.extents[run->time_axis], -1);
-    return build_slice(run->builder, run->after[result - 1], run->time_axis, last,
-                       fixed_size(importer, 1));
+    const Size *one = fixed_size(importer, 1);
+    Node *has_steps = run->present ? build_slice(run->builder, run->present, run->time_axis,
+                                                 fixed_size(importer, 0), one)
+                                   : NULL;
+    return build_where_present(
+        run->builder, has_steps,
+        build_slice(run->builder, run->after[result - 1], run->time_axis, last, one), 0);
 }
 
 // ---- The layer ----
@@ -239,8 +244,8 @@ static Node *find_presence(const Run *run)
     Node *is_long = build_binary(builder, OP_LESS, time, lengths);
     check_at_run_time(call->importer,
                       build_binary(builder, OP_MAXIMUM, is_long,
-                                   build_with_constant(builder, OP_LESS, lengths, 1)),
-                      "has a length below 1 or past the end of its sequence");
+                                   build_with_constant(builder, OP_LESS, lengths, 0)),
+                      "has a length below 0 or past the end of its sequence");
     Node *steps = build_positions(call->importer, ELEMENT_I32, run->shape, run->time_axis);
     return build_binary(builder, OP_LESS, steps, build_align(builder, lengths, 3, batch_axis));
 }
@@ -259,7 +264,10 @@ static void read_activations(const Call *call, CellKind kind, Run *runs)
     RealList betas = reals_attribute(call, "activation_beta");
     for (size_t i = 0; i < count; i++) {
         const char *name = names ? bytes_text(call, names->strings[i]) : defaults[kind][i % each];
-        runs[i / each].activations[i % each] = find_activation(call, name, &alphas, &betas);
+        Activation *activation = &runs[i / each].activations[i % each];
+        *activation = find_activation(call, name, &alphas, &betas);
+        if (ATTRIBUTE(call, "clip", FLOAT) && i % each < 2) // an LSTM's memory is not clipped
+            activation->limit = plain_number(call, real_attribute(call, "clip", 0));
     }
 }
 

@@ -122,6 +122,7 @@ static Node *import_argument(Call *call)
     Node *position = build_position_of(
         builder, x, extreme, build_positions(call->importer, ELEMENT_I32, x->shape, axis), axes,
         integer_attribute(call, "select_last_index", 0) ? COMBINE_MAXIMUM : COMBINE_MINIMUM);
+    call->narrow = NULL;
     return finish(call, build_cast(builder, position, ELEMENT_I64), axes);
 }
 

@@ -1,6 +1,6 @@
 // Resize and Upsample, one axis at a time. Where each element comes from is worked out in the IR,
 // in f64: so it serves for run-time lengths, and for constant ones is hoisted out of the call.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/formulas.h"
 
 #include <math.h>
 
@@ -29,6 +29,7 @@ typedef struct {
     int axis;
     const Size *from, *to;
     double scale;      // as given; 0 if it is to / from
+    bool is_quotient;  // to / from was given as a scale, and so is rounded to f32
     double start, end; // of the region, for GRID_CROP
 } Stretch;
 
@@ -45,6 +46,11 @@ static Node *unscale(const Resizing *resizing, const Stretch *stretch, Node *x, 
     x = build_with_constant(builder, OP_ADD, x, shift);
     if (stretch->scale != 0)
         return build_with_constant(builder, OP_DIVIDE, x, stretch->scale);
+    if (stretch->is_quotient) {
+        Node *scale = build_divide(builder, build_size(builder, ELEMENT_F32, stretch->to),
+                                   build_size(builder, ELEMENT_F32, stretch->from));
+        return build_divide(builder, x, build_cast(builder, scale, ELEMENT_F64));
+    }
     x = build_multiply(builder, x, real_size(resizing, stretch->from));
     return build_divide(builder, x, real_size(resizing, stretch->to));
 }
@@ -121,10 +127,14 @@ static Node *nearest_places(const Resizing *resizing, const Stretch *stretch, No
 {
     Builder *builder = resizing->builder;
     Rounding rounding = resizing->rounding;
-    if (stretch->scale != 0)
+    if (stretch->scale != 0 || stretch->is_quotient)
         places = build_cast(builder, build_cast(builder, places, ELEMENT_F32), ELEMENT_F64);
-    if (resizing->call->opset < 11) // rounds up when shrinking, and down otherwise
-        rounding = stretch->scale < 1 ? ROUND_UP : ROUND_DOWN;
+    if (resizing->call->opset < 11) { // rounds up when shrinking, and down otherwise
+        Node *shrinks = build_binary(builder, OP_LESS, real_size(resizing, stretch->to),
+                                     real_size(resizing, stretch->from));
+        return build_select(builder, shrinks, build_ceiling(builder, places),
+                            build_unary(builder, OP_FLOOR, places));
+    }
     double shift = rounding == ROUND_HALF_DOWN ? -0.5 : rounding == ROUND_HALF_UP ? 0.5 : 0;
     places = build_with_constant(builder, OP_ADD, places, shift);
     return rounding == ROUND_HALF_DOWN || rounding == ROUND_UP
@@ -132,29 +142,14 @@ static Node *nearest_places(const Resizing *resizing, const Stretch *stretch, No
                : build_unary(builder, OP_FLOOR, places);
 }
 
-static Node *cubic(Builder *builder, Node *x, const double coefficients[4])
-{
-    Node *sum = build_constant(builder, ELEMENT_F64, coefficients[0]);
-    for (int i = 1; i < 4; i++)
-        sum =
-            build_with_constant(builder, OP_ADD, build_multiply(builder, sum, x), coefficients[i]);
-    return sum;
-}
-
-// The weight of an element at this distance: a triangle, or Keys' cubic.
+// The weight of an element at this distance.
 static Node *filter(const Resizing *resizing, Node *distance)
 {
-    Builder *builder = resizing->builder;
+    const Call *call = resizing->call;
     if (resizing->mode == MODE_LINEAR)
-        return build_unary(
-            builder, OP_RELU,
-            build_subtract(builder, build_constant(builder, ELEMENT_F64, 1), distance));
-    double a = real_attribute(resizing->call, "cubic_coeff_a", -0.75);
-    Node *near = cubic(builder, distance, (double[]){a + 2, -(a + 3), 0, 1});
-    Node *far = cubic(builder, build_with_constant(builder, OP_MINIMUM, distance, 2),
-                      (double[]){a, -5 * a, 8 * a, -4 * a});
-    return build_select(builder, build_with_constant(builder, OP_LESS_EQUAL, distance, 1), near,
-                        far);
+        return FORMULA(call, "_linear_weight", distance);
+    return FORMULA(call, "_cubic_weight", distance,
+                   plain_number(call, real_attribute(call, "cubic_coeff_a", -0.75)));
 }
 
 // Antialiasing widens the filter by the factor that the axis shrinks by.
@@ -242,6 +237,29 @@ static Node *resize_axis(const Resizing *resizing, Node *x, const Stretch *stret
 
 // ---- The new lengths ----
 
+// A length of the simple fraction that the scale stands for. Where rounding makes ONNX's product in
+// f32 fall short of that, the call says so.
+static const Size *fraction_of_length(const Call *call, const Size *length, double scale)
+{
+    enum { LARGEST_DENOMINATOR = 1000 };
+    Builder *builder = call->builder;
+    for (int denominator = 1; denominator <= LARGEST_DENOMINATOR; denominator++) {
+        double numerator = round(scale * denominator);
+        if ((float)(numerator / denominator) != (float)scale)
+            continue;
+        const Size *scaled = size_over(size_times(length, (int64_t)numerator), denominator);
+        Node *product = build_with_constant(builder, OP_MULTIPLY,
+                                            build_size(builder, ELEMENT_F32, length), scale);
+        check_at_run_time(
+            call->importer,
+            build_binary(builder, OP_LESS, product, build_size(builder, ELEMENT_F32, scaled)),
+            "has a length that its scale rounds unevenly; -D AXIS=LENGTH fixes the axis");
+        return scaled;
+    }
+    refuse(call->importer, "a scale of %g needs a constant length; -D AXIS=LENGTH fixes one",
+           scale);
+}
+
 static const Size *scaled_length(const Resizing *resizing, const Size *length, double scale)
 {
     Importer *importer = resizing->call->importer;
@@ -249,9 +267,46 @@ static const Size *scaled_length(const Resizing *resizing, const Size *length, d
         refuse(importer, "a scale cannot be %g", scale);
     Cell product, factors[] = {cell_of_size(ELEMENT_F32, length, 1), {.number.real = scale}};
     if (!combine_cells(importer, OP_MULTIPLY, ELEMENT_F32, ELEMENT_F32, factors, &product))
-        refuse(importer, "a scale of %g needs a constant length; -D AXIS=LENGTH fixes one", scale);
+        return fraction_of_length(resizing->call, length, scale);
     return product.size ? size_over(product.size, product.divisor)
                         : fixed_size(importer, (int64_t)product.number.real);
+}
+
+// A whole number that a float holds, or NULL.
+static const Size *whole_size(Importer *importer, Spot spot)
+{
+    const Cell *cell = spot_cell(importer, spot);
+    if (!cell || cell->size)
+        return cell && cell->divisor == 1 ? cell->size : NULL;
+    double value = cell->number.real;
+    return value == floor(value) && fabs(value) <= INT32_MAX ? fixed_size(importer, (int64_t)value)
+                                                             : NULL;
+}
+
+// Before `sizes`, exporters reached another tensor's length by dividing it by the input's. Returns
+// whether each scale is such a quotient, or a constant.
+static bool find_quotients(const Resizing *resizing, const Node *scales, Stretch *stretches,
+                           size_t count)
+{
+    Importer *importer = resizing->call->importer;
+    if (scales->shape.rank != 1 || !size_is(scales->shape.extents[0], (int64_t)count) ||
+        !element_is_float(scales->element))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        Stretch *stretch = &stretches[i];
+        Spot spot = trace_spot(importer, (Spot){scales, (int64_t)i});
+        const Cell *cell = spot_cell(importer, spot);
+        stretch->is_quotient = !cell || cell->size;
+        if (!stretch->is_quotient) {
+            stretch->scale = cell->number.real;
+            stretch->to = scaled_length(resizing, stretch->from, stretch->scale);
+        } else if (spot.node->opcode != OP_DIVIDE ||
+                   whole_size(importer, operand_spot(importer, spot, 1)) != stretch->from ||
+                   !(stretch->to = whole_size(importer, operand_spot(importer, spot, 0)))) {
+            return false;
+        }
+    }
+    return true;
 }
 
 // Every axis takes the least, or the greatest, of the scales.
@@ -277,6 +332,9 @@ static void find_lengths(const Resizing *resizing, Stretch *stretches, size_t co
     enum { SIZES = 3 };
     const Call *call = resizing->call;
     int position = call->opset < 11 ? 1 : 2;
+    if (has_operand(call, position) && !has_operand(call, SIZES) &&
+        find_quotients(resizing, operand(call, position), stretches, count))
+        return;
     RealList scales =
         has_operand(call, position) ? known_reals(call, position) : reals_attribute(call, "scales");
     SizeList sizes = has_operand(call, SIZES) ? known_sizes(call, SIZES) : (SizeList){0};

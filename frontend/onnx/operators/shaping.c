@@ -3,7 +3,10 @@
 
 static Node *import_identity(Call *call)
 {
-    return operand(call, 0);
+    if (!call->operands[0].sequence || call->node->n_output > 1)
+        return operand(call, 0);
+    call->results[0] = call->operands[0];
+    return NULL;
 }
 
 // -1 takes what is left, and 0 the input's own extent unless `allowzero`.
@@ -179,7 +182,7 @@ static Node *import_blocks(Call *call)
 }
 
 const Operator shaping_operators[] = {
-    {"Identity", import_identity, TAKES_ANY, 1, 1, "", 0},
+    {"Identity", import_identity, TAKES_SEQUENCES, 1, 1, "", 0},
     {"Reshape", import_reshape, TAKES_ANY, 2, 2, "allowzero", 0},
     {"Flatten", import_flatten, TAKES_ANY, 1, 1, "axis", 0},
     {"Squeeze", import_squeeze, TAKES_ANY, 1, 2, "axes", 0},

@@ -40,10 +40,15 @@ static Node *import_slice(Call *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
-    SizeList starts = moved_sizes(call, "starts", 1, 10), ends = moved_sizes(call, "ends", 2, 10);
     IntegerList given = moved_integers(call, "axes", 3, 10),
                 steps = moved_integers(call, "steps", 4, 10);
     IntegerList axes = listed_axes(call, given, x->shape.rank);
+    bool moves = call->opset >= 10 && !(facts_of(importer, operand(call, 1)).cells &&
+                                        facts_of(importer, operand(call, 2)).cells);
+    Node *moving = moves ? try_moving_slice(call, axes, steps) : NULL;
+    if (moving)
+        return moving;
+    SizeList starts = moved_sizes(call, "starts", 1, 10), ends = moved_sizes(call, "ends", 2, 10);
     if (ends.count != starts.count || (steps.count && steps.count != starts.count) ||
         (given.count ? axes.count != starts.count : axes.count < starts.count))
         refuse(importer, "the starts, ends, axes and steps of Slice differ in number");
@@ -192,6 +197,26 @@ static Node *import_pad(Call *call)
     return x;
 }
 
+// An odd element is cut from the end, or added there.
+static Node *import_centre(Call *call)
+{
+    Importer *importer = call->importer;
+    Node *x = operand(call, 0);
+    IntegerList axes = listed_axes(call, integers_attribute(call, "axes"), x->shape.rank);
+    Shape wanted = known_shape(call, 1);
+    if ((size_t)wanted.rank != axes.count)
+        refuse(importer, "CenterCropPad needs %zu lengths, but has %d", axes.count, wanted.rank);
+    FOR_EACH (axis, axes) {
+        const Size *zero = fixed_size(importer, 0), *length = wanted.extents[axis_index];
+        const Size *excess = size_subtract(x->shape.extents[axis], length);
+        const Size *cut = size_over(greater(importer, excess, zero), 2),
+                   *added = size_over(greater(importer, size_times(excess, -1), zero), 2);
+        x = build_slice(call->builder, x, (int)axis, size_subtract(cut, added), length);
+        check_shape(importer, &x->shape);
+    }
+    return x;
+}
+
 // ---- Trilu ----
 
 static Node *import_triangle(Call *call)
@@ -212,6 +237,7 @@ const Operator slicing_operators[] = {
     {"Slice", import_slice, TAKES_ANY, 1, 5, "starts ends axes", 0},
     {"Split", import_split, TAKES_ANY, 1, 2, "axis split num_outputs", 0},
     {"Pad", import_pad, TAKES_ANY, 1, 4, "mode pads value", 0},
+    {"CenterCropPad", import_centre, TAKES_ANY, 2, 2, "axes", 0},
     {"Trilu", import_triangle, TAKES_ANY, 1, 2, "upper", 0},
     {0},
 };

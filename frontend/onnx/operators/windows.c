@@ -189,6 +189,22 @@ static Node *import_average_pool(Call *call)
     return build_divide(builder, build_pool(builder, COMBINE_SUM, x, &geometry.window), count);
 }
 
+static Node *import_lp_pool(Call *call)
+{
+    Builder *builder = call->builder;
+    Node *x = windowed_operand(call);
+    int64_t order = integer_attribute(call, "p", 2);
+    if (order < 1)
+        refuse(call->importer, "'p' must be positive");
+    Geometry geometry = read_geometry(call, x, NULL);
+    place_windows(call, &geometry, x);
+    Node *powers =
+        build_with_constant(builder, OP_POWER, build_unary(builder, OP_ABS, x), (double)order);
+    return build_with_constant(builder, OP_POWER,
+                               build_pool(builder, COMBINE_SUM, powers, &geometry.window),
+                               1 / (double)order);
+}
+
 // Each element's place in the whole tensor, with the spatial axes in either order.
 static Node *flat_positions(const Call *call, const Shape *shape, bool column_major)
 {
@@ -250,6 +266,7 @@ const Operator window_operators[] = {
      GEOMETRY "group output_padding output_shape", 0},
     {"AveragePool", import_average_pool, TAKES_FLOATS, 1, 1, GEOMETRY "ceil_mode count_include_pad",
      0},
+    {"LpPool", import_lp_pool, TAKES_FLOATS, 1, 1, GEOMETRY "ceil_mode p", 0},
     {"MaxPool", import_max_pool, TAKES_ANY, 1, 1, GEOMETRY "ceil_mode storage_order", 0},
     {0},
 };

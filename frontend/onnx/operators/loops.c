@@ -1,0 +1,329 @@
+// Loop and Scan. A body is imported once and becomes a recurrence, if it can be. Otherwise it is
+// imported again for each turn.
+#include "frontend/onnx/operator.h"
+#include "frontend/onnx/steps.h"
+#include "ir/tensor/recurrence.h"
+
+enum { MOST_UNROLLED = 1024, MOST_TURNS = 1 << 24 }; // exporters write "no limit" as more than that
+
+// How Scan goes through one of its inputs, or lays out one of its outputs.
+typedef struct {
+    int64_t axis;
+    bool reverse;
+} Course;
+
+typedef struct {
+    Call *call;
+    const Onnx__GraphProto *body;
+    bool is_scan;
+    const Size *turns; // at most; NULL if only the condition ends it
+    Node *condition;   // before the first turn
+    const Value *initial, *scanned;
+    size_t carried_count, scanned_count, gathered_count;
+    Course *courses; // of the scanned inputs
+} Loop;
+
+typedef struct {
+    Node *condition;
+    Value *carried, *gathered;
+} Turn;
+
+static Node *as_condition(Importer *importer, Node *node)
+{
+    if (!node || node->element != ELEMENT_BOOL)
+        refuse(importer, "the condition of Loop must be one bool");
+    return as_literal(importer, reshape_to(importer, node, (Shape){0}));
+}
+
+static bool is_known_as(Importer *importer, const Node *condition, bool truth)
+{
+    const Cell *cell = demand_cells(importer, condition);
+    return cell && !cell->size && cell->number.integer == truth;
+}
+
+// A turn that runs has a true condition. It has none if the body holds a refused node.
+static Turn import_turn(const Loop *loop, Node *number, const Value *carried)
+{
+    Importer *importer = loop->call->importer;
+    Builder *builder = importer->builder;
+    Node *yes = build_constant(builder, ELEMENT_BOOL, 1);
+    LIST(Value) inputs = {0};
+    if (!loop->is_scan) {
+        LIST_PUSH(importer->arena, inputs, (Value){.node = number});
+        LIST_PUSH(importer->arena, inputs, (Value){.node = yes});
+    }
+    for (size_t i = 0; i < loop->carried_count; i++)
+        LIST_PUSH(importer->arena, inputs, carried[i]);
+    for (size_t i = 0; i < loop->scanned_count; i++) {
+        Value value = loop->scanned[i];
+        Node *last = build_size(builder, ELEMENT_I64, size_plus(loop->turns, -1));
+        value.node =
+            build_take(importer, value.node, (int)loop->courses[i].axis,
+                       loop->courses[i].reverse ? build_subtract(builder, last, number) : number);
+        LIST_PUSH(importer->arena, inputs, value);
+    }
+    Value *outputs = import_body(loop->call, loop->body, inputs.items, inputs.count);
+    if (!outputs)
+        return (Turn){0};
+    Node *condition = loop->is_scan ? yes : as_condition(importer, outputs++->node);
+    for (size_t i = 0; i < loop->gathered_count; i++)
+        if (outputs[loop->carried_count + i].sequence)
+            refuse(importer, "only tensors can be gathered from the turns");
+    return (Turn){condition, outputs, outputs + loop->carried_count};
+}
+
+static Course course_of(const Call *call, const char *axes_name, const char *directions_name,
+                        size_t position, int rank)
+{
+    IntegerList axes = integers_attribute(call, axes_name),
+                directions = integers_attribute(call, directions_name);
+    return (Course){resolve_axis(call, position < axes.count ? axes.items[position] : 0, rank),
+                    position < directions.count && directions.items[position]};
+}
+
+// `stack` has the turns as its first axis.
+static void give_gathered(const Loop *loop, size_t position, Node *stack, const Narrow *narrow)
+{
+    Importer *importer = loop->call->importer;
+    Course course = course_of(loop->call, "scan_output_axes", "scan_output_directions", position,
+                              stack->shape.rank);
+    if (course.reverse) {
+        IndexMap map = index_map_identity(importer->module->sizes, stack->shape.rank);
+        map.index[0] = size_subtract(size_plus(stack->shape.extents[0], -1), map.index[0]);
+        stack = build_view(importer->builder, stack, stack->shape, map, 0);
+    }
+    loop->call->results[loop->carried_count + position] =
+        (Value){move_axis(importer, stack, 0, (int)course.axis), .narrow = narrow};
+}
+
+static void check_goes_on(const Loop *loop, Node *is_running)
+{
+    check_at_run_time(loop->call->importer, build_not(loop->call->builder, is_running),
+                      "ends a Loop before its last turn, which would shorten its outputs");
+}
+
+static Node *next_like(Importer *importer, Value next, const Node *before)
+{
+    if (!next.node || !before || next.node->element != before->element)
+        refuse(importer, "a value that the loop carries must be a tensor of one type");
+    return fit_shape(importer, next.node, before->shape, "a value that the loop carries");
+}
+
+// ---- As a recurrence ----
+
+static Node *open_state(Steps *steps, Node *initial)
+{
+    Importer *importer = steps->importer;
+    initial = insert_axes(importer, initial, 1);
+    Shape shape = initial->shape;
+    shape.extents[0] = steps->count;
+    check_shape(importer, &shape);
+    return build_scan(importer->builder, initial, shape, 0, false);
+}
+
+static Node *last_step(const Steps *steps, Node *all)
+{
+    Importer *importer = steps->importer;
+    return remove_axes(importer,
+                       build_slice(importer->builder, all, 0, size_plus(steps->count, -1),
+                                   fixed_size(importer, 1)),
+                       1);
+}
+
+// Once the condition is false, the remaining turns keep what is carried as it is.
+static void import_as_recurrence(Importer *importer, void *context)
+{
+    const Loop *loop = context;
+    Builder *builder = importer->builder;
+    require_length(importer, loop->turns, 1, "the number of turns");
+    Steps steps = open_steps(importer, loop->turns);
+    Node *number = add_step_number(&steps);
+    Value *carried =
+        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(Value));
+    for (size_t i = 0; i < loop->carried_count; i++) {
+        if (!carried[i].node)
+            refuse(importer, "a recurrence carries only tensors");
+        carried[i].node = add_stand_in(&steps, carried[i].node);
+    }
+    Node *is_running = add_stand_in(&steps, loop->condition);
+
+    CheckList checks = {0}, *outer_checks = importer->postponed;
+    importer->postponed = &checks;
+    Turn turn = import_turn(loop, number, carried);
+    importer->postponed = outer_checks;
+    if (!turn.condition)
+        refuse(importer, "the body is no recurrence");
+    bool may_stop = !is_known_as(importer, loop->condition, true) ||
+                    !is_known_as(importer, turn.condition, true);
+    for (size_t i = 0; i < loop->carried_count; i++) {
+        Node *next = next_like(importer, turn.carried[i], carried[i].node);
+        turn.carried[i].node =
+            may_stop ? build_select(builder, is_running, next, carried[i].node) : next;
+    }
+    for (size_t i = 0; i < checks.count && may_stop; i++)
+        checks.items[i].is_bad =
+            build_binary(builder, OP_MINIMUM, checks.items[i].is_bad, is_running);
+    Node *goes_on = build_binary(builder, OP_MINIMUM, is_running, turn.condition);
+
+    close_steps(&steps);
+    for (size_t i = 0; i < loop->carried_count; i++)
+        set_steps(&steps, carried[i].node, open_state(&steps, loop->initial[i].node));
+    set_steps(&steps, is_running, open_state(&steps, loop->condition));
+    // Until a scan has its next value, nothing may follow its operands.
+    for (size_t i = 0; i < loop->carried_count; i++)
+        scan_set_next(all_steps(&steps, carried[i].node), all_steps(&steps, carried[i].node));
+    scan_set_next(all_steps(&steps, is_running), all_steps(&steps, is_running));
+    spread_steps(&steps);
+    for (size_t i = 0; i < loop->carried_count; i++)
+        scan_set_next(all_steps(&steps, carried[i].node), all_steps(&steps, turn.carried[i].node));
+    scan_set_next(all_steps(&steps, is_running), all_steps(&steps, goes_on));
+    if (find_recurrences(importer->arena, importer->module, builder->function).mixing)
+        refuse(importer, "the body mixes its turns");
+
+    for (size_t i = 0; i < loop->carried_count; i++)
+        loop->call->results[i] = (Value){last_step(&steps, all_steps(&steps, turn.carried[i].node)),
+                                         .narrow = turn.carried[i].narrow};
+    for (size_t i = 0; i < loop->gathered_count; i++)
+        give_gathered(loop, i, all_steps(&steps, turn.gathered[i].node), turn.gathered[i].narrow);
+    FOR_EACH (check, checks)
+        check_at_run_time(importer,
+                          build_total(builder, COMBINE_MAXIMUM, all_steps(&steps, check.is_bad)),
+                          check.message);
+    if (may_stop && loop->gathered_count)
+        check_goes_on(loop, build_total(builder, COMBINE_MINIMUM, all_steps(&steps, is_running)));
+}
+
+// ---- Turn by turn ----
+
+static void stack_turns(const Loop *loop, const Turn *turns, size_t count, size_t position)
+{
+    Importer *importer = loop->call->importer;
+    if (!count)
+        refuse(importer, "a loop of no turns has nothing to gather");
+    Node **parts = NEW_ARRAY(importer->arena, Node *, count);
+    const Value *first = &turns[0].gathered[position];
+    for (size_t i = 0; i < count; i++)
+        parts[i] =
+            insert_axes(importer, next_like(importer, turns[i].gathered[position], first->node), 1);
+    give_gathered(loop, position,
+                  count > 1 ? build_concat(importer->builder, parts, (int)count, 0) : parts[0],
+                  first->narrow);
+}
+
+static void unroll(const Loop *loop)
+{
+    Importer *importer = loop->call->importer;
+    Builder *builder = importer->builder;
+    Node *is_running = loop->condition, *outer_guard = importer->guard;
+    Value *carried =
+        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(Value));
+    LIST(Turn) turns = {0};
+    while (!is_known_as(importer, is_running, false) &&
+           !(loop->turns && size_is(loop->turns, (int64_t)turns.count))) {
+        bool is_certain = is_known_as(importer, is_running, true);
+        if (!is_certain && !loop->turns)
+            refuse(
+                importer,
+                "a Loop whose condition only the call knows needs a number of turns, of at most %d",
+                MOST_TURNS);
+        if (!is_certain && loop->gathered_count)
+            check_goes_on(loop, is_running);
+        if (!is_certain)
+            add_guard(importer, is_running);
+        Turn turn =
+            import_turn(loop, build_constant(builder, ELEMENT_I64, (double)turns.count), carried);
+        importer->guard = outer_guard;
+        if (!turn.condition)
+            return;
+        if (turns.count == MOST_UNROLLED || (loop->turns && !size_is_constant(loop->turns)))
+            refuse(importer,
+                   "a loop that is no recurrence needs a fixed number of turns, of at most %d; -D "
+                   "AXIS=LENGTH fixes an axis",
+                   MOST_UNROLLED);
+        for (size_t i = 0; i < loop->carried_count; i++) {
+            Node *before = carried[i].node;
+            carried[i] = turn.carried[i];
+            if (!is_certain)
+                carried[i].node = build_select(builder, is_running,
+                                               next_like(importer, carried[i], before), before);
+        }
+        is_running = build_binary(builder, OP_MINIMUM, is_running, turn.condition);
+        LIST_PUSH(importer->arena, turns, turn);
+    }
+    for (size_t i = 0; i < loop->gathered_count; i++)
+        stack_turns(loop, turns.items, turns.count, i);
+    for (size_t i = 0; i < loop->carried_count; i++)
+        loop->call->results[i] = carried[i];
+}
+
+// ---- The operators ----
+
+static Node *import_turns(Loop loop)
+{
+    Call *call = loop.call;
+    refuse_in_layer(call, call->row->name);
+    loop.body = graph_attribute(call, "body");
+    if (loop.body->n_output != call->node->n_output + !loop.is_scan ||
+        call->node->n_output < loop.carried_count)
+        refuse(call->importer, "the outputs of %s do not fit its body's", call->row->name);
+    for (const Value *value = loop.initial; value < loop.initial + loop.carried_count; value++)
+        if (!is_imported(*value))
+            refuse(call->importer, "%s lacks a first value", call->row->name);
+    loop.gathered_count = call->node->n_output - loop.carried_count;
+    bool repeats = loop.turns && size_upper_bound(loop.turns) > 1;
+    if (!repeats || !try_quietly(call->importer, import_as_recurrence, &loop))
+        unroll(&loop);
+    return NULL;
+}
+
+static Node *import_loop(Call *call)
+{
+    enum { TURNS, CONDITION, CARRIED };
+    Importer *importer = call->importer;
+    Loop loop = {call, .initial = call->operands + CARRIED,
+                 .carried_count = (size_t)call->operand_count - CARRIED};
+    loop.condition = has_operand(call, CONDITION) ? as_condition(importer, operand(call, CONDITION))
+                                                  : build_constant(call->builder, ELEMENT_BOOL, 1);
+    if (has_operand(call, TURNS)) {
+        loop.turns = size_maximum(known_size(call, TURNS), fixed_size(importer, 0));
+        if (size_lower_bound(loop.turns) > MOST_TURNS)
+            loop.turns = NULL;
+    }
+    return import_turns(loop);
+}
+
+static Node *import_scan(Call *call)
+{
+    Importer *importer = call->importer;
+    int64_t count = required_integer(call, "num_scan_inputs");
+    if (call->opset < 9)
+        refuse(importer, "Scan is not supported before opset 9");
+    if (count < 1 || count > call->operand_count)
+        refuse(importer, "'num_scan_inputs' cannot be %lld", (long long)count);
+    int first = call->operand_count - (int)count;
+    Loop loop = {call,
+                 .is_scan = true,
+                 .condition = build_constant(call->builder, ELEMENT_BOOL, 1),
+                 .initial = call->operands,
+                 .scanned = call->operands + first,
+                 .carried_count = (size_t)first,
+                 .scanned_count = (size_t)count,
+                 .courses = NEW_ARRAY(importer->arena, Course, (size_t)count)};
+    for (int i = 0; i < count; i++) {
+        const Shape *shape = &operand(call, first + i)->shape;
+        loop.courses[i] =
+            course_of(call, "scan_input_axes", "scan_input_directions", (size_t)i, shape->rank);
+        const Size *length = shape->extents[loop.courses[i].axis];
+        loop.turns = i ? require_equal(importer, length, loop.turns, "the length to scan") : length;
+    }
+    return import_turns(loop);
+}
+
+const Operator loop_operators[] = {
+    {"Loop", import_loop, TAKES_SEQUENCES, 2, MANY, "body", 0},
+    {"Scan", import_scan, TAKES_ANY, 1, MANY,
+     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+     "scan_output_directions",
+     0},
+    {0},
+};

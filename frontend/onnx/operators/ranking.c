@@ -1,0 +1,74 @@
+// TopK, as a recurrence: each step finds the best of the elements that come after the last step's.
+#include "frontend/onnx/formulas.h"
+#include "ir/tensor/layers.h"
+
+// Larger for a better element. A NaN counts as +∞.
+static Node *keys_of(const Call *call, Node *x)
+{
+    bool real = element_is_float(x->element);
+    x = real ? FORMULA(call, "_nan_as_largest", x) : x;
+    if (integer_attribute(call, "largest", 1))
+        return x;
+    return build_subtract(call->builder, build_constant(call->builder, x->element, real ? 0 : -1),
+                          x);
+}
+
+// `keys` has an axis of extent 1 for the ranks, and its elements along the next, which is the last.
+static Node *best_places(const Call *call, Node *keys, const Size *count)
+{
+    Importer *importer = call->importer;
+    Builder *builder = call->builder;
+    int last = keys->shape.rank - 1;
+    Node *places = build_positions(importer, ELEMENT_I32, keys->shape, last);
+    Shape shape = keys->shape;
+    shape.extents[last - 1] = count;
+    check_shape(importer, &shape);
+    shape.extents[last] = fixed_size(importer, 1);
+    Node *last_key =
+        build_number(builder, keys->element, combiner_identity(COMBINE_MINIMUM, keys->element));
+    Node *lowest =
+        build_number(builder, keys->element, combiner_identity(COMBINE_MAXIMUM, keys->element));
+    Node *last_place = build_constant(builder, ELEMENT_I32, -1);
+    bool loops = !size_is(count, 1);
+    if (loops) {
+        last_key = build_scan(builder, last_key, shape, last - 1, false);
+        last_place = build_scan(builder, last_place, shape, last - 1, false);
+    }
+    Node *is_left = FORMULA(call, "_comes_after", keys, places, last_key, last_place);
+    Node *key = build_reduce(builder, COMBINE_MAXIMUM, build_select(builder, is_left, keys, lowest),
+                             1U << last);
+    Node *wins =
+        build_binary(builder, OP_MINIMUM, is_left, build_binary(builder, OP_EQUAL, keys, key));
+    Node *place = build_reduce(builder, COMBINE_MINIMUM,
+                               build_where_present(builder, wins, places, INT32_MAX), 1U << last);
+    if (loops) {
+        scan_set_next(last_key, key);
+        scan_set_next(last_place, place);
+    }
+    return remove_axes(importer, place, 1U << last);
+}
+
+static Node *import_top_k(Call *call)
+{
+    Importer *importer = call->importer;
+    Node *x = operand_of_rank(call, 0, 1, MAX_RANK - 1);
+    if (x->element == ELEMENT_BOOL)
+        refuse(importer, "TopK on bool is not supported");
+    int axis = axis_attribute(call, -1, x->shape.rank), last = x->shape.rank - 1;
+    const Size *count =
+        call->opset < 10 ? fixed_size(importer, required_integer(call, "k")) : known_size(call, 1);
+    require_length(importer, count, 1, "the number of elements to choose");
+    require_length(importer, size_subtract(x->shape.extents[axis], count), 0,
+                   "the number of elements that are not chosen");
+    Node *keys =
+        insert_axes(importer, move_axis(importer, keys_of(call, x), axis, last), 1U << last);
+    Node *places = move_axis(importer, best_places(call, keys, count), last, axis);
+    if (wants_result(call, 1))
+        call->results[1].node = build_cast(call->builder, places, ELEMENT_I64);
+    return build_gather_along(call->builder, x, axis, places, places->shape);
+}
+
+const Operator ranking_operators[] = {
+    {"TopK", import_top_k, TAKES_ANY, 1, 2, "axis k largest sorted", 0},
+    {0},
+};
