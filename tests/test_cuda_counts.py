@@ -66,3 +66,13 @@ def test_budget_on_tensor_cores(workload, precision, most_launches):
     assert counts["sector_use"] >= 0.9
     assert counts["conflicts"] < 0.05
     assert counts["tensor_instructions"] > 0
+
+
+@pytest.mark.parametrize(
+    "workload", ["dense", "f32", pytest.param("convolutions", marks=pytest.mark.slow)]
+)
+def test_large_products_meet_their_targets(workload):
+    command = [sys.executable, ROOT / "bench" / "cuda_large.py", workload]
+    table = subprocess.check_output(command, timeout=TIMEOUT, text=True)
+    assert f"| {workload} | Instructions that spill | 0 |" in table
+    assert "missed" not in table
