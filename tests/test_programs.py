@@ -1,5 +1,7 @@
 """What happens at compile time: imports, conditions, counted copies, lists and several results."""
 
+import json
+
 import numpy as np
 import pytest
 from interpreter import Interpreter
@@ -195,3 +197,16 @@ def test_a_turn_that_diverges_undoes_the_one_before(interpret):
         model.update({"t": DATA["t"] + 2, "training.diverged": 0})
         model.call("step")
         assert model["head.bias"] != before and model["training.step"] == 1
+
+
+def test_a_metric_is_averaged_logged_and_drawn(nnc):
+    source = TWO_LAYERS + "metric level = mean(t)\ntrain mse(head, t) with adam()"
+    model = nnc.compile(source)
+    data = {"x": np.zeros((10, 2), np.float32), "t": np.arange(10, dtype=np.float32)[:, None]}
+    flags = ["--split", "70/30/0", "--no-shuffle", "--batch", 2, "--epochs", 2, "--log", "log.jsonl"]
+    done = model.command("train", *model.bind("--data", data), *flags, "-o", "w.safetensors")
+    assert "  level 3  " in done.stdout and "validation level 8  " in done.stdout
+    line = json.loads((nnc.folder / "log.jsonl").read_text().splitlines()[1])
+    assert_allclose([line["metric_level"], line["validation_metric_level"]], [3, 8])
+    nnc("report", "log.jsonl", "-o", "report.html")
+    assert "level" in (nnc.folder / "report.html").read_text()

@@ -14,6 +14,12 @@ typedef struct {
     double loss, accuracy;
 } nnc_score;
 
+// A `metric` of the model, measured as the accuracy is.
+typedef struct {
+    const char *name;
+    double training, validation;
+} nnc_metric;
+
 // Epochs and steps count from 1, with those before a resumed checkpoint. An ensemble's figures are
 // means over the members that have not diverged.
 typedef struct {
@@ -21,6 +27,7 @@ typedef struct {
     nnc_score training, validation;
     double learning_rate, seconds;
     bool best; // a single model's validation loss is the lowest so far
+    const nnc_metric *metrics; // up to one with a NULL name
 } nnc_epoch;
 
 typedef struct {

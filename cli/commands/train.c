@@ -112,7 +112,12 @@ static bool show_epoch(const nnc_epoch *epoch, void *data)
     long long epochs = display->trainer->context->options.epochs;
     printf("epoch %*lld/%lld", snprintf(NULL, 0, "%lld", epochs), (long long)epoch->epoch, epochs);
     print_score("", epoch->training);
+    for (const nnc_metric *metric = epoch->metrics; metric->name; metric++)
+        printf("  %s %.6g", metric->name, metric->training);
     print_score("validation ", epoch->validation);
+    for (const nnc_metric *metric = epoch->metrics; metric->name; metric++)
+        if (!isnan(epoch->validation.loss))
+            printf("  validation %s %.6g", metric->name, metric->validation);
     printf("  %.2f s%s\n", epoch->seconds, epoch->best ? "  best" : "");
     fflush(stdout);
     return !caught_signal;

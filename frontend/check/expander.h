@@ -202,6 +202,7 @@ Value expand_size_statement(Call *call, const Statement *statement);
 
 // ---- objectives.c ----
 
+Value expand_metric(Expander *expander, const Statement *statement);
 Value expand_train(Expander *expander, const Statement *statement);
 // After the last statement: adds the sum of the losses, and an accuracy.
 void finish_objectives(Expander *expander);

@@ -1,4 +1,4 @@
-// `train` statements: their losses and optimizers.
+// What training minimises and measures: `train` statements with their optimizers, and metrics.
 #include "frontend/check/expander.h"
 
 static void check_layers_are_named(Expander *expander, size_t parameters_before)
@@ -77,6 +77,20 @@ Value expand_train(Expander *expander, const Statement *statement)
         add_optimizer(expander, &objective, optimizer.value);
     LIST_PUSH(expander->arena, expander->graph->objectives, objective);
     return tensor_value(objective.loss);
+}
+
+Value expand_metric(Expander *expander, const Statement *statement)
+{
+    expander->in_train = true;
+    Value value = evaluate(expander, statement->value);
+    expander->in_train = false;
+    Call call = begin_call(expander, "metric", statement->value->span, expander->context.statement);
+    Layer *layer = to_real(&call, as_tensor(&call, value));
+    if (layer && layer->type.kind != KIND_SCALAR)
+        layer = reject_operand(&call, layer, "reduce it with 'mean(...)'", "'metric' needs a scalar");
+    if (layer)
+        LIST_PUSH(expander->arena, expander->graph->metrics, (Metric){statement->name.text, statement->span, layer});
+    return tensor_value(layer);
 }
 
 // ---- All of them together ----

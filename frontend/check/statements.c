@@ -261,6 +261,8 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
         Call call = begin_statement(expander, "size", statement);
         return expand_size_statement(&call, statement);
     }
+    case STATEMENT_METRIC:
+        return expand_metric(expander, statement);
     case STATEMENT_REQUIRE:
         return expand_require(expander, statement);
     case STATEMENT_IMPORT: // resolve_imports has left none

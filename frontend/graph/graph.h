@@ -170,6 +170,14 @@ typedef struct {
     StringList parameters; // that it trains, once check_training has found them
 } GivenOptimizer;
 
+#define RESULT_METRIC "training.metric." // and its name
+
+typedef struct {
+    const char *name;
+    Span span;
+    Layer *layer;
+} Metric;
+
 // A `train` statement.
 typedef struct {
     const char *name; // or NULL
@@ -196,6 +204,7 @@ struct Graph {
     int gradient_count; // of the calls of `grad`
     Layer *judge;       // gives the accuracy under a loss of the user's own; or NULL
     LIST(Objective) objectives;
+    LIST(Metric) metrics;
     Layer *loss;             // the sum of theirs, or NULL
     Optimizer optimizer;     // the first, with the first learning rate that is not 0
     int64_t members;         // of an ensemble, or 0

@@ -197,19 +197,28 @@ static void lower_objective(const Graph *graph, Module *module, const Objective 
                       (OptimizerGroup){optimizer.settings, name, optimizer.parameters});
 }
 
+static const bool *find_measured(const Graph *graph)
+{
+    LayerList measures = {0};
+    LIST_PUSH(graph->arena, measures, graph->loss);
+    if (graph->judge)
+        LIST_PUSH(graph->arena, measures, graph->judge);
+    FOR_EACH (metric, graph->metrics)
+        LIST_PUSH(graph->arena, measures, metric.layer);
+    return find_needed(graph, measures);
+}
+
 static void lower_training(const Graph *graph, Module *module)
 {
     module->optimizer = graph->optimizer;
     Variable *loss = add_result(module, RESULT_LOSS);
 
-    LayerList measures = {0};
-    LIST_PUSH(graph->arena, measures, graph->loss);
-    if (graph->judge)
-        LIST_PUSH(graph->arena, measures, graph->judge);
-    const bool *measured = find_needed(graph, measures);
+    const bool *measured = find_measured(graph);
     Lowering at =
         lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
+    FOR_EACH (metric, graph->metrics)
+        build_assign(at.builder, add_result(module, arena_format(graph->arena, "%s%s", RESULT_METRIC, metric.name)), at.nodes[metric.layer->id]);
     FOR_EACH (layer, graph->layers)
         if (measured[layer->id] && layer->accuracy) {
             enter_layer(&at, layer);
@@ -265,10 +274,7 @@ Module *graph_lower(const Graph *graph)
         lower_run(graph, module, entry.name, entry.outputs);
 
     if (trains) {
-        LayerList loss = {0};
-        LIST_PUSH(graph->arena, loss, graph->loss);
-        needed = find_needed(graph, loss);
-        add_requirements(graph, module, needed, true);
+        add_requirements(graph, module, find_measured(graph), true);
         lower_training(graph, module);
     }
     FOR_EACH (function, module->functions)

@@ -55,6 +55,7 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %token <name> TRUE "'true'" FALSE "'false'"
 %token ARROW "'->'" WITH "'with'"
 %token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
+%token METRIC "'metric'"
 %token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
 %token ENSEMBLE "'ensemble'" IGNORE "'ignore'" IMPORT "'import'" SIZE "'size'" REQUIRE "'require'"
 %token ENTRY "'entry'" IF "'if'" THEN "'then'" ELSE "'else'"
@@ -104,6 +105,7 @@ statement:
 | NAME more_names '=' results              { $$ = STATEMENT(VALUE, @$, $1, .more_names = $2, .value = $4); }
 | NAME list '=' expression                 { $$ = STATEMENT(VALUE, @$, $1, .indices = $2, .value = $4); }
 | OUTPUT NAME list '=' expression          { $$ = STATEMENT(OUTPUT, @$, $2, .indices = $3, .value = $5); }
+| METRIC NAME '=' expression               { $$ = STATEMENT(METRIC, @$, $2, .value = $4); }
 | PARAM NAME ':' expression '=' expression { $$ = STATEMENT(PARAM, @$, $2, $4, .value = $6); }
 | STATE NAME ':' expression initial        { $$ = STATEMENT(STATE, @$, $2, $4, .value = $5); }
 | DEF NAME '(' parameters ')' body  { $$ = STATEMENT(DEF, @$, $2, .parameters = $4, .body = $6); }

@@ -65,6 +65,7 @@ typedef enum {
     STATEMENT_IMPORT,
     STATEMENT_SIZE,
     STATEMENT_REQUIRE,
+    STATEMENT_METRIC,
 } StatementKind;
 
 typedef struct Statement Statement;

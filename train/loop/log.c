@@ -65,6 +65,11 @@ void log_epoch(TrainingLog *log, const nnc_epoch *epoch)
     set_measure(line, "accuracy", epoch->training.accuracy);
     set_measure(line, "validation_loss", epoch->validation.loss);
     set_measure(line, "validation_accuracy", epoch->validation.accuracy);
+    for (const nnc_metric *metric = epoch->metrics; metric->name; metric++) {
+        Arena *arena = log->context->arena;
+        set_measure(line, arena_format(arena, "metric_%s", metric->name), metric->training);
+        set_measure(line, arena_format(arena, "validation_metric_%s", metric->name), metric->validation);
+    }
     set_measure(line, "learning_rate", epoch->learning_rate);
     set_measure(line, "seconds", epoch->seconds);
     write_line(log, line);

@@ -95,6 +95,7 @@ static bool split_data(Trainer *trainer)
     if (trainer->in_step && dataset->counts)
         return misuse(context, "with %s, --samples needs data that is not shared",
                       trainer->cohort.whole->library->optimizer);
+    trainer->metrics = metrics_of(trainer->cohort.whole);
     trainer->records = NEW_ARRAY(context->arena, MemberRecord, (size_t)total);
     for (SplitPart part = 0; part < PART_COUNT; part++)
         trainer->parts[part] = NEW_ARRAY(context->arena, Subset, (size_t)total);

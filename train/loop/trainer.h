@@ -9,6 +9,7 @@
 #include "train/ensemble/cohort.h"
 #include "train/loop/destination.h"
 #include "train/loop/log.h"
+#include "train/loop/metrics.h"
 
 // Every rank has those of all the members.
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     Model shard;               // this rank's members, if they are not all
     Subset *parts[PART_COUNT]; // by member
     MemberRecord *records;
+    nnc_metric *metrics;
     bool full_batch; // under scg and lm
     bool stepwise;   // a single model under another optimizer: it can stop and save within an epoch
     bool in_step;    // shared data makes the members take the same samples at each step

@@ -175,9 +175,18 @@ static bool score(Method *method, SplitPart part)
             double loss = isfinite(batches->losses[i]) ? batches->losses[i] : INFINITY;
             records[i].scores[part].loss += weight * loss;
             records[i].scores[part].accuracy += weight * accuracies[i];
+            if (!metrics_add(descent->trainer->metrics, descent->model, part, weight, number == 0))
+                return false;
         }
     }
     return true;
+}
+
+// Whether an epoch ends with an evaluation on some of the training samples.
+static bool measures_training(const Descent *descent)
+{
+    const Trainer *trainer = descent->trainer;
+    return trainer->stepwise && (model_classifies(descent->model) || trainer->metrics->name);
 }
 
 static double loss_so_far(const Descent *descent)
@@ -245,7 +254,7 @@ static bool finish_epochs(Descent *descent, int64_t count)
     Trainer *trainer = descent->trainer;
     const Cohort *cohort = descent->cohort;
     if (!score(&descent->method, PART_VALIDATION) ||
-        (trainer->stepwise && model_classifies(descent->model) &&
+        (measures_training(descent) &&
          !score(&descent->method, PART_SAMPLED)) ||
         !snapshot_take(cohort, descent->model, &trainer->live))
         return false;
@@ -351,7 +360,7 @@ static bool create_batches(Descent *descent)
 {
     Trainer *trainer = descent->trainer;
     bool samples =
-        trainer->destination.occupied || (trainer->stepwise && model_classifies(descent->model));
+        trainer->destination.occupied || measures_training(descent);
     for (int64_t member = 0; samples && member < descent->cohort->total; member++)
         trainer->parts[PART_SAMPLED][member] =
             thin_out(trainer->context->arena, trainer->parts[PART_TRAINING][member]);

@@ -160,6 +160,18 @@ static void write_table(Writer *writer, const json_t *epochs)
     writer_line(writer, "</tr>\n</table>\n</details>");
 }
 
+// A title is written as it is, so only what could be a metric's name becomes one.
+static void write_metric_charts(Writer *writer, const json_t *epochs, double kept_epoch)
+{
+    static const char prefix[] = "metric_";
+    json_t *last = json_array_get(epochs, json_array_size(epochs) - 1);
+    for (void *item = json_object_iter(last); item; item = json_object_iter_next(last, item)) {
+        const char *key = json_object_iter_key(item);
+        if (strncmp(key, prefix, strlen(prefix)) == 0 && !strpbrk(key, "&<>'\""))
+            write_chart(writer, (Chart){key + strlen(prefix), .marked = kept_epoch}, key, epochs);
+    }
+}
+
 void page_write(Writer *writer, const char *title, const json_t *epochs, const json_t *ending)
 {
     writer_append(writer, "<!DOCTYPE html>\n<html lang='en'>\n<meta charset='utf-8'>\n"
@@ -180,6 +192,7 @@ void page_write(Writer *writer, const char *title, const json_t *epochs, const j
     writer_line(writer, "<main>");
     write_chart(writer, (Chart){"Loss", .marked = kept_epoch}, "loss", epochs);
     write_chart(writer, (Chart){"Accuracy", .marked = kept_epoch}, "accuracy", epochs);
+    write_metric_charts(writer, epochs, kept_epoch);
     write_chart(writer, (Chart){"Learning rate", .from_zero = true}, "learning_rate", epochs);
     write_chart(writer, (Chart){"Seconds an epoch", .from_zero = true}, "seconds", epochs);
     writer_line(writer, "</main>");
