@@ -203,7 +203,17 @@ def test_a_metric_is_averaged_logged_and_drawn(nnc):
     source = TWO_LAYERS + "metric level = mean(t)\ntrain mse(head, t) with adam()"
     model = nnc.compile(source)
     data = {"x": np.zeros((10, 2), np.float32), "t": np.arange(10, dtype=np.float32)[:, None]}
-    flags = ["--split", "70/30/0", "--no-shuffle", "--batch", 2, "--epochs", 2, "--log", "log.jsonl"]
+    flags = [
+        "--split",
+        "70/30/0",
+        "--no-shuffle",
+        "--batch",
+        2,
+        "--epochs",
+        2,
+        "--log",
+        "log.jsonl",
+    ]
     done = model.command("train", *model.bind("--data", data), *flags, "-o", "w.safetensors")
     assert "  level 3  " in done.stdout and "validation level 8  " in done.stdout
     line = json.loads((nnc.folder / "log.jsonl").read_text().splitlines()[1])

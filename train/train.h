@@ -26,7 +26,7 @@ typedef struct {
     int64_t epoch, step;
     nnc_score training, validation;
     double learning_rate, seconds;
-    bool best; // a single model's validation loss is the lowest so far
+    bool best;                 // a single model's validation loss is the lowest so far
     const nnc_metric *metrics; // up to one with a NULL name
 } nnc_epoch;
 

@@ -25,7 +25,8 @@ extern const Builtin arithmetic_builtins[], attention_builtins[], axis_builtins[
     chance_builtins[], ctc_builtins[], gradient_builtins[], picking_builtins[],
     resampling_builtins[], linear_builtins[], loss_builtins[], normalization_builtins[],
     onnx_builtins[], position_builtins[], preprocessor_builtins[], reduction_builtins[],
-    sequence_builtins[], setting_builtins[], shape_builtins[], stage_builtins[], window_builtins[];
+    sequence_builtins[], setting_builtins[], shape_builtins[], partial_builtins[],
+    window_builtins[];
 
 struct Call {
     Expander *expander;
@@ -238,7 +239,8 @@ const Mask *derive_mask(Call *call, const Mask *mask, int64_t offset, int64_t st
 bool is_operation(const Layer *x, Opcode opcode);
 // Reports the samples of the first operand whose mask leaves them fewer steps.
 void lower_shortest(Lowering *at, int64_t shortest);
-// Refuses the batch where a mask, or the steps of a stage, tie each sample to its place in it.
+// Refuses the batch where a mask, or the steps of a partial call, tie each sample to its place in
+// it.
 bool check_axis(Call *call, const Layer *x, int axis);
 // The accuracy of the first output that has a feature for each of the labels' classes, or NULL.
 Layer *add_judge(Call *call, const Port *labels);

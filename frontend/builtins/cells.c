@@ -203,17 +203,17 @@ Layer *add_next_state(Call *call, Layer *state, Value next)
 
 // ---- scan ----
 
-static Layer *scan_once(Call *call, const Stage *stage, Layer *x, bool reverse)
+static Layer *scan_once(Call *call, const Partial *partial, Layer *x, bool reverse)
 {
     Cell cell = {to_steps(call, x, false), reverse, 0};
     call->expander->context.cell = &cell;
     call->expander->context.is_within_cell = true;
-    Value result = apply_within(call, stage, tensor_value(cell.steps), NULL);
+    Value result = apply_within(call, partial, tensor_value(cell.steps), NULL);
     call->expander->context.cell = NULL;
     if (result.kind != VALUE_ERROR && cell.state_count == 0) {
         call_error(call, call->site->span, "'%s' needs a cell: a def with a 'state'",
                    call->function);
-        report_help(call->diagnostics, "for a stage without one, use 'each_step'");
+        report_help(call->diagnostics, "for a partial call without one, use 'each_step'");
     }
     return collect_steps(call, cell.steps, result);
 }
@@ -222,16 +222,16 @@ static Value expand_scan(Call *call)
 {
     Layer *x = to_sequence(call, call->expander->frame->site ? take_features(call, "x")
                                                              : take_data(call, "x"));
-    const Stage *stage = as_stage(call, take(call, "stage"));
+    const Partial *partial = as_partial(call, take(call, "stage"));
     bool bidirectional = take_flag(call, "bidirectional", false);
     if (call->failed)
         return ERROR_VALUE;
 
-    Layer *halves[] = {scan_once(call, stage, x, false), NULL};
+    Layer *halves[] = {scan_once(call, partial, x, false), NULL};
     if (!bidirectional || call->failed)
         return tensor_value(halves[0]);
     call->expander->context.suffix = "_reverse";
-    halves[1] = scan_once(call, stage, x, true);
+    halves[1] = scan_once(call, partial, x, true);
     Layer *joined = add_concat(call, halves, COUNT_OF(halves));
     if (joined)
         joined->is_bidirectional = true;

@@ -1,4 +1,4 @@
-// Expressions: names, lists, calls, operators, pipes and the stages they are made of.
+// Expressions: names, lists, calls, operators, pipes and the partial calls they are made of.
 #include "frontend/check/expander.h"
 
 #include <stdlib.h>
@@ -95,12 +95,12 @@ static const Expression *decide(Expander *expander, const Expression *conditiona
                          evaluate(expander, conditional->items.items[0].value));
 }
 
-// ---- Stages ----
+// ---- Partial calls ----
 
-static const Stage *bound_stage(const Expander *expander, const char *name)
+static const Partial *bound_partial(const Expander *expander, const char *name)
 {
     const Binding *binding = find_binding(expander, name);
-    return binding && binding->value.kind == VALUE_STAGE ? binding->value.stage : NULL;
+    return binding && binding->value.kind == VALUE_PARTIAL ? binding->value.partial : NULL;
 }
 
 // One for each copy, as a list.
@@ -132,7 +132,7 @@ static bool counts_copies(const Callee *callee, int parameter)
 static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t first,
                           size_t position)
 {
-    PassedList own = link->arguments; // may belong to a stage that is applied again
+    PassedList own = link->arguments; // may belong to a partial call that is applied again
     link->arguments = (PassedList){0};
     FOR_EACH (argument, own) {
         LIST_PUSH(expander->arena, link->arguments, argument);
@@ -154,7 +154,7 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
         if (item.value->kind == EXPRESSION_RANGE && counts_copies(link->callee, parameter)) {
             counter = item.value->name;
             value = count = evaluate(expander, item.value->items.items[0].value);
-        } else if (counter.text && parameter >= 0 && link->callee->takes_stage[parameter]) {
+        } else if (counter.text && parameter >= 0 && link->callee->takes_partial[parameter]) {
             value = evaluate_copies(expander, link->callee, parameter, item.value, counter, count);
         } else {
             value = evaluate_for(expander, link->callee, parameter, item.value);
@@ -165,20 +165,20 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
 }
 
 // Appends what `name(items[first…])` does to a value.
-static bool add_links(Expander *expander, Stage *stage, const Expression *call, size_t first)
+static bool add_links(Expander *expander, Partial *partial, const Expression *call, size_t first)
 {
-    const Stage *bound = bound_stage(expander, call->name.text);
+    const Partial *bound = bound_partial(expander, call->name.text);
     if (bound && call->items.count == first) {
         FOR_EACH (link, bound->links) {
             if (!take_step(expander, call->span))
                 return false;
-            LIST_PUSH(expander->arena, stage->links, link);
+            LIST_PUSH(expander->arena, partial->links, link);
         }
         return true;
     }
     if (bound && bound->links.count > 1) {
-        expander_error(expander, call->span, "'%s' is a chain of stages, and takes no arguments",
-                       call->name.text);
+        expander_error(expander, call->span,
+                       "'%s' is a chain of partial calls, and takes no arguments", call->name.text);
         return false;
     }
 
@@ -191,11 +191,11 @@ static bool add_links(Expander *expander, Stage *stage, const Expression *call, 
     }
     if (!add_arguments(expander, &link, call->items, first, 1))
         return false;
-    LIST_PUSH(expander->arena, stage->links, link);
+    LIST_PUSH(expander->arena, partial->links, link);
     return true;
 }
 
-static void reject_stage(Expander *expander, const Expression *expression)
+static void reject_partial(Expander *expander, const Expression *expression)
 {
     if (expression->kind != EXPRESSION_OPERATOR || expression->items.count != 2) {
         expander_error(expander, expression->span, "expected a function or a call here");
@@ -207,27 +207,27 @@ static void reject_stage(Expander *expander, const Expression *expression)
     report_help(expander->diagnostics, "put the pipe in parentheses: '(x -> f) %s y'", symbol);
 }
 
-static bool build_stage(Expander *expander, Stage *stage, const Expression *expression)
+static bool build_partial(Expander *expander, Partial *partial, const Expression *expression)
 {
     if (expression->kind == EXPRESSION_NAME || expression->kind == EXPRESSION_CALL)
-        return add_links(expander, stage, expression, 0);
+        return add_links(expander, partial, expression, 0);
     if (expression->kind == EXPRESSION_CONDITIONAL) {
         const Expression *branch = decide(expander, expression);
-        return branch && build_stage(expander, stage, branch);
+        return branch && build_partial(expander, partial, branch);
     }
     if (expression->kind != EXPRESSION_PIPE) {
-        reject_stage(expander, expression);
+        reject_partial(expander, expression);
         return false;
     }
     bool built = true;
     FOR_EACH (item, expression->items)
-        built &= build_stage(expander, stage, item.value);
+        built &= build_partial(expander, partial, item.value);
     return built;
 }
 
-Value apply_stage(Expander *expander, const Stage *stage, Value x)
+Value apply_partial(Expander *expander, const Partial *partial, Value x)
 {
-    FOR_EACH (link, stage->links) {
+    FOR_EACH (link, partial->links) {
         PassedList arguments = {0};
         x.span = x.span.source ? x.span : link.span;
         LIST_PUSH(expander->arena, arguments, (Passed){.value = x});
@@ -238,8 +238,8 @@ Value apply_stage(Expander *expander, const Stage *stage, Value x)
     return x;
 }
 
-// A name that holds a value and no function is that value, even where a stage is expected.
-static bool looks_like_stage(const Expander *expander, const Expression *expression)
+// A name that holds a value and no function is that value, even where a partial call is expected.
+static bool looks_like_partial(const Expander *expander, const Expression *expression)
 {
     if (expression->kind == EXPRESSION_CONDITIONAL)
         return true;
@@ -252,12 +252,13 @@ static bool looks_like_stage(const Expander *expander, const Expression *express
 Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
                    const Expression *expression)
 {
-    if (parameter < 0 || !callee->takes_stage[parameter] || !looks_like_stage(expander, expression))
+    if (parameter < 0 || !callee->takes_partial[parameter] ||
+        !looks_like_partial(expander, expression))
         return evaluate_argument(expander, expression);
-    Stage *stage = NEW(expander->arena, Stage);
-    if (!build_stage(expander, stage, expression))
+    Partial *partial = NEW(expander->arena, Partial);
+    if (!build_partial(expander, partial, expression))
         return ERROR_VALUE;
-    return (Value){VALUE_STAGE, user_span(expander, expression->span), .stage = stage};
+    return (Value){VALUE_PARTIAL, user_span(expander, expression->span), .partial = partial};
 }
 
 // ---- Calls, operators and pipes ----
@@ -272,7 +273,7 @@ Value evaluate_call(Expander *expander, const Callee *callee, const Expression *
 
 static Value evaluate_named_call(Expander *expander, const Expression *call)
 {
-    if (!bound_stage(expander, call->name.text)) {
+    if (!bound_partial(expander, call->name.text)) {
         if (reduces_over_indices(expander, call))
             return evaluate_reduction(expander, call);
         const Callee *callee = find_function(expander, call->name.text);
@@ -282,13 +283,14 @@ static Value evaluate_named_call(Expander *expander, const Expression *call)
         return ERROR_VALUE;
     }
     if (call->items.count == 0 || call->items.items[0].name.text) {
-        expander_error(expander, call->span, "the stage '%s' needs a value to apply to",
+        expander_error(expander, call->span, "the partial call '%s' needs a value to apply to",
                        call->name.text);
         return ERROR_VALUE;
     }
     Value x = evaluate(expander, call->items.items[0].value);
-    Stage stage = {0};
-    return add_links(expander, &stage, call, 1) ? apply_stage(expander, &stage, x) : ERROR_VALUE;
+    Partial partial = {0};
+    return add_links(expander, &partial, call, 1) ? apply_partial(expander, &partial, x)
+                                                  : ERROR_VALUE;
 }
 
 static Value apply_builtin(Expander *expander, const char *name, PassedList arguments, Span span)
@@ -337,9 +339,9 @@ static Value evaluate_pipe(Expander *expander, const Expression *pipe)
     warn_of_missing_parentheses(expander, pipe->items.items[0].value);
     Value x = evaluate(expander, pipe->items.items[0].value);
     for (size_t i = 1; i < pipe->items.count && !expander->halted; i++) {
-        Stage stage = {0};
-        bool built = build_stage(expander, &stage, pipe->items.items[i].value);
-        x = built ? apply_stage(expander, &stage, x) : ERROR_VALUE;
+        Partial partial = {0};
+        bool built = build_partial(expander, &partial, pipe->items.items[i].value);
+        x = built ? apply_partial(expander, &partial, x) : ERROR_VALUE;
     }
     return x;
 }

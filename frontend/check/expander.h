@@ -15,7 +15,7 @@ enum {
 typedef struct {
     const char *name;
     StringList parameters;
-    bool *takes_stage; // by parameter
+    bool *takes_partial; // by parameter
     bool is_variadic;
     const Builtin *builtin;
     const Statement *definition;
@@ -38,7 +38,7 @@ typedef struct {
     Span span;
 } Link;
 
-struct Stage {
+struct Partial {
     LIST(Link) links;
 };
 
@@ -140,13 +140,13 @@ bool take_step(Expander *expander, Span span);
 Value evaluate(Expander *expander, const Expression *expression);
 // Also allows option words.
 Value evaluate_argument(Expander *expander, const Expression *expression);
-// For that parameter of the callee, which may take a stage; -1 for none in particular.
+// For that parameter of the callee, which may take a partial call; -1 for none in particular.
 Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
                    const Expression *expression);
 // The branch of an `if` that a number chooses, or NULL after an error.
 const Expression *choose_branch(Expander *expander, const Expression *conditional, Value condition);
 Value evaluate_call(Expander *expander, const Callee *callee, const Expression *call);
-Value apply_stage(Expander *expander, const Stage *stage, Value x);
+Value apply_partial(Expander *expander, const Partial *partial, Value x);
 
 // ---- notation/scope.c ----
 
@@ -217,12 +217,12 @@ void expand_statement(Expander *expander, const Statement *statement);
 // In the def's own frame.
 Value expand_body(Expander *expander, const Statement *definition);
 
-// ---- builtins/stages.c ----
+// ---- builtins/partials.c ----
 
-const Stage *as_stage(Call *call, Value stage);
-// The stage's calls are named within this call's name, under `part` if it is not NULL.
-Value apply_within(Call *call, const Stage *stage, Value x, const char *part);
-// What a stage made of `steps`, as a sequence.
+const Partial *as_partial(Call *call, Value partial);
+// The partial call's calls are named within this call's name, under `part` if it is not NULL.
+Value apply_within(Call *call, const Partial *partial, Value x, const char *part);
+// What a partial call made of `steps`, as a sequence.
 Layer *collect_steps(Call *call, const Layer *steps, Value result);
 
 // ---- builtins/cells.c ----

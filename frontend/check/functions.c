@@ -14,7 +14,7 @@ static const Builtin *const builtin_tables[] = {
     chance_builtins,     ctc_builtins,       gradient_builtins,     picking_builtins,
     resampling_builtins, linear_builtins,    loss_builtins,         normalization_builtins,
     onnx_builtins,       position_builtins,  preprocessor_builtins, reduction_builtins,
-    sequence_builtins,   setting_builtins,   shape_builtins,        stage_builtins,
+    sequence_builtins,   setting_builtins,   shape_builtins,        partial_builtins,
     window_builtins,
 };
 
@@ -48,8 +48,8 @@ static void add_callee(Expander *expander, Table *table, const Callee *callee)
 
 // ---- Defs ----
 
-// A walk over a def's body. It finds which parameters are stages, since `f(dense(8))` reads its
-// argument differently then, and the calls that can never work.
+// A walk over a def's body. It finds which parameters are partial calls, since `f(dense(8))` reads
+// its argument differently then, and the calls that can never work.
 typedef struct {
     Expander *expander;
     Callee *callee;
@@ -57,7 +57,7 @@ typedef struct {
     bool *used_as_value; // by parameter
 } Survey;
 
-static void survey_expression(Survey *survey, const Expression *expression, bool as_stage);
+static void survey_expression(Survey *survey, const Expression *expression, bool as_partial);
 
 // Returns the function of that name, if there is one.
 static const Callee *survey_function(Survey *survey, Name name)
@@ -66,11 +66,12 @@ static const Callee *survey_function(Survey *survey, Name name)
     const Callee *function = find_function(expander, name.text);
     int parameter = callee_parameter(survey->callee, name.text, 0);
     if (parameter >= 0) {
-        survey->callee->takes_stage[parameter] = true;
+        survey->callee->takes_partial[parameter] = true;
     } else if (!function && strcmp(name.text, survey->callee->name) == 0) {
         expander_error(expander, name.span, "'%s' calls itself, but recursion is not allowed",
                        name.text);
-        report_help(expander->diagnostics, "'repeat(n, stage)' applies a stage several times");
+        report_help(expander->diagnostics,
+                    "'repeat(n, stage)' applies a partial call several times");
     } else if (!function && !table_get_string(&survey->locals, name.text)) {
         report_unknown_function(expander, name);
     }
@@ -82,26 +83,27 @@ static void survey_call(Survey *survey, const Expression *call, size_t position)
     const Callee *function = survey_function(survey, call->name);
     FOR_EACH (item, call->items) {
         int parameter = function ? callee_parameter(function, item.name.text, position++) : -1;
-        survey_expression(survey, item.value, parameter >= 0 && function->takes_stage[parameter]);
+        survey_expression(survey, item.value, parameter >= 0 && function->takes_partial[parameter]);
     }
 }
 
-static void survey_expression(Survey *survey, const Expression *expression, bool as_stage)
+static void survey_expression(Survey *survey, const Expression *expression, bool as_partial)
 {
     bool is_name = expression->kind == EXPRESSION_NAME;
-    if (expression->kind == EXPRESSION_CALL || (is_name && as_stage)) {
-        survey_call(survey, expression, as_stage);
+    if (expression->kind == EXPRESSION_CALL || (is_name && as_partial)) {
+        survey_call(survey, expression, as_partial);
     } else if (is_name) {
         int parameter = callee_parameter(survey->callee, expression->name.text, 0);
         if (parameter >= 0)
             survey->used_as_value[parameter] = true;
     } else if (expression->kind == EXPRESSION_CONDITIONAL) {
         FOR_EACH (item, expression->items)
-            survey_expression(survey, item.value, as_stage && item_index > 0);
+            survey_expression(survey, item.value, as_partial && item_index > 0);
     } else {
         FOR_EACH (item, expression->items)
             survey_expression(survey, item.value,
-                              expression->kind == EXPRESSION_PIPE && (as_stage || item_index > 0));
+                              expression->kind == EXPRESSION_PIPE &&
+                                  (as_partial || item_index > 0));
     }
 }
 
@@ -148,7 +150,7 @@ static void survey_definition(Expander *expander, Callee *callee)
     // In `def f(x, dropout) = x -> dropout(dropout)`, the call finds the function.
     FOR_EACH (parameter, callee->parameters)
         if (survey.used_as_value[parameter_index] && find_function(expander, parameter))
-            callee->takes_stage[parameter_index] = false;
+            callee->takes_partial[parameter_index] = false;
     expander->frame = frame.caller;
 }
 
@@ -165,7 +167,7 @@ static void add_parameters(Expander *expander, Callee *callee, ItemList paramete
                            callee->name, parameter.name.text);
         LIST_PUSH(expander->arena, callee->parameters, parameter.name.text);
     }
-    callee->takes_stage = NEW_ARRAY(expander->arena, bool, callee->parameters.count);
+    callee->takes_partial = NEW_ARRAY(expander->arena, bool, callee->parameters.count);
 }
 
 void define_function(Expander *expander, const Statement *statement, bool in_prelude)
@@ -203,9 +205,9 @@ static void register_builtin(Expander *expander, const Builtin *builtin)
                   arena_substring(expander->arena, rest, length));
         rest += length + strspn(rest + length, ", ");
     }
-    callee->takes_stage = NEW_ARRAY(expander->arena, bool, callee->parameters.count);
+    callee->takes_partial = NEW_ARRAY(expander->arena, bool, callee->parameters.count);
     FOR_EACH (parameter, callee->parameters)
-        callee->takes_stage[parameter_index] = strcmp(parameter, "stage") == 0;
+        callee->takes_partial[parameter_index] = strcmp(parameter, "stage") == 0;
     add_callee(expander, &expander->builtins, callee);
 }
 

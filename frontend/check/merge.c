@@ -81,8 +81,9 @@ static bool check_kinds(Merge *merge)
         return reject_merge(merge, "cannot merge rnn and cnn",
                             "convert one with 'cnn_to_rnn' or 'rnn_to_cnn', or pool both to ff");
     if (has_kind(merge, KIND_STEP) && highest != KIND_STEP)
-        return reject_merge(merge, "cannot merge one step with a whole sequence or image",
-                            "'concat' the sequences first, and 'slice' them apart in the stage");
+        return reject_merge(
+            merge, "cannot merge one step with a whole sequence or image",
+            "'concat' the sequences first, and 'slice' them apart in the partial call");
     for (size_t i = 0; i < merge->count; i++)
         if (merge->operands[i]->type.kind == KIND_TENSOR &&
             !is_vector(merge->call, merge->operands[i]))

@@ -126,8 +126,8 @@ const char *describe_value(const Expander *expander, Value value)
         return value.layer->type.kind == KIND_SCALAR
                    ? "a scalar that is known only at run time"
                    : describe_type(expander->graph, &value.layer->type);
-    case VALUE_STAGE:
-        return "a stage";
+    case VALUE_PARTIAL:
+        return "a partial call";
     case VALUE_TYPE:
         return "a type";
     case VALUE_INITIALIZER:

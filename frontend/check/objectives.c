@@ -87,9 +87,11 @@ Value expand_metric(Expander *expander, const Statement *statement)
     Call call = begin_call(expander, "metric", statement->value->span, expander->context.statement);
     Layer *layer = to_real(&call, as_tensor(&call, value));
     if (layer && layer->type.kind != KIND_SCALAR)
-        layer = reject_operand(&call, layer, "reduce it with 'mean(...)'", "'metric' needs a scalar");
+        layer =
+            reject_operand(&call, layer, "reduce it with 'mean(...)'", "'metric' needs a scalar");
     if (layer)
-        LIST_PUSH(expander->arena, expander->graph->metrics, (Metric){statement->name.text, statement->span, layer});
+        LIST_PUSH(expander->arena, expander->graph->metrics,
+                  (Metric){statement->name.text, statement->span, layer});
     return tensor_value(layer);
 }
 

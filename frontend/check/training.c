@@ -129,7 +129,9 @@ void check_training(Graph *graph, Diagnostics *diagnostics)
 {
     for (size_t i = 0; i < graph->objectives.count; i++)
         check_objective(graph, &graph->objectives.items[i], diagnostics);
-    if (graph->metrics.count && (!graph->loss || graph->members || optimizer_is_full_batch(graph->optimizer.kind)))
+    if (graph->metrics.count &&
+        (!graph->loss || graph->members || optimizer_is_full_batch(graph->optimizer.kind)))
         report_error(diagnostics, graph->metrics.items[0].span, "%s",
-                     graph->loss ? "ensembles, 'scg' and 'lm' measure no metrics" : "a metric needs a 'train' statement");
+                     graph->loss ? "ensembles, 'scg' and 'lm' measure no metrics"
+                                 : "a metric needs a 'train' statement");
 }

@@ -13,7 +13,7 @@ typedef enum {
     VALUE_LIST,
     VALUE_WORD, // an argument that names nothing visible, and so may be an option word
     VALUE_TENSOR,
-    VALUE_STAGE,
+    VALUE_PARTIAL,
     VALUE_TYPE,
     VALUE_INITIALIZER,
     VALUE_OPTIMIZER,
@@ -36,7 +36,7 @@ typedef struct {
 } Initializer;
 
 typedef struct Value Value;
-typedef struct Stage Stage;
+typedef struct Partial Partial;
 typedef LIST(Value) ValueList;
 
 struct Value {
@@ -49,7 +49,7 @@ struct Value {
         const char *text; // a string or a word
         const ValueList *list;
         Layer *layer;
-        const Stage *stage;
+        const Partial *partial;
         const Declared *declared;
         const Initializer *initializer;
         const GivenOptimizer *optimizer;

@@ -218,7 +218,10 @@ static void lower_training(const Graph *graph, Module *module)
         lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
     FOR_EACH (metric, graph->metrics)
-        build_assign(at.builder, add_result(module, arena_format(graph->arena, "%s%s", RESULT_METRIC, metric.name)), at.nodes[metric.layer->id]);
+        build_assign(
+            at.builder,
+            add_result(module, arena_format(graph->arena, "%s%s", RESULT_METRIC, metric.name)),
+            at.nodes[metric.layer->id]);
     FOR_EACH (layer, graph->layers)
         if (measured[layer->id] && layer->accuracy) {
             enter_layer(&at, layer);

@@ -46,7 +46,7 @@ Expression *syntax_branch(Parser *parser, ExpressionKind kind, Span span, Name n
 // `left` is NULL for a unary operator.
 Expression *syntax_operator(Parser *parser, Span span, Name symbol, const Expression *left,
                             const Expression *right);
-Expression *syntax_pipe(Parser *parser, Span span, Expression *left, const Expression *stage);
+Expression *syntax_pipe(Parser *parser, Span span, Expression *left, const Expression *partial);
 // An expression whose items have no names.
 Expression *syntax_over(Parser *parser, ExpressionKind kind, Span span, Name name,
                         const Expression *first, ItemList rest);

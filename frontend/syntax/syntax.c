@@ -152,15 +152,15 @@ Expression *syntax_operator(Parser *parser, Span span, Name symbol, const Expres
     return syntax_branch(parser, EXPRESSION_OPERATOR, span, symbol, operands);
 }
 
-Expression *syntax_pipe(Parser *parser, Span span, Expression *left, const Expression *stage)
+Expression *syntax_pipe(Parser *parser, Span span, Expression *left, const Expression *partial)
 {
     Expression *pipe = left;
     if (left->kind != EXPRESSION_PIPE || left->parenthesized)
         pipe = syntax_branch(parser, EXPRESSION_PIPE, span, (Name){0},
                              syntax_append(parser, (ItemList){0}, (Name){0}, left));
-    pipe->items = syntax_append(parser, pipe->items, (Name){0}, stage);
+    pipe->items = syntax_append(parser, pipe->items, (Name){0}, partial);
     pipe->span = span;
-    grow_over(parser, pipe, stage);
+    grow_over(parser, pipe, partial);
     return pipe;
 }
 

@@ -68,7 +68,8 @@ void log_epoch(TrainingLog *log, const nnc_epoch *epoch)
     for (const nnc_metric *metric = epoch->metrics; metric->name; metric++) {
         Arena *arena = log->context->arena;
         set_measure(line, arena_format(arena, "metric_%s", metric->name), metric->training);
-        set_measure(line, arena_format(arena, "validation_metric_%s", metric->name), metric->validation);
+        set_measure(line, arena_format(arena, "validation_metric_%s", metric->name),
+                    metric->validation);
     }
     set_measure(line, "learning_rate", epoch->learning_rate);
     set_measure(line, "seconds", epoch->seconds);

@@ -20,7 +20,8 @@ nnc_metric *metrics_of(const Model *model)
     return metrics.items;
 }
 
-bool metrics_add(nnc_metric *metrics, const Model *model, SplitPart part, double share, bool is_first)
+bool metrics_add(nnc_metric *metrics, const Model *model, SplitPart part, double share,
+                 bool is_first)
 {
     if (part != PART_SAMPLED && part != PART_VALIDATION)
         return true;

@@ -8,4 +8,5 @@
 // Up to one with a NULL name, and not yet measured.
 nnc_metric *metrics_of(const Model *model);
 // Adds the latest evaluation, whose samples are that share of the part. The first starts anew.
-bool metrics_add(nnc_metric *metrics, const Model *model, SplitPart part, double share, bool is_first);
+bool metrics_add(nnc_metric *metrics, const Model *model, SplitPart part, double share,
+                 bool is_first);

@@ -113,7 +113,7 @@ static bool end_epoch(Trainer *trainer, double seconds)
                        .validation = mean_score(trainer, PART_VALIDATION),
                        .learning_rate = trainer->rate,
                        .seconds = seconds,
-.metrics = trainer->metrics};
+                       .metrics = trainer->metrics};
     epoch.best = !trainer->cohort.whole->library->members && isfinite(epoch.validation.loss) &&
                  trainer->records->kept_epoch == epoch.epoch;
     if (!keep_saved(trainer, epoch.best))

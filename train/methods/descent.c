@@ -254,8 +254,7 @@ static bool finish_epochs(Descent *descent, int64_t count)
     Trainer *trainer = descent->trainer;
     const Cohort *cohort = descent->cohort;
     if (!score(&descent->method, PART_VALIDATION) ||
-        (measures_training(descent) &&
-         !score(&descent->method, PART_SAMPLED)) ||
+        (measures_training(descent) && !score(&descent->method, PART_SAMPLED)) ||
         !snapshot_take(cohort, descent->model, &trainer->live))
         return false;
     for (int64_t i = 0; i < cohort->count; i++) {
@@ -359,8 +358,7 @@ static bool find_progress(Descent *descent)
 static bool create_batches(Descent *descent)
 {
     Trainer *trainer = descent->trainer;
-    bool samples =
-        trainer->destination.occupied || measures_training(descent);
+    bool samples = trainer->destination.occupied || measures_training(descent);
     for (int64_t member = 0; samples && member < descent->cohort->total; member++)
         trainer->parts[PART_SAMPLED][member] =
             thin_out(trainer->context->arena, trainer->parts[PART_TRAINING][member]);

@@ -1,18 +1,18 @@
-// The forms that take a stage: repeat and each_step. scan is in cells.c.
+// The forms that take a partial call: repeat and each_step. scan is in cells.c.
 #include "frontend/check/expander.h"
 
-const Stage *as_stage(Call *call, Value stage)
+const Partial *as_partial(Call *call, Value partial)
 {
-    if (stage.kind == VALUE_STAGE)
-        return stage.stage;
-    reject_value(call, stage, "a call without its first argument, such as dense(8),");
+    if (partial.kind == VALUE_PARTIAL)
+        return partial.partial;
+    reject_value(call, partial, "a call without its first argument, such as dense(8),");
     return NULL;
 }
 
-Value apply_within(Call *call, const Stage *stage, Value x, const char *part)
+Value apply_within(Call *call, const Partial *partial, Value x, const char *part)
 {
     Label *outer = begin_counting(call->expander, call->label, part);
-    Value result = apply_stage(call->expander, stage, x);
+    Value result = apply_partial(call->expander, partial, x);
     end_counting(call->expander, outer);
     return result;
 }
@@ -21,19 +21,19 @@ Value apply_within(Call *call, const Stage *stage, Value x, const char *part)
 static Value expand_repeat(Call *call)
 {
     bool stacks = call->variant;
-    Value x = take(call, "x"), stages = take(call, "stage");
+    Value x = take(call, "x"), partials = take(call, "stage");
     int64_t count = as_whole(call, take(call, "n"), stacks);
-    bool is_counted = stages.kind == VALUE_LIST && stages.list->count == (size_t)count;
-    const Stage *stage = is_counted ? NULL : as_stage(call, stages);
+    bool is_counted = partials.kind == VALUE_LIST && partials.list->count == (size_t)count;
+    const Partial *partial = is_counted ? NULL : as_partial(call, partials);
     if (x.kind != VALUE_TENSOR && !value_is_numeric(x) && x.kind != VALUE_LIST)
         reject_value(call, x, "a tensor");
     for (int64_t i = 0; i < count && !call->failed && x.kind != VALUE_ERROR; i++) {
         const char *number = arena_format(call->arena, "%d", (int)i);
-        stage = is_counted ? as_stage(call, stages.list->items[i]) : stage;
+        partial = is_counted ? as_partial(call, partials.list->items[i]) : partial;
         if (stacks)
             call->expander->context.layer = number;
-        if (stage)
-            x = apply_within(call, stage, x, stacks ? NULL : number);
+        if (partial)
+            x = apply_within(call, partial, x, stacks ? NULL : number);
     }
     return x;
 }
@@ -43,7 +43,7 @@ static Value expand_repeat(Call *call)
 Layer *collect_steps(Call *call, const Layer *steps, Value result)
 {
     if (result.kind != VALUE_TENSOR) {
-        reject_value(call, result, "an ff value from its stage");
+        reject_value(call, result, "an ff value from its partial call");
         return NULL;
     }
     Layer *y = result.layer;
@@ -52,8 +52,9 @@ Layer *collect_steps(Call *call, const Layer *steps, Value result)
     if (y && y->type.kind == KIND_FF && y->fold && is_folded(call, y, fold_of_steps(call, steps)))
         y = unfold_to_steps(call, y, fold_of_steps(call, steps));
     if (y && y->type.kind != KIND_STEP)
-        return reject_operand(call, y, "end the stage with 'flatten' or a global pool",
-                              "'%s' needs its stage to give ff for each step", call->function);
+        return reject_operand(call, y, "end the partial call with 'flatten' or a global pool",
+                              "'%s' needs its partial call to give ff for each step",
+                              call->function);
     Layer *sequence = from_steps(call, y, false);
     if (sequence)
         sequence->is_recurrent = steps->is_recurrent;
@@ -63,17 +64,17 @@ Layer *collect_steps(Call *call, const Layer *steps, Value result)
 static Value expand_each_step(Call *call)
 {
     Layer *steps = to_steps(call, to_sequence(call, take_data(call, "x")), false);
-    const Stage *stage = as_stage(call, take(call, "stage"));
+    const Partial *partial = as_partial(call, take(call, "stage"));
     if (call->failed)
         return ERROR_VALUE;
     call->expander->context.cell = NULL;
     Value result = call->label->is_explicit
-                       ? apply_within(call, stage, tensor_value(steps), NULL)
-                       : apply_stage(call->expander, stage, tensor_value(steps));
+                       ? apply_within(call, partial, tensor_value(steps), NULL)
+                       : apply_partial(call->expander, partial, tensor_value(steps));
     return tensor_value(collect_steps(call, steps, result));
 }
 
-const Builtin stage_builtins[] = {
+const Builtin partial_builtins[] = {
     {"repeat", "x, n, stage", expand_repeat, 0},
     {"each_step", "x, stage", expand_each_step, 0},
     {"_stack", "x, n, stage", expand_repeat, true},
