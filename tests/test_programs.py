@@ -220,3 +220,13 @@ def test_a_metric_is_averaged_logged_and_drawn(nnc):
     assert_allclose([line["metric_level"], line["validation_metric_level"]], [3, 8])
     nnc("report", "log.jsonl", "-o", "report.html")
     assert "level" in (nnc.folder / "report.html").read_text()
+
+
+def test_a_sum_of_products_leaves_out_the_samples_that_do_not_train(interpret):
+    source = (
+        TWO_LAYERS + "train mean(t[b, 0] * t[b, 0] * (1 + 0 * head[b, 0]), over = b) with scg()"
+    )
+    with interpret(source) as model:
+        model.update(DATA | {"training.split": [0, 1]})
+        model.call("evaluate")
+        assert model["training.loss"] == 1

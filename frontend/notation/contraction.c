@@ -187,6 +187,14 @@ static Node *lower_products(Lowering *at, const Summation *summation)
     return sum;
 }
 
+// Ensembles, scg and lm leave some samples out of a sum over the batch, if it is a plain reduction.
+static bool leaves_out_samples(const Lowering *at, const Shape *summed)
+{
+    const Graph *graph = at->graph;
+    return (graph->members || optimizer_is_full_batch(graph->optimizer.kind)) &&
+           size_depends_on(shape_count(at->sizes, summed), graph->batch);
+}
+
 static Node *lower_summation(Lowering *at)
 {
     const Summation *summation = at->layer->settings;
@@ -197,7 +205,7 @@ static Node *lower_summation(Lowering *at)
         shape_append(&summed, extent);
     }
     Builder *builder = at->builder;
-    Node *result = summation->factors.count
+    Node *result = summation->factors.count && !leaves_out_samples(at, &summed)
                        ? lower_products(at, summation)
                        : build_reduce(builder, summation->combiner,
                                       build_broadcast(builder, at->operands.items[0], whole),
