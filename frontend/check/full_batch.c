@@ -36,7 +36,7 @@ static void check_layers(const Graph *graph, const bool *needed, Diagnostics *di
 
 static bool has_samples(const Graph *graph, const Layer *layer)
 {
-    return kind_is_data(layer->type.kind) &&
+    return layer->type.shape.rank > 0 &&
            layer->type.shape.extents[AXIS_BATCH] == graph->batch->value;
 }
 
