@@ -190,7 +190,7 @@ static bool varies(const Scalar *scalar, const Symbol *axis, const Table *varyin
         if (scalar->operands[i] && table_get_pointer(varying, scalar->operands[i]))
             return true;
     const Access *access = &scalar->access;
-    return scalar->kind == SCALAR_ACCUMULATOR || guards_depend_on(scalar->guards, axis) ||
+    return scalar->kind == SCALAR_ACCUMULATOR || sizes_depend_on(scalar->guards, axis) ||
            (scalar->kind == SCALAR_INDEX && size_depends_on(scalar->index, axis)) ||
            (scalar->kind == SCALAR_LOAD &&
             (size_depends_on(access->offset, axis) ||

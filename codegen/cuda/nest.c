@@ -63,30 +63,6 @@ bool has_steady_weights(Arena *arena, const Stage *stage, StageList stages)
     return true;
 }
 
-bool symbols_contain(SymbolList symbols, const Symbol *symbol)
-{
-    FOR_EACH (other, symbols)
-        if (other == symbol)
-            return true;
-    return false;
-}
-
-bool size_involves(const Size *size, SymbolList axes)
-{
-    FOR_EACH (axis, axes)
-        if (size_depends_on(size, axis))
-            return true;
-    return false;
-}
-
-bool guards_depend_on(SizeList guards, const Symbol *axis)
-{
-    FOR_EACH (guard, guards)
-        if (size_depends_on(guard, axis))
-            return true;
-    return false;
-}
-
 SymbolList axes_ending_in(Arena *arena, SymbolList axes, const Symbol *axis)
 {
     SymbolList ordered = {0};
@@ -115,7 +91,7 @@ const Symbol *contiguous_axis(const Access *access, SymbolList axes)
 bool access_is_vector(const Access *access, SizeList guards, Lanes lanes)
 {
     return lanes.width > 1 && !access->displacement && is_contiguous(access, lanes.axis) &&
-           !guards_depend_on(guards, lanes.axis) &&
+           !sizes_depend_on(guards, lanes.axis) &&
            size_is_multiple(size_subtract(access->offset, lanes.axis->value), lanes.width);
 }
 
@@ -145,7 +121,7 @@ static bool lanes_pay(Lanes lanes, ScalarList scalars, const Stage *stores)
 
 Lanes widest_lanes(const Symbol *axis, SizeList guards, ScalarList scalars, const Stage *stores)
 {
-    if (axis && !guards_depend_on(guards, axis))
+    if (axis && !sizes_depend_on(guards, axis))
         for (Lanes lanes = {axis, MAX_LANES}; lanes.width > 1; lanes.width /= 2)
             if (size_is_multiple(axis->extent, lanes.width) && lanes_pay(lanes, scalars, stores))
                 return lanes;
@@ -158,8 +134,8 @@ static const Size *joint_stride(const Access *access, SymbolList axes, const Sta
     const Size *innermost = NULL, *expected = NULL;
     FOR_EACH_REVERSED (axis, axes) {
         const Size *stride = size_coefficient(access->offset, axis);
-        if (!stride || size_involves(stride, stage->axes) ||
-            size_involves(stride, stage->reduced) || (expected && stride != expected))
+        if (!stride || size_depends_on_any(stride, stage->axes) ||
+            size_depends_on_any(stride, stage->reduced) || (expected && stride != expected))
             return NULL;
         innermost = innermost ? innermost : stride;
         expected = size_multiply(stride, axis->extent);

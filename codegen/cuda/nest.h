@@ -44,9 +44,6 @@ ScalarList epilogue_scalars(Arena *arena, const Stage *stage);
 // in every step. `stages` are all that could store to it meanwhile.
 bool has_steady_weights(Arena *arena, const Stage *stage, StageList stages);
 
-bool symbols_contain(SymbolList symbols, const Symbol *symbol);
-bool size_involves(const Size *size, SymbolList axes);
-bool guards_depend_on(SizeList guards, const Symbol *axis);
 // The same axes with `axis` innermost, if it is among them.
 SymbolList axes_ending_in(Arena *arena, SymbolList axes, const Symbol *axis);
 

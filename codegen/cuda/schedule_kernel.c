@@ -18,7 +18,7 @@ static bool can_spread(const Kernel *kernel, const Part *part)
     if (part->stages.count > 1 || part->locals.count || part->steps || stage->loop != kernel->loop)
         return false;
     FOR_EACH (axis, stage->axes)
-        if (size_involves(axis->extent, part->tiles))
+        if (size_depends_on_any(axis->extent, part->tiles))
             return false;
     return true;
 }

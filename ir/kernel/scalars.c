@@ -325,14 +325,6 @@ SymbolList axes_replace(Arena *arena, SymbolList axes, const Symbol *axis, const
     return replaced;
 }
 
-bool axes_contain(SymbolList axes, const Symbol *axis)
-{
-    FOR_EACH (known, axes)
-        if (known == axis)
-            return true;
-    return false;
-}
-
 const Size *axes_add(SizePool *sizes, SymbolList *axes, const Size *extent)
 {
     if (size_is(extent, 1))

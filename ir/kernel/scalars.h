@@ -49,6 +49,5 @@ bool any_stage_reads(Arena *arena, StageList stages, const Buffer *buffer);
 // A copy of the list with `axis` replaced by the others, of which any may be NULL.
 SymbolList axes_replace(Arena *arena, SymbolList axes, const Symbol *axis, const Symbol *outer,
                         const Symbol *inner);
-bool axes_contain(SymbolList axes, const Symbol *axis);
 // Appends a new axis and returns it; an extent of 1 needs none, and gives 0.
 const Size *axes_add(SizePool *sizes, SymbolList *axes, const Size *extent);

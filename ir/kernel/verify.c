@@ -31,10 +31,10 @@ static bool is_unbound(const Symbol *symbol, const void *context)
 {
     const Scope *scope = context;
     if (!symbol->extent)
-        return !axes_contain(scope->module->symbols, symbol);
-    return symbol != scope->stage->loop && !axes_contain(scope->part->tiles, symbol) &&
-           !axes_contain(scope->stage->axes, symbol) &&
-           !(scope->within_reduction && axes_contain(scope->stage->reduced, symbol));
+        return !symbols_contain(scope->module->symbols, symbol);
+    return symbol != scope->stage->loop && !symbols_contain(scope->part->tiles, symbol) &&
+           !symbols_contain(scope->stage->axes, symbol) &&
+           !(scope->within_reduction && symbols_contain(scope->stage->reduced, symbol));
 }
 
 static bool are_bound(const Scope *scope, const Size *const *sizes, size_t count)

@@ -109,9 +109,13 @@ static inline bool size_is(const Size *size, int64_t value)
 // printing it or substituting in it.
 int64_t size_length(const Size *size);
 
+bool symbols_contain(SymbolList symbols, const Symbol *symbol);
 // The symbol, if that is all the size is; else NULL.
 const Symbol *size_as_symbol(const Size *size);
 bool size_depends_on(const Size *size, const Symbol *symbol);
+bool size_depends_on_any(const Size *size, SymbolList symbols);
+// Whether any of them does.
+bool sizes_depend_on(SizeList sizes, const Symbol *symbol);
 // The first symbol that passes the test, or NULL.
 typedef bool SymbolTest(const Symbol *symbol, const void *context);
 const Symbol *size_find_symbol(const Size *size, SymbolTest *test, const void *context);

@@ -1,6 +1,14 @@
 // Finding, replacing and evaluating the symbols of a size.
 #include "ir/size/pool.h"
 
+bool symbols_contain(SymbolList symbols, const Symbol *symbol)
+{
+    FOR_EACH (other, symbols)
+        if (other == symbol)
+            return true;
+    return false;
+}
+
 const Symbol *size_as_symbol(const Size *size)
 {
     if (size->term_count != 1)
@@ -25,6 +33,22 @@ bool size_depends_on(const Size *size, const Symbol *symbol)
     return false;
 }
 
+bool size_depends_on_any(const Size *size, SymbolList symbols)
+{
+    FOR_EACH (symbol, symbols)
+        if (size_depends_on(size, symbol))
+            return true;
+    return false;
+}
+
+bool sizes_depend_on(SizeList sizes, const Symbol *symbol)
+{
+    FOR_EACH (size, sizes)
+        if (size_depends_on(size, symbol))
+            return true;
+    return false;
+}
+
 const Symbol *size_find_symbol(const Size *size, SymbolTest *test, const void *context)
 {
     const Symbol *found = NULL;
@@ -46,10 +70,8 @@ static void collect_from_atom(Arena *arena, const Atom *atom, SymbolList *symbol
         size_collect_symbols(atom->right, symbols);
         return;
     }
-    FOR_EACH (symbol, *symbols)
-        if (symbol == atom->symbol)
-            return;
-    LIST_PUSH(arena, *symbols, atom->symbol);
+    if (!symbols_contain(*symbols, atom->symbol))
+        LIST_PUSH(arena, *symbols, atom->symbol);
 }
 
 void size_collect_symbols(const Size *size, SymbolList *symbols)

@@ -246,7 +246,7 @@ static void survey_kernel(Survey *survey, Kernel *kernel, bool narrow)
     survey->widest = NULL;
     survey->lengths = size_plus(survey->zero, PADDING);
     FOR_EACH (symbol, survey->module->symbols)
-        if (axes_contain(kernel->sizes, symbol))
+        if (symbols_contain(kernel->sizes, symbol))
             survey->lengths = size_add(survey->lengths, symbol->value);
     FOR_EACH (part, kernel->parts) {
         if (narrow)

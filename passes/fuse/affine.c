@@ -39,9 +39,9 @@ static bool split_for_quotient(const Stage *stage, const Atom *quotient, Split *
         if (!symbol->extent)
             continue;
         const Size *coefficient = size_coefficient(quotient->left, symbol);
-        bool reduced = axes_contain(stage->reduced, symbol);
+        bool reduced = symbols_contain(stage->reduced, symbol);
         if (coefficient && size_is(coefficient, 1) && !split->point &&
-            (reduced || axes_contain(stage->axes, symbol)))
+            (reduced || symbols_contain(stage->axes, symbol)))
             split->point = symbol;
         else if (coefficient && size_is(coefficient, -1) && !split->tap && reduced)
             split->tap = symbol;
@@ -54,7 +54,7 @@ static bool split_for_quotient(const Stage *stage, const Atom *quotient, Split *
     split->shift = size_modulo(split->shift, quotient->right);
     if (!split->tap && !size_is_constant(split->shift)) // a ring: few of its slots are visited
         return false;
-    if (axes_contain(stage->reduced, split->point))
+    if (symbols_contain(stage->reduced, split->point))
         return !split->tap && size_is(split->shift, 0) &&
                size_is_multiple(split->point->extent, split->divisor);
     // A contraction's vectors stay whole; a scatter adds in the order of its axes.
@@ -112,7 +112,7 @@ static void guard_terms(ScalarPool *pool, Stage *stage, const Symbol *tap, const
 static void apply_split(Planner *planner, Stage *stage, Split split)
 {
     ScalarPool *pool = &planner->scalars;
-    SymbolList *axes = axes_contain(stage->axes, split.point) ? &stage->axes : &stage->reduced,
+    SymbolList *axes = symbols_contain(stage->axes, split.point) ? &stage->axes : &stage->reduced,
                unused = {0};
     const Size *high =
         axes_add(pool->sizes, &unused,

@@ -167,7 +167,7 @@ bool add_halo_row(const RowFinder *finder, ParticipantList participants, LinkLis
     if (!find_reaches(&planner))
         return false;
     for (size_t i = 0; i < participants.count; i++)
-        if (axes_contain(chain->row_axes[i], planner.axes[i]))
+        if (symbols_contain(chain->row_axes[i], planner.axes[i]))
             return false;
     const Size *extent = NULL;
     for (size_t i = 0; i < participants.count; i++) {

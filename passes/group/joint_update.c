@@ -146,7 +146,7 @@ static bool reads_every_element(const Stage *stage, const Access *read)
     for (int d = 0; d < read->buffer->shape.rank; d++) {
         const Size *extent = read->buffer->shape.extents[d];
         const Symbol *axis = size_as_symbol(read->index[d]);
-        if (!size_is(extent, 1) && !(axes_contain(left, axis) && axis->extent == extent))
+        if (!size_is(extent, 1) && !(symbols_contain(left, axis) && axis->extent == extent))
             return false;
         left = axes_replace(size_pool_arena(extent->pool), left, axis, NULL, NULL);
     }

@@ -56,7 +56,7 @@ static bool find_member_axis(const Planner *planner, Table *written, const Stage
         if (!is_members_own(written, access->buffer))
             continue;
         const Symbol *own = size_as_symbol(access->index[0]);
-        if (!own || (*axis && own != *axis) || !axes_contain(stage->axes, own) ||
+        if (!own || (*axis && own != *axis) || !symbols_contain(stage->axes, own) ||
             !size_is(own->extent, planner->module->ensemble.members))
             return false;
         *axis = own;

@@ -24,7 +24,8 @@ static bool split_for_pool(ScalarPool *scalars, Stage *producer, const Access *s
             const Symbol *row =
                 stored->index[d] == axis->value ? window_axis(read->index[d], &height) : NULL;
             if (row && height > 1 && axis != LIST_LAST(producer->axes) &&
-                axes_contain(pool->axes, row) && size_times(row->extent, height) == axis->extent) {
+                symbols_contain(pool->axes, row) &&
+                size_times(row->extent, height) == axis->extent) {
                 split_axis(scalars, producer, axis, row->extent, height);
                 return true;
             }

@@ -98,10 +98,10 @@ bool find_rows(const RowFinder *finder, ParticipantList participants, const bool
         axes[0] = candidate;
         bool shared = chain->rows.rank < MAX_RANK && spread_row(links, participants.count, axes);
         FOR_EACH (participant, participants)
-            shared =
-                shared && axes_contain(reduces_rows[participant_index] ? participant.stage->reduced
-                                                                       : participant.stage->axes,
-                                       axes[participant_index]);
+            shared = shared &&
+                     symbols_contain(reduces_rows[participant_index] ? participant.stage->reduced
+                                                                     : participant.stage->axes,
+                                     axes[participant_index]);
         if (!shared)
             continue;
         unshared = candidate_index + 1;

@@ -146,7 +146,7 @@ static bool reduces_only_data(Arena *arena, const Stage *stage, const Symbol *sa
     FOR_EACH (read, reads)
         if (!read->buffer->variable || read->buffer->variable->role == ROLE_PARAMETER)
             return false;
-    return stage->anchor == ANCHOR_REDUCE && axes_contain(stage->reduced, samples);
+    return stage->anchor == ANCHOR_REDUCE && symbols_contain(stage->reduced, samples);
 }
 
 static TaskList find_phases(Planner *planner, StageList stages, const Symbol *member)
@@ -158,7 +158,7 @@ static TaskList find_phases(Planner *planner, StageList stages, const Symbol *me
         if (stage->loop || stage->anchor == ANCHOR_SCATTER ||
             reduces_only_data(arena, stage, samples))
             samples = NULL;
-        Stage *finish = samples && axes_contain(stage->reduced, samples)
+        Stage *finish = samples && symbols_contain(stage->reduced, samples)
                             ? postpone_epilogue(planner, stage, member)
                             : NULL;
         add_task(arena, &tasks, stage, samples);
@@ -260,7 +260,7 @@ static int64_t block_height(const Planner *planner, TaskList tasks)
 {
     int64_t bytes = 0; // for one sample
     FOR_EACH (task, tasks) {
-        if (!task.samples || !axes_contain(task.stage->axes, task.samples))
+        if (!task.samples || !symbols_contain(task.stage->axes, task.samples))
             continue;
         SymbolList others =
             axes_replace(planner->arena, task.stage->axes, task.samples, NULL, NULL);
@@ -296,7 +296,7 @@ StageList loop_over_samples(Planner *planner, StageList stages, const Symbol *me
             if (!task.samples)
                 continue;
             task.stage->loop = loop;
-            if (axes_contain(task.stage->reduced, task.samples))
+            if (symbols_contain(task.stage->reduced, task.samples))
                 add_to_earlier_blocks(pool, task.stage);
             restrict_to_tile(pool, task.stage, task.samples, loop, height);
         }

@@ -391,7 +391,7 @@ void emit_loops(Emitter *emitter, const LoopSchedule *schedule)
 {
     const Stage *stage = &emitter->nest->stage;
     Loops loops = {emitter, stage, schedule,
-                   .folds = has_symbol(stage->reduced, schedule->vector_axis)};
+                   .folds = symbols_contain(stage->reduced, schedule->vector_axis)};
     FOR_EACH (accumulator, stage->accumulators)
         scalar_collect(emitter->arena, accumulator.term, &loops.terms);
     emitter->vector_axis = schedule->vector_axis;

@@ -201,7 +201,7 @@ static void collect_sizes(Arena *arena, const Part *part, const Size *size, Symb
     SymbolList symbols = {0};
     size_collect_symbols(size, &symbols);
     FOR_EACH (symbol, symbols)
-        if (!has_symbol(part->tiles, symbol) && !has_symbol(*sizes, symbol))
+        if (!symbols_contain(part->tiles, symbol) && !symbols_contain(*sizes, symbol))
             LIST_PUSH(arena, *sizes, symbol);
 }
 

@@ -329,7 +329,7 @@ static void emit_store(Emitter *emitter, const Store *store, bool adds)
     Arena *arena = emitter->arena;
     const Access *access = &store->access;
     const Symbol *axis = emitter->vector_axis;
-    bool in_lanes = has_symbol(emitter->nest->stage.axes, axis);
+    bool in_lanes = symbols_contain(emitter->nest->stage.axes, axis);
     if (!in_lanes || store->value->element != emitter->nest->real ||
         lane_pattern(emitter->nest, access, (SizeList){0}, axis, emitter->lanes) !=
             LANES_CONTIGUOUS) {

@@ -94,7 +94,7 @@ static double point_cost(const Costs *costs, const Symbol *axis)
     double steps = (double)likely_count(stage->reduced);
     double terms = steps * scalars_cost(nest, costs->terms, axis, lanes, busy) / busy;
 
-    bool folds = has_symbol(stage->reduced, axis);
+    bool folds = symbols_contain(stage->reduced, axis);
     if (folds) {
         axis = NULL;
         busy = 1;
@@ -114,14 +114,14 @@ static bool can_vectorise(const Nest *nest, const Symbol *axis)
             accumulator.term->element != nest->real &&
             (accumulator.combiner == COMBINE_MINIMUM || accumulator.combiner == COMBINE_MAXIMUM))
             return false;
-    if (!has_symbol(stage->reduced, axis))
+    if (!symbols_contain(stage->reduced, axis))
         return !sizes_depend_on(stage->guards, axis);
     FOR_EACH (accumulator, stage->accumulators)
         if (accumulator.term->element != nest->real)
             return false;
     // A partial sum takes in all of the axes inside the vector's.
     SymbolList inner = stage->reduced;
-    while (has_symbol(inner, axis))
+    while (symbols_contain(inner, axis))
         inner = (SymbolList){inner.items + 1, inner.count - 1, 0};
     return stage->anchor != ANCHOR_SCATTER && most_points(inner) <= PARTIAL_SUM_TERMS;
 }
@@ -154,7 +154,7 @@ static int choose_unroll(const Costs *costs, const Symbol *axis)
         return 1;
     int64_t vectors = (likely_extent(axis->extent) + lanes - 1) / lanes;
     int64_t steps = likely_count(stage->reduced);
-    if (has_symbol(stage->reduced, axis))
+    if (symbols_contain(stage->reduced, axis))
         steps /= lanes;
     if (steps < LONG_REDUCTION)
         return 1;
@@ -169,8 +169,8 @@ static bool is_window(const Costs *costs, const Symbol *axis)
     const Nest *nest = costs->nest;
     const Stage *stage = &nest->stage;
     const Size *points = axes_count(nest->pool, stage->reduced);
-    return stage->accumulators.count && has_symbol(stage->axes, axis) && size_is_constant(points) &&
-           points->constant >= 1 && points->constant <= WINDOW_POINTS &&
+    return stage->accumulators.count && symbols_contain(stage->axes, axis) &&
+           size_is_constant(points) && points->constant >= 1 && points->constant <= WINDOW_POINTS &&
            scalars_cost(nest, costs->terms, axis, costs->lanes, costs->lanes) <=
                2 * MOST_UNROLLED_COST;
 }
@@ -179,7 +179,7 @@ static bool is_window(const Costs *costs, const Symbol *axis)
 static const Symbol *choose_fold_axis(const Nest *nest, const Symbol *axis, int lanes)
 {
     const Stage *stage = &nest->stage;
-    if (!has_symbol(stage->reduced, axis) || !stage->axes.count || stage->guards.count ||
+    if (!symbols_contain(stage->reduced, axis) || !stage->axes.count || stage->guards.count ||
         likely_count(stage->reduced) > ITEM_STEPS)
         return NULL;
     const Symbol *last = LIST_LAST(stage->axes);
@@ -197,7 +197,7 @@ static LoopSchedule cut_loops(const Nest *nest, SymbolList order, const Symbol *
     if (schedule.fold_axis)
         schedule.unroll = stage->anchor == ANCHOR_CONTRACT && lanes >= 4 ? 4 : 1;
     else
-        steps = has_symbol(stage->reduced, axis) ? steps / lanes + 1 : steps * unroll;
+        steps = symbols_contain(stage->reduced, axis) ? steps / lanes + 1 : steps * unroll;
     schedule.items = split_axes(order, (ITEM_STEPS + steps - 1) / steps,
                                 schedule.fold_axis ? schedule.fold_axis : axis, step);
 

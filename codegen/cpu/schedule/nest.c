@@ -1,30 +1,6 @@
 // Rewrites a stage over new symbols, so that equal stages get equal code.
 #include "codegen/cpu/schedule/nest.h"
 
-bool has_symbol(SymbolList symbols, const Symbol *symbol)
-{
-    FOR_EACH (candidate, symbols)
-        if (candidate == symbol)
-            return true;
-    return false;
-}
-
-bool size_depends_on_any(const Size *size, SymbolList symbols)
-{
-    FOR_EACH (symbol, symbols)
-        if (size_depends_on(size, symbol))
-            return true;
-    return false;
-}
-
-bool sizes_depend_on(SizeList sizes, const Symbol *symbol)
-{
-    FOR_EACH (size, sizes)
-        if (size_depends_on(size, symbol))
-            return true;
-    return false;
-}
-
 int64_t likely_extent(const Size *extent)
 {
     int64_t bound = size_upper_bound(extent);
@@ -109,7 +85,7 @@ bool nest_writes(const Nest *nest, const Buffer *buffer)
 
 typedef struct {
     Nest *nest;
-    Table symbols;  // to sizes
+    Table symbols; // to sizes
     Table scalars;
 } Rewriter;
 
@@ -204,8 +180,7 @@ Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
     result->anchor = stage->anchor;
     result->layers = stage->layers;
     result->axes = rename_axes(&rewriter, stage->axes, 'i');
-    result->reduced =
-        rename_axes(&rewriter, stage->reduced, 'k');
+    result->reduced = rename_axes(&rewriter, stage->reduced, 'k');
     result->scale = stage->scale;
     FOR_EACH (operand, stage->operands)
         LIST_PUSH(arena, result->operands, rewrite_scalar(&rewriter, operand));

@@ -29,10 +29,6 @@ typedef LIST(const Access *) AccessList;
 // The stores, then the loads.
 AccessList stage_accesses(Arena *arena, const Stage *stage);
 
-bool has_symbol(SymbolList symbols, const Symbol *symbol);
-bool size_depends_on_any(const Size *size, SymbolList symbols);
-bool sizes_depend_on(SizeList sizes, const Symbol *symbol);
-
 // A guess at an extent, for choosing between schedules: its bound, if it has one.
 int64_t likely_extent(const Size *extent);
 int64_t likely_count(SymbolList axes);

@@ -98,7 +98,7 @@ const char *schedule_summary(const Schedule *schedule)
         return "scalar loops";
     if (schedule->loops.turn_axis)
         return "vector transposition";
-    if (!has_symbol(nest->stage.reduced, axis))
+    if (!symbols_contain(nest->stage.reduced, axis))
         return "vector loops";
     return nest->stage.anchor == ANCHOR_CONTRACT ? "vector dot products" : "vector reduction";
 }

@@ -81,7 +81,7 @@ static double points_outside(SymbolList axes, SymbolList rows, const Access *acc
 {
     double points = 1;
     FOR_EACH (axis, axes)
-        if ((!access || access_uses(access, axis)) && !has_symbol(rows, axis))
+        if ((!access || access_uses(access, axis)) && !symbols_contain(rows, axis))
             points *= (double)likely_extent(axis->extent);
     return points;
 }
@@ -143,7 +143,7 @@ static void add_stage(Profile *profile, Table *seen, const Stage *stage, SymbolL
         return;
     // Columns, and axes along which both operands change, add no rows to a matrix product.
     FOR_EACH (axis, stage->axes)
-        if (!has_symbol(rows, axis) &&
+        if (!symbols_contain(rows, axis) &&
             (axis == LIST_LAST(stage->axes) || !shares_operand(stage, axis)))
             results /= (double)likely_extent(axis->extent);
     LIST_PUSH(seen->arena, profile->contractions, (Contraction){results, work});

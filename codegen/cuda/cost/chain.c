@@ -320,7 +320,7 @@ static bool reduces_innermost(Arena *arena, const Stage *stage)
     FOR_EACH (scalar, scalars) {
         const Size *index = innermost_index(&scalar->access);
         if (index)
-            return size_involves(index, stage->reduced);
+            return size_depends_on_any(index, stage->reduced);
     }
     return false;
 }
@@ -332,8 +332,9 @@ static void note_contiguous_row(Member *member, const Access *access, const Stag
     const Size *index = innermost_index(access);
     bool repeats = false;
     for (int d = 0; index && d < access->buffer->shape.rank; d++)
-        repeats |= access->index[d] != index && (size_involves(access->index[d], stage->axes) ||
-                                                 size_involves(access->index[d], stage->reduced));
+        repeats |=
+            access->index[d] != index && (size_depends_on_any(access->index[d], stage->axes) ||
+                                          size_depends_on_any(access->index[d], stage->reduced));
     FOR_EACH (row, rows)
         if (repeats && size_depends_on(index, row))
             member->contiguous_rows |= 1U << row_index;

@@ -16,7 +16,7 @@ static const Symbol *orient_operand(const Scheduler *scheduler, const Stage *sta
 {
     Arena *arena = size_pool_arena(scheduler->pool);
     FOR_EACH (guard, stage->guards)
-        if (!size_involves(guard, other_axes))
+        if (!size_depends_on_any(guard, other_axes))
             LIST_PUSH(arena, operand->guards, guard);
     operand->exposed = operand->guards.count < stage->guards.count;
     ScalarList scalars = {0};
@@ -42,7 +42,7 @@ bool operand_has_vectors(const Operand *operand, SymbolList reduced, int width)
 {
     const Scalar *load = operand->value;
     const Symbol *axis = innermost(operand->along_depth ? reduced : operand->axes);
-    return load->kind == SCALAR_LOAD && axis && !guards_depend_on(operand->guards, axis) &&
+    return load->kind == SCALAR_LOAD && axis && !sizes_depend_on(operand->guards, axis) &&
            access_is_vector(&load->access, load->guards, (Lanes){axis, width}) &&
            (size_is_multiple(axis->extent, width) || ends_in_padding(operand));
 }
@@ -69,8 +69,8 @@ static void choose_early_loads(Arena *arena, Operand *operand, SymbolList reduce
     FOR_EACH (scalar, scalars) {
         const Access *access = &scalar->access;
         if (scalar->kind == SCALAR_LOAD && access->buffer->kind != BUFFER_LOCAL &&
-            !access->displacement && size_involves(access->offset, operand->axes) &&
-            size_involves(access->offset, reduced) && operand->early.count < MAX_EARLY_LOADS)
+            !access->displacement && size_depends_on_any(access->offset, operand->axes) &&
+            size_depends_on_any(access->offset, reduced) && operand->early.count < MAX_EARLY_LOADS)
             LIST_PUSH(arena, operand->early, scalar);
     }
 }

@@ -43,7 +43,7 @@ static Schedule scatter_schedule(const Scheduler *scheduler, const Stage *stage)
 {
     Schedule schedule = generic_schedule(stage);
     const Access *destination = &stage->stores.items[0].access;
-    if (destination->displacement && !size_involves(destination->offset, stage->reduced) &&
+    if (destination->displacement && !size_depends_on_any(destination->offset, stage->reduced) &&
         most_points(scheduler, stage->reduced) >= SCATTER_TEAM)
         schedule.team = SCATTER_TEAM;
     return schedule;
