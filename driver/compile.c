@@ -66,6 +66,7 @@ static bool emit_device_code(Driver *driver, bool ptx)
     if (!ptx)
         return write_result(driver->context, target->code->device_source);
     const char *error = NULL;
+    begin_step(driver->context, "compiling CUDA to PTX");
     const char *text = target->backend->portable_code(target->backend, target->code, &error);
     return succeeded(driver->context, error) && write_result(driver->context, text);
 }

@@ -203,6 +203,7 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
                          .format = operand_format(context->options.precision),
                          .blas = strcmp(context->options.blas, "auto") == 0,
                          .cache = driver->library.cache,
+                         .watcher = driver->library.watcher,
                          .tuning = driver->trial ? driver->trial : tuning_create(context->arena)};
     const char *error = NULL;
     Backend *backend = device == DEVICE_CPU ? cpu_backend(context->arena, options, &error)
@@ -225,12 +226,6 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
     if (records)
         tuning_report(context, records, driver_build(driver), options->tuning, driver->module);
     return target;
-}
-
-bool driver_assemble(Context *context, const LibraryTarget *target)
-{
-    begin_step(context, "compiling CUDA");
-    return succeeded(context, target->backend->assemble(target->backend, target->code));
 }
 
 bool driver_write_library(Context *context, const Library *library, const char *path)

@@ -30,6 +30,4 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
 LibraryTarget *driver_add_target(Driver *driver, Device device);
 // After CUDA is added.
 Build driver_build(const Driver *driver);
-// For a back end that has an assembler. Writing the library does this itself.
-bool driver_assemble(Context *context, const LibraryTarget *target);
 bool driver_write_library(Context *context, const Library *library, const char *path);

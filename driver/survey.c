@@ -72,7 +72,7 @@ static bool assemble(Context *context, const LibraryTarget *target)
     if (!target->backend->assemble)
         return true;
     if (!cuda_unavailable())
-        return driver_assemble(context, target);
+        return succeeded(context, target->backend->assemble(target->backend, target->code));
     notify(context, "registers and spills are left out: %s", cuda_unavailable());
     return true;
 }

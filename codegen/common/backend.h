@@ -4,6 +4,7 @@
 #include "codegen/common/tuning.h"
 #include "ir/kernel/target.h"
 #include "support/cache.h"
+#include "support/watcher.h"
 #include "support/writer.h"
 
 // What the operands of single-precision contractions may be rounded to, for tensor cores.
@@ -23,6 +24,7 @@ typedef struct {
     bool blas;            // whether CUDA code may use cuBLAS
     Tuning *tuning;       // may be NULL; the CPU ignores it
     Cache *cache;         // for device code; may be NULL
+    Watcher watcher;      // of `assemble`
 } BackendOptions;
 
 // One C file. It includes only system headers, and "runtime/core/call.h" and

@@ -56,8 +56,8 @@ static const char *failure(Arena *arena, int arch, const Compiled *compiled)
                         compiled->log);
 }
 
-const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one_ptx, Code *code,
-                            StringList *logs)
+const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchList archs,
+                            bool one_ptx, Code *code, StringList *logs)
 {
     const char *error = NULL;
     const Toolkit *toolkit = toolkit_open(arena, cache, &error);
@@ -71,7 +71,8 @@ const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one
     if (one_ptx && archs.count > 1 && toolkit_can_assemble(toolkit))
         FOR_EACH (unit, units)
             LIST_PUSH(arena, jobs, (Job){unit, archs.items[0], .arena = arena_create()});
-    run_side_by_side(jobs.count, run_job, &(Jobs){toolkit, jobs.items});
+    run_side_by_side(jobs.count, run_job, &(Jobs){toolkit, jobs.items}, watcher,
+                     "compiling CUDA to PTX");
     size_t portable = jobs.count;
     FOR_EACH (arch, archs)
         FOR_EACH (unit, units)
@@ -82,7 +83,8 @@ const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one
         if (unit.for_hopper)
             LIST_PUSH(arena, jobs,
                       (Job){unit, NNC_SM_90A, .to_cubin = true, .arena = arena_create()});
-    run_side_by_side(jobs.count - portable, run_job, &(Jobs){toolkit, jobs.items + portable});
+    run_side_by_side(jobs.count - portable, run_job, &(Jobs){toolkit, jobs.items + portable},
+                     watcher, "compiling CUDA");
 
     FOR_EACH (job, jobs) {
         if (job.compiled.cubin) {
@@ -104,7 +106,7 @@ const char *compile_to_ptx(Arena *arena, int arch, const char *source, const cha
     if (!toolkit)
         return NULL;
     Job job = {.unit.source = source, .arch = arch, .arena = arena};
-    run_side_by_side(1, run_job, &(Jobs){toolkit, &job}); // for the large stack
+    run_side_by_side(1, run_job, &(Jobs){toolkit, &job}, (Watcher){0}, NULL); // for the stack
     if (!job.compiled.ptx)
         *error = failure(arena, arch, &job.compiled);
     return job.compiled.ptx;

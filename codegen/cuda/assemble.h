@@ -6,8 +6,8 @@
 
 // Appends the images to `code`, and the assembler's report on each to `logs`. With `one_ptx`, all
 // may be made from the oldest architecture's PTX. Returns what went wrong, or NULL.
-const char *assemble_images(Arena *arena, Cache *cache, ArchList archs, bool one_ptx, Code *code,
-                            StringList *logs);
+const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchList archs,
+                            bool one_ptx, Code *code, StringList *logs);
 // NULL, with the cause in `error`, if it fails.
 const char *compile_to_ptx(Arena *arena, int arch, const char *source, const char **error);
 

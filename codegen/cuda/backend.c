@@ -14,6 +14,7 @@ typedef struct {
     Gpu gpu; // for what all generations share
     Tiler *tiler;
     Cache *cache;
+    Watcher watcher;
     StringList logs; // from the assembler
 } CudaBackend;
 
@@ -57,8 +58,8 @@ static const char *assemble(Backend *backend, Code *code)
     CudaBackend *cuda = (CudaBackend *)backend;
     // PTX for an older generation would lack the kernels of the newer.
     bool one_ptx = cuda->routing.generations.count == 1;
-    return assemble_images(cuda->arena, cuda->cache, cuda->routing.archs, one_ptx, code,
-                           &cuda->logs);
+    return assemble_images(cuda->arena, cuda->cache, cuda->watcher, cuda->routing.archs, one_ptx,
+                           code, &cuda->logs);
 }
 
 static const char *portable_code(Backend *backend, const Code *code, const char **error)
@@ -85,7 +86,8 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
                                       .format = options->format,
                                       .tuning = options->tuning,
                                       .routes = {.arena = arena}},
-                          .cache = options->cache};
+                          .cache = options->cache,
+                          .watcher = options->watcher};
     *error = read_archs(arena, options->archs, &cuda->routing.archs);
     if (*error)
         return NULL;

@@ -30,8 +30,6 @@ static const char *compile(const Build *build, const Interface *interface, Strin
     const char *error = objects_start(&build->workshop, files, &host);
     if (error)
         return error;
-    if (interface->library->cuda.backend)
-        watcher_tell(build->watcher, "compiling CUDA", 0, 0);
     if (!(error = add_image_files(interface, &images)) &&
         !(error = objects_start(&build->workshop, images, &device)))
         error = objects_finish(device, (Watcher){0});

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "codegen/common/backend.h"
-#include "support/watcher.h"
 
 // Zeroed if the target is left out. `code` is as `emit` returned it: it is assembled here, while
 // the C compiler runs.

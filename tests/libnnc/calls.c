@@ -263,6 +263,8 @@ START_TEST(only_callbacks_see_the_locale_and_the_rounding)
     ck_assert(has_own_settings());
     fclose(stream);
     ASSERT_HAS(steps, "reading the model\noptimizing\nplanning for ");
+    if (test_options().device == NNC_DEVICE_CUDA)
+        ASSERT_HAS(steps, "\ncompiling CUDA in parts\n");
     ASSERT_HAS(steps, "\ncompiling C in parts\nlinking\n");
     ck_assert(result_for(model, 1) == (float)0x1.99999ap-4); // 0.1, rounded up to the nearest
     nnc_unload(&model);
