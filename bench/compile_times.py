@@ -29,7 +29,7 @@ class Cost:
 
 def measure(compiler: Path, case: str, folder: Path) -> Cost:
     source = BENCH / "models" / f"{case}.nn"
-    command = [compiler, source, *CASES[case], "-o", folder / "model.so"]
+    command: list[str | Path] = [compiler, source, *CASES[case], "-o", folder / "model.so"]
     process = subprocess.Popen(command, env=os.environ | {"XDG_CACHE_HOME": str(folder)})
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -102,7 +102,7 @@ const char *cuda_unavailable(void);
 
 // ---- Shared by the back ends (host.c) ----
 
-// "stem_cpu_run"
+// "nnc_stem_cpu_run"
 const char *entry_name(const Module *module, const char *target, const Plan *plan);
 
 // Begins the plan's entry by naming the sizes. Returns the names of offsets in the workspace.

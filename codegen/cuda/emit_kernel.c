@@ -273,7 +273,7 @@ static void emit_parts(Emitter *emitter, const Launch *launch)
 const char *launch_source(SizePool *pool, const Launch *launch, const char *name,
                           const char *condition)
 {
-    Arena *arena = size_pool_arena(pool);
+    Arena *arena = arena_create();
     Writer writer = {.arena = arena};
     Emitter emitter = {.writer = &writer,
                        .arena = arena,
@@ -299,5 +299,7 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
     if (condition)
         writer_line(&writer, "#endif");
     writer_close_block(&writer);
-    return writer_text(&writer);
+    const char *source = arena_string(size_pool_arena(pool), writer_text(&writer));
+    arena_destroy(arena);
+    return source;
 }

@@ -30,8 +30,10 @@ foreach(folder ${small_folders} cuda store stream train)
 endforeach()
 nnc_embed(sources_table runtime_sources ${runtime_sources} ${runtime_headers})
 nnc_embed(object_table runtime_objects ${runtime_objects})
+nnc_embed(script_table linker_script relro.ld)
 
-nnc_component(library SOURCES ${sources_table} ${object_table} LINKS nnc_codegen nnc_runtime)
+nnc_component(library SOURCES ${sources_table} ${object_table} ${script_table}
+              LINKS nnc_codegen nnc_runtime)
 list(JOIN common_flags " " common_flags)
 list(JOIN runtime_flags " " runtime_flags)
 target_compile_definitions(nnc_library PRIVATE COMMON_FLAGS="${common_flags}"

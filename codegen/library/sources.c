@@ -7,7 +7,7 @@
 #include <assert.h>
 #include <string.h>
 
-extern const EmbeddedFile runtime_sources[], runtime_objects[];
+extern const EmbeddedFile runtime_sources[], runtime_objects[], linker_script[];
 
 // The tables and calls gain nothing from more.
 #define TABLE_FLAGS "-O1"
@@ -119,16 +119,18 @@ void add_runtime_files(const Interface *interface, bool prebuilt, SourceFileList
             add_bytes(arena, files, arena_format(arena, "runtime/%s", name),
                       (Bytes){file->text, file->size}, NULL);
     }
+    if (prebuilt)
+        add_text(arena, files, "relro.ld", linker_script->text, NULL);
 }
 
-// Pages of their own for the code and for the relocated tables would add a quarter to a small
+// Padding the code and the relocated tables to whole pages would add a quarter to a small
 // library. The start-up files serve only to remove the store's fork handlers at unloading.
 const char *prebuilt_link_flags(const Interface *interface)
 {
     if (needs_runtime_folder(interface, "cuda") || needs_runtime_folder(interface, "store"))
         return "-s -Wl,-z,now";
-    return "-s -nostartfiles "
-           "-Wl,--build-id=none,-z,now,-z,noseparate-code,-z,norelro,-z,common-page-size=64";
+    return "-s -nostartfiles -fuse-ld=bfd "
+           "-Wl,--build-id=none,--hash-style=gnu,-z,now,-z,relro,-z,noseparate-code,-T,relro.ld";
 }
 
 const char *runtime_file(const char *name)

@@ -125,6 +125,9 @@ def test_a_small_model_makes_a_small_library(nnc):
     source = nnc.write("small.nn", "input x: ff(4)\noutput y = x -> dense(1)")
     nnc(source, "-o", "small.so", "--target", "cpu")
     assert (nnc.folder / "small.so").stat().st_size < 40_000
+    segments = run("readelf", "-lW", nnc.folder / "small.so")
+    start, size = re.search(r"GNU_RELRO +\S+ +(\S+) +\S+ +\S+ +(\S+)", segments).groups()
+    assert (int(start, 16) + int(size, 16)) % 4096 == 0
 
 
 # A function from each part of the runtime that only some models need, and such a model.
