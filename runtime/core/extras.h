@@ -98,6 +98,12 @@ typedef struct {
 
 extern const nnc_stand_in_calls nnc_stand_in_code;
 
+// ---- PyTorch's weight norm (weight_norm.c) ----
+
+typedef struct nnc_norm_calls nnc_norm_calls;
+
+extern const nnc_norm_calls nnc_norm_code;
+
 // ---- Single functions ----
 
 // Elements [first, first + count) of one member of a variable, and the key of their random values.
@@ -126,6 +132,7 @@ typedef struct {
     const nnc_packing_calls *packing;
     const nnc_data_calls *data;
     const nnc_stand_in_calls *stand_ins;
+    const nnc_norm_calls *norms;
     typeof(nnc_draw_normally) *draw_normally;
     typeof(nnc_meets_requirements) *meets_requirements;
     typeof(nnc_check_ranges) *check_ranges;

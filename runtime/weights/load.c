@@ -15,13 +15,11 @@ typedef struct {
 
 nnc_status nnc_read_wanted(nnc_instance *instance, const nnc_wanted *wanted, nnc_piece piece)
 {
-    const nnc_stored_tensor *stored = wanted[piece.variable].stored;
-    if (!stored)
+    if (!wanted[piece.variable].stored)
         return nnc_read_current(instance, piece);
-    nnc_element element = wanted[piece.variable].variable->element;
-    size_t width = nnc_element_bytes(element);
-    return nnc_convert_weights(stored, piece.offset / width, piece.bytes / width, element,
-                               piece.data);
+    size_t width = nnc_element_bytes(wanted[piece.variable].variable->element);
+    return nnc_read_matched(&wanted[piece.variable], piece.offset / width, piece.bytes / width,
+                            piece.data);
 }
 
 static nnc_status read_piece(void *context, nnc_piece piece)
@@ -40,6 +38,7 @@ static nnc_status match(Loading *loading)
     for (int i = 0; i < descriptor->variable_count; i++) {
         bool is_saved = nnc_is_saved(&descriptor->variables[i], loading->checkpoint);
         loading->wanted[i].variable = is_saved ? &descriptor->variables[i] : NULL;
+        loading->wanted[i].norms = instance->extras.norms;
         loading->wanted[i].optional =
             !is_saved || nnc_is_fitted_kind(instance->model->initials[i].kind);
     }

@@ -85,6 +85,11 @@ static size_t match_names(Matching *matching, const char *prefix, size_t prefix_
             continue;
         wanted->stored =
             nnc_safetensors_find_under(file, prefix, prefix_length, wanted->variable->name);
+        wanted->magnitudes = NULL;
+        if (!wanted->stored && wanted->norms)
+            wanted->norms->find(file, prefix, prefix_length, wanted);
+        if (wanted->magnitudes)
+            matching->used[wanted->magnitudes - file->tensors] = true;
         if (wanted->stored)
             matching->used[wanted->stored - file->tensors] = true;
         problems += is_missing(wanted);
@@ -94,7 +99,16 @@ static size_t match_names(Matching *matching, const char *prefix, size_t prefix_
     return problems;
 }
 
-// A prefix on every name shows on any one that the model needs. The closest match is kept even if
+// The last place after a dot at which the name has the first `length` characters of `stem`, or 0.
+static size_t find_stem(const char *name, const char *stem, size_t length)
+{
+    size_t place = strlen(name);
+    while (place > 0 && (name[place - 1] != '.' || strncmp(name + place, stem, length) != 0))
+        place--;
+    return place;
+}
+
+// A prefix on every name shows on any layer that the model needs. The closest match is kept even if
 // it fails, so that the message lists only what is really wrong.
 static void choose_prefix(Matching *matching)
 {
@@ -106,12 +120,12 @@ static void choose_prefix(Matching *matching)
     if (fewest == 0 || first == matching->wanted_count)
         return;
     const char *needed = matching->wanted[first].variable->name;
+    size_t stem =
+        strrchr(needed, '.') ? (size_t)(strrchr(needed, '.') - needed) + 1 : strlen(needed);
     for (size_t i = 0, trials = 0; i < matching->file->tensor_count && trials < MOST_TRIALS; i++) {
         const char *name = matching->file->tensors[i].name;
-        if (strlen(name) <= strlen(needed))
-            continue;
-        size_t length = strlen(name) - strlen(needed);
-        if (name[length - 1] != '.' || strcmp(name + length, needed) != 0)
+        size_t length = find_stem(name, needed, stem);
+        if (!length || (length == best_length && strncmp(name, best, length) == 0))
             continue;
         size_t problems = match_names(matching, name, length);
         trials++;

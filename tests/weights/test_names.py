@@ -5,6 +5,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from helpers import Nnc
+from nnc import load
 
 SOURCE = """
     const extras = ["*.mask", "head.weight"]
@@ -74,3 +75,36 @@ def test_transposed_weights_train_and_are_saved_as_they_came(model):
     flags = *write(model, "fc.weight", "fc.bias"), "--epochs", 1
     trained = load_file(model.train({"x": X, "t": np.zeros((3, 2), "f4")}, *flags))
     np.testing.assert_allclose(trained["fc.weight"], WEIGHT - (WEIGHT + BIAS) / 3, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (1, 2), ()])
+@pytest.mark.parametrize(
+    ("stem", "ends"), [("fc.weight_", "gv"), ("m.fc.parametrizations.weight.original", "01")]
+)
+def test_weight_norm(nnc, stem, ends, shape):
+    names = [stem + end for end in ends]
+    magnitudes = np.arange(2, 2 + np.prod(shape), dtype="f4").reshape(shape)
+    bias = names[0].partition("fc.")[0] + "fc.bias"
+    tensors = {names[0]: magnitudes, names[1]: WEIGHT, bias: BIAS}
+    save_file(tensors, nnc.folder / "w.safetensors")
+    norms = np.linalg.norm(WEIGHT, axis=shape.index(1) if shape else None, keepdims=True)
+    nnc(nnc.write("net.nn", SOURCE), "--weights", "w.safetensors", "--target", "cpu")
+    actual = load(nnc.folder / "net.so").get("fc.weight")
+    np.testing.assert_allclose(actual, WEIGHT * magnitudes / norms, rtol=1e-6)
+
+
+def test_the_compiler_suggests_a_name_that_would_fit(nnc):
+    save_file({"head.0.weight": WEIGHT, "head.0.bias": BIAS}, nnc.folder / "w.safetensors")
+    message = nnc.error(nnc.write("net.nn", SOURCE), "--weights", "w.safetensors")
+    assert 'fc would fit with name = "head.0"' in message
+
+
+def test_a_library_with_a_convolution_reads_weight_norm_itself(nnc):
+    source = nnc.write("net.nn", 'input x: rnn(3)\noutput y = x -> conv1d(2, 1, name = "c")')
+    nnc(source, "-o", "net.so", "--target", "cpu")
+    direction, magnitudes = np.float32([[3, 0, 4], [0, 2, 0]]), np.float32([10, 7])
+    tensors = {"c.weight_v": direction[..., None], "c.weight_g": magnitudes[:, None, None]}
+    save_file(tensors | {"c.bias": BIAS}, nnc.folder / "w.safetensors")
+    net = load(nnc.folder / "net.so")
+    net.load(nnc.folder / "w.safetensors")
+    assert net.get("c.weight")[..., 0].tolist() == [[6, 0, 8], [0, 7, 0]]
