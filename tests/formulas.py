@@ -88,6 +88,18 @@ def image_cell(h, x):
     return h, h.reshape(3, 12)
 
 
+def recalling_cell(h, x):
+    scores = np.einsum("bf,bsf->bs", h + x, v.series)
+    h = np.einsum("bs,bsf->bf", softmax(np.where(PRESENT[..., 0], scores, -np.inf)), v.series)
+    return h, h
+
+
+def slopes(function, x):
+    steps = 1e-5 * np.eye(x.size).reshape(-1, *x.shape)
+    changes = [(function(x + step) - function(x - step)).sum() for step in steps]
+    return np.reshape(changes, x.shape) / 2e-5
+
+
 def scattered():
     sums = np.zeros_like(v.series)
     np.add.at(sums, (SAMPLES, IDS), v.series)
@@ -242,6 +254,9 @@ BUILT_INS = {
     "y = series -> reshape(rnn(1)) -> stft(8, 2, causal = true) -> istft(8, 2)": (
         np.pad(SIGNAL, [(0, 0), (6, 0)])[:, :48, None]
     ),
+    "y = grad(attend(series, series, series, heads = 2, causal = true, scale = 0.5), series)": (
+        slopes(causal_attention, v.series)
+    ),
     "y = grad(grad(sin(flat) * flat, flat), flat)": 2 * np.cos(v.flat) - v.flat * np.sin(v.flat),
     "y = grad(cumsum(masked) ** 2, masked)": (
         each_alone(lambda x: 2 * x.cumsum(0)[::-1].cumsum(0)[::-1])
@@ -258,6 +273,7 @@ CELLS = {
     "memory[b, s, f] = image[b, 0, s, f]; y = series -> scan(attending(memory))": (
         scanned(reading_cell, v.flat)
     ),
+    "y = series -> scan(attending(masked))": scanned(recalling_cell, v.flat),
     "y = series -> scan(pictured)": scanned(image_cell, v.cube[None, :, :2, :3]),
     "y = series -> scan(running)": (
         scanned(lambda h, x: [np.tanh(h.cumsum(1) + x)] * 2, np.zeros((3, 6)))

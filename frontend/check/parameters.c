@@ -218,7 +218,7 @@ static bool is_reserved(const char *name)
     const char *last = strrchr(name, '.');
     return strncmp(name, "optimizer.", strlen("optimizer.")) == 0 ||
            strncmp(name, RESULT_METRIC, strlen(RESULT_METRIC)) == 0 ||
-           strcmp(name, "training.samplings") == 0 || (last && strcmp(last, ".gradient") == 0);
+           strcmp(name, STATE_SAMPLINGS) == 0 || (last && strcmp(last, ".gradient") == 0);
 }
 
 // Returns whether all is well.
