@@ -85,11 +85,8 @@ static size_t match_names(Matching *matching, const char *prefix, size_t prefix_
             continue;
         wanted->stored =
             nnc_safetensors_find_under(file, prefix, prefix_length, wanted->variable->name);
-        wanted->magnitudes = NULL;
-        if (!wanted->stored && wanted->norms)
-            wanted->norms->find(file, prefix, prefix_length, wanted);
-        if (wanted->magnitudes)
-            matching->used[wanted->magnitudes - file->tensors] = true;
+        if (wanted->norms)
+            wanted->norms->find(file, prefix, prefix_length, wanted, matching->used);
         if (wanted->stored)
             matching->used[wanted->stored - file->tensors] = true;
         problems += is_missing(wanted);
@@ -120,12 +117,12 @@ static void choose_prefix(Matching *matching)
     if (fewest == 0 || first == matching->wanted_count)
         return;
     const char *needed = matching->wanted[first].variable->name;
-    size_t stem =
-        strrchr(needed, '.') ? (size_t)(strrchr(needed, '.') - needed) + 1 : strlen(needed);
+    const char *dot = strrchr(needed, '.');
+    size_t stem = dot ? (size_t)(dot - needed) + 1 : SIZE_MAX;
     for (size_t i = 0, trials = 0; i < matching->file->tensor_count && trials < MOST_TRIALS; i++) {
         const char *name = matching->file->tensors[i].name;
         size_t length = find_stem(name, needed, stem);
-        if (!length || (length == best_length && strncmp(name, best, length) == 0))
+        if (!length)
             continue;
         size_t problems = match_names(matching, name, length);
         trials++;

@@ -23,12 +23,13 @@ static size_t run_length(const nnc_stored_tensor *direction, const nnc_stored_te
 // "conv.weight" is "conv.weight_g" and "conv.weight_v", or else
 // "conv.parametrizations.weight.original0" and "….original1".
 static void find_parts(const nnc_safetensors *file, const char *prefix, size_t length,
-                       nnc_wanted *wanted)
+                       nnc_wanted *wanted, bool *used)
 {
     enum { LONGEST_NAME = 512 };
     const char *name = wanted->variable->name, *dot = strrchr(name, '.'),
                *leaf = dot ? dot + 1 : name;
-    for (int is_new = 0; is_new < 2; is_new++) {
+    wanted->magnitudes = NULL;
+    for (int is_new = 0; is_new < 2 && !wanted->stored; is_new++) {
         const nnc_stored_tensor *parts[2];
         for (int i = 0; i < 2; i++) {
             char spelled[LONGEST_NAME];
@@ -43,6 +44,7 @@ static void find_parts(const nnc_safetensors *file, const char *prefix, size_t l
             run_length(parts[1], parts[0])) {
             wanted->magnitudes = parts[0];
             wanted->stored = parts[1];
+            used[parts[0] - file->tensors] = true;
         }
     }
 }

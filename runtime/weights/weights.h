@@ -14,9 +14,10 @@ typedef struct nnc_wanted {
 } nnc_wanted;
 
 struct nnc_norm_calls {
-    // Sets `stored` and `magnitudes` if the file has both, after `length` characters of `prefix`.
-    void (*find)(const nnc_safetensors *file, const char *prefix, size_t length,
-                 nnc_wanted *wanted);
+    // For a variable that is not `stored` as itself, looks for both parts after `length`
+    // characters of `prefix`. It marks the magnitudes as `used`, by tensor of the file.
+    void (*find)(const nnc_safetensors *file, const char *prefix, size_t length, nnc_wanted *wanted,
+                 bool *used);
     nnc_status (*read)(const nnc_wanted *wanted, size_t first, size_t count, void *to);
 };
 
