@@ -1,5 +1,6 @@
 // Parameters: their initial values, their dotted names, and sharing by name.
 #include "frontend/check/expander.h"
+#include "ir/tensor/noise.h"
 
 #include <stdlib.h>
 #include <string.h>

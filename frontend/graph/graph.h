@@ -170,8 +170,7 @@ typedef struct {
     StringList parameters; // that it trains, once check_training has found them
 } GivenOptimizer;
 
-#define STATE_SAMPLINGS "training.samplings" // i32: calls of inference that have drawn noise
-#define RESULT_METRIC "training.metric."     // and its name
+#define RESULT_METRIC "training.metric." // and its name
 
 typedef struct {
     const char *name;

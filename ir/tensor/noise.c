@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-// i32: how many calls of inference have drawn noise.
-#define STATE_SAMPLINGS "training.samplings"
-
 static Node *load_counter(Builder *builder, const char *name)
 {
     Variable *variable = module_find_variable(builder->module, name);

@@ -4,6 +4,9 @@
 
 #include "ir/tensor/builder.h"
 
+// i32: how many calls of inference have drawn noise.
+#define STATE_SAMPLINGS "training.samplings"
+
 typedef enum { DISTRIBUTION_UNIFORM, DISTRIBUTION_NORMAL } Distribution;
 
 // 31 bits for each of the i32 counters, which are new at each gradient.
