@@ -45,13 +45,13 @@ struct Operator {
 };
 
 // One table for each file in operators/. Each ends with a null name.
-#define FAMILIES(X)                                                                          \
-    X(activation)                                                                            \
-    X(attention)                                                                             \
-    X(bit) X(classical) X(constant) X(control) X(einsum) X(elementwise) X(fused) X(indexing) \
-        X(loop) X(loss) X(norm) X(product) X(quantized) X(random) X(ranking) X(recurrent)    \
-            X(reduction) X(resize) X(rotary) X(sampling) X(sequence) X(shaping) X(signal)    \
-                X(slicing) X(window)
+// clang-format off
+#define FAMILIES(X) \
+    X(activation) X(attention) X(bit) X(classical) X(constant) X(control) X(einsum) \
+    X(elementwise) X(fused) X(indexing) X(loop) X(loss) X(norm) X(product) X(quantized) \
+    X(random) X(ranking) X(recurrent) X(reduction) X(resize) X(rotary) X(sampling) X(sequence) \
+    X(shaping) X(signal) X(slicing) X(window)
+// clang-format on
 #define AS_DECLARATION(family) extern const Operator family##_operators[];
 FAMILIES(AS_DECLARATION)
 

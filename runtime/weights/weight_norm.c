@@ -54,6 +54,8 @@ static nnc_status multiply_out(const nnc_wanted *wanted, size_t first, size_t co
     const nnc_stored_tensor *stored = wanted->stored, *magnitudes = wanted->magnitudes;
     nnc_element element = wanted->variable->element;
     size_t groups = magnitudes->count, run = run_length(stored, magnitudes);
+    if (!groups || !run) // it has no elements
+        return NNC_OK;
     double *values = calloc(stored->count + 2 * groups, sizeof *values);
     if (!values)
         return NNC_OUT_OF_MEMORY();
