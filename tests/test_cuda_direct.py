@@ -139,3 +139,22 @@ def test_only_hopper_takes_its_own_kernels(nnc, simulator, monkeypatch):
             "instructions"
         ]
         assert {kind for kind in ("mma", "wgmma", "tma") if issued[kind]} == kinds
+
+
+def test_a_tensor_map_that_the_driver_refuses_once_is_made_again(nnc, simulator, monkeypatch):
+    source = "input x: ff(264)\noutput y = x -> dense(328)"
+    model = nnc.compile(source, *LARGE, "--arch=sm_90", "--precision=bf16", device="cuda")
+    arguments = "run", *model.bind("--input", {"x": sparse((3, 264), 0.5)}), "--output=y.npy"
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    model.command(*arguments)
+    expected = np.load(nnc.folder / "y.npy")
+    for number in range(json.loads((nnc.folder / "report.json").read_text())["calls"], 0, -1):
+        (nnc.folder / "y.npy").unlink(missing_ok=True)
+        model.command(*arguments, status=None, env={"NNC_GPUSIM_FAIL_CALL": str(number)})
+        outcome = json.loads((nnc.folder / "report.json").read_text())
+        if outcome["failed_call"] == "cuTensorMapEncodeTiled":
+            break
+    assert outcome["failed_call"] == "cuTensorMapEncodeTiled"
+    assert not outcome["faults"] and not any(outcome["leaked"].values())
+    np.testing.assert_array_equal(np.load(nnc.folder / "y.npy"), expected)

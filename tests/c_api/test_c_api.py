@@ -351,6 +351,7 @@ def test_each_driver_call_may_fail(one_life, built, tmp_path):
         r"X\((cu\w+),", "".join(p.read_text() for p in ROOT.glob("runtime/cuda/*"))
     )
     unused = {"cuGetErrorName", "cuFuncSetAttribute", "cublasGemmStridedBatchedEx"}
+    unused.add("cuTensorMapEncodeTiled")  # only on Hopper, where test_cuda_direct.py fails it
     assert set(declared) - failed <= unused and "cublasGemmEx" in failed
 
 
