@@ -1,4 +1,4 @@
-"""Equal layers share their generated code, and still each get their own weights and labels."""
+"""Equal layers share their generated code, and still each get their own weights and serials."""
 
 import re
 

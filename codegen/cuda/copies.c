@@ -16,7 +16,7 @@ static const char *add_blank(Arena *arena, BlankList *blanks, Blank blank)
     return arena_format(arena, BLANK_START "%zu" BLANK_END, blanks->count - 1);
 }
 
-const char *label_code(const Emitter *emitter, const char *type, const char *code)
+const char *serial_code(const Emitter *emitter, const char *type, const char *code)
 {
     if (!emitter->blanks)
         return code;

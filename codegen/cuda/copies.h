@@ -1,4 +1,4 @@
-// Stages that differ only in their buffers and labels are copies of each other. A kernel has the
+// Stages that differ only in their buffers and serials are copies of each other. A kernel has the
 // code of its copies once, after a switch that picks what differs.
 #pragma once
 

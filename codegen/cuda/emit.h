@@ -4,7 +4,7 @@
 #include "codegen/cuda/schedule.h"
 #include "support/writer.h"
 
-// A buffer or a label in a Snippet (copies.h).
+// A buffer or a serial in a Snippet (copies.h).
 typedef struct {
     const char *type; // as it goes before a variable's name
     const char *code;
@@ -68,8 +68,8 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
 
 // ---- copies.c ----
 
-// Stands for the code of a label (codegen/common/labels.h).
-const char *label_code(const Emitter *emitter, const char *type, const char *code);
+// Stands for the code of a serial (codegen/common/serials.h).
+const char *serial_code(const Emitter *emitter, const char *type, const char *code);
 
 // ---- emit_limits.c ----
 

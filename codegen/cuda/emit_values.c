@@ -1,6 +1,6 @@
 // Prints indices, conditions and scalars, for one point or for a vector of neighbouring points.
-#include "codegen/common/labels.h"
 #include "codegen/common/operations.h"
+#include "codegen/common/serials.h"
 #include "codegen/cuda/emit.h"
 
 static const Size *printed_symbol(const Symbol *symbol, void *context)
@@ -102,7 +102,7 @@ static const char *pointwise_code(const Emitter *emitter, const Scalar *scalar)
     for (int i = 0; i < primitives[scalar->opcode].arity; i++) {
         const char *code = value_code(emitter, scalar->operands[i]);
         operation.operands[i] =
-            operand_is_label(scalar, i) ? label_code(emitter, type, code) : code;
+            operand_is_serial(scalar, i) ? serial_code(emitter, type, code) : code;
     }
     return operation_code(emitter->arena, &operation, type);
 }
@@ -239,11 +239,11 @@ void close_lanes(Emitter *emitter)
 
 static const char *destination_code(Emitter *emitter, const Access *store)
 {
-    if (!offset_is_label(store))
+    if (!offset_is_serial(store))
         return element_code(emitter, store);
     return arena_format(emitter->arena, "%s[%s]",
                         (const char *)table_get_pointer(&emitter->buffers, store->buffer),
-                        label_code(emitter, emitter->integer, size_code(store->offset)));
+                        serial_code(emitter, emitter->integer, size_code(store->offset)));
 }
 
 void emit_epilogue(Emitter *emitter, const Stage *stage, Lanes lanes)

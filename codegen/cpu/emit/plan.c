@@ -1,7 +1,7 @@
 // Wraps stages and tiled parts as tasks, which take their buffers and sizes in an array.
 #include "codegen/cpu/emit/plan.h"
 
-#include "codegen/common/labels.h"
+#include "codegen/common/serials.h"
 #include "codegen/cpu/emit/emitter.h"
 #include "codegen/cpu/emit/steps.h"
 #include "codegen/cpu/profile.h"
@@ -18,7 +18,7 @@ typedef struct {
     const Module *module;
     Arena *arena; // for one part, since nearly all parts of a deep model repeat an earlier one
     const Plan *plan;
-    Table labels;  // symbol → value
+    Table serials; // symbol → value
     Table offsets; // see write_entry_sizes
     size_t kernels_done;
     TaskList waiting; // for the entry to call them
@@ -151,7 +151,7 @@ static Effort stage_effort(const Context *context, const Schedule *schedule)
     // A stage with parameters may be one of many tiles or steps.
     bool is_brief = size_is_constant(schedule->work) && schedule->work->constant < BRIEF_WORK;
     FOR_EACH (argument, schedule->nest->arguments)
-        is_brief &= table_get_pointer(&context->labels, argument) != NULL;
+        is_brief &= table_get_pointer(&context->serials, argument) != NULL;
     return is_brief && !function_streams(function) ? EFFORT_LIGHT : EFFORT_USUAL;
 }
 
@@ -159,7 +159,7 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
 {
     const PlanOptions *options = context->options;
     Arena *arena = context->arena;
-    stage = stage_without_labels(arena, context->module->sizes, stage, &context->labels);
+    stage = stage_without_serials(arena, context->module->sizes, stage, &context->serials);
     Schedule schedule =
         choose_schedule(arena, context->module, stage, options->processor, options->optimize);
     const Nest *nest = schedule.nest;
@@ -374,7 +374,7 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
     if (next < plan->kernels.count && plan->kernels.items[next]->loop == kernel->loop &&
         !context->options->profile)
         return;
-    write_steps(writer, context->module, &context->offsets, &context->labels, context->waiting);
+    write_steps(writer, context->module, &context->offsets, &context->serials, context->waiting);
     context->waiting.count = 0;
     if (context->options->profile)
         write_profile_lap(writer, context->options->program, kernel);
@@ -383,7 +383,7 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
 const char *emit_plan(const PlanOptions *options, const Plan *plan)
 {
     const Module *module = options->program->module;
-    Context context = {options, module, module->arena, plan, .labels.arena = module->arena};
+    Context context = {options, module, module->arena, plan, .serials.arena = module->arena};
     Writer writer = {.arena = module->arena, .depth = 1};
     if (options->profile)
         write_profile_start(&writer);

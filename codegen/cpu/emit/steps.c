@@ -26,7 +26,7 @@ static void add_size(Tables *tables, const Size *size)
 
 // Returns how many operands it has.
 static size_t add_task(Tables *tables, const Module *module, const Table *offsets,
-                       const Table *labels, const Task *task)
+                       const Table *serials, const Task *task)
 {
     Writer *operands = &tables->operands;
     const Size *zero = size_constant(module->sizes, 0);
@@ -44,9 +44,9 @@ static size_t add_task(Tables *tables, const Module *module, const Table *offset
         writer_line(operands, " // %s", buffer->identifier);
     }
     FOR_EACH (size, task->sizes) {
-        const Size *value = table_get_pointer(labels, size);
+        const Size *value = table_get_pointer(serials, size);
         add_size(tables, value ? value : size->value);
-        writer_line(operands, "// %s", value ? "a label" : size->name);
+        writer_line(operands, "// %s", value ? "a serial" : size->name);
     }
     operands->depth--;
     return count + task->buffers.count + task->sizes.count;
@@ -59,7 +59,7 @@ static void write_array(Writer *writer, const char *declaration, const Writer *e
     writer_line(writer, "};");
 }
 
-void write_steps(Writer *writer, const Module *module, const Table *offsets, const Table *labels,
+void write_steps(Writer *writer, const Module *module, const Table *offsets, const Table *serials,
                  TaskList tasks)
 {
     const Writer blank = {.arena = writer->arena, .depth = 1};
@@ -67,7 +67,7 @@ void write_steps(Writer *writer, const Module *module, const Table *offsets, con
     Writer steps = blank;
     size_t most = 0;
     FOR_EACH (task, tasks) {
-        size_t count = add_task(&tables, module, offsets, labels, &task);
+        size_t count = add_task(&tables, module, offsets, serials, &task);
         most = count > most ? count : most;
         writer_line(&steps, "{%s, %zu, %s},", task.name, count, task.stage_runs ? "true" : "false");
     }

@@ -15,7 +15,7 @@ typedef struct {
 
 typedef LIST(Task) TaskList;
 
-// A block that runs the tasks in order. `offsets` is from write_entry_sizes, and `labels` maps
+// A block that runs the tasks in order. `offsets` is from write_entry_sizes, and `serials` maps
 // some of the tasks' sizes to constants.
-void write_steps(Writer *writer, const Module *module, const Table *offsets, const Table *labels,
+void write_steps(Writer *writer, const Module *module, const Table *offsets, const Table *serials,
                  TaskList tasks);

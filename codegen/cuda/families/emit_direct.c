@@ -100,7 +100,7 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
 
 static const char *map_code(const Emitter *emitter, size_t number)
 {
-    return label_code(emitter, "const TensorMap *",
+    return serial_code(emitter, "const TensorMap *",
                       arena_format(emitter->arena, "&map%zu", number));
 }
 

@@ -1,4 +1,4 @@
-#include "codegen/common/labels.h"
+#include "codegen/common/serials.h"
 
 #include <math.h>
 
@@ -9,7 +9,7 @@ static double constant_value(const Scalar *constant)
 }
 
 // 0 and 1 make masks, which a compiler can simplify.
-bool operand_is_label(const Scalar *scalar, int operand)
+bool operand_is_serial(const Scalar *scalar, int operand)
 {
     const Scalar *constant = scalar->operands[operand];
     bool passed_on = scalar->opcode == OP_RANDOM || (scalar->opcode == OP_SELECT && operand > 0);
@@ -19,7 +19,7 @@ bool operand_is_label(const Scalar *scalar, int operand)
     return value > 1 && value < 1 << 24 && value == floor(value);
 }
 
-bool offset_is_label(const Access *store)
+bool offset_is_serial(const Access *store)
 {
     const Buffer *buffer = store->buffer;
     return size_is_constant(store->offset) && !store->displacement &&
@@ -30,26 +30,26 @@ typedef struct {
     Arena *arena;
     SizePool *pool;
     Table *values;
-    Table copies; // scalar → what takes its place, if it depends on a label
-} Unlabelling;
+    Table copies; // scalar → what takes its place, if it depends on a serial
+} Replacement;
 
-static const Size *new_label(Unlabelling *work, int64_t value)
+static const Size *new_serial(Replacement *work, int64_t value)
 {
     Symbol *symbol = symbol_create(
-        work->pool, arena_format(work->arena, "nnc_label%zu", work->values->count), NULL);
+        work->pool, arena_format(work->arena, "nnc_serial%zu", work->values->count), NULL);
     symbol->least = 0;
     table_put_pointer(work->values, symbol, size_constant(work->pool, value));
     return symbol->value;
 }
 
-static const Scalar *copy_of(const Unlabelling *work, const Scalar *scalar)
+static const Scalar *copy_of(const Replacement *work, const Scalar *scalar)
 {
     const Scalar *copy = scalar ? table_get_pointer(&work->copies, scalar) : NULL;
     return copy ? copy : scalar;
 }
 
 // After its operands.
-static void replace_labels(Unlabelling *work, const Scalar *scalar)
+static void replace_serials(Replacement *work, const Scalar *scalar)
 {
     Scalar copy = *scalar;
     copy.access.displacement = copy_of(work, scalar->access.displacement);
@@ -57,10 +57,10 @@ static void replace_labels(Unlabelling *work, const Scalar *scalar)
     for (int i = 0; scalar->kind == SCALAR_POINTWISE && i < primitives[scalar->opcode].arity; i++) {
         const Scalar *operand = scalar->operands[i];
         copy.operands[i] = copy_of(work, operand);
-        if (operand_is_label(scalar, i)) {
-            Scalar label = {SCALAR_INDEX, operand->element,
-                            .index = new_label(work, (int64_t)constant_value(operand))};
-            copy.operands[i] = arena_copy(work->arena, &label, sizeof label);
+        if (operand_is_serial(scalar, i)) {
+            Scalar serial = {SCALAR_INDEX, operand->element,
+                             .index = new_serial(work, (int64_t)constant_value(operand))};
+            copy.operands[i] = arena_copy(work->arena, &serial, sizeof serial);
         }
         changed |= copy.operands[i] != operand;
     }
@@ -68,15 +68,15 @@ static void replace_labels(Unlabelling *work, const Scalar *scalar)
         table_put_pointer(&work->copies, scalar, arena_copy(work->arena, &copy, sizeof copy));
 }
 
-const Stage *stage_without_labels(Arena *arena, SizePool *pool, const Stage *stage, Table *values)
+const Stage *stage_without_serials(Arena *arena, SizePool *pool, const Stage *stage, Table *values)
 {
     // The schedules of products and attention look for patterns in their operands.
     if (stage->anchor == ANCHOR_CONTRACT || stage->anchor == ANCHOR_ATTEND)
         return stage;
-    Unlabelling work = {arena, pool, values, {.arena = arena}};
+    Replacement work = {arena, pool, values, {.arena = arena}};
     ScalarList scalars = stage_scalars(arena, stage);
     FOR_EACH (scalar, scalars)
-        replace_labels(&work, scalar);
+        replace_serials(&work, scalar);
     Stage *copy = arena_copy(arena, stage, sizeof *stage);
     copy->accumulators = (Stage){0}.accumulators;
     copy->stores = (Stage){0}.stores;
@@ -86,8 +86,8 @@ const Stage *stage_without_labels(Arena *arena, SizePool *pool, const Stage *sta
     FOR_EACH (store, stage->stores) {
         Store copied = {store.access, copy_of(&work, store.value)};
         copied.access.displacement = copy_of(&work, store.access.displacement);
-        if (offset_is_label(&store.access))
-            copied.access.offset = new_label(&work, store.access.offset->constant);
+        if (offset_is_serial(&store.access))
+            copied.access.offset = new_serial(&work, store.access.offset->constant);
         LIST_PUSH(arena, copy->stores, copied);
     }
     return copy;
