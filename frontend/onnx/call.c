@@ -5,29 +5,29 @@
 
 // ---- Operands and results ----
 
-static const char *operand_name(const Call *call, int position)
+static const char *operand_name(const OnnxCall *call, int position)
 {
     return printable(call->importer->arena, call->node->input[position]);
 }
 
-bool has_operand(const Call *call, int position)
+bool has_operand(const OnnxCall *call, int position)
 {
     return position < call->operand_count && call->operands[position].node;
 }
 
-Node *operand(const Call *call, int position)
+Node *operand(const OnnxCall *call, int position)
 {
     if (!has_operand(call, position))
         refuse(call->importer, "%s lacks its input %d", call->row->name, position + 1);
     return call->operands[position].node;
 }
 
-Node *operand_or_null(const Call *call, int position)
+Node *operand_or_null(const OnnxCall *call, int position)
 {
     return has_operand(call, position) ? operand(call, position) : NULL;
 }
 
-Node *operand_like(const Call *call, int position, const Node *model)
+Node *operand_like(const OnnxCall *call, int position, const Node *model)
 {
     Node *node = operand(call, position);
     if (node->element != model->element)
@@ -36,7 +36,7 @@ Node *operand_like(const Call *call, int position, const Node *model)
     return node;
 }
 
-Node *shaped_operand(const Call *call, int position, const Node *model, Shape shape)
+Node *shaped_operand(const OnnxCall *call, int position, const Node *model, Shape shape)
 {
     if (!has_operand(call, position))
         return NULL;
@@ -44,7 +44,7 @@ Node *shaped_operand(const Call *call, int position, const Node *model, Shape sh
                      arena_format(call->importer->arena, "'%s'", operand_name(call, position)));
 }
 
-Node *scalar_operand(const Call *call, int position)
+Node *scalar_operand(const OnnxCall *call, int position)
 {
     Node *node = operand(call, position);
     if (!size_is(shape_count(call->importer->module->sizes, &node->shape), 1))
@@ -53,7 +53,7 @@ Node *scalar_operand(const Call *call, int position)
     return as_literal(call->importer, build_reshape(call->builder, node, (Shape){0}));
 }
 
-Node *operand_of_rank(const Call *call, int position, int least, int most)
+Node *operand_of_rank(const OnnxCall *call, int position, int least, int most)
 {
     Node *node = operand(call, position);
     if (node->shape.rank < least || node->shape.rank > most)
@@ -67,20 +67,20 @@ Node *operand_of_rank(const Call *call, int position, int least, int most)
     return node;
 }
 
-bool wants_result(const Call *call, int position)
+bool wants_result(const OnnxCall *call, int position)
 {
     return (size_t)position < call->node->n_output && *call->node->output[position];
 }
 
-void set_result(const Call *call, int position, Node *node)
+void set_result(const OnnxCall *call, int position, Node *node)
 {
     if (wants_result(call, position))
-        call->results[position] = (Value){
+        call->results[position] = (OnnxValue){
             node,
             .narrow = call->narrow && node->element == call->narrow->element ? call->narrow : NULL};
 }
 
-void refuse_in_layer(const Call *call, const char *what)
+void refuse_in_layer(const OnnxCall *call, const char *what)
 {
     if (call->importer->options->sizes)
         refuse(call->importer, "%s is not supported in a layer, only in a model of its own", what);
@@ -94,7 +94,7 @@ static int64_t bounded(int64_t value)
     return value > limit ? limit : value < -limit ? -limit : value;
 }
 
-const Cell *require_known(const Call *call, int position)
+const Cell *require_known(const OnnxCall *call, int position)
 {
     Importer *importer = call->importer;
     const Node *node = operand(call, position);
@@ -108,20 +108,20 @@ const Cell *require_known(const Call *call, int position)
     return cells;
 }
 
-static const Cell *known_cells(const Call *call, int position, size_t *count)
+static const Cell *known_cells(const OnnxCall *call, int position, size_t *count)
 {
     const Shape *shape = &operand(call, position)->shape;
     *count = (size_t)shape_count(call->importer->module->sizes, shape)->constant;
     return require_known(call, position);
 }
 
-static _Noreturn void refuse_symbolic(const Call *call, int position, const Size *size)
+static _Noreturn void refuse_symbolic(const OnnxCall *call, int position, const Size *size)
 {
     refuse(call->importer, "%s needs constants in '%s', not %s; -D AXIS=LENGTH fixes an axis",
            call->row->name, operand_name(call, position), size_text(size));
 }
 
-SizeList known_sizes(const Call *call, int position)
+SizeList known_sizes(const OnnxCall *call, int position)
 {
     if (element_is_float(operand(call, position)->element))
         refuse(call->importer, "'%s' must hold integers", operand_name(call, position));
@@ -135,7 +135,7 @@ SizeList known_sizes(const Call *call, int position)
     return sizes;
 }
 
-IntegerList known_integers(const Call *call, int position)
+IntegerList known_integers(const OnnxCall *call, int position)
 {
     IntegerList integers = {0};
     SizeList sizes = known_sizes(call, position);
@@ -147,19 +147,19 @@ IntegerList known_integers(const Call *call, int position)
     return integers;
 }
 
-const Size *known_size(const Call *call, int position)
+const Size *known_size(const OnnxCall *call, int position)
 {
     scalar_operand(call, position);
     return known_sizes(call, position).items[0];
 }
 
-int64_t known_integer(const Call *call, int position)
+int64_t known_integer(const OnnxCall *call, int position)
 {
     scalar_operand(call, position);
     return known_integers(call, position).items[0];
 }
 
-Shape known_shape(const Call *call, int position)
+Shape known_shape(const OnnxCall *call, int position)
 {
     SizeList extents = known_sizes(call, position);
     check_rank(call->importer, (int64_t)extents.count);
@@ -172,7 +172,7 @@ Shape known_shape(const Call *call, int position)
     return shape;
 }
 
-RealList known_reals(const Call *call, int position)
+RealList known_reals(const OnnxCall *call, int position)
 {
     bool real = element_is_float(operand(call, position)->element);
     size_t count;
@@ -188,7 +188,7 @@ RealList known_reals(const Call *call, int position)
 }
 
 // Whether the list is the operand. One in the form of another opset is refused, not overlooked.
-static bool has_moved(const Call *call, const char *name, int position, int64_t since)
+static bool has_moved(const OnnxCall *call, const char *name, int position, int64_t since)
 {
     bool moved = call->opset >= since;
     if (moved ? ATTRIBUTE(call, name, INTS) != NULL : has_operand(call, position))
@@ -197,7 +197,7 @@ static bool has_moved(const Call *call, const char *name, int position, int64_t 
     return has_operand(call, position);
 }
 
-SizeList moved_sizes(const Call *call, const char *name, int position, int64_t since)
+SizeList moved_sizes(const OnnxCall *call, const char *name, int position, int64_t since)
 {
     if (has_moved(call, name, position, since))
         return known_sizes(call, position);
@@ -208,7 +208,7 @@ SizeList moved_sizes(const Call *call, const char *name, int position, int64_t s
     return sizes;
 }
 
-IntegerList moved_integers(const Call *call, const char *name, int position, int64_t since)
+IntegerList moved_integers(const OnnxCall *call, const char *name, int position, int64_t since)
 {
     return has_moved(call, name, position, since) ? known_integers(call, position)
                                                   : integers_attribute(call, name);
@@ -231,7 +231,7 @@ static const Onnx__AttributeProto *look_up(const Onnx__NodeProto *node, const Sc
     return NULL;
 }
 
-const Onnx__AttributeProto *find_attribute(const Call *call, const char *name,
+const Onnx__AttributeProto *find_attribute(const OnnxCall *call, const char *name,
                                            Onnx__AttributeProto__AttributeType type)
 {
     const Onnx__AttributeProto *attribute = look_up(call->node, call->scope, name);
@@ -240,32 +240,32 @@ const Onnx__AttributeProto *find_attribute(const Call *call, const char *name,
     return attribute;
 }
 
-int64_t integer_attribute(const Call *call, const char *name, int64_t fallback)
+int64_t integer_attribute(const OnnxCall *call, const char *name, int64_t fallback)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, INT);
     return attribute ? bounded(attribute->i) : fallback;
 }
 
-int64_t required_integer(const Call *call, const char *name)
+int64_t required_integer(const OnnxCall *call, const char *name)
 {
     if (!ATTRIBUTE(call, name, INT))
         refuse(call->importer, "%s lacks its attribute '%s'", call->row->name, name);
     return integer_attribute(call, name, 0);
 }
 
-double real_attribute(const Call *call, const char *name, double fallback)
+double real_attribute(const OnnxCall *call, const char *name, double fallback)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, FLOAT);
     return attribute ? attribute->f : fallback;
 }
 
-const char *bytes_text(const Call *call, ProtobufCBinaryData bytes)
+const char *bytes_text(const OnnxCall *call, ProtobufCBinaryData bytes)
 {
     return arena_substring(call->importer->arena, bytes.len ? (const char *)bytes.data : "",
                            bytes.len);
 }
 
-const char *text_attribute(const Call *call, const char *name, const char *fallback)
+const char *text_attribute(const OnnxCall *call, const char *name, const char *fallback)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, STRING);
     return attribute && attribute->s.len ? bytes_text(call, attribute->s) : fallback;
@@ -282,7 +282,7 @@ int find_word(const char *words, const char *word)
     return -1;
 }
 
-int choice_attribute(const Call *call, const char *name, const char *choices)
+int choice_attribute(const OnnxCall *call, const char *name, const char *choices)
 {
     const char *text = text_attribute(call, name, NULL);
     int choice = text ? find_word(choices, text) : 0;
@@ -292,7 +292,7 @@ int choice_attribute(const Call *call, const char *name, const char *choices)
     return choice;
 }
 
-IntegerList integers_attribute(const Call *call, const char *name)
+IntegerList integers_attribute(const OnnxCall *call, const char *name)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, INTS);
     IntegerList integers = {0};
@@ -301,7 +301,7 @@ IntegerList integers_attribute(const Call *call, const char *name)
     return integers;
 }
 
-RealList reals_attribute(const Call *call, const char *name)
+RealList reals_attribute(const OnnxCall *call, const char *name)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, FLOATS);
     RealList reals = {0};
@@ -312,7 +312,7 @@ RealList reals_attribute(const Call *call, const char *name)
 
 // ---- Axes ----
 
-int resolve_axis(const Call *call, int64_t axis, int rank)
+int resolve_axis(const OnnxCall *call, int64_t axis, int rank)
 {
     if (axis < -rank || axis >= rank)
         refuse(call->importer, "%s names axis %lld of a tensor with %d", call->row->name,
@@ -320,12 +320,12 @@ int resolve_axis(const Call *call, int64_t axis, int rank)
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
-int axis_attribute(const Call *call, int64_t fallback, int rank)
+int axis_attribute(const OnnxCall *call, int64_t fallback, int rank)
 {
     return resolve_axis(call, integer_attribute(call, "axis", fallback), rank);
 }
 
-unsigned resolve_axes(const Call *call, IntegerList axes, int rank)
+unsigned resolve_axes(const OnnxCall *call, IntegerList axes, int rank)
 {
     unsigned bits = 0;
     FOR_EACH (axis, axes) {
@@ -337,7 +337,7 @@ unsigned resolve_axes(const Call *call, IntegerList axes, int rank)
     return bits;
 }
 
-IntegerList listed_axes(const Call *call, IntegerList axes, int rank)
+IntegerList listed_axes(const OnnxCall *call, IntegerList axes, int rank)
 {
     IntegerList listed = {0};
     if (resolve_axes(call, axes, rank) == 0)

@@ -15,7 +15,7 @@ extern const EmbeddedFile prelude_files[], onnx_formula_files[];
 enum { MOST_ARGUMENTS = 10 };
 
 typedef struct {
-    const Call *call;
+    const OnnxCall *call;
     Element element; // of the first argument, for results that follow from numbers and bools alone
     Table names;     // of Arguments
 } Frame;
@@ -51,7 +51,7 @@ static const Statement *find_definition(Importer *importer, const char *name)
 
 // ---- Operations ----
 
-Node *plain_number(const Call *call, double value)
+Node *plain_number(const OnnxCall *call, double value)
 {
     return build_constant(call->builder, ELEMENT_F64, value);
 }
@@ -79,7 +79,7 @@ static Element common_element(const Frame *frame, Node *const *nodes, int count)
 
 static Node *operate_in(const Frame *frame, Element element, Opcode opcode, Node *x, Node *y)
 {
-    const Call *call = frame->call;
+    const OnnxCall *call = frame->call;
     if (is_number(x) && is_number(y)) {
         bool compares = primitives[opcode].typing == TYPING_COMPARISON;
         Number result = interpret_pointwise(opcode, compares ? ELEMENT_BOOL : ELEMENT_F64,
@@ -242,14 +242,14 @@ static Node *apply_definition(const Frame *outer, const char *name, const Argume
 
 // ---- For the operators ----
 
-Node *apply_formula(const Call *call, const char *name, const Argument *arguments, size_t count)
+Node *apply_formula(const OnnxCall *call, const char *name, const Argument *arguments, size_t count)
 {
     Frame frame = {call, .element = arguments[0].node->element};
     Node *result = apply_function(&frame, name, arguments, count);
     return is_number(result) ? convert(&frame, result, frame.element) : result;
 }
 
-Node *apply_to_nodes(const Call *call, const char *name, Node *const *nodes, size_t count)
+Node *apply_to_nodes(const OnnxCall *call, const char *name, Node *const *nodes, size_t count)
 {
     Argument arguments[MOST_ARGUMENTS] = {0};
     for (size_t i = 0; i < count; i++)
@@ -257,7 +257,8 @@ Node *apply_to_nodes(const Call *call, const char *name, Node *const *nodes, siz
     return apply_formula(call, name, arguments, count);
 }
 
-Activation find_activation(const Call *call, const char *name, RealList *alphas, RealList *betas)
+Activation find_activation(const OnnxCall *call, const char *name, RealList *alphas,
+                           RealList *betas)
 {
     static const char *const known[] = {
         "Relu", "Sigmoid",     "Tanh",      "Affine", "ScaledTanh", "LeakyRelu", "ThresholdedRelu",
@@ -280,12 +281,12 @@ Activation find_activation(const Call *call, const char *name, RealList *alphas,
            printable(call->importer->arena, name));
 }
 
-Node *apply_activation(const Call *call, Activation activation, Node *x)
+Node *apply_activation(const OnnxCall *call, Activation activation, Node *x)
 {
     return activate(&(Frame){call, .element = x->element}, activation, x);
 }
 
-Node *import_formula(Call *call)
+Node *import_formula(OnnxCall *call)
 {
     const char *name = call->node->op_type;
     Node *nodes[MOST_ARGUMENTS] = {0};

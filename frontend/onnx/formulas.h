@@ -19,15 +19,17 @@ typedef struct {
 
 // Tensors broadcast as in NumPy. An f64 constant is a plain number, which takes the type of the
 // tensor that it meets. An empty argument takes its default.
-Node *apply_formula(const Call *call, const char *name, const Argument *arguments, size_t count);
-Node *apply_to_nodes(const Call *call, const char *name, Node *const *nodes, size_t count);
+Node *apply_formula(const OnnxCall *call, const char *name, const Argument *arguments,
+                    size_t count);
+Node *apply_to_nodes(const OnnxCall *call, const char *name, Node *const *nodes, size_t count);
 #define FORMULA(call, name, ...) apply_to_nodes(call, name, NODES(__VA_ARGS__))
-Node *plain_number(const Call *call, double value);
+Node *plain_number(const OnnxCall *call, double value);
 
 // Each setting that the function has is taken from the front of its list, or else is the default.
-Activation find_activation(const Call *call, const char *name, RealList *alphas, RealList *betas);
-Node *apply_activation(const Call *call, Activation activation, Node *x);
+Activation find_activation(const OnnxCall *call, const char *name, RealList *alphas,
+                           RealList *betas);
+Node *apply_activation(const OnnxCall *call, Activation activation, Node *x);
 
 // For the row of an operator that is a def of its own name, without the domain. The inputs are its
 // first arguments, and float attributes set the others.
-Node *import_formula(Call *call);
+Node *import_formula(OnnxCall *call);

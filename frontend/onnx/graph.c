@@ -48,7 +48,7 @@ Scope *open_scope(Importer *importer, const Scope *outer, const Onnx__GraphProto
     return scope;
 }
 
-void define_value(Importer *importer, Scope *scope, const char *name, Value value)
+void define_value(Importer *importer, Scope *scope, const char *name, OnnxValue value)
 {
     if (table_get_string(&scope->values, name))
         refuse(importer, "'%s' is defined twice", printable(importer->arena, name));
@@ -56,15 +56,15 @@ void define_value(Importer *importer, Scope *scope, const char *name, Value valu
 }
 
 // An initializer is read when it is first used, so that one that nothing uses costs nothing.
-Value find_value(Importer *importer, const Scope *scope, const char *name)
+OnnxValue find_value(Importer *importer, const Scope *scope, const char *name)
 {
     for (; scope && name; scope = scope->outer) {
-        const Value *value = table_get_string(&scope->values, name);
+        const OnnxValue *value = table_get_string(&scope->values, name);
         const Onnx__TensorProto *initializer = table_get_string(&scope->initializers, name);
         if (value)
             return *value;
         if (initializer) {
-            Value loaded = import_tensor(importer, initializer, name, true);
+            OnnxValue loaded = import_tensor(importer, initializer, name, true);
             survey_initializer(importer, name, &loaded);
             define_value(importer, (Scope *)scope, name, loaded);
             return loaded;
@@ -99,7 +99,7 @@ static const Operator *find_operator(Importer *importer, const Onnx__NodeProto *
     return row && (standard || !own) ? row : own;
 }
 
-static void check_form(const Call *call)
+static void check_form(const OnnxCall *call)
 {
     Importer *importer = call->importer;
     const Operator *row = call->row;
@@ -119,9 +119,9 @@ static void check_form(const Call *call)
 // ---- One node ----
 
 // False if one of them comes from a refused node.
-static bool find_operands(Call *call)
+static bool find_operands(OnnxCall *call)
 {
-    Value *operands = NEW_ARRAY(call->importer->arena, Value, call->node->n_input);
+    OnnxValue *operands = NEW_ARRAY(call->importer->arena, OnnxValue, call->node->n_input);
     call->operands = operands;
     call->operand_count = (int)call->node->n_input;
     bool complete = true;
@@ -155,7 +155,7 @@ static bool takes(Takes kind, Element element)
     return false;
 }
 
-static void check_types(const Call *call)
+static void check_types(const OnnxCall *call)
 {
     const Operator *row = call->row;
     for (int i = 0; i < call->operand_count && row->takes != TAKES_SEQUENCES; i++)
@@ -193,7 +193,7 @@ static const char *node_name(const Onnx__NodeProto *node)
 
 static void import_node(Importer *importer, void *context)
 {
-    Call *call = context;
+    OnnxCall *call = context;
     call->row = find_operator(importer, call->node);
     check_form(call);
     importer->builder->origin.layer =
@@ -202,13 +202,13 @@ static void import_node(Importer *importer, void *context)
         return;
     check_types(call);
 
-    const Call given = *call; // an operator may convert its operands
+    const OnnxCall given = *call; // an operator may convert its operands
     size_t number = importer->node_count;
     Node *first = call->row->import(call);
     if (first)
         set_result(call, 0, first);
     for (size_t i = 0; i < call->node->n_output; i++) {
-        Value *result = &call->results[i];
+        OnnxValue *result = &call->results[i];
         if (!is_imported(*result) && first && *call->node->output[i])
             refuse(importer, "%s does not give %zu outputs here", call->row->name, i + 1);
         if (result->node) {
@@ -228,21 +228,22 @@ static const char *node_place(Arena *arena, const Scope *scope, const Onnx__Node
 
 static void inspect_node(Importer *importer, void *context)
 {
-    Call *call = context;
+    OnnxCall *call = context;
     call->row = find_operator(importer, call->node);
     check_form(call);
 }
 
-static void inspect_bodies(const Call *call, int depth);
+static void inspect_bodies(const OnnxCall *call, int depth);
 
-static void inspect_nodes(const Call *outer, size_t count, Onnx__NodeProto *const *nodes, int depth)
+static void inspect_nodes(const OnnxCall *outer, size_t count, Onnx__NodeProto *const *nodes,
+                          int depth)
 {
     Importer *importer = outer->importer;
     if (!count || depth > DEEPEST_SCOPE || table_get_pointer(&importer->inspected, nodes))
         return;
     table_put_pointer(&importer->inspected, nodes, nodes);
     for (size_t n = 0; n < count; n++) {
-        Call call = *outer;
+        OnnxCall call = *outer;
         call.node = nodes[n];
         attempt(importer, node_place(importer->arena, call.scope, call.node), inspect_node, &call);
         inspect_bodies(&call, depth + 1);
@@ -250,7 +251,7 @@ static void inspect_nodes(const Call *outer, size_t count, Onnx__NodeProto *cons
 }
 
 // Refuses the unknown operators and attributes in the bodies that were never reached.
-static void inspect_bodies(const Call *call, int depth)
+static void inspect_bodies(const OnnxCall *call, int depth)
 {
     for (size_t i = 0; i < call->node->n_attribute; i++) {
         const Onnx__GraphProto *graph = call->node->attribute[i]->g;
@@ -273,18 +274,19 @@ void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProt
         if (++importer->node_count > MOST_NODES)
             refuse(importer, "the model has more than %d nodes", MOST_NODES);
         const Onnx__NodeProto *node = nodes[n];
-        Call call = {.importer = importer,
-                     .builder = importer->builder,
-                     .node = node,
-                     .scope = scope,
-                     .opset = scope->opset,
-                     .results = NEW_ARRAY(arena, Value, node->n_output)};
+        OnnxCall call = {.importer = importer,
+                         .builder = importer->builder,
+                         .node = node,
+                         .scope = scope,
+                         .opset = scope->opset,
+                         .results = NEW_ARRAY(arena, OnnxValue, node->n_output)};
         bool done = attempt(importer, node_place(arena, scope, node), import_node, &call);
         if (!importer->has_failed && (!done || (*node->output[0] && !is_imported(*call.results))))
             inspect_bodies(&call, 0);
         for (size_t i = 0; i < node->n_output; i++)
             if (*node->output[i])
-                define_value(importer, scope, node->output[i], done ? call.results[i] : (Value){0});
+                define_value(importer, scope, node->output[i],
+                             done ? call.results[i] : (OnnxValue){0});
     }
 }
 
@@ -305,8 +307,8 @@ static void add_settings(Arena *arena, Onnx__NodeProto *node, const Setting *set
     node->n_attribute = attributes.count;
 }
 
-Node *delegate(const Call *call, const char *name, const Setting *settings, Node *const *operands,
-               size_t count)
+Node *delegate(const OnnxCall *call, const char *name, const Setting *settings,
+               Node *const *operands, size_t count)
 {
     enum { OPSET = 23 };
     Arena *arena = call->importer->arena;
@@ -316,13 +318,13 @@ Node *delegate(const Call *call, const char *name, const Setting *settings, Node
     node.n_output = 1;
     node.n_input = count;
     node.input = NEW_ARRAY(arena, char *, count);
-    Value *values = NEW_ARRAY(arena, Value, count), result = {0};
+    OnnxValue *values = NEW_ARRAY(arena, OnnxValue, count), result = {0};
     for (size_t i = 0; i < count; i++) {
         node.input[i] = arena_format(arena, "input %zu of its %s", i + 1, name);
         values[i].node = operands[i];
     }
-    Call inner = {call->importer, call->builder, find_row(name),    &node, call->scope, OPSET,
-                  (int)count,     values,        .results = &result};
+    OnnxCall inner = {call->importer, call->builder, find_row(name),    &node, call->scope, OPSET,
+                      (int)count,     values,        .results = &result};
     check_types(&inner);
     Node *first = inner.row->import(&inner);
     check_shape(call->importer, &first->shape);

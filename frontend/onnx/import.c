@@ -238,7 +238,7 @@ static void import_input(Importer *importer, void *context)
     Node *node = binding    ? bind_input(importer, interface, binding, type)
                  : supplied ? supply_input(importer, interface, supplied, type)
                             : declare_input(importer, interface, type);
-    define_value(importer, interface->scope, input->name, (Value){node, .narrow = type.narrow});
+    define_value(importer, interface->scope, input->name, (OnnxValue){node, .narrow = type.narrow});
 }
 
 // The bound inputs go first, since their shapes may settle axes that others share. An input with
@@ -258,7 +258,7 @@ static void import_inputs(Importer *importer, Interface *interface, bool bound)
         const char *place =
             arena_format(importer->arena, "input '%s'", printable(importer->arena, name));
         if (!attempt(importer, place, import_input, interface))
-            table_put_string(&interface->scope->values, name, NEW(importer->arena, Value));
+            table_put_string(&interface->scope->values, name, NEW(importer->arena, OnnxValue));
     }
 }
 
@@ -299,7 +299,7 @@ static void import_output(Importer *importer, void *context)
 {
     Interface *interface = context;
     const char *name = interface->current->name;
-    Value value = find_value(importer, interface->scope, name);
+    OnnxValue value = find_value(importer, interface->scope, name);
     Node *node = value.node;
     if (value.sequence)
         refuse(importer, "it is a sequence, and a call gives only tensors");

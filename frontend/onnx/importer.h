@@ -35,9 +35,9 @@ typedef struct {
     bool is_left_out; // an input that a function was not given
     Step *maker;      // in a survey: the node that computes it …
     Stored *stored;   // … or the tensor that it is
-} Value;
+} OnnxValue;
 
-static inline bool is_imported(Value value)
+static inline bool is_imported(OnnxValue value)
 {
     return value.node || value.sequence;
 }
@@ -144,8 +144,8 @@ enum { TYPE_FLOAT = 1, TYPE_UINT8 };
 Type type_from_code(Importer *importer, int64_t code);
 Shape shape_from_extents(Importer *importer, size_t rank, const int64_t *extents);
 // A float tensor with axes becomes a parameter if `is_weight`; anything else is a constant.
-Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
-                    bool is_weight);
+OnnxValue import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
+                        bool is_weight);
 Node *load_data(Importer *importer, const char *name, Role role, Element element, Shape shape,
                 const void *data);
 Node *constant_tensor(Importer *importer, const char *name, Element element, Shape shape,
@@ -158,17 +158,17 @@ const void *convert_elements(Arena *arena, const void *data, int64_t count, Elem
 
 int64_t find_opset(Importer *importer, size_t count, Onnx__OperatorSetIdProto *const *opsets);
 Scope *open_scope(Importer *importer, const Scope *outer, const Onnx__GraphProto *graph);
-void define_value(Importer *importer, Scope *scope, const char *name, Value value);
-Value find_value(Importer *importer, const Scope *scope, const char *name);
+void define_value(Importer *importer, Scope *scope, const char *name, OnnxValue value);
+OnnxValue find_value(Importer *importer, const Scope *scope, const char *name);
 // Goes on past the nodes that it refuses, so as to find every problem.
 void import_nodes(Importer *importer, Scope *scope, size_t count, Onnx__NodeProto *const *nodes);
 
 // ---- tuning/survey.c. Each does nothing outside the import that it is for. ----
 
-void survey_initializer(Importer *importer, const char *name, Value *value);
-void survey_output(Importer *importer, Value output);
+void survey_initializer(Importer *importer, const char *name, OnnxValue *value);
+void survey_output(Importer *importer, OnnxValue output);
 // `number` counts the nodes, alike in both imports.
-void replace_readings(Importer *importer, size_t number, Value *operands);
+void replace_readings(Importer *importer, size_t number, OnnxValue *operands);
 
 // ---- tuning/weights.c ----
 

@@ -15,11 +15,11 @@ typedef struct {
     const Scope *scope;
     int64_t opset;
     int operand_count;
-    const Value *operands; // one that is left out has no node
-    Value *results;
+    const OnnxValue *operands; // one that is left out has no node
+    OnnxValue *results;
     const Narrow
         *narrow; // of the results that are held as it is; starts as the first such operand's
-} Call;
+} OnnxCall;
 
 // What the first operand may hold. The last three admit the narrow integers. TAKES_ANY is for
 // operators that move, choose and compare values, or that see to overflow themselves.
@@ -36,8 +36,8 @@ enum { MANY = INT32_MAX };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that rows read best
 struct Operator {
-    const char *name;            // after its domain, unless that is the standard one
-    Node *(*import)(Call *call); // returns the first result, or NULL if it has set them all
+    const char *name;                // after its domain, unless that is the standard one
+    Node *(*import)(OnnxCall *call); // returns the first result, or NULL if it has set them all
     Takes takes;
     int least, most;        // operands
     const char *attributes; // all that it understands, between spaces
@@ -65,8 +65,8 @@ typedef struct {
 
 // The first result of a standard operator on other operands. It sees the node's attributes, and
 // before those the integer `settings`, which are NULL or end with a null name.
-Node *delegate(const Call *call, const char *name, const Setting *settings, Node *const *operands,
-               size_t count);
+Node *delegate(const OnnxCall *call, const char *name, const Setting *settings,
+               Node *const *operands, size_t count);
 #define SETTINGS(...) ((const Setting[]){__VA_ARGS__, {0}})
 
 // The nodes of the model's own function that a node calls, or NULL.
@@ -75,89 +75,89 @@ const Onnx__FunctionProto *called_function(const Importer *importer, const Onnx_
 const Operator *function_operator(const Importer *importer, const Onnx__NodeProto *node);
 
 // Records a node that has been imported (tuning/survey.c).
-void survey_node(const Call *call, size_t number);
+void survey_node(const OnnxCall *call, size_t number);
 
 // ---- Operands and results ----
 
-bool has_operand(const Call *call, int position);
-Node *operand(const Call *call, int position);
-Node *operand_or_null(const Call *call, int position);
+bool has_operand(const OnnxCall *call, int position);
+Node *operand(const OnnxCall *call, int position);
+Node *operand_or_null(const OnnxCall *call, int position);
 // One with the element type of `model`.
-Node *operand_like(const Call *call, int position, const Node *model);
+Node *operand_like(const OnnxCall *call, int position, const Node *model);
 // The same, of exactly this shape; NULL if it is left out.
-Node *shaped_operand(const Call *call, int position, const Node *model, Shape shape);
+Node *shaped_operand(const OnnxCall *call, int position, const Node *model, Shape shape);
 // One with a single element, as a scalar.
-Node *scalar_operand(const Call *call, int position);
-Node *operand_of_rank(const Call *call, int position, int least, int most);
+Node *scalar_operand(const OnnxCall *call, int position);
+Node *operand_of_rank(const OnnxCall *call, int position, int least, int most);
 
-bool wants_result(const Call *call, int position);
-void set_result(const Call *call, int position, Node *node);
+bool wants_result(const OnnxCall *call, int position);
+void set_result(const OnnxCall *call, int position, Node *node);
 
 // ---- Operands that must be known when compiling ----
 
 typedef LIST(int64_t) IntegerList;
 typedef LIST(double) RealList;
 
-const Cell *require_known(const Call *call, int position);
+const Cell *require_known(const OnnxCall *call, int position);
 // Integers, which may depend on the run-time sizes. Those beyond ±2^40 are cut to that.
-SizeList known_sizes(const Call *call, int position);
+SizeList known_sizes(const OnnxCall *call, int position);
 // These two take an operand of one element.
-const Size *known_size(const Call *call, int position);
-int64_t known_integer(const Call *call, int position);
-IntegerList known_integers(const Call *call, int position);
-Shape known_shape(const Call *call, int position);
-RealList known_reals(const Call *call, int position);
+const Size *known_size(const OnnxCall *call, int position);
+int64_t known_integer(const OnnxCall *call, int position);
+IntegerList known_integers(const OnnxCall *call, int position);
+Shape known_shape(const OnnxCall *call, int position);
+RealList known_reals(const OnnxCall *call, int position);
 // A list that was the attribute `name` before it became an operand in the opset `since`. It is
 // empty if it is not given.
-SizeList moved_sizes(const Call *call, const char *name, int position, int64_t since);
-IntegerList moved_integers(const Call *call, const char *name, int position, int64_t since);
+SizeList moved_sizes(const OnnxCall *call, const char *name, int position, int64_t since);
+IntegerList moved_integers(const OnnxCall *call, const char *name, int position, int64_t since);
 
 // ---- Attributes ----
 
 // NULL if the node does not have it.
-const Onnx__AttributeProto *find_attribute(const Call *call, const char *name,
+const Onnx__AttributeProto *find_attribute(const OnnxCall *call, const char *name,
                                            Onnx__AttributeProto__AttributeType type);
 #define ATTRIBUTE(call, name, type) \
     find_attribute(call, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##type)
 
-int64_t integer_attribute(const Call *call, const char *name, int64_t fallback);
-int64_t required_integer(const Call *call, const char *name);
-double real_attribute(const Call *call, const char *name, double fallback);
-const char *bytes_text(const Call *call, ProtobufCBinaryData bytes);
-const char *text_attribute(const Call *call, const char *name, const char *fallback);
+int64_t integer_attribute(const OnnxCall *call, const char *name, int64_t fallback);
+int64_t required_integer(const OnnxCall *call, const char *name);
+double real_attribute(const OnnxCall *call, const char *name, double fallback);
+const char *bytes_text(const OnnxCall *call, ProtobufCBinaryData bytes);
+const char *text_attribute(const OnnxCall *call, const char *name, const char *fallback);
 // The place of its text among the words of `choices`, of which the first is the default.
-int choice_attribute(const Call *call, const char *name, const char *choices);
-IntegerList integers_attribute(const Call *call, const char *name);
-RealList reals_attribute(const Call *call, const char *name);
+int choice_attribute(const OnnxCall *call, const char *name, const char *choices);
+IntegerList integers_attribute(const OnnxCall *call, const char *name);
+RealList reals_attribute(const OnnxCall *call, const char *name);
 // The place of `word` among words between spaces, or -1.
 int find_word(const char *words, const char *word);
 
 // ---- Axes ----
 
 // Negative ones count from the end.
-int resolve_axis(const Call *call, int64_t axis, int rank);
-int axis_attribute(const Call *call, int64_t fallback, int rank);
+int resolve_axis(const OnnxCall *call, int64_t axis, int rank);
+int axis_attribute(const OnnxCall *call, int64_t fallback, int rank);
 // Distinct axes, as bits.
-unsigned resolve_axes(const Call *call, IntegerList axes, int rank);
+unsigned resolve_axes(const OnnxCall *call, IntegerList axes, int rank);
 // The same in their order, or every axis if there are none.
-IntegerList listed_axes(const Call *call, IntegerList axes, int rank);
+IntegerList listed_axes(const OnnxCall *call, IntegerList axes, int rank);
 // The axes [begin, end), as bits.
 unsigned axis_range(int begin, int end);
 
 // ---- Shared between the families ----
 
 // For operators whose weights a layer could not follow, or that keep state.
-void refuse_in_layer(const Call *call, const char *what);
-const Onnx__GraphProto *graph_attribute(const Call *call, const char *name);
+void refuse_in_layer(const OnnxCall *call, const char *what);
+const Onnx__GraphProto *graph_attribute(const OnnxCall *call, const char *name);
 // The outputs of a branch or of one turn of a loop. NULL if any depends on a refused node.
-Value *import_body(const Call *call, const Onnx__GraphProto *graph, const Value *inputs,
-                   size_t count);
+OnnxValue *import_body(const OnnxCall *call, const Onnx__GraphProto *graph, const OnnxValue *inputs,
+                       size_t count);
 // Until the node is done, checks apply only where the scalar is true too.
 void add_guard(Importer *importer, Node *condition);
 
 #define UNHELD_RESULT "has an unsigned result below 0 or past 2^62, which is not supported"
 // An integer as the narrow type holds it, which is by its low bits.
-Node *wrap_integer(const Call *call, Node *x, const Narrow *narrow);
+Node *wrap_integer(const OnnxCall *call, Node *x, const Narrow *narrow);
 Node *build_ceiling(Builder *builder, Node *x);
 // Of integers.
 Node *build_remainder(Builder *builder, Node *x, Node *divisor, bool sign_of_divisor);
@@ -170,13 +170,13 @@ Node *build_position_of(Builder *builder, Node *x, Node *extreme, Node *position
                         Combiner choice);
 // [batch, steps, features] as [batch, heads, steps, depth], with the heads that the attribute
 // gives. What has four axes stays as it is.
-Node *split_into_heads(const Call *call, Node *x, const char *attribute);
-Node *join_heads(const Call *call, Node *x);
+Node *split_into_heads(const OnnxCall *call, Node *x, const char *attribute);
+Node *join_heads(const OnnxCall *call, Node *x);
 // The indices along an axis of that length, with the negative ones counted from its end.
 Node *checked_indices(Importer *importer, Node *indices, const Size *length);
 // result[…, i, …] = x[…, indices[i], …], for indices that are in range and of any rank.
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices);
 // A Slice whose starts only the call knows; NULL unless its lengths are known when compiling.
-Node *try_moving_slice(const Call *call, IntegerList axes, IntegerList steps);
+Node *try_moving_slice(const OnnxCall *call, IntegerList axes, IntegerList steps);
 // Reports, at each call, what `message` says of a sample for which is_bad has a true element.
 void check_at_run_time(Importer *importer, Node *is_bad, const char *message);

@@ -239,8 +239,8 @@ static Node *packed_tensor(Importer *importer, const char *name, const StoredTyp
                       shape);
 }
 
-Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
-                    bool is_weight)
+OnnxValue import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const char *name,
+                        bool is_weight)
 {
     if (tensor->segment)
         refuse(importer, "tensors stored in segments are not supported");
@@ -253,11 +253,12 @@ Value import_tensor(Importer *importer, const Onnx__TensorProto *tensor, const c
         table_put_pointer(importer->decoded, tensor, data);
     }
     if (type.narrow && type.element == ELEMENT_I32 && count > MAX_FOLDED)
-        return (Value){packed_tensor(importer, name, &stored_types[tensor->data_type], shape, data),
-                       .narrow = type.narrow};
+        return (OnnxValue){
+            packed_tensor(importer, name, &stored_types[tensor->data_type], shape, data),
+            .narrow = type.narrow};
     if (!is_weight || !element_is_float(type.element) || shape.rank == 0 || count == 0)
-        return (Value){constant_tensor(importer, name, type.element, shape, data),
-                       .narrow = type.narrow};
+        return (OnnxValue){constant_tensor(importer, name, type.element, shape, data),
+                           .narrow = type.narrow};
     Role role = type.element == importer->module->real ? ROLE_PARAMETER : ROLE_STATISTIC;
-    return (Value){.node = load_data(importer, name, role, type.element, shape, data)};
+    return (OnnxValue){.node = load_data(importer, name, role, type.element, shape, data)};
 }

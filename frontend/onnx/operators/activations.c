@@ -1,21 +1,21 @@
 // Activation functions. Most are defs in formulas.nn.
 #include "frontend/onnx/formulas.h"
 
-static Node *import_selu(Call *call)
+static Node *import_selu(OnnxCall *call)
 {
     if (call->opset < 6)
         refuse(call->importer, "Selu is not supported before opset 6, where its defaults differ");
     return import_formula(call);
 }
 
-static Node *import_gelu(Call *call)
+static Node *import_gelu(OnnxCall *call)
 {
     return FORMULA(call, "gelu", operand(call, 0),
                    plain_number(call, choice_attribute(call, "approximate", "none tanh")));
 }
 
 // Before opset 7, a vector of slopes lies along the channels.
-static Node *import_prelu(Call *call)
+static Node *import_prelu(OnnxCall *call)
 {
     Node *x = operand(call, 0), *slope = operand_like(call, 1, x);
     if (call->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 2)
@@ -25,7 +25,7 @@ static Node *import_prelu(Call *call)
 }
 
 // Before opset 13, it runs over all the axes from `axis` on.
-static Node *import_softmax(Call *call)
+static Node *import_softmax(OnnxCall *call)
 {
     Node *x = operand(call, 0);
     bool old = call->opset < 13;
@@ -34,7 +34,7 @@ static Node *import_softmax(Call *call)
     return (call->row->variant ? build_log_softmax : build_softmax)(call->builder, x, axes);
 }
 
-static Node *import_hardmax(Call *call)
+static Node *import_hardmax(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *given = operand(call, 0);
@@ -49,7 +49,7 @@ static Node *import_hardmax(Call *call)
 }
 
 // An imported model computes as in inference, where dropout does nothing.
-static Node *import_dropout(Call *call)
+static Node *import_dropout(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0);

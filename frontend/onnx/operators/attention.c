@@ -13,7 +13,7 @@ enum { GROUP = STEP, ROW, COLUMN, GROUPED_RANK };
 // What the last result holds.
 enum { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_WEIGHTS };
 
-Node *split_into_heads(const Call *call, Node *x, const char *attribute)
+Node *split_into_heads(const OnnxCall *call, Node *x, const char *attribute)
 {
     Importer *importer = call->importer;
     int64_t heads = integer_attribute(call, attribute, 0);
@@ -35,7 +35,7 @@ Node *split_into_heads(const Call *call, Node *x, const char *attribute)
     return build_permute(call->builder, x, (int[]){BATCH, STEP, HEAD, DEPTH});
 }
 
-Node *join_heads(const Call *call, Node *x)
+Node *join_heads(const OnnxCall *call, Node *x)
 {
     const Size *const *extents = x->shape.extents;
     return reshape_to(
@@ -43,7 +43,7 @@ Node *join_heads(const Call *call, Node *x)
         SHAPE(extents[BATCH], extents[STEP], size_multiply(extents[HEAD], extents[DEPTH])));
 }
 
-static Node *headed_operand(const Call *call, int position)
+static Node *headed_operand(const OnnxCall *call, int position)
 {
     int rank = operand_of_rank(call, QUERIES, 3, HEADED_RANK)->shape.rank;
     operand_like(call, position, operand(call, QUERIES));
@@ -51,7 +51,7 @@ static Node *headed_operand(const Call *call, int position)
                             position == QUERIES ? "q_num_heads" : "kv_num_heads");
 }
 
-static Node *with_past(const Call *call, int position, Node *fresh)
+static Node *with_past(const OnnxCall *call, int position, Node *fresh)
 {
     if (!has_operand(call, position))
         return fresh;
@@ -93,14 +93,14 @@ static int64_t group_size(Importer *importer, const Node *queries, const Node *k
     return heads->constant / shared->constant;
 }
 
-static double scale_of(const Call *call, const Size *depth)
+static double scale_of(const OnnxCall *call, const Size *depth)
 {
     if (!ATTRIBUTE(call, "scale", FLOAT) && (!size_is_constant(depth) || !depth->constant))
         refuse(call->importer, "heads of the size %s need a 'scale'", size_text(depth));
     return real_attribute(call, "scale", 1 / sqrt((double)depth->constant));
 }
 
-static Node *bias_of(const Call *call, Shape scores)
+static Node *bias_of(const OnnxCall *call, Shape scores)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -123,7 +123,7 @@ static Node *bias_of(const Call *call, Shape scores)
 
 // ---- Which keys a query sees ----
 
-static Node *key_counts_of(const Call *call, Shape scores)
+static Node *key_counts_of(const OnnxCall *call, Shape scores)
 {
     Builder *builder = call->builder;
     Node *counts = fit_shape(call->importer, operand(call, KEY_COUNTS),
@@ -140,7 +140,7 @@ static Node *key_counts_of(const Call *call, Shape scores)
 }
 
 // The key at a distance from each query's own. With counts, the last query's own is the last key.
-static Node *relative_key(const Call *call, Shape scores, Node *counts, int64_t distance)
+static Node *relative_key(const OnnxCall *call, Shape scores, Node *counts, int64_t distance)
 {
     Importer *importer = call->importer;
     const Size *one = fixed_size(importer, 1), *queries = scores.extents[STEP];
@@ -153,7 +153,7 @@ static Node *relative_key(const Call *call, Shape scores, Node *counts, int64_t 
 }
 
 // Negative if there is no limit.
-static int64_t window_side(const Call *call, const char *name)
+static int64_t window_side(const OnnxCall *call, const char *name)
 {
     enum { WIDEST = 1 << 30 };
     int64_t size = integer_attribute(call, name, -1);
@@ -162,7 +162,7 @@ static int64_t window_side(const Call *call, const char *name)
     return size < WIDEST ? size : -1;
 }
 
-static void set_bounds(const Call *call, Shape scores, Node **operands)
+static void set_bounds(const OnnxCall *call, Shape scores, Node **operands)
 {
     Node *counts = has_operand(call, KEY_COUNTS) ? key_counts_of(call, scores) : NULL;
     int64_t left = window_side(call, "left_window_size");
@@ -209,7 +209,7 @@ static Node *whole_bias(Importer *importer, const Node *scores, Node *const *ope
     return bias;
 }
 
-static Node *attend_by_scores(const Call *call, Node *const *operands, double scale, double cap)
+static Node *attend_by_scores(const OnnxCall *call, Node *const *operands, double scale, double cap)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -236,7 +236,7 @@ static Node *attend_by_scores(const Call *call, Node *const *operands, double sc
     return multiply_rows(importer, x, operands[ATTEND_VALUES], false);
 }
 
-static Node *import_attention(Call *call)
+static Node *import_attention(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *queries = headed_operand(call, QUERIES), *keys = headed_operand(call, KEYS);

@@ -3,7 +3,7 @@
 
 typedef enum { BITS_AND, BITS_OR, BITS_XOR } BitOperation;
 
-static int bit_count(const Call *call)
+static int bit_count(const OnnxCall *call)
 {
     const Narrow *narrow = call->narrow;
     if (narrow && narrow->end != UINT64_END)
@@ -21,12 +21,12 @@ static Node *powers_of_two(Importer *importer, int count)
                            powers);
 }
 
-static Node *wide_operand(const Call *call, int position)
+static Node *wide_operand(const OnnxCall *call, int position)
 {
     return build_cast(call->builder, operand_like(call, position, operand(call, 0)), ELEMENT_I64);
 }
 
-static Node *import_bitwise(Call *call)
+static Node *import_bitwise(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -50,7 +50,7 @@ static Node *import_bitwise(Call *call)
     return build_cast(builder, result, operand(call, 0)->element);
 }
 
-static Node *import_complement(Call *call)
+static Node *import_complement(OnnxCall *call)
 {
     const Narrow *narrow = call->narrow;
     if (narrow && narrow->end == UINT64_END)
@@ -62,7 +62,7 @@ static Node *import_complement(Call *call)
                           x);
 }
 
-static Node *import_shift(Call *call)
+static Node *import_shift(OnnxCall *call)
 {
     enum { POWERS = 63 };
     Importer *importer = call->importer;

@@ -2,7 +2,7 @@
 #include "frontend/onnx/formulas.h"
 
 // One number, or one for each feature.
-static Node *per_feature(const Call *call, const char *name, const Node *x, double fallback)
+static Node *per_feature(const OnnxCall *call, const char *name, const Node *x, double fallback)
 {
     Importer *importer = call->importer;
     RealList reals = reals_attribute(call, name);
@@ -16,7 +16,7 @@ static Node *per_feature(const Call *call, const char *name, const Node *x, doub
                             arena_format(importer->arena, "'%s'", name));
 }
 
-static Node *import_scaler(Call *call)
+static Node *import_scaler(OnnxCall *call)
 {
     Element real = call->importer->module->real;
     Node *x = operand(call, 0);
@@ -28,7 +28,7 @@ static Node *import_scaler(Call *call)
 }
 
 // All the indices are for the last axis. A vector counts as one row.
-static Node *import_extractor(Call *call)
+static Node *import_extractor(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand_of_rank(call, 0, 1, MAX_RANK), *indices = operand(call, 1);
@@ -41,7 +41,7 @@ static Node *import_extractor(Call *call)
 }
 
 // The maps' values stay a tensor, with a column for each label in the attribute's order.
-static Node *import_zip_map(Call *call)
+static Node *import_zip_map(OnnxCall *call)
 {
     return operand(call, 0);
 }

@@ -3,16 +3,17 @@
 
 #include <math.h>
 
-static Node *stored_value(Call *call, const Onnx__AttributeProto *attribute)
+static Node *stored_value(OnnxCall *call, const Onnx__AttributeProto *attribute)
 {
     if (!attribute->t)
         refuse(call->importer, "the attribute 'value' holds no tensor");
-    Value value = import_tensor(call->importer, attribute->t, call->builder->origin.layer, false);
+    OnnxValue value =
+        import_tensor(call->importer, attribute->t, call->builder->origin.layer, false);
     call->narrow = value.narrow;
     return value.node;
 }
 
-static Node *listed_value(const Call *call, Element stored, Element element, size_t count,
+static Node *listed_value(const OnnxCall *call, Element stored, Element element, size_t count,
                           const void *data)
 {
     Importer *importer = call->importer;
@@ -22,7 +23,7 @@ static Node *listed_value(const Call *call, Element stored, Element element, siz
                            convert_elements(importer->arena, data, length, stored, element));
 }
 
-static Node *import_constant(Call *call)
+static Node *import_constant(OnnxCall *call)
 {
     Element real = call->importer->module->real;
     const Onnx__AttributeProto *value = ATTRIBUTE(call, "value", TENSOR);
@@ -39,7 +40,7 @@ static Node *import_constant(Call *call)
     refuse(call->importer, "Constant has no value");
 }
 
-static Node *import_constant_of_shape(Call *call)
+static Node *import_constant_of_shape(OnnxCall *call)
 {
     Importer *importer = call->importer;
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, "value", TENSOR);
@@ -54,7 +55,7 @@ static int clamp_axis(int64_t axis, int rank)
     return axis < 0 ? 0 : axis > rank ? rank : (int)axis;
 }
 
-static Node *import_shape(Call *call)
+static Node *import_shape(OnnxCall *call)
 {
     const Shape *shape = &operand(call, 0)->shape;
     call->narrow = NULL;
@@ -65,7 +66,7 @@ static Node *import_shape(Call *call)
                        shape->extents + start);
 }
 
-static Node *import_size(Call *call)
+static Node *import_size(OnnxCall *call)
 {
     const Shape *shape = &operand(call, 0)->shape;
     call->narrow = NULL;
@@ -74,7 +75,7 @@ static Node *import_size(Call *call)
 }
 
 // ⌈(limit - start) / delta⌉, which may be a run-time size.
-static const Size *range_length(const Call *call, Node *start, Node *limit, Node *delta)
+static const Size *range_length(const OnnxCall *call, Node *start, Node *limit, Node *delta)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -96,7 +97,7 @@ static const Size *range_length(const Call *call, Node *start, Node *limit, Node
                        real ? 1 : (int64_t)fabs(step));
 }
 
-static Node *import_range(Call *call)
+static Node *import_range(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *scalars[3];
@@ -110,7 +111,7 @@ static Node *import_range(Call *call)
     return build_add(builder, build_multiply(builder, steps, scalars[2]), scalars[0]);
 }
 
-static Node *import_eye(Call *call)
+static Node *import_eye(OnnxCall *call)
 {
     Builder *builder = call->builder;
     const Node *x = operand_of_rank(call, 0, 2, 2);

@@ -4,14 +4,14 @@
 
 #include <string.h>
 
-static void check_result_count(const Call *call, size_t count)
+static void check_result_count(const OnnxCall *call, size_t count)
 {
     if (call->node->n_output > count)
         refuse(call->importer, "it has %zu outputs, but its body gives %zu", call->node->n_output,
                count);
 }
 
-const Onnx__GraphProto *graph_attribute(const Call *call, const char *name)
+const Onnx__GraphProto *graph_attribute(const OnnxCall *call, const char *name)
 {
     const Onnx__AttributeProto *attribute = ATTRIBUTE(call, name, GRAPH);
     if (!attribute || !attribute->g)
@@ -19,8 +19,8 @@ const Onnx__GraphProto *graph_attribute(const Call *call, const char *name)
     return attribute->g;
 }
 
-Value *import_body(const Call *call, const Onnx__GraphProto *graph, const Value *inputs,
-                   size_t count)
+OnnxValue *import_body(const OnnxCall *call, const Onnx__GraphProto *graph, const OnnxValue *inputs,
+                       size_t count)
 {
     Importer *importer = call->importer;
     if (graph->n_input != count)
@@ -30,7 +30,7 @@ Value *import_body(const Call *call, const Onnx__GraphProto *graph, const Value 
         define_value(importer, scope, graph->input[i]->name ? graph->input[i]->name : "",
                      inputs[i]);
     import_nodes(importer, scope, graph->n_node, graph->node);
-    Value *outputs = NEW_ARRAY(importer->arena, Value, graph->n_output);
+    OnnxValue *outputs = NEW_ARRAY(importer->arena, OnnxValue, graph->n_output);
     for (size_t i = 0; i < graph->n_output; i++) {
         outputs[i] = find_value(importer, scope, graph->output[i]->name);
         if (!is_imported(outputs[i]))
@@ -48,22 +48,22 @@ void add_guard(Importer *importer, Node *condition)
 
 // ---- If ----
 
-static Node *condition_of(const Call *call, bool branch)
+static Node *condition_of(const OnnxCall *call, bool branch)
 {
     Node *condition = build_cast(call->builder, scalar_operand(call, 0), ELEMENT_BOOL);
     return branch ? condition : build_not(call->builder, condition);
 }
 
-static Value *import_branch(const Call *call, bool branch)
+static OnnxValue *import_branch(const OnnxCall *call, bool branch)
 {
     const Onnx__GraphProto *graph = graph_attribute(call, branch ? "then_branch" : "else_branch");
     check_result_count(call, graph->n_output);
     return import_body(call, graph, NULL, 0);
 }
 
-static void take_branch(const Call *call, bool branch)
+static void take_branch(const OnnxCall *call, bool branch)
 {
-    const Value *outputs = import_branch(call, branch);
+    const OnnxValue *outputs = import_branch(call, branch);
     for (size_t i = 0; outputs && i < call->node->n_output; i++)
         call->results[i] = outputs[i];
 }
@@ -71,9 +71,9 @@ static void take_branch(const Call *call, bool branch)
 // Both are computed, but only the one that is chosen can report bad data.
 static void take_both_branches(Importer *importer, void *context)
 {
-    const Call *call = context;
+    const OnnxCall *call = context;
     Node *outer_guard = importer->guard;
-    const Value *outputs[2];
+    const OnnxValue *outputs[2];
     for (int branch = 1; branch >= 0; branch--) {
         add_guard(importer, condition_of(call, branch));
         outputs[branch] = import_branch(call, branch);
@@ -87,14 +87,14 @@ static void take_both_branches(Importer *importer, void *context)
         if_false = fit_shape(importer, if_false, if_true->shape,
                              "the output of the else branch, which the call may choose,");
         call->results[i] =
-            (Value){build_select(call->builder, condition_of(call, true), if_true, if_false),
-                    .narrow = outputs[1][i].narrow};
+            (OnnxValue){build_select(call->builder, condition_of(call, true), if_true, if_false),
+                        .narrow = outputs[1][i].narrow};
     }
 }
 
 // A condition on the sizes whose branches disagree is how PyTorch squeezes an axis if its length
 // is 1. As for Squeeze itself, a length that varies is then required not to be.
-static Node *import_if(Call *call)
+static Node *import_if(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *condition = condition_of(call, true);
@@ -145,7 +145,7 @@ static void check_function(Importer *importer, const Onnx__FunctionProto *functi
     }
 }
 
-static Node *import_function(Call *call)
+static Node *import_function(OnnxCall *call)
 {
     Importer *importer = call->importer;
     const Onnx__FunctionProto *function = called_function(importer, call->node);
@@ -163,7 +163,7 @@ static Node *import_function(Call *call)
         define_value(importer, scope, function->input[i],
                      i < call->operand_count && is_imported(call->operands[i])
                          ? call->operands[i]
-                         : (Value){.is_left_out = true});
+                         : (OnnxValue){.is_left_out = true});
     import_nodes(importer, scope, function->n_node, function->node);
     for (size_t i = 0; i < call->node->n_output; i++)
         call->results[i] = find_value(importer, scope, function->output[i]);

@@ -13,7 +13,7 @@ typedef struct {
 } Subscripted;
 
 typedef struct {
-    const Call *call;
+    const OnnxCall *call;
     const Size *extents[LABEL_COUNT];
     int uses[LABEL_COUNT]; // by the operands still to come, and by the result
     int dotted;            // the most axes that "..." stands for
@@ -21,7 +21,7 @@ typedef struct {
 
 static _Noreturn void refuse_equation(const Equation *equation)
 {
-    const Call *call = equation->call;
+    const OnnxCall *call = equation->call;
     refuse(call->importer, "the equation '%s' does not fit the inputs",
            printable(call->importer->arena, text_attribute(call, "equation", "")));
 }
@@ -183,7 +183,7 @@ static Node *arrange(const Equation *equation, const Subscripted *term, const ch
     return build_view(importer->builder, x, shape, map, 0);
 }
 
-static Node *import_einsum(Call *call)
+static Node *import_einsum(OnnxCall *call)
 {
     Equation equation = {.call = call};
     int count = call->operand_count;

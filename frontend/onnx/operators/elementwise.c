@@ -7,7 +7,7 @@
 enum { SWAPPED = 1 << 8 }; // added to an opcode: with the operands the other way round
 
 // Before opset 7, `axis` may say where the second operand's axes lie among the first's.
-static void take_pair(const Call *call, Node **pair, bool same_type)
+static void take_pair(const OnnxCall *call, Node **pair, bool same_type)
 {
     pair[0] = operand(call, 0);
     pair[1] = same_type ? operand_like(call, 1, pair[0]) : operand(call, 1);
@@ -21,19 +21,19 @@ static void take_pair(const Call *call, Node **pair, bool same_type)
     broadcast_together(call->importer, pair, 2);
 }
 
-static Node *import_unary(Call *call)
+static Node *import_unary(OnnxCall *call)
 {
     return build_unary(call->builder, call->row->variant, operand(call, 0));
 }
 
-static void check_divisor(const Call *call, Node *divisor)
+static void check_divisor(const OnnxCall *call, Node *divisor)
 {
     if (!element_is_float(divisor->element))
         check_at_run_time(call->importer, build_with_constant(call->builder, OP_EQUAL, divisor, 0),
                           "has an integer divided by zero");
 }
 
-static Node *import_binary(Call *call)
+static Node *import_binary(OnnxCall *call)
 {
     Node *pair[2];
     take_pair(call, pair, true);
@@ -41,7 +41,7 @@ static Node *import_binary(Call *call)
     return build_binary(call->builder, call->row->variant % SWAPPED, pair[swapped], pair[!swapped]);
 }
 
-Node *wrap_integer(const Call *call, Node *x, const Narrow *narrow)
+Node *wrap_integer(const OnnxCall *call, Node *x, const Narrow *narrow)
 {
     Node *low = plain_number(call, (double)narrow->low),
          *end = plain_number(call, (double)narrow->end);
@@ -58,14 +58,14 @@ Node *wrap_integer(const Call *call, Node *x, const Narrow *narrow)
     return x;
 }
 
-static void take_numbers(const Call *call, Node **pair)
+static void take_numbers(const OnnxCall *call, Node **pair)
 {
     take_pair(call, pair, true);
     if (pair[0]->element == ELEMENT_BOOL)
         refuse(call->importer, "%s on bool is not supported", call->row->name);
 }
 
-static Node *import_arithmetic(Call *call)
+static Node *import_arithmetic(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Opcode opcode = call->row->variant;
@@ -88,7 +88,7 @@ static Node *import_arithmetic(Call *call)
     return wrap_integer(call, wide, call->narrow);
 }
 
-static Node *import_variadic(Call *call)
+static Node *import_variadic(OnnxCall *call)
 {
     Node *total = operand(call, 0);
     for (int i = 1; i < call->operand_count; i++) {
@@ -99,7 +99,7 @@ static Node *import_variadic(Call *call)
     return total;
 }
 
-static Node *import_mean(Call *call)
+static Node *import_mean(OnnxCall *call)
 {
     return build_with_constant(call->builder, OP_DIVIDE, import_variadic(call),
                                call->operand_count);
@@ -113,7 +113,7 @@ Node *build_ceiling(Builder *builder, Node *x)
     return build_unary(builder, OP_NEGATE, build_unary(builder, OP_FLOOR, negated));
 }
 
-static Node *import_ceil(Call *call)
+static Node *import_ceil(OnnxCall *call)
 {
     return build_ceiling(call->builder, operand(call, 0));
 }
@@ -131,7 +131,7 @@ Node *build_remainder(Builder *builder, Node *x, Node *divisor, bool sign_of_div
     return build_select(builder, is_opposite, build_add(builder, rest, divisor), rest);
 }
 
-static Node *real_remainder(const Call *call, Node *const *pair)
+static Node *real_remainder(const OnnxCall *call, Node *const *pair)
 {
     Builder *builder = call->builder;
     if (pair[0]->element != ELEMENT_F32 || !integer_attribute(call, "fmod", 0))
@@ -144,7 +144,7 @@ static Node *real_remainder(const Call *call, Node *const *pair)
 }
 
 // In the algebra of sizes, which knows the range of a remainder. NULL unless both are known.
-static Node *remainder_of_sizes(const Call *call, Node *const *pair)
+static Node *remainder_of_sizes(const OnnxCall *call, Node *const *pair)
 {
     Importer *importer = call->importer;
     if (facts_of(importer, pair[0]).from_weights || facts_of(importer, pair[1]).from_weights)
@@ -166,7 +166,7 @@ static Node *remainder_of_sizes(const Call *call, Node *const *pair)
     return rests.count ? build_sizes(importer, pair[0]->element, shape, rests.items) : NULL;
 }
 
-static Node *import_mod(Call *call)
+static Node *import_mod(OnnxCall *call)
 {
     Node *pair[2];
     take_numbers(call, pair);
@@ -206,7 +206,7 @@ static Node *exact_power(Builder *builder, Node *base, Node *exponent, Node *rou
 }
 
 // Mixed types meet in f64, which holds every i32 power exactly.
-static Node *import_pow(Call *call)
+static Node *import_pow(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *pair[2];
@@ -220,7 +220,7 @@ static Node *import_pow(Call *call)
     return result == ELEMENT_I64 ? exact_power(builder, pair[0], exponent, power) : power;
 }
 
-static Node *clip_bound(const Call *call, const char *name, int position)
+static Node *clip_bound(const OnnxCall *call, const char *name, int position)
 {
     Node *x = operand(call, 0);
     if (ATTRIBUTE(call, name, FLOAT))
@@ -230,7 +230,7 @@ static Node *clip_bound(const Call *call, const char *name, int position)
                : NULL;
 }
 
-static Node *import_clip(Call *call)
+static Node *import_clip(OnnxCall *call)
 {
     Node *x = operand(call, 0), *low = clip_bound(call, "min", 1),
          *high = clip_bound(call, "max", 2);
@@ -240,12 +240,12 @@ static Node *import_clip(Call *call)
 
 // ---- Logic ----
 
-static Node *import_not(Call *call)
+static Node *import_not(OnnxCall *call)
 {
     return build_not(call->builder, operand(call, 0));
 }
 
-static Node *import_xor(Call *call)
+static Node *import_xor(OnnxCall *call)
 {
     return build_not(call->builder, import_binary(call));
 }
@@ -255,12 +255,12 @@ Node *build_is_nan(Builder *builder, Node *x)
     return build_not(builder, build_binary(builder, OP_EQUAL, x, x));
 }
 
-static Node *import_is_nan(Call *call)
+static Node *import_is_nan(OnnxCall *call)
 {
     return build_is_nan(call->builder, operand(call, 0));
 }
 
-static Node *import_is_inf(Call *call)
+static Node *import_is_inf(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0); // nothing equals NaN
@@ -271,7 +271,7 @@ static Node *import_is_inf(Call *call)
                         build_with_constant(builder, OP_EQUAL, x, negative));
 }
 
-static Node *import_where(Call *call)
+static Node *import_where(OnnxCall *call)
 {
     Node *nodes[] = {operand(call, 0), operand(call, 1), operand_like(call, 2, operand(call, 1))};
     if (nodes[0]->element != ELEMENT_BOOL)
@@ -283,7 +283,7 @@ static Node *import_where(Call *call)
 // ---- Casts ----
 
 // A narrow integer keeps the low bits.
-static Node *cast_to(Call *call, Type type)
+static Node *cast_to(OnnxCall *call, Type type)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0);
@@ -293,12 +293,12 @@ static Node *cast_to(Call *call, Type type)
     return fits ? build_cast(builder, x, type.element) : wrap_integer(call, x, type.narrow);
 }
 
-static Node *import_cast(Call *call)
+static Node *import_cast(OnnxCall *call)
 {
     return cast_to(call, type_from_code(call->importer, required_integer(call, "to")));
 }
 
-static Node *import_cast_like(Call *call)
+static Node *import_cast_like(OnnxCall *call)
 {
     return cast_to(call, (Type){operand(call, 1)->element, call->operands[1].narrow});
 }

@@ -3,7 +3,8 @@
 
 // ---- Products ----
 
-static Node *factor_of(const Call *call, int position, const char *turns, const char *turns_batch)
+static Node *factor_of(const OnnxCall *call, int position, const char *turns,
+                       const char *turns_batch)
 {
     Node *x = operand_of_rank(call, position, 1, MAX_RANK);
     int rank = x->shape.rank;
@@ -14,7 +15,7 @@ static Node *factor_of(const Call *call, int position, const char *turns, const 
                : x;
 }
 
-static Node *import_fused_matmul(Call *call)
+static Node *import_fused_matmul(OnnxCall *call)
 {
     Node *left = factor_of(call, 0, "transA", "transBatchA"),
          *right = factor_of(call, 1, "transB", "transBatchB");
@@ -22,7 +23,7 @@ static Node *import_fused_matmul(Call *call)
                    plain_number(call, real_attribute(call, "alpha", 1)));
 }
 
-static Node *plus_operand(const Call *call, Node *x, int position)
+static Node *plus_operand(const OnnxCall *call, Node *x, int position)
 {
     if (!has_operand(call, position))
         return x;
@@ -32,7 +33,7 @@ static Node *plus_operand(const Call *call, Node *x, int position)
 }
 
 // Its twin has the same name without "Fused".
-static Node *import_activated(Call *call)
+static Node *import_activated(OnnxCall *call)
 {
     Arena *arena = call->importer->arena;
     RealList given = reals_attribute(call, "activation_params"), settings[2] = {0};
@@ -53,14 +54,14 @@ static Node *import_activated(Call *call)
 // ---- Norms ----
 
 // In this domain, epsilon has another default.
-static Node *normalize(const Call *call, const char *norm, Node *x, Node *scale, Node *shift)
+static Node *normalize(const OnnxCall *call, const char *norm, Node *x, Node *scale, Node *shift)
 {
     if (!ATTRIBUTE(call, "epsilon", FLOAT))
         refuse(call->importer, "%s lacks its attribute 'epsilon'", call->row->name);
     return delegate(call, norm, NULL, NODES(x, scale, shift));
 }
 
-static Node *import_skip_norm(Call *call)
+static Node *import_skip_norm(OnnxCall *call)
 {
     enum { SUM = 3 }; // the result
     bool centres = call->row->variant;
@@ -70,18 +71,18 @@ static Node *import_skip_norm(Call *call)
                      operand(call, 2), centres ? operand_or_null(call, 3) : NULL);
 }
 
-static Node *import_simplified_norm(Call *call)
+static Node *import_simplified_norm(OnnxCall *call)
 {
     return delegate(call, "RMSNormalization", NULL, NODES(operand(call, 0), operand(call, 1)));
 }
 
-static Node *look_up_rows(const Call *call, int table, Node *indices)
+static Node *look_up_rows(const OnnxCall *call, int table, Node *indices)
 {
     operand_like(call, table, operand(call, 2));
     return delegate(call, "Gather", NULL, NODES(operand_of_rank(call, table, 2, 2), indices));
 }
 
-static Node *import_embed_norm(Call *call)
+static Node *import_embed_norm(OnnxCall *call)
 {
     enum {
         WORDS,
@@ -118,7 +119,7 @@ enum { QUERIES, KEYS, VALUES, STREAMS };
 enum { HEAD = 1, STEP, DEPTH }; // positions of axes
 
 // Here a `scale` of 0 stands for the usual one.
-static Call with_usual_scale(const Call *call)
+static OnnxCall with_usual_scale(const OnnxCall *call)
 {
     Arena *arena = call->importer->arena;
     const Onnx__AttributeProto *scale = ATTRIBUTE(call, "scale", FLOAT);
@@ -128,13 +129,14 @@ static Call with_usual_scale(const Call *call)
     for (size_t i = 0; i < call->node->n_attribute; i++)
         if (!scale || scale->f != 0 || find_word("scale", call->node->attribute[i]->name) < 0)
             node->attribute[node->n_attribute++] = call->node->attribute[i];
-    Call plain = *call;
+    OnnxCall plain = *call;
     plain.node = node;
     return plain;
 }
 
 // The streams have heads. `past` is the place of the past keys, which the past values follow.
-static Node *attend(const Call *call, Node *const *streams, Node *bias, int past, bool is_causal)
+static Node *attend(const OnnxCall *call, Node *const *streams, Node *bias, int past,
+                    bool is_causal)
 {
     for (int i = KEYS; i <= VALUES; i++) {
         Node *earlier = operand_or_null(call, past + i - KEYS);
@@ -148,7 +150,7 @@ static Node *attend(const Call *call, Node *const *streams, Node *bias, int past
         require_equal(call->importer, streams[KEYS]->shape.extents[STEP],
                       streams[QUERIES]->shape.extents[STEP],
                       "the number of new keys in causal attention");
-    Call plain = with_usual_scale(call);
+    OnnxCall plain = with_usual_scale(call);
     return join_heads(
         call, delegate(&plain, "Attention", SETTINGS({"is_causal", is_causal}),
                        NODES(streams[QUERIES], streams[KEYS], streams[VALUES], bias,
@@ -156,7 +158,8 @@ static Node *attend(const Call *call, Node *const *streams, Node *bias, int past
 }
 
 // Three parts of the last axis, with these lengths.
-static void split_streams(const Call *call, Node *all, const Size *const *lengths, Node **streams)
+static void split_streams(const OnnxCall *call, Node *all, const Size *const *lengths,
+                          Node **streams)
 {
     int last = all->shape.rank - 1;
     const Size *start = fixed_size(call->importer, 0);
@@ -170,7 +173,7 @@ static void split_streams(const Call *call, Node *all, const Size *const *length
 }
 
 // A mask is each sample's number of keys, or a 1 for each key that counts. A bias follows it.
-static Node *mask_as_bias(const Call *call, int position, int bias_position, const Node *keys)
+static Node *mask_as_bias(const OnnxCall *call, int position, int bias_position, const Node *keys)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -191,14 +194,14 @@ static Node *mask_as_bias(const Call *call, int position, int bias_position, con
     return bias ? FORMULA(call, "add", mask, bias) : mask;
 }
 
-static void refuse_operands(const Call *call, int first, int end, const char *what)
+static void refuse_operands(const OnnxCall *call, int first, int end, const char *what)
 {
     for (int i = first; i < end; i++)
         if (has_operand(call, i))
             refuse(call->importer, "%s is not supported with %s", call->row->name, what);
 }
 
-static Node *import_projected_attention(Call *call)
+static Node *import_projected_attention(OnnxCall *call)
 {
     enum { INPUT, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS, NO_PAST };
     Importer *importer = call->importer;
@@ -223,7 +226,7 @@ static Node *import_projected_attention(Call *call)
                   integer_attribute(call, "unidirectional", 0));
 }
 
-static Node *import_multi_head_attention(Call *call)
+static Node *import_multi_head_attention(OnnxCall *call)
 {
     enum { BIAS = STREAMS, MASK, SCORE_BIAS, PAST };
     Node *streams[STREAMS], *biases[STREAMS] = {0};
@@ -245,7 +248,7 @@ static Node *import_multi_head_attention(Call *call)
 }
 
 // x has heads, `positions` is [batch or 1, steps], and the table of sines follows `cosines`.
-static Node *rotate(const Call *call, Node *x, Node *positions, int cosines, bool interleaved)
+static Node *rotate(const OnnxCall *call, Node *x, Node *positions, int cosines, bool interleaved)
 {
     Node *table = operand_of_rank(call, cosines, 2, 2);
     return delegate(call, "RotaryEmbedding",
@@ -254,7 +257,7 @@ static Node *rotate(const Call *call, Node *x, Node *positions, int cosines, boo
                     NODES(x, table, operand(call, cosines + 1), positions));
 }
 
-static Node *count_from(const Call *call, Node *first, const Size *steps)
+static Node *count_from(const OnnxCall *call, Node *first, const Size *steps)
 {
     return build_add(call->builder,
                      build_positions(call->importer, first->element, SHAPE(steps, steps), 1),
@@ -262,7 +265,7 @@ static Node *count_from(const Call *call, Node *first, const Size *steps)
 }
 
 // One position stands for those that count on from it.
-static Node *import_fused_rotary(Call *call)
+static Node *import_fused_rotary(OnnxCall *call)
 {
     enum { INPUT, POSITIONS, COSINES };
     Importer *importer = call->importer;
@@ -289,7 +292,7 @@ static Node *import_fused_rotary(Call *call)
 }
 
 // Only without padding: the past holds exactly the earlier steps of every sample.
-static Node *import_grouped_attention(Call *call)
+static Node *import_grouped_attention(OnnxCall *call)
 {
     enum { PAST = STREAMS, LAST_KEYS = PAST + 2, COSINES = LAST_KEYS + 2, FURTHER = COSINES + 2 };
     Importer *importer = call->importer;

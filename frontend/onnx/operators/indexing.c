@@ -69,7 +69,7 @@ Node *build_take(Importer *importer, Node *x, int axis, Node *indices)
 }
 
 // One index that is known makes a slice, which costs nothing.
-static Node *take_known(const Call *call, Node *x, int axis)
+static Node *take_known(const OnnxCall *call, Node *x, int axis)
 {
     Importer *importer = call->importer;
     const Size *place = known_sizes(call, 1).items[0], *length = x->shape.extents[axis];
@@ -85,7 +85,7 @@ static Node *take_known(const Call *call, Node *x, int axis)
                        axis_range(axis, axis + rank));
 }
 
-static Node *import_gather(Call *call)
+static Node *import_gather(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *indices = operand(call, 1);
@@ -106,7 +106,7 @@ typedef struct {
     Shape shape;
 } Addressing;
 
-static Addressing address_elements(const Call *call)
+static Addressing address_elements(const OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *indices = operand_of_rank(call, 1, x->shape.rank, x->shape.rank);
@@ -142,7 +142,7 @@ static Node *flatten_tuples(Importer *importer, Node *tuples, const Size *const 
     return flat;
 }
 
-static Addressing address_tuples(const Call *call)
+static Addressing address_tuples(const OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *tuples = operand_of_rank(call, 1, 1, MAX_RANK);
@@ -179,12 +179,12 @@ static Addressing address_tuples(const Call *call)
     return result;
 }
 
-static Addressing address(const Call *call)
+static Addressing address(const OnnxCall *call)
 {
     return call->row->variant ? address_tuples(call) : address_elements(call);
 }
 
-static Node *import_gather_by_address(Call *call)
+static Node *import_gather_by_address(OnnxCall *call)
 {
     Addressing at = address(call);
     return build_gather(call->builder, at.table, at.table_map, at.axis, at.indices, at.indices_map,
@@ -213,7 +213,7 @@ static Node *replace(Importer *importer, const Addressing *at, Node *updates)
                         build_cast(builder, placed, element), at->table);
 }
 
-static Node *import_scatter(Call *call)
+static Node *import_scatter(OnnxCall *call)
 {
     Node *x = operand(call, 0);
     Addressing at = address(call);
@@ -234,7 +234,7 @@ static Node *import_scatter(Call *call)
 // ---- With a number for each sample ----
 
 // It lies along the samples' axis of x, and is from 0 to `most`.
-static Node *sample_numbers(const Call *call, int position, const Node *x, int axis,
+static Node *sample_numbers(const OnnxCall *call, int position, const Node *x, int axis,
                             const Size *most, const char *fault)
 {
     Builder *builder = call->builder;
@@ -249,7 +249,7 @@ static Node *sample_numbers(const Call *call, int position, const Node *x, int a
 }
 
 // Each element of the cache looks for the step of the update that lands on it.
-static Node *import_tensor_scatter(Call *call)
+static Node *import_tensor_scatter(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -278,7 +278,7 @@ static Node *import_tensor_scatter(Call *call)
         build_gather_along(builder, update, axis, places, cache->shape), cache);
 }
 
-static Node *import_reverse_sequence(Call *call)
+static Node *import_reverse_sequence(OnnxCall *call)
 {
     Node *x = operand_of_rank(call, 0, 2, MAX_RANK);
     int64_t time = integer_attribute(call, "time_axis", 0),
@@ -296,7 +296,7 @@ static Node *import_reverse_sequence(Call *call)
 // ---- OneHot ----
 
 // Here an index out of range is defined: it gives a row with no hot element.
-static Node *import_one_hot(Call *call)
+static Node *import_one_hot(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;

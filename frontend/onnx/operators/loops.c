@@ -13,19 +13,19 @@ typedef struct {
 } Course;
 
 typedef struct {
-    Call *call;
+    OnnxCall *call;
     const Onnx__GraphProto *body;
     bool is_scan;
     const Size *turns; // at most; NULL if only the condition ends it
     Node *condition;   // before the first turn
-    const Value *initial, *scanned;
+    const OnnxValue *initial, *scanned;
     size_t carried_count, scanned_count, gathered_count;
     Course *courses; // of the scanned inputs
 } Loop;
 
 typedef struct {
     Node *condition;
-    Value *carried, *gathered;
+    OnnxValue *carried, *gathered;
 } Turn;
 
 static Node *as_condition(Importer *importer, Node *node)
@@ -42,27 +42,27 @@ static bool is_known_as(Importer *importer, const Node *condition, bool truth)
 }
 
 // A turn that runs has a true condition. It has none if the body holds a refused node.
-static Turn import_turn(const Loop *loop, Node *number, const Value *carried)
+static Turn import_turn(const Loop *loop, Node *number, const OnnxValue *carried)
 {
     Importer *importer = loop->call->importer;
     Builder *builder = importer->builder;
     Node *yes = build_constant(builder, ELEMENT_BOOL, 1);
-    LIST(Value) inputs = {0};
+    LIST(OnnxValue) inputs = {0};
     if (!loop->is_scan) {
-        LIST_PUSH(importer->arena, inputs, (Value){.node = number});
-        LIST_PUSH(importer->arena, inputs, (Value){.node = yes});
+        LIST_PUSH(importer->arena, inputs, (OnnxValue){.node = number});
+        LIST_PUSH(importer->arena, inputs, (OnnxValue){.node = yes});
     }
     for (size_t i = 0; i < loop->carried_count; i++)
         LIST_PUSH(importer->arena, inputs, carried[i]);
     for (size_t i = 0; i < loop->scanned_count; i++) {
-        Value value = loop->scanned[i];
+        OnnxValue value = loop->scanned[i];
         Node *last = build_size(builder, ELEMENT_I64, size_plus(loop->turns, -1));
         value.node =
             build_take(importer, value.node, (int)loop->courses[i].axis,
                        loop->courses[i].reverse ? build_subtract(builder, last, number) : number);
         LIST_PUSH(importer->arena, inputs, value);
     }
-    Value *outputs = import_body(loop->call, loop->body, inputs.items, inputs.count);
+    OnnxValue *outputs = import_body(loop->call, loop->body, inputs.items, inputs.count);
     if (!outputs)
         return (Turn){0};
     Node *condition = loop->is_scan ? yes : as_condition(importer, outputs++->node);
@@ -72,7 +72,7 @@ static Turn import_turn(const Loop *loop, Node *number, const Value *carried)
     return (Turn){condition, outputs, outputs + loop->carried_count};
 }
 
-static Course course_of(const Call *call, const char *axes_name, const char *directions_name,
+static Course course_of(const OnnxCall *call, const char *axes_name, const char *directions_name,
                         size_t position, int rank)
 {
     IntegerList axes = integers_attribute(call, axes_name),
@@ -93,7 +93,7 @@ static void give_gathered(const Loop *loop, size_t position, Node *stack, const 
         stack = build_view(importer->builder, stack, stack->shape, map, 0);
     }
     loop->call->results[loop->carried_count + position] =
-        (Value){move_axis(importer, stack, 0, (int)course.axis), .narrow = narrow};
+        (OnnxValue){move_axis(importer, stack, 0, (int)course.axis), .narrow = narrow};
 }
 
 static void check_goes_on(const Loop *loop, Node *is_running)
@@ -102,7 +102,7 @@ static void check_goes_on(const Loop *loop, Node *is_running)
                       "ends a Loop before its last turn, which would shorten its outputs");
 }
 
-static Node *next_like(Importer *importer, Value next, const Node *before)
+static Node *next_like(Importer *importer, OnnxValue next, const Node *before)
 {
     if (!next.node || !before || next.node->element != before->element)
         refuse(importer, "a value that the loop carries must be a tensor of one type");
@@ -138,8 +138,8 @@ static void import_as_recurrence(Importer *importer, void *context)
     require_length(importer, loop->turns, 1, "the number of turns");
     Steps steps = open_steps(importer, loop->turns);
     Node *number = add_step_number(&steps);
-    Value *carried =
-        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(Value));
+    OnnxValue *carried =
+        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(OnnxValue));
     for (size_t i = 0; i < loop->carried_count; i++) {
         if (!carried[i].node)
             refuse(importer, "a recurrence carries only tensors");
@@ -181,8 +181,9 @@ static void import_as_recurrence(Importer *importer, void *context)
         refuse(importer, "the body mixes its turns");
 
     for (size_t i = 0; i < loop->carried_count; i++)
-        loop->call->results[i] = (Value){last_step(&steps, all_steps(&steps, turn.carried[i].node)),
-                                         .narrow = turn.carried[i].narrow};
+        loop->call->results[i] =
+            (OnnxValue){last_step(&steps, all_steps(&steps, turn.carried[i].node)),
+                        .narrow = turn.carried[i].narrow};
     for (size_t i = 0; i < loop->gathered_count; i++)
         give_gathered(loop, i, all_steps(&steps, turn.gathered[i].node), turn.gathered[i].narrow);
     FOR_EACH (check, checks)
@@ -201,7 +202,7 @@ static void stack_turns(const Loop *loop, const Turn *turns, size_t count, size_
     if (!count)
         refuse(importer, "a loop of no turns has nothing to gather");
     Node **parts = NEW_ARRAY(importer->arena, Node *, count);
-    const Value *first = &turns[0].gathered[position];
+    const OnnxValue *first = &turns[0].gathered[position];
     for (size_t i = 0; i < count; i++)
         parts[i] =
             insert_axes(importer, next_like(importer, turns[i].gathered[position], first->node), 1);
@@ -215,8 +216,8 @@ static void unroll(const Loop *loop)
     Importer *importer = loop->call->importer;
     Builder *builder = importer->builder;
     Node *is_running = loop->condition, *outer_guard = importer->guard;
-    Value *carried =
-        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(Value));
+    OnnxValue *carried =
+        arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(OnnxValue));
     LIST(Turn) turns = {0};
     while (!is_known_as(importer, is_running, false) &&
            !(loop->turns && size_is(loop->turns, (int64_t)turns.count))) {
@@ -260,13 +261,13 @@ static void unroll(const Loop *loop)
 
 static Node *import_turns(Loop loop)
 {
-    Call *call = loop.call;
+    OnnxCall *call = loop.call;
     refuse_in_layer(call, call->row->name);
     loop.body = graph_attribute(call, "body");
     if (loop.body->n_output != call->node->n_output + !loop.is_scan ||
         call->node->n_output < loop.carried_count)
         refuse(call->importer, "the outputs of %s do not fit its body's", call->row->name);
-    for (const Value *value = loop.initial; value < loop.initial + loop.carried_count; value++)
+    for (const OnnxValue *value = loop.initial; value < loop.initial + loop.carried_count; value++)
         if (!is_imported(*value))
             refuse(call->importer, "%s lacks a first value", call->row->name);
     loop.gathered_count = call->node->n_output - loop.carried_count;
@@ -276,7 +277,7 @@ static Node *import_turns(Loop loop)
     return NULL;
 }
 
-static Node *import_loop(Call *call)
+static Node *import_loop(OnnxCall *call)
 {
     enum { TURNS, CONDITION, CARRIED };
     Importer *importer = call->importer;
@@ -292,7 +293,7 @@ static Node *import_loop(Call *call)
     return import_turns(loop);
 }
 
-static Node *import_scan(Call *call)
+static Node *import_scan(OnnxCall *call)
 {
     Importer *importer = call->importer;
     int64_t count = required_integer(call, "num_scan_inputs");

@@ -5,7 +5,7 @@
 enum { SCORES, LABELS, WEIGHTS };
 enum { CLASSES = 1 }; // the axis
 
-static Node *import_loss(Call *call)
+static Node *import_loss(OnnxCall *call)
 {
     enum { MEAN, SUM, NONE };
     Importer *importer = call->importer;

@@ -46,13 +46,13 @@ static Line line_of(Importer *importer, Spot spot, int depth)
     return (Line){x.unknown, x.factor * y.offset->constant, size_multiply(x.offset, y.offset)};
 }
 
-static Line bound_of(const Call *call, int position, size_t number)
+static Line bound_of(const OnnxCall *call, int position, size_t number)
 {
     return line_of(call->importer,
                    trace_spot(call->importer, (Spot){operand(call, position), (int64_t)number}), 0);
 }
 
-static Node *take_window(const Call *call, Node *x, int axis, size_t number, const Size *span,
+static Node *take_window(const OnnxCall *call, Node *x, int axis, size_t number, const Size *span,
                          int64_t step)
 {
     Importer *importer = call->importer;
@@ -71,7 +71,7 @@ static Node *take_window(const Call *call, Node *x, int axis, size_t number, con
                       build_add(builder, offsets, FORMULA(call, "_from_start", start, length)));
 }
 
-Node *try_moving_slice(const Call *call, IntegerList axes, IntegerList steps)
+Node *try_moving_slice(const OnnxCall *call, IntegerList axes, IntegerList steps)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *starts = operand_of_rank(call, STARTS, 1, 1);

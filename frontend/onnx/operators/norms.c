@@ -4,13 +4,13 @@
 
 enum { CHANNELS = 1, SPATIAL = 2 }; // positions of axes
 
-static double epsilon_of(const Call *call)
+static double epsilon_of(const OnnxCall *call)
 {
     return real_attribute(call, "epsilon", 1e-5F);
 }
 
 // An operand that has x's axes [CHANNELS, end), with x's rank.
-static Node *channel_operand(const Call *call, int position, const Node *x, int end)
+static Node *channel_operand(const OnnxCall *call, int position, const Node *x, int end)
 {
     Shape shape = {0};
     for (int d = CHANNELS; d < end; d++)
@@ -21,18 +21,19 @@ static Node *channel_operand(const Call *call, int position, const Node *x, int 
 }
 
 // Gives every operand x's type, which the statistics and scales of some opsets need not have.
-static void convert_operands(Call *call)
+static void convert_operands(OnnxCall *call)
 {
     Element element = operand(call, 0)->element;
     size_t count = (size_t)call->operand_count;
-    Value *operands = arena_copy(call->importer->arena, call->operands, count * sizeof(Value));
-    for (Value *value = operands; value < operands + count; value++)
+    OnnxValue *operands =
+        arena_copy(call->importer->arena, call->operands, count * sizeof(OnnxValue));
+    for (OnnxValue *value = operands; value < operands + count; value++)
         if (value->node)
             value->node = build_cast(call->builder, value->node, element);
     call->operands = operands;
 }
 
-static Node *running_average(const Call *call, int position, Node *batch)
+static Node *running_average(const OnnxCall *call, int position, Node *batch)
 {
     Builder *builder = call->builder;
     double momentum = real_attribute(call, "momentum", 0.9F);
@@ -42,7 +43,7 @@ static Node *running_average(const Call *call, int position, Node *batch)
     return build_add(builder, kept, build_with_constant(builder, OP_MULTIPLY, batch, 1 - momentum));
 }
 
-static Node *import_batch_norm(Call *call)
+static Node *import_batch_norm(OnnxCall *call)
 {
     enum { SCALE = 1, SHIFT, MEAN, VARIANCE };
     Builder *builder = call->builder;
@@ -66,7 +67,7 @@ static Node *import_batch_norm(Call *call)
     return build_add(builder, normal, channel_operand(call, SHIFT, x, end));
 }
 
-static Node *import_instance_norm(Call *call)
+static Node *import_instance_norm(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand_of_rank(call, 0, SPATIAL + 1, MAX_RANK);
@@ -76,14 +77,14 @@ static Node *import_instance_norm(Call *call)
     return build_add(builder, normal, channel_operand(call, 2, x, SPATIAL));
 }
 
-static Node *scale_and_shift(const Call *call, Node *x)
+static Node *scale_and_shift(const OnnxCall *call, Node *x)
 {
     x = build_multiply(call->builder, x, channel_operand(call, 1, x, SPATIAL));
     return build_add(call->builder, x, channel_operand(call, 2, x, SPATIAL));
 }
 
 // Before opset 21, the scale and the shift have one element for each group.
-static Node *import_group_norm(Call *call)
+static Node *import_group_norm(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand_of_rank(call, 0, SPATIAL, MAX_RANK - 1);
@@ -101,7 +102,7 @@ static Node *import_group_norm(Call *call)
     return scale_and_shift(call, reshape_to(importer, grouped, x->shape));
 }
 
-static Node *inverse_deviation(const Call *call, Node *variance)
+static Node *inverse_deviation(const OnnxCall *call, Node *variance)
 {
     Builder *builder = call->builder;
     Node *deviation = build_unary(builder, OP_SQRT,
@@ -109,13 +110,14 @@ static Node *inverse_deviation(const Call *call, Node *variance)
     return build_divide(builder, build_constant(builder, variance->element, 1), deviation);
 }
 
-static Node *apply_operand(const Call *call, Opcode opcode, Node *x, int position, const char *what)
+static Node *apply_operand(const OnnxCall *call, Opcode opcode, Node *x, int position,
+                           const char *what)
 {
     return build_binary(call->builder, opcode, x,
                         broadcast_toward(call->importer, operand(call, position), x->shape, what));
 }
 
-static Node *import_layer_norm(Call *call)
+static Node *import_layer_norm(OnnxCall *call)
 {
     Builder *builder = call->builder;
     convert_operands(call);
@@ -131,7 +133,7 @@ static Node *import_layer_norm(Call *call)
     return has_operand(call, 2) ? apply_operand(call, OP_ADD, x, 2, "the shift") : x;
 }
 
-static Node *import_rms_norm(Call *call)
+static Node *import_rms_norm(OnnxCall *call)
 {
     Builder *builder = call->builder;
     convert_operands(call);
@@ -143,7 +145,7 @@ static Node *import_rms_norm(Call *call)
 }
 
 // A vector of zeros stays so.
-static Node *import_lp_norm(Call *call)
+static Node *import_lp_norm(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0);
@@ -158,7 +160,7 @@ static Node *import_lp_norm(Call *call)
     return build_divide(builder, x, order == 1 ? sum : build_unary(builder, OP_SQRT, sum));
 }
 
-static Node *import_lrn(Call *call)
+static Node *import_lrn(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;

@@ -70,7 +70,7 @@ static Factor factor_of(Node *node, bool sums_last)
     return (Factor){node, .summed = last - !sums_last, .kept = last - sums_last};
 }
 
-static Node *import_matmul(Call *call)
+static Node *import_matmul(OnnxCall *call)
 {
     Node *left = operand_of_rank(call, 0, 1, MAX_RANK);
     operand_like(call, 1, left);
@@ -78,7 +78,7 @@ static Node *import_matmul(Call *call)
                     factor_of(operand_of_rank(call, 1, 1, MAX_RANK), false));
 }
 
-static Node *apply_factor(const Call *call, Node *x, const char *name)
+static Node *apply_factor(const OnnxCall *call, Node *x, const char *name)
 {
     double factor = real_attribute(call, name, 1);
     if (factor != 1 && !element_is_float(x->element))
@@ -87,7 +87,7 @@ static Node *apply_factor(const Call *call, Node *x, const char *name)
 }
 
 // Exporters merge the batch and the steps for Gemm's sake, which a stream could not follow.
-static Node *unmerged_rows(const Call *call, Node *rows)
+static Node *unmerged_rows(const OnnxCall *call, Node *rows)
 {
     const Shape *bias = has_operand(call, 2) ? &operand(call, 2)->shape : &(Shape){0};
     if (rows->opcode != OP_RESHAPE || rows->shape.rank != 2 ||
@@ -102,7 +102,7 @@ static Node *unmerged_rows(const Call *call, Node *rows)
     return rows;
 }
 
-static Node *import_gemm(Call *call)
+static Node *import_gemm(OnnxCall *call)
 {
     Importer *importer = call->importer;
     bool any_rank = call->opset >= 29;

@@ -13,7 +13,7 @@ static Places from(int first)
 }
 
 // One number for all of x, one for each place along an axis, or one for each block along it.
-static Node *spread_over(const Call *call, int position, const Node *x, int64_t axis_number)
+static Node *spread_over(const OnnxCall *call, int position, const Node *x, int64_t axis_number)
 {
     Importer *importer = call->importer;
     Node *node = operand(call, position);
@@ -34,7 +34,7 @@ static Node *spread_over(const Call *call, int position, const Node *x, int64_t 
                       numbers);
 }
 
-static Node *scale_of(const Call *call, Places places, const Node *x, int64_t axis)
+static Node *scale_of(const OnnxCall *call, Places places, const Node *x, int64_t axis)
 {
     if (!element_is_float(operand(call, places.scale)->element))
         refuse(call->importer, "the scales of %s must be floats", call->row->name);
@@ -42,7 +42,7 @@ static Node *scale_of(const Call *call, Places places, const Node *x, int64_t ax
 }
 
 // The integers less their zero point, as i32.
-static Node *centred(const Call *call, Places places, int64_t axis)
+static Node *centred(const OnnxCall *call, Places places, int64_t axis)
 {
     Node *x = operand(call, places.values);
     if (x->element != ELEMENT_I32)
@@ -52,14 +52,14 @@ static Node *centred(const Call *call, Places places, int64_t axis)
     return build_subtract(call->builder, x, spread_over(call, places.zero, x, axis));
 }
 
-static Node *dequantize(const Call *call, Places places, int64_t axis)
+static Node *dequantize(const OnnxCall *call, Places places, int64_t axis)
 {
     Node *x = centred(call, places, axis), *scale = scale_of(call, places, x, axis);
     return build_multiply(call->builder, build_cast(call->builder, x, scale->element), scale);
 }
 
 // `zero` may be NULL.
-static Node *quantize_by(Call *call, Node *x, Node *scale, Node *zero, const Narrow *narrow)
+static Node *quantize_by(OnnxCall *call, Node *x, Node *scale, Node *zero, const Narrow *narrow)
 {
     if (!narrow || narrow->element != ELEMENT_I32)
         refuse(call->importer, "%s gives only integers of 4, 8 or 16 bits", call->row->name);
@@ -72,7 +72,7 @@ static Node *quantize_by(Call *call, Node *x, Node *scale, Node *zero, const Nar
 }
 
 // Without a zero point, the result has the type `narrow`.
-static Node *quantize(Call *call, Node *x, Places places, int64_t axis, const Narrow *narrow)
+static Node *quantize(OnnxCall *call, Node *x, Places places, int64_t axis, const Narrow *narrow)
 {
     bool has_zero = has_operand(call, places.zero);
     return quantize_by(call, x, scale_of(call, places, x, axis),
@@ -80,21 +80,21 @@ static Node *quantize(Call *call, Node *x, Places places, int64_t axis, const Na
                        has_zero ? call->operands[places.zero].narrow : narrow);
 }
 
-static const Narrow *unsigned_bytes(const Call *call)
+static const Narrow *unsigned_bytes(const OnnxCall *call)
 {
     return type_from_code(call->importer, TYPE_UINT8).narrow;
 }
 
 // ---- To and from floats ----
 
-static Node *import_quantize(Call *call)
+static Node *import_quantize(OnnxCall *call)
 {
     int64_t type = integer_attribute(call, "output_dtype", 0);
     return quantize(call, operand(call, 0), from(0), integer_attribute(call, "axis", 1),
                     type ? type_from_code(call->importer, type).narrow : unsigned_bytes(call));
 }
 
-static Node *import_dequantize(Call *call)
+static Node *import_dequantize(OnnxCall *call)
 {
     Node *x = dequantize(call, from(0), integer_attribute(call, "axis", 1));
     int64_t type = integer_attribute(call, "output_dtype", 0);
@@ -106,7 +106,7 @@ typedef struct {
 } Quantized;
 
 // The range is that of all the samples together.
-static Quantized quantize_by_range(Call *call, Node *x)
+static Quantized quantize_by_range(OnnxCall *call, Node *x)
 {
     Builder *builder = call->builder;
     Node *least = build_total(builder, COMBINE_MINIMUM, x);
@@ -116,7 +116,7 @@ static Quantized quantize_by_range(Call *call, Node *x)
                        build_cast(builder, zero, ELEMENT_I32)};
 }
 
-static Node *import_dynamic_quantize(Call *call)
+static Node *import_dynamic_quantize(OnnxCall *call)
 {
     Quantized result = quantize_by_range(call, operand(call, 0));
     set_result(call, 1, result.scale);
@@ -126,7 +126,7 @@ static Node *import_dynamic_quantize(Call *call)
 
 // ---- Products of bytes ----
 
-static Node *centred_bytes(const Call *call, Places places, int64_t axis)
+static Node *centred_bytes(const OnnxCall *call, Places places, int64_t axis)
 {
     const Narrow *narrow = call->operands[places.values].narrow;
     if (!narrow || narrow->end - narrow->low > 256 ||
@@ -137,7 +137,7 @@ static Node *centred_bytes(const Call *call, Places places, int64_t axis)
 }
 
 // A sum of 256 products of bytes is below 2^24, so the back ends' fast f32 kernels give it exactly.
-static Node *multiply_bytes(const Call *call, Node *left, Node *right)
+static Node *multiply_bytes(const OnnxCall *call, Node *left, Node *right)
 {
     enum { EXACT_TERMS = 256, MOST_PIECES = 64 };
     Importer *importer = call->importer;
@@ -168,7 +168,7 @@ static Node *multiply_bytes(const Call *call, Node *left, Node *right)
 }
 
 // In f64, which holds every sum exactly.
-static Node *convolve_bytes(const Call *call, Places input, Places weights)
+static Node *convolve_bytes(const OnnxCall *call, Places input, Places weights)
 {
     Builder *builder = call->builder;
     Node *x = build_cast(builder, centred_bytes(call, input, 1), ELEMENT_F64);
@@ -176,19 +176,20 @@ static Node *convolve_bytes(const Call *call, Places input, Places weights)
     return build_cast(builder, delegate(call, "Conv", NULL, NODES(x, filters)), ELEMENT_I32);
 }
 
-static Node *import_integer_matmul(Call *call)
+static Node *import_integer_matmul(OnnxCall *call)
 {
     return multiply_bytes(call, centred_bytes(call, (Places){0, -1, 2}, -2),
                           centred_bytes(call, (Places){1, -1, 3}, -1));
 }
 
-static Node *import_integer_conv(Call *call)
+static Node *import_integer_conv(OnnxCall *call)
 {
     return convolve_bytes(call, (Places){0, -1, 2}, (Places){1, -1, 3});
 }
 
 // The sums are scaled once, by the product of the two scales over the result's.
-static Node *requantize(Call *call, Node *sums, Node *left_scale, Node *right_scale, Places result)
+static Node *requantize(OnnxCall *call, Node *sums, Node *left_scale, Node *right_scale,
+                        Places result)
 {
     Node *x = FORMULA(call, "_rescale", build_cast(call->builder, sums, left_scale->element),
                       left_scale, right_scale, scale_of(call, result, sums, -2));
@@ -197,7 +198,7 @@ static Node *requantize(Call *call, Node *sums, Node *left_scale, Node *right_sc
                        call->operands[result.zero].narrow);
 }
 
-static Node *import_linear_matmul(Call *call)
+static Node *import_linear_matmul(OnnxCall *call)
 {
     Node *sums =
         multiply_bytes(call, centred_bytes(call, from(0), -2), centred_bytes(call, from(3), -1));
@@ -205,14 +206,14 @@ static Node *import_linear_matmul(Call *call)
                       scale_of(call, from(3), sums, -1), from(5));
 }
 
-static Node *add_integer_bias(const Call *call, Node *sums, int position, int axis)
+static Node *add_integer_bias(const OnnxCall *call, Node *sums, int position, int axis)
 {
     if (!has_operand(call, position) || !operand_like(call, position, sums))
         return sums;
     return build_add(call->builder, sums, spread_over(call, position, sums, axis));
 }
 
-static Node *import_linear_conv(Call *call)
+static Node *import_linear_conv(OnnxCall *call)
 {
     Node *sums = add_integer_bias(call, convolve_bytes(call, from(0), from(3)), 8, 1);
     scalar_operand(call, from(0).scale), scalar_operand(call, from(5).scale);
@@ -222,7 +223,7 @@ static Node *import_linear_conv(Call *call)
 
 // ---- ONNX Runtime's own ----
 
-static Node *import_linear_gemm(Call *call)
+static Node *import_linear_gemm(OnnxCall *call)
 {
     enum { BIAS = 6 };
     Importer *importer = call->importer;
@@ -242,14 +243,15 @@ static Node *import_linear_gemm(Call *call)
     return FORMULA(call, "_rescale", sums, left_scale, right_scale, plain_number(call, 1));
 }
 
-static Node *scale_and_add(const Call *call, Node *sums, Node *left_scale, Places right, int bias)
+static Node *scale_and_add(const OnnxCall *call, Node *sums, Node *left_scale, Places right,
+                           int bias)
 {
     Node *y = FORMULA(call, "_rescale", sums, left_scale, scale_of(call, right, sums, -1),
                       plain_number(call, 1));
     return has_operand(call, bias) ? FORMULA(call, "add", y, operand_like(call, bias, y)) : y;
 }
 
-static Node *import_matmul_to_float(Call *call)
+static Node *import_matmul_to_float(OnnxCall *call)
 {
     Places left = {0, 2, 4}, right = {1, 3, 5};
     scalar_operand(call, left.scale);
@@ -258,7 +260,7 @@ static Node *import_matmul_to_float(Call *call)
     return scale_and_add(call, sums, scale_of(call, left, sums, -2), right, 6);
 }
 
-static Node *import_dynamic_matmul(Call *call)
+static Node *import_dynamic_matmul(OnnxCall *call)
 {
     if (!element_is_float(operand(call, 0)->element))
         refuse(call->importer, "%s needs floats on the left", call->row->name);
@@ -269,7 +271,7 @@ static Node *import_dynamic_matmul(Call *call)
 }
 
 // The float twin has the same name without "QLinear". The result's scale follows the inputs.
-static Node *import_linear_twin(Call *call)
+static Node *import_linear_twin(OnnxCall *call)
 {
     enum { PLACES = 3 };
     int count = call->row->variant;
@@ -284,7 +286,8 @@ static Node *import_linear_twin(Call *call)
 }
 
 // [rows, count] from bytes that hold several numbers each, the first in the lowest bits.
-static Node *unpack_rows(const Call *call, int position, int64_t rows, int64_t count, int64_t bits)
+static Node *unpack_rows(const OnnxCall *call, int position, int64_t rows, int64_t count,
+                         int64_t bits)
 {
     Importer *importer = call->importer;
     int64_t each = 8 / bits, bytes = (count + each - 1) / each;
@@ -306,7 +309,7 @@ static Node *unpack_rows(const Call *call, int position, int64_t rows, int64_t c
 }
 
 // Only the weights are quantized, in blocks along the summed axis.
-static Node *import_block_matmul(Call *call)
+static Node *import_block_matmul(OnnxCall *call)
 {
     enum { INPUT, WEIGHTS, SCALES, ZEROS, GROUPS, BIAS };
     Importer *importer = call->importer;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 // Nodes with the same `seed` draw the same numbers, except in a body, which may be used again.
-static Node *draw(const Call *call, Distribution distribution, Element element, Shape shape)
+static Node *draw(const OnnxCall *call, Distribution distribution, Element element, Shape shape)
 {
     Importer *importer = call->importer;
     refuse_in_layer(call, call->row->name);
@@ -21,14 +21,14 @@ static Node *draw(const Call *call, Distribution distribution, Element element, 
     return build_noise(call->builder, source, distribution, element, shape);
 }
 
-static Type type_attribute(const Call *call)
+static Type type_attribute(const OnnxCall *call)
 {
     if (has_operand(call, 0) && !ATTRIBUTE(call, "dtype", INT))
         return (Type){operand(call, 0)->element, call->narrow};
     return type_from_code(call->importer, integer_attribute(call, "dtype", TYPE_FLOAT));
 }
 
-static Node *import_random(Call *call)
+static Node *import_random(OnnxCall *call)
 {
     IntegerList extents = integers_attribute(call, "shape");
     Shape shape = call->operand_count
@@ -43,7 +43,7 @@ static Node *import_random(Call *call)
                    plain_number(call, scale), plain_number(call, offset));
 }
 
-static Node *import_bernoulli(Call *call)
+static Node *import_bernoulli(OnnxCall *call)
 {
     Node *chances = operand(call, 0);
     Type type = type_attribute(call);
@@ -54,7 +54,7 @@ static Node *import_bernoulli(Call *call)
 }
 
 // The class whose score is highest after Gumbel noise has the chance that a softmax gives it.
-static Node *import_multinomial(Call *call)
+static Node *import_multinomial(OnnxCall *call)
 {
     enum { TYPE_INT32 = 6 };
     Importer *importer = call->importer;

@@ -3,7 +3,7 @@
 #include "ir/tensor/layers.h"
 
 // Larger for a better element. A NaN counts as +∞.
-static Node *keys_of(const Call *call, Node *x)
+static Node *keys_of(const OnnxCall *call, Node *x)
 {
     bool real = element_is_float(x->element);
     x = real ? FORMULA(call, "_nan_as_largest", x) : x;
@@ -14,7 +14,7 @@ static Node *keys_of(const Call *call, Node *x)
 }
 
 // `keys` has an axis of extent 1 for the ranks, and its elements along the next, which is the last.
-static Node *best_places(const Call *call, Node *keys, const Size *count)
+static Node *best_places(const OnnxCall *call, Node *keys, const Size *count)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -48,7 +48,7 @@ static Node *best_places(const Call *call, Node *keys, const Size *count)
     return remove_axes(importer, place, 1U << last);
 }
 
-static Node *import_top_k(Call *call)
+static Node *import_top_k(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand_of_rank(call, 0, 1, MAX_RANK - 1);

@@ -10,7 +10,7 @@ typedef enum { CELL_RNN, CELL_GRU, CELL_LSTM } CellKind;
 
 // One direction of a layer.
 typedef struct {
-    const Call *call;
+    const OnnxCall *call;
     Builder *builder;
     int time_axis, direction, direction_count;
     bool reverse;
@@ -86,7 +86,7 @@ static void step_simple(Run *run)
 static void step_gru(Run *run)
 {
     enum { UPDATE, RESET, CANDIDATE };
-    const Call *call = run->call;
+    const OnnxCall *call = run->call;
     Builder *builder = run->builder;
     Node *h = run->before[0];
     bool resets_last = integer_attribute(call, "linear_before_reset", 0);
@@ -123,7 +123,7 @@ static Node *peeping_gate(const Run *run, Node *gates, int number, Node *peephol
 static void step_lstm(Run *run)
 {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
-    const Call *call = run->call;
+    const OnnxCall *call = run->call;
     Builder *builder = run->builder;
     Node *peepholes = own_part(run, PEEPHOLES, SHAPE(fixed_size(call->importer, 3 * run->hidden)));
     Node *gates = build_add(builder, recurrent_share(run), run->projected), *c = run->before[1];
@@ -232,7 +232,7 @@ static Node *direction_result(const Run *run, int result)
 
 static Node *find_presence(const Run *run)
 {
-    const Call *call = run->call;
+    const OnnxCall *call = run->call;
     Builder *builder = run->builder;
     if (!has_operand(call, LENGTHS))
         return NULL;
@@ -250,7 +250,7 @@ static Node *find_presence(const Run *run)
     return build_binary(builder, OP_LESS, steps, build_align(builder, lengths, 3, batch_axis));
 }
 
-static void read_activations(const Call *call, CellKind kind, Run *runs)
+static void read_activations(const OnnxCall *call, CellKind kind, Run *runs)
 {
     static const char *const defaults[][MOST_ACTIVATIONS] = {
         [CELL_RNN] = {"Tanh"},
@@ -271,7 +271,7 @@ static void read_activations(const Call *call, CellKind kind, Run *runs)
     }
 }
 
-static Run describe_layer(const Call *call, CellKind kind, bool both_ways)
+static Run describe_layer(const OnnxCall *call, CellKind kind, bool both_ways)
 {
     static const int gates[] = {[CELL_RNN] = 1, [CELL_GRU] = 3, [CELL_LSTM] = 4};
     const Size *hidden = operand_of_rank(call, R, 3, 3)->shape.extents[2];
@@ -291,7 +291,7 @@ static Run describe_layer(const Call *call, CellKind kind, bool both_ways)
     return run;
 }
 
-static Node *import_recurrent(Call *call)
+static Node *import_recurrent(OnnxCall *call)
 {
     enum { FORWARD, REVERSE, BOTH };
     CellKind kind = call->row->variant;

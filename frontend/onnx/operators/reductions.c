@@ -16,7 +16,7 @@ typedef enum {
     REDUCTION_LOG_SUM_EXP,
 } Reduction;
 
-static Node *combine(const Call *call, Combiner combiner, Node *x, unsigned axes)
+static Node *combine(const OnnxCall *call, Combiner combiner, Node *x, unsigned axes)
 {
     if (!axes)
         return x;
@@ -29,7 +29,7 @@ static Node *combine(const Call *call, Combiner combiner, Node *x, unsigned axes
 }
 
 // An infinite shift would turn a result of ±∞ into NaN.
-static Node *log_sum_exp(const Call *call, Node *x, unsigned axes)
+static Node *log_sum_exp(const OnnxCall *call, Node *x, unsigned axes)
 {
     Builder *builder = call->builder;
     Node *largest = build_unary(builder, OP_STOP_GRADIENT, combine(call, COMBINE_MAXIMUM, x, axes));
@@ -41,7 +41,7 @@ static Node *log_sum_exp(const Call *call, Node *x, unsigned axes)
                      build_unary(builder, OP_LOG, combine(call, COMBINE_SUM, powers, axes)), shift);
 }
 
-static Node *reduce(const Call *call, Reduction reduction, Node *x, unsigned axes)
+static Node *reduce(const OnnxCall *call, Reduction reduction, Node *x, unsigned axes)
 {
     Builder *builder = call->builder;
     switch (reduction) {
@@ -69,13 +69,13 @@ static Node *reduce(const Call *call, Reduction reduction, Node *x, unsigned axe
     return NULL;
 }
 
-static Node *finish(const Call *call, Node *reduced, unsigned axes)
+static Node *finish(const OnnxCall *call, Node *reduced, unsigned axes)
 {
     return integer_attribute(call, "keepdims", 1) ? reduced
                                                   : remove_axes(call->importer, reduced, axes);
 }
 
-static Node *import_reduce(Call *call)
+static Node *import_reduce(OnnxCall *call)
 {
     Reduction reduction = call->row->variant;
     Node *x = operand(call, 0);
@@ -93,7 +93,7 @@ static Node *import_reduce(Call *call)
     return finish(call, reduced, axes);
 }
 
-static Node *import_global_pool(Call *call)
+static Node *import_global_pool(OnnxCall *call)
 {
     Node *x = operand_of_rank(call, 0, 2, MAX_RANK);
     return reduce(call, call->row->variant, x, axis_range(2, x->shape.rank));
@@ -111,7 +111,7 @@ Node *build_position_of(Builder *builder, Node *x, Node *extreme, Node *position
     return build_reduce(builder, choice, build_select(builder, is_extreme, positions, none), axes);
 }
 
-static Node *import_argument(Call *call)
+static Node *import_argument(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0);
@@ -126,7 +126,7 @@ static Node *import_argument(Call *call)
     return finish(call, build_cast(builder, position, ELEMENT_I64), axes);
 }
 
-static Node *import_cumulative(Call *call)
+static Node *import_cumulative(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = operand(call, 0);

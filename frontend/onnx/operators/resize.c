@@ -18,7 +18,7 @@ typedef enum {
 } Grid;
 
 typedef struct {
-    const Call *call;
+    const OnnxCall *call;
     Builder *builder;
     Mode mode;
     Rounding rounding;
@@ -145,7 +145,7 @@ static Node *nearest_places(const Resizing *resizing, const Stretch *stretch, No
 // The weight of an element at this distance.
 static Node *filter(const Resizing *resizing, Node *distance)
 {
-    const Call *call = resizing->call;
+    const OnnxCall *call = resizing->call;
     if (resizing->mode == MODE_LINEAR)
         return FORMULA(call, "_linear_weight", distance);
     return FORMULA(call, "_cubic_weight", distance,
@@ -239,7 +239,7 @@ static Node *resize_axis(const Resizing *resizing, Node *x, const Stretch *stret
 
 // A length of the simple fraction that the scale stands for. Where rounding makes ONNX's product in
 // f32 fall short of that, the call says so.
-static const Size *fraction_of_length(const Call *call, const Size *length, double scale)
+static const Size *fraction_of_length(const OnnxCall *call, const Size *length, double scale)
 {
     enum { LARGEST_DENOMINATOR = 1000 };
     Builder *builder = call->builder;
@@ -310,7 +310,7 @@ static bool find_quotients(const Resizing *resizing, const Node *scales, Stretch
 }
 
 // Every axis takes the least, or the greatest, of the scales.
-static void keep_aspect_ratio(const Call *call, Stretch *stretches, size_t count, bool least)
+static void keep_aspect_ratio(const OnnxCall *call, Stretch *stretches, size_t count, bool least)
 {
     double scale = least ? INFINITY : 0;
     for (const Stretch *stretch = stretches; stretch < stretches + count; stretch++) {
@@ -330,7 +330,7 @@ static void keep_aspect_ratio(const Call *call, Stretch *stretches, size_t count
 static void find_lengths(const Resizing *resizing, Stretch *stretches, size_t count)
 {
     enum { SIZES = 3 };
-    const Call *call = resizing->call;
+    const OnnxCall *call = resizing->call;
     int position = call->opset < 11 ? 1 : 2;
     if (has_operand(call, position) && !has_operand(call, SIZES) &&
         find_quotients(resizing, operand(call, position), stretches, count))
@@ -353,7 +353,7 @@ static void find_lengths(const Resizing *resizing, Stretch *stretches, size_t co
         keep_aspect_ratio(call, stretches, count, policy == 1);
 }
 
-static Resizing read_settings(const Call *call)
+static Resizing read_settings(const OnnxCall *call)
 {
     Resizing resizing = {
         call, call->builder, choice_attribute(call, "mode", "nearest linear cubic"),
@@ -379,7 +379,7 @@ static void refuse_if_disputed(const Resizing *resizing, const Stretch *stretch)
                "length; export the new size instead of the scale");
 }
 
-static Node *import_resize(Call *call)
+static Node *import_resize(OnnxCall *call)
 {
     Resizing resizing = read_settings(call);
     Node *x = operand_of_rank(call, 0, 1, MAX_RANK - 1);

@@ -5,7 +5,7 @@ enum { INPUT, COSINES, SINES, POSITIONS };
 enum { BATCH, HEAD, STEP, DEPTH, HEADED_RANK };
 
 // As an operand beside one side of the pairs, which has this shape.
-static Node *table_rows(const Call *call, int position, Shape side)
+static Node *table_rows(const OnnxCall *call, int position, Shape side)
 {
     Importer *importer = call->importer;
     int rank = has_operand(call, POSITIONS) ? 2 : 3;
@@ -28,7 +28,7 @@ static Node *every_nth(Importer *importer, Node *x, Shape shape, int64_t stride,
     return build_view(importer->builder, x, shape, map, 0);
 }
 
-static Node *import_rotary(Call *call)
+static Node *import_rotary(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;

@@ -19,7 +19,7 @@ static Node *join(Builder *builder, Opcode opcode, Node *so_far, Node *more)
 }
 
 // Adds an axis of that length, inside those that the taps have. Places past an edge go to the edge.
-static void add_axis(const Call *call, Taps *taps, const Size *length, Taps along)
+static void add_axis(const OnnxCall *call, Taps *taps, const Size *length, Taps along)
 {
     Builder *builder = call->builder;
     require_length(call->importer, length, 1, "the length to sample");
@@ -32,13 +32,13 @@ static void add_axis(const Call *call, Taps *taps, const Size *length, Taps alon
 }
 
 // 0, 1, … along one axis of a value of that rank.
-static Node *counting(const Call *call, Element element, const Size *count, int rank, int axis)
+static Node *counting(const OnnxCall *call, Element element, const Size *count, int rank, int axis)
 {
     return build_align(call->builder, build_positions(call->importer, element, SHAPE(count), 0),
                        rank, axis);
 }
 
-static Node *weighted(const Call *call, Node *table, int axis, const Taps *taps, Shape shape)
+static Node *weighted(const OnnxCall *call, Node *table, int axis, const Taps *taps, Shape shape)
 {
     check_shape(call->importer, &shape);
     Node *samples = build_gather_along(call->builder, table, axis, taps->places, shape);
@@ -48,7 +48,7 @@ static Node *weighted(const Call *call, Node *table, int axis, const Taps *taps,
 
 // ---- GridSample ----
 
-static Taps grid_taps(const Call *call, Node *coordinates, const Size *extent, int axis)
+static Taps grid_taps(const OnnxCall *call, Node *coordinates, const Size *extent, int axis)
 {
     enum { LINEAR, NEAREST, CUBIC, MODES };
     enum { ZEROS, BORDER, REFLECTION };
@@ -77,7 +77,7 @@ static Taps grid_taps(const Call *call, Node *coordinates, const Size *extent, i
 }
 
 // The work has the axes [batch, channels, samples, taps…]. The grid lists the last axis first.
-static Node *import_grid_sample(Call *call)
+static Node *import_grid_sample(OnnxCall *call)
 {
     enum { SAMPLES = SPATIAL, TAPS };
     Importer *importer = call->importer;
@@ -113,7 +113,7 @@ static Node *import_grid_sample(Call *call)
 
 // ---- AffineGrid ----
 
-static Node *import_affine_grid(Call *call)
+static Node *import_affine_grid(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -148,7 +148,7 @@ static Node *import_affine_grid(Call *call)
 // The axes of the work are [region, channel], then [bin, sample, tap] for rows and for columns.
 enum { BIN, SAMPLE, TAP, AXES_PER_SIDE, REGION_RANK = SPATIAL + 2 * AXES_PER_SIDE };
 
-static Node *region_bound(const Call *call, Node *regions, int column)
+static Node *region_bound(const OnnxCall *call, Node *regions, int column)
 {
     Importer *importer = call->importer;
     bool is_shifted = call->opset >= 16 && !choice_attribute(call, "coordinate_transformation_mode",
@@ -162,7 +162,7 @@ static Node *region_bound(const Call *call, Node *regions, int column)
 
 // Without a `sampling_ratio`, a bin has a sample for each element that it spans. There is room for
 // as many as a region a little larger than the image needs. Returns whether each sample is used.
-static Node *add_region_axis(const Call *call, Taps *taps, Node *regions, int side,
+static Node *add_region_axis(const OnnxCall *call, Taps *taps, Node *regions, int side,
                              Node **sample_count)
 {
     Importer *importer = call->importer;
@@ -212,7 +212,7 @@ static Node *add_region_axis(const Call *call, Taps *taps, Node *regions, int si
 }
 
 // As ONNX has it, `max` takes the largest of the weighted elements, not of their sums.
-static Node *import_roi_align(Call *call)
+static Node *import_roi_align(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;

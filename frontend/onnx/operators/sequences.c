@@ -4,14 +4,14 @@
 
 enum { LONGEST_SEQUENCE = 4096 };
 
-static NodeList sequence_operand(const Call *call)
+static NodeList sequence_operand(const OnnxCall *call)
 {
     if (!call->operands[0].sequence)
         refuse(call->importer, "%s needs a sequence", call->row->name);
     return *call->operands[0].sequence;
 }
 
-static Node *give_sequence(const Call *call, NodeList nodes)
+static Node *give_sequence(const OnnxCall *call, NodeList nodes)
 {
     refuse_in_layer(call, "a sequence");
     if (call->node->n_output > 1)
@@ -19,13 +19,14 @@ static Node *give_sequence(const Call *call, NodeList nodes)
     FOR_EACH (node, nodes)
         if (node->element != nodes.items[0]->element)
             refuse(call->importer, "the tensors of a sequence must have one type");
-    call->results[0] = (Value){.sequence = arena_copy(call->importer->arena, &nodes, sizeof nodes),
-                               .narrow = call->narrow};
+    call->results[0] =
+        (OnnxValue){.sequence = arena_copy(call->importer->arena, &nodes, sizeof nodes),
+                    .narrow = call->narrow};
     return NULL;
 }
 
 // One of `choices` places, which is the last unless it is given.
-static size_t place_operand(const Call *call, int position, size_t length, size_t choices)
+static size_t place_operand(const OnnxCall *call, int position, size_t length, size_t choices)
 {
     int64_t given =
         has_operand(call, position) ? known_integer(call, position) : (int64_t)choices - 1;
@@ -35,7 +36,7 @@ static size_t place_operand(const Call *call, int position, size_t length, size_
     return (size_t)place;
 }
 
-static Node *import_construct(Call *call)
+static Node *import_construct(OnnxCall *call)
 {
     NodeList nodes = {0};
     for (int i = 0; i < call->operand_count; i++)
@@ -43,7 +44,7 @@ static Node *import_construct(Call *call)
     return give_sequence(call, nodes);
 }
 
-static Node *import_insert(Call *call)
+static Node *import_insert(OnnxCall *call)
 {
     NodeList given = sequence_operand(call), nodes = {0};
     size_t place = place_operand(call, 2, given.count, given.count + 1);
@@ -55,7 +56,7 @@ static Node *import_insert(Call *call)
     return give_sequence(call, nodes);
 }
 
-static Node *import_erase(Call *call)
+static Node *import_erase(OnnxCall *call)
 {
     NodeList given = sequence_operand(call), nodes = {0};
     size_t place = place_operand(call, 1, given.count, given.count);
@@ -65,19 +66,19 @@ static Node *import_erase(Call *call)
     return give_sequence(call, nodes);
 }
 
-static Node *import_at(Call *call)
+static Node *import_at(OnnxCall *call)
 {
     NodeList nodes = sequence_operand(call);
     return nodes.items[place_operand(call, 1, nodes.count, nodes.count)];
 }
 
-static Node *import_length(Call *call)
+static Node *import_length(OnnxCall *call)
 {
     call->narrow = NULL;
     return build_constant(call->builder, ELEMENT_I64, (double)sequence_operand(call).count);
 }
 
-static Node *import_join(Call *call)
+static Node *import_join(OnnxCall *call)
 {
     NodeList given = sequence_operand(call), parts = {0};
     if (!given.count)
@@ -91,7 +92,7 @@ static Node *import_join(Call *call)
     return delegate(call, "Concat", NULL, parts.items, parts.count);
 }
 
-static SizeList part_lengths(const Call *call, const Size *length)
+static SizeList part_lengths(const OnnxCall *call, const Size *length)
 {
     Importer *importer = call->importer;
     if (has_operand(call, 1) && operand(call, 1)->shape.rank)
@@ -107,7 +108,7 @@ static SizeList part_lengths(const Call *call, const Size *length)
     return lengths;
 }
 
-static Node *import_split(Call *call)
+static Node *import_split(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);

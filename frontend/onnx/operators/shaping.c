@@ -1,7 +1,7 @@
 // Operators that keep every element, and rearrange or repeat them.
 #include "frontend/onnx/operator.h"
 
-static Node *import_identity(Call *call)
+static Node *import_identity(OnnxCall *call)
 {
     if (!call->operands[0].sequence || call->node->n_output > 1)
         return operand(call, 0);
@@ -10,7 +10,7 @@ static Node *import_identity(Call *call)
 }
 
 // -1 takes what is left, and 0 the input's own extent unless `allowzero`.
-static Node *import_reshape(Call *call)
+static Node *import_reshape(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -43,7 +43,7 @@ static Node *import_reshape(Call *call)
     return reshape_to(importer, x, shape);
 }
 
-static Node *import_flatten(Call *call)
+static Node *import_flatten(OnnxCall *call)
 {
     Node *x = operand(call, 0);
     int rank = x->shape.rank;
@@ -55,7 +55,7 @@ static Node *import_flatten(Call *call)
 
 // Without `axes`, the rank would depend on whether a run-time length is 1: it is required not to
 // be.
-static Node *import_squeeze(Call *call)
+static Node *import_squeeze(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -73,7 +73,7 @@ static Node *import_squeeze(Call *call)
     return remove_axes(importer, fit_shape(importer, x, shape, "the input"), axes);
 }
 
-static Node *import_unsqueeze(Call *call)
+static Node *import_unsqueeze(OnnxCall *call)
 {
     Node *x = operand(call, 0);
     IntegerList axes = moved_integers(call, "axes", 1, 13);
@@ -82,7 +82,7 @@ static Node *import_unsqueeze(Call *call)
                        resolve_axes(call, axes, x->shape.rank + (int)axes.count));
 }
 
-static Node *import_transpose(Call *call)
+static Node *import_transpose(OnnxCall *call)
 {
     Node *x = operand(call, 0);
     int rank = x->shape.rank, order[MAX_RANK];
@@ -94,7 +94,7 @@ static Node *import_transpose(Call *call)
     return build_permute(call->builder, x, order);
 }
 
-static Node *import_concat(Call *call)
+static Node *import_concat(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *first = operand(call, 0);
@@ -113,7 +113,7 @@ static Node *import_concat(Call *call)
     return build_concat(call->builder, parts.items, (int)parts.count, axis);
 }
 
-static Node *import_expand(Call *call)
+static Node *import_expand(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -127,7 +127,7 @@ static Node *import_expand(Call *call)
     return build_broadcast(call->builder, broadcast_toward(importer, x, shape, "the input"), shape);
 }
 
-static Node *import_tile(Call *call)
+static Node *import_tile(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -148,7 +148,7 @@ static Node *import_tile(Call *call)
 }
 
 // Moves blocks between the channels and the two spatial axes; the variant says towards the latter.
-static Node *import_blocks(Call *call)
+static Node *import_blocks(OnnxCall *call)
 {
     // The parts of the axes, in the spatial form's order.
     enum { BATCH, CHANNEL, ROW, BLOCK_ROW, COLUMN, BLOCK_COLUMN, PARTS };

@@ -5,7 +5,7 @@
 // The axes of a table. A part is real or imaginary.
 enum { BIN, BIN_PART, SAMPLE, SAMPLE_PART, TABLE_RANK };
 
-static const Size *length_operand(const Call *call, int position, const Size *fallback)
+static const Size *length_operand(const OnnxCall *call, int position, const Size *fallback)
 {
     const Size *length = has_operand(call, position) ? known_size(call, position) : fallback;
     if (!length)
@@ -14,7 +14,7 @@ static const Size *length_operand(const Call *call, int position, const Size *fa
     return length;
 }
 
-static const Size *parts_of(const Call *call, const Node *x)
+static const Size *parts_of(const OnnxCall *call, const Node *x)
 {
     const Size *parts = x->shape.extents[x->shape.rank - 1];
     if (!size_is(parts, 1) && !size_is(parts, 2))
@@ -23,7 +23,7 @@ static const Size *parts_of(const Call *call, const Node *x)
     return parts;
 }
 
-static Node *build_table(const Call *call, Shape shape, const Size *length, bool inverse)
+static Node *build_table(const OnnxCall *call, Shape shape, const Size *length, bool inverse)
 {
     check_shape(call->importer, &shape);
     Node *places[TABLE_RANK];
@@ -35,7 +35,8 @@ static Node *build_table(const Call *call, Shape shape, const Size *length, bool
 }
 
 // `map` reads x for a result of `shape`, whose axes `bin` and last are the table's first two.
-static Node *transform(const Call *call, Node *x, IndexMap map, Node *table, Shape shape, int bin)
+static Node *transform(const OnnxCall *call, Node *x, IndexMap map, Node *table, Shape shape,
+                       int bin)
 {
     Importer *importer = call->importer;
     int rank = shape.rank;
@@ -55,7 +56,7 @@ static const Size *bin_count(const Size *length, bool one_sided)
 }
 
 // The inverse of a one-sided spectrum is a real signal.
-static Node *import_dft(Call *call)
+static Node *import_dft(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -88,7 +89,7 @@ static Node *import_dft(Call *call)
                      axis);
 }
 
-static Node *import_stft(Call *call)
+static Node *import_stft(OnnxCall *call)
 {
     enum { SIGNAL, HOP, WINDOW, LENGTH };
     enum { FRAMES = 1, BINS, RANK = 4 }; // of the result
@@ -119,7 +120,7 @@ static Node *import_stft(Call *call)
     return transform(call, x, INDEX_MAP(axis_size(importer, 0), sample, NULL), table, shape, BINS);
 }
 
-static Node *import_window(Call *call)
+static Node *import_window(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Shape shape = SHAPE(length_operand(call, 0, NULL));

@@ -36,7 +36,7 @@ static const Size *place_bound(Importer *importer, const Size *bound, const Size
     return lesser(importer, bound, last);
 }
 
-static Node *import_slice(Call *call)
+static Node *import_slice(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -76,7 +76,7 @@ static Node *import_slice(Call *call)
 // ---- Split ----
 
 // From opset 18, the last of equal parts may be shorter.
-static SizeList equal_parts(const Call *call, const Size *length)
+static SizeList equal_parts(const OnnxCall *call, const Size *length)
 {
     int64_t count = (int64_t)call->node->n_output;
     const Size *each = size_over_up(length, count);
@@ -91,7 +91,7 @@ static SizeList equal_parts(const Call *call, const Size *length)
     return parts;
 }
 
-static Node *import_split(Call *call)
+static Node *import_split(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *first = NULL;
@@ -117,7 +117,7 @@ static Node *import_split(Call *call)
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 
-static Node *pad_with_value(const Call *call, Node *x, Shape shape, const Size *const *before)
+static Node *pad_with_value(const OnnxCall *call, Node *x, Shape shape, const Size *const *before)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -170,7 +170,7 @@ static Node *pad_with_elements(Importer *importer, PadMode mode, Node *x, int ax
                       source_indices(importer, mode, kept, size_add(before, start), padded));
 }
 
-static Node *import_pad(Call *call)
+static Node *import_pad(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -198,7 +198,7 @@ static Node *import_pad(Call *call)
 }
 
 // An odd element is cut from the end, or added there.
-static Node *import_centre(Call *call)
+static Node *import_centre(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
@@ -219,7 +219,7 @@ static Node *import_centre(Call *call)
 
 // ---- Trilu ----
 
-static Node *import_triangle(Call *call)
+static Node *import_triangle(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;

@@ -15,7 +15,7 @@ typedef struct {
 } Geometry;
 
 // `count` numbers, each `least` if the attribute is not given.
-static void read_numbers(const Call *call, const char *name, int count, int64_t least,
+static void read_numbers(const OnnxCall *call, const char *name, int count, int64_t least,
                          int64_t *numbers)
 {
     enum { LARGEST = 1 << 24 };
@@ -29,13 +29,13 @@ static void read_numbers(const Call *call, const char *name, int count, int64_t 
     }
 }
 
-static Node *windowed_operand(const Call *call)
+static Node *windowed_operand(const OnnxCall *call)
 {
     return operand_of_rank(call, 0, SPATIAL + 1, SPATIAL + MAX_WINDOW_RANK);
 }
 
 // All but the window's padding and extent. `weight` may be NULL.
-static Geometry read_geometry(const Call *call, const Node *x, const Node *weight)
+static Geometry read_geometry(const OnnxCall *call, const Node *x, const Node *weight)
 {
     Geometry geometry = {
         .window.rank = x->shape.rank - SPATIAL,
@@ -61,7 +61,7 @@ static Geometry read_geometry(const Call *call, const Node *x, const Node *weigh
 }
 
 // In ceil mode a last, partial window counts, provided that it starts before the end padding.
-static void place_windows(const Call *call, Geometry *geometry, const Node *x)
+static void place_windows(const OnnxCall *call, Geometry *geometry, const Node *x)
 {
     Window *window = &geometry->window;
     bool ceiling = integer_attribute(call, "ceil_mode", 0) && geometry->padding == PADDING_GIVEN;
@@ -81,7 +81,7 @@ static void place_windows(const Call *call, Geometry *geometry, const Node *x)
 
 // ---- Convolutions ----
 
-static Node *read_weight(const Call *call, const Node *x, int64_t *groups)
+static Node *read_weight(const OnnxCall *call, const Node *x, int64_t *groups)
 {
     operand_of_rank(call, 1, x->shape.rank, x->shape.rank);
     Node *weight = operand_like(call, 1, x);
@@ -96,20 +96,20 @@ static Node *read_weight(const Call *call, const Node *x, int64_t *groups)
     return weight;
 }
 
-static Node *with_channels(const Call *call, Node *x, const Size *channels)
+static Node *with_channels(const OnnxCall *call, Node *x, const Size *channels)
 {
     Shape shape = x->shape;
     shape.extents[CHANNELS] = channels;
     return fit_shape(call->importer, x, shape, "the input");
 }
 
-static Node *add_bias(const Call *call, Node *x)
+static Node *add_bias(const OnnxCall *call, Node *x)
 {
     return build_bias(call->builder, x,
                       shaped_operand(call, 2, x, SHAPE(x->shape.extents[CHANNELS])));
 }
 
-static Node *import_conv(Call *call)
+static Node *import_conv(OnnxCall *call)
 {
     int64_t groups;
     Node *x = windowed_operand(call), *weight = read_weight(call, x, &groups);
@@ -121,7 +121,7 @@ static Node *import_conv(Call *call)
 
 // Given the result's length, the padding follows from it. A result longer than the windows cover
 // grows at its end.
-static void place_transposed(const Call *call, Geometry *geometry, const Node *x)
+static void place_transposed(const OnnxCall *call, Geometry *geometry, const Node *x)
 {
     Window *window = &geometry->window;
     int64_t extra[MAX_WINDOW_RANK];
@@ -150,7 +150,7 @@ static void place_transposed(const Call *call, Geometry *geometry, const Node *x
     }
 }
 
-static Node *import_conv_transpose(Call *call)
+static Node *import_conv_transpose(OnnxCall *call)
 {
     int64_t groups;
     Node *x = windowed_operand(call), *weight = read_weight(call, x, &groups);
@@ -164,7 +164,7 @@ static Node *import_conv_transpose(Call *call)
 // ---- Pooling ----
 
 // Padding that is counted still leaves out the part of a ceil-mode window that lies beyond it.
-static Node *import_average_pool(Call *call)
+static Node *import_average_pool(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = windowed_operand(call);
@@ -189,7 +189,7 @@ static Node *import_average_pool(Call *call)
     return build_divide(builder, build_pool(builder, COMBINE_SUM, x, &geometry.window), count);
 }
 
-static Node *import_lp_pool(Call *call)
+static Node *import_lp_pool(OnnxCall *call)
 {
     Builder *builder = call->builder;
     Node *x = windowed_operand(call);
@@ -206,7 +206,7 @@ static Node *import_lp_pool(Call *call)
 }
 
 // Each element's place in the whole tensor, with the spatial axes in either order.
-static Node *flat_positions(const Call *call, const Shape *shape, bool column_major)
+static Node *flat_positions(const OnnxCall *call, const Shape *shape, bool column_major)
 {
     const Size *position = fixed_size(call->importer, 0);
     for (int i = 0; i < shape->rank; i++) {
@@ -218,7 +218,7 @@ static Node *flat_positions(const Call *call, const Shape *shape, bool column_ma
 }
 
 // The place of the first largest element in each window.
-static Node *positions_of_maxima(const Call *call, Node *x, const Window *window)
+static Node *positions_of_maxima(const OnnxCall *call, Node *x, const Window *window)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
@@ -248,7 +248,7 @@ static Node *positions_of_maxima(const Call *call, Node *x, const Window *window
     return build_cast(builder, first, ELEMENT_I64);
 }
 
-static Node *import_max_pool(Call *call)
+static Node *import_max_pool(OnnxCall *call)
 {
     Node *x = windowed_operand(call);
     Geometry geometry = read_geometry(call, x, NULL);

@@ -29,7 +29,7 @@ static const char movers[] =
 // The operands after the first are settings.
 static const char with_settings[] = "CastLike Dropout OneHot Range Resize Upsample";
 
-static bool is_data(const Value *value)
+static bool is_data(const OnnxValue *value)
 {
     if (value->maker)
         return value->maker->from_inputs;

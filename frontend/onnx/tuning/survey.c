@@ -18,21 +18,21 @@ static Stored *add_stored(Importer *importer, Stored model)
     return stored;
 }
 
-void survey_initializer(Importer *importer, const char *name, Value *value)
+void survey_initializer(Importer *importer, const char *name, OnnxValue *value)
 {
     if (is_surveying(importer))
         value->stored =
             add_stored(importer, (Stored){name, .is_initializer = true, .node = value->node});
 }
 
-static Step *add_step(const Call *call, size_t number)
+static Step *add_step(const OnnxCall *call, size_t number)
 {
     Importer *importer = call->importer;
     Step *step = NEW(importer->arena, Step);
     *step = (Step){call->node, call->operand_count, call->operands,
                    .readings = NEW_ARRAY(importer->arena, Reading, (size_t)call->operand_count)};
     for (size_t i = 0; i < call->node->n_output; i++) {
-        Value *result = &call->results[i];
+        OnnxValue *result = &call->results[i];
         if (!result->node)
             continue;
         result->maker = step;
@@ -44,13 +44,13 @@ static Step *add_step(const Call *call, size_t number)
     return step;
 }
 
-void survey_node(const Call *call, size_t number)
+void survey_node(const OnnxCall *call, size_t number)
 {
     Importer *importer = call->importer;
     // The nodes inside a function or a branch have been recorded instead.
     if (!is_surveying(importer) || !call->row->attributes || find_word("If", call->row->name) == 0)
         return;
-    Value *result = &call->results[0];
+    OnnxValue *result = &call->results[0];
     const char *name = call->node->output[0];
     Stored *copied = find_word("Identity", call->row->name) == 0 ? call->operands[0].stored : NULL;
     if (result->node && copied) {
@@ -65,7 +65,7 @@ void survey_node(const Call *call, size_t number)
     }
 }
 
-void survey_output(Importer *importer, Value output)
+void survey_output(Importer *importer, OnnxValue output)
 {
     if (is_surveying(importer) && output.maker)
         output.maker->is_needed = true;
@@ -83,7 +83,7 @@ static Node *load_weight(Importer *importer, Weight *weight)
     return build_cast(importer->builder, weight->node, weight->stored->node->element);
 }
 
-void replace_readings(Importer *importer, size_t number, Value *operands)
+void replace_readings(Importer *importer, size_t number, OnnxValue *operands)
 {
     const Survey *survey = importer->survey;
     const Step *step = survey && survey->is_complete

@@ -39,7 +39,7 @@ typedef struct {
 struct Step {
     const Onnx__NodeProto *node;
     int operand_count;
-    const Value *operands;
+    const OnnxValue *operands;
     Reading *readings; // by operand
     const Node *result;
     bool from_inputs;

@@ -34,7 +34,7 @@ static const char *machine_type(Type type)
     return type.name;
 }
 
-static Value narrow(Decoder *decoder, uint32_t bits)
+static Location narrow(Decoder *decoder, uint32_t bits)
 {
     return constant(decoder, bits, WIDTH_NARROW);
 }
@@ -50,9 +50,9 @@ static const char *take_name(Decoder *decoder, const char *choices)
 }
 
 // An operand in its machine type; of a pair, the lower or upper half.
-static Value input(Decoder *decoder, unsigned index, Type type, bool flush, bool upper)
+static Location input(Decoder *decoder, unsigned index, Type type, bool flush, bool upper)
 {
-    Value value = value_of(decoder, operand(decoder, index), type_width(type));
+    Location value = value_of(decoder, operand(decoder, index), type_width(type));
     if (upper)
         value = APPLY(decoder, "shr", "b32", value, narrow(decoder, 16));
     if (is_half(type))
@@ -63,7 +63,8 @@ static Value input(Decoder *decoder, unsigned index, Type type, bool flush, bool
 }
 
 // From f32 or f64 to f16 or bf16.
-static Value round_to_half(Decoder *decoder, Value value, const char *format, const char *rounding)
+static Location round_to_half(Decoder *decoder, Location value, const char *format,
+                              const char *rounding)
 {
     if (value.width == WIDTH_NARROW)
         value = APPLY(decoder, "to.f64", "f32", value);
@@ -73,42 +74,42 @@ static Value round_to_half(Decoder *decoder, Value value, const char *format, co
 }
 
 // Computing in f64 keeps the second rounding, to 16 bits, from changing a result.
-static Value compute_half(Decoder *decoder, const char *name, Type type, bool upper)
+static Location compute_half(Decoder *decoder, const char *name, Type type, bool upper)
 {
     bool single = equal(name, "ex2") || equal(name, "tanh");
-    Value inputs[4] = {0};
+    Location inputs[4] = {0};
     for (unsigned i = 0; i < 4 && i + 1 < decoder->statement.operand_count; i++) {
         inputs[i] = input(decoder, i + 1, type, false, upper);
         if (!single)
             inputs[i] = APPLY(decoder, "to.f64", "f32", inputs[i]);
     }
-    Value result = apply(decoder, name, single ? "f32" : "f64", inputs);
+    Location result = apply(decoder, name, single ? "f32" : "f64", inputs);
     return round_to_half(decoder, result, type.name, "");
 }
 
-static Value compute_float(Decoder *decoder, const char *name, Type type)
+static Location compute_float(Decoder *decoder, const char *name, Type type)
 {
     const char *rounding = take_any(decoder, "rn rz rm rp");
     take_any(decoder, "approx full");
     name = equal(name, "mad") ? "fma" : name;
     if (is_half(type)) {
-        Value lower = compute_half(decoder, name, type, false);
+        Location lower = compute_half(decoder, name, type, false);
         if (!is_pair(type))
             return lower;
         return APPLY(decoder, "join", "b32", lower, compute_half(decoder, name, type, true));
     }
     bool flush = take(decoder, "ftz");
-    Value inputs[4] = {0};
+    Location inputs[4] = {0};
     for (unsigned i = 0; i < 4 && i + 1 < decoder->statement.operand_count; i++)
         inputs[i] = input(decoder, i + 1, type, flush, false);
-    Value result = apply(decoder, name, type.name, inputs);
+    Location result = apply(decoder, name, type.name, inputs);
     round_last_step(decoder, rounding);
     if (flush)
         result = APPLY(decoder, "ftz", type.name, result);
     return take(decoder, "sat") ? APPLY(decoder, "sat", type.name, result) : result;
 }
 
-static Value compute_integer(Decoder *decoder, const char *name, Type type)
+static Location compute_integer(Decoder *decoder, const char *name, Type type)
 {
     // Products of 16 bits fit in the low half of a product of 32.
     bool high = type.bytes == 2 && equal(name, "mul.hi");
@@ -119,14 +120,14 @@ static Value compute_integer(Decoder *decoder, const char *name, Type type)
         name = name[1] == 'u' ? "mul.lo" : "mad.lo";
 
     const Operation *operation = find_operation(decoder, name, machine_type(type));
-    Value inputs[4] = {0};
+    Location inputs[4] = {0};
     for (unsigned i = 0; i < 4 && operation->operands[i]; i++) {
         inputs[i] = value_of(decoder, operand(decoder, i + 1), operation->operands[i]);
         bool has_32_bits = (i == 1 && !strncmp(name, "sh", 2)) || (i == 2 && wide);
         if (!has_32_bits)
             inputs[i] = extend(decoder, inputs[i], type, inputs[i].width);
     }
-    Value result = apply(decoder, name, machine_type(type), inputs);
+    Location result = apply(decoder, name, machine_type(type), inputs);
     return high ? APPLY(decoder, "shr", "b32", result, narrow(decoder, 16)) : result;
 }
 
@@ -135,15 +136,15 @@ static void add_with_carry(Decoder *decoder, bool carries_in, bool carries_out)
 {
     char kind = decoder->statement.opcode.text[0];
     Type type = take_type(decoder);
-    Value a = input(decoder, 1, type, false, false), b = input(decoder, 2, type, false, false);
+    Location a = input(decoder, 1, type, false, false), b = input(decoder, 2, type, false, false);
     if (kind == 'm') {
         a = APPLY(decoder, equal(take_any(decoder, "lo hi"), "hi") ? "mul.hi" : "mul.lo", type.name,
                   a, b);
         b = input(decoder, 3, type, false, false);
     }
     Operand flag = {OPERAND_REGISTER, .value = {SPECIAL_ROW(SPECIAL_CARRY), WIDTH_NARROW}};
-    Value carry = carries_in ? flag.value : narrow(decoder, 0);
-    Value sum = APPLY(decoder, kind == 's' ? "subc" : "addc", type.name, a, b, carry);
+    Location carry = carries_in ? flag.value : narrow(decoder, 0);
+    Location sum = APPLY(decoder, kind == 's' ? "subc" : "addc", type.name, a, b, carry);
     if (carries_out)
         assign(decoder, &flag,
                APPLY(decoder, kind == 's' ? "borrow" : "carry", type.name, a, b, carry), type);
@@ -161,13 +162,13 @@ void translate_dot_product(Decoder *decoder)
     unsigned count = decoder->statement.opcode.text[2] == '2' ? 2 : 4;
     unsigned first = count == 2 && equal(take_any(decoder, "lo hi"), "hi") ? 2 : 0;
     Type left = take_type(decoder), right = take_type(decoder);
-    Value a = input(decoder, 1, left, false, false), b = input(decoder, 2, right, false, false);
-    Value sum = input(decoder, 3, left, false, false);
+    Location a = input(decoder, 1, left, false, false), b = input(decoder, 2, right, false, false);
+    Location sum = input(decoder, 3, left, false, false);
     for (unsigned i = 0, bits = 32 / count; i < count; i++) {
-        Value x =
+        Location x =
             APPLY(decoder, "bfe", left.name, a, narrow(decoder, i * bits), narrow(decoder, bits));
-        Value y = APPLY(decoder, "bfe", right.name, b, narrow(decoder, (first + i) * 8),
-                        narrow(decoder, 8));
+        Location y = APPLY(decoder, "bfe", right.name, b, narrow(decoder, (first + i) * 8),
+                           narrow(decoder, 8));
         sum = APPLY(decoder, "mad.lo", "u32", x, y, sum);
     }
     assign(decoder, operand(decoder, 0), sum, left);
@@ -181,14 +182,14 @@ void translate_arithmetic(Decoder *decoder)
     }
     const char *name = take_name(decoder, "lo hi wide l r wrap clamp shiftamt NaN");
     Type type = take_type(decoder);
-    Value result = type.kind == TYPE_FLOAT ? compute_float(decoder, name, type)
-                                           : compute_integer(decoder, name, type);
+    Location result = type.kind == TYPE_FLOAT ? compute_float(decoder, name, type)
+                                              : compute_integer(decoder, name, type);
     if (type.kind == TYPE_FLOAT)
         decoder->statement.category = equal(name, "fma") ? CATEGORY_FMA : CATEGORY_FLOAT;
     assign(decoder, operand(decoder, 0), result, type);
 }
 
-static Value compare(Decoder *decoder, Type type)
+static Location compare(Decoder *decoder, Type type)
 {
     const char *relation = take_any(decoder, "eq ne lt le gt ge equ neu ltu leu gtu geu num nan");
     if (!*relation)
@@ -202,12 +203,12 @@ static Value compare(Decoder *decoder, Type type)
     if (type.kind == TYPE_FLOAT)
         decoder->statement.category = CATEGORY_FLOAT;
     bool flush = !is_half(type) && take(decoder, "ftz");
-    Value a = input(decoder, 1, type, flush, false), b = input(decoder, 2, type, flush, false);
+    Location a = input(decoder, 1, type, flush, false), b = input(decoder, 2, type, flush, false);
     return APPLY(decoder, arena_format(decoder->arena, "setp.%s", relation), machine_type(type), a,
                  b);
 }
 
-static Value combine(Decoder *decoder, const char *logic, Value truth)
+static Location combine(Decoder *decoder, const char *logic, Location truth)
 {
     if (!*logic)
         return truth;
@@ -219,7 +220,7 @@ void translate_comparison(Decoder *decoder)
 {
     const char *logic = take_any(decoder, "and or xor");
     const Operand *target = operand(decoder, 0);
-    Value truth = compare(decoder, take_type(decoder)), opposite = {0};
+    Location truth = compare(decoder, take_type(decoder)), opposite = {0};
     if (target->second)
         opposite = combine(decoder, logic, APPLY(decoder, "not", "pred", truth));
     assign(decoder, target, combine(decoder, logic, truth), type("pred"));
@@ -233,8 +234,8 @@ void translate_set(Decoder *decoder)
     Type result = take_type(decoder);
     if (is_half(result))
         reject_statement(decoder, "unknown instruction");
-    Value truth = combine(decoder, logic, compare(decoder, take_type(decoder)));
-    Value yes = narrow(decoder, result.kind == TYPE_FLOAT ? 0x3f800000 : UINT32_MAX);
+    Location truth = combine(decoder, logic, compare(decoder, take_type(decoder)));
+    Location yes = narrow(decoder, result.kind == TYPE_FLOAT ? 0x3f800000 : UINT32_MAX);
     assign(decoder, operand(decoder, 0),
            APPLY(decoder, "selp", "b32", yes, narrow(decoder, 0), truth), result);
 }
@@ -247,8 +248,8 @@ void translate_test(Decoder *decoder)
                            : take(decoder, "notanumber") ? "setp.nan"
                                                          : "";
     Type type = take_type(decoder);
-    Value magnitude = APPLY(decoder, "abs", type.name, input(decoder, 1, type, false, false));
-    Value infinity =
+    Location magnitude = APPLY(decoder, "abs", type.name, input(decoder, 1, type, false, false));
+    Location infinity =
         constant(decoder, type.bytes == 8 ? 0x7ff0000000000000 : 0x7f800000, magnitude.width);
     assign(decoder, operand(decoder, 0), APPLY(decoder, relation, type.name, magnitude, infinity),
            type);
@@ -257,29 +258,29 @@ void translate_test(Decoder *decoder)
 void translate_selection(Decoder *decoder)
 {
     Type type = take_type(decoder);
-    Value a = value_of(decoder, operand(decoder, 1), type_width(type));
-    Value b = value_of(decoder, operand(decoder, 2), type_width(type));
-    Value choice = value_of(decoder, operand(decoder, 3), WIDTH_PREDICATE);
+    Location a = value_of(decoder, operand(decoder, 1), type_width(type));
+    Location b = value_of(decoder, operand(decoder, 2), type_width(type));
+    Location choice = value_of(decoder, operand(decoder, 3), WIDTH_PREDICATE);
     assign(decoder, operand(decoder, 0),
            APPLY(decoder, "selp", type.bytes == 8 ? "b64" : "b32", a, b, choice), type);
 }
 
-static Value join_parts(Decoder *decoder, Operand *const *parts, size_t count, unsigned bytes)
+static Location join_parts(Decoder *decoder, Operand *const *parts, size_t count, unsigned bytes)
 {
     if (count == 1)
         return value_of(decoder, parts[0], WIDTH_NARROW);
-    Value low = join_parts(decoder, parts, count / 2, bytes / 2);
-    Value high = join_parts(decoder, parts + count / 2, count / 2, bytes / 2);
+    Location low = join_parts(decoder, parts, count / 2, bytes / 2);
+    Location high = join_parts(decoder, parts + count / 2, count / 2, bytes / 2);
     return APPLY(decoder, "join", bytes == 8 ? "b64" : bytes == 4 ? "b32" : "b16", low, high);
 }
 
-static void split_parts(Decoder *decoder, const Operand *parts, Value whole, Type whole_type)
+static void split_parts(Decoder *decoder, const Operand *parts, Location whole, Type whole_type)
 {
     const char *name = whole.width == WIDTH_WIDE ? "b64" : "b32";
     whole = APPLY(decoder, "mov", name, whole); // a part may be the whole's own register
     FOR_EACH (part, parts->items) {
-        Value shift = narrow(decoder, 8 * part_index * whole_type.bytes / parts->items.count);
-        Value shifted = APPLY(decoder, "shr", name, whole, shift);
+        Location shift = narrow(decoder, 8 * part_index * whole_type.bytes / parts->items.count);
+        Location shifted = APPLY(decoder, "shr", name, whole, shift);
         assign(decoder, part, extend(decoder, shifted, type("b32"), WIDTH_NARROW), whole_type);
     }
 }
@@ -288,9 +289,9 @@ void translate_move(Decoder *decoder)
 {
     Type type = take_type(decoder);
     const Operand *target = operand(decoder, 0), *source = operand(decoder, 1);
-    Value value = source->kind == OPERAND_VECTOR
-                      ? join_parts(decoder, source->items.items, source->items.count, type.bytes)
-                      : value_of(decoder, source, type_width(type));
+    Location value = source->kind == OPERAND_VECTOR
+                         ? join_parts(decoder, source->items.items, source->items.count, type.bytes)
+                         : value_of(decoder, source, type_width(type));
     if (target->kind == OPERAND_VECTOR)
         split_parts(decoder, target, value, type);
     else
@@ -304,7 +305,7 @@ typedef struct {
 } Conversion;
 
 // Clamps an integer of the machine type `name` to the range of a smaller type.
-static Value clamp(Decoder *decoder, Value value, const char *name, Type to)
+static Location clamp(Decoder *decoder, Location value, const char *name, Type to)
 {
     bool is_signed = to.kind == TYPE_SIGNED;
     uint64_t highest = (to.bytes == 1   ? UINT8_MAX
@@ -317,7 +318,7 @@ static Value clamp(Decoder *decoder, Value value, const char *name, Type to)
     return APPLY(decoder, "min", name, value, constant(decoder, highest, value.width));
 }
 
-static Value convert_to_integer(Decoder *decoder, const Conversion *how, Value value)
+static Location convert_to_integer(Decoder *decoder, const Conversion *how, Location value)
 {
     const char *from = machine_type(how->from), *to = machine_type(how->to);
     if (how->from.kind == TYPE_FLOAT) {
@@ -332,7 +333,7 @@ static Value convert_to_integer(Decoder *decoder, const Conversion *how, Value v
     return extend(decoder, value, how->to, value.width);
 }
 
-static Value convert_to_float(Decoder *decoder, const Conversion *how, Value value)
+static Location convert_to_float(Decoder *decoder, const Conversion *how, Location value)
 {
     const char *from = machine_type(how->from), *to = machine_type(how->to);
     if (equal(to, "tf32"))
@@ -352,9 +353,9 @@ static Value convert_to_float(Decoder *decoder, const Conversion *how, Value val
     return is_half(how->to) ? round_to_half(decoder, value, how->to.name, how->rounding) : value;
 }
 
-static Value convert(Decoder *decoder, const Conversion *how, unsigned index)
+static Location convert(Decoder *decoder, const Conversion *how, unsigned index)
 {
-    Value value =
+    Location value =
         input(decoder, index, how->from, how->flush && equal(how->from.name, "f32"), false);
     if (*how->integral)
         value = APPLY(decoder, how->integral, machine_type(how->from), value);
@@ -371,7 +372,7 @@ void translate_conversion(Decoder *decoder)
     how.flush = take(decoder, "ftz");
     how.saturate = take(decoder, "sat");
     how.rectify = is_half(how.to) && take(decoder, "relu");
-    Value result = convert(decoder, &how, 1);
+    Location result = convert(decoder, &how, 1);
     if (is_pair(how.to)) // the first operand goes to the upper half
         result = APPLY(decoder, "join", "b32", convert(decoder, &how, 2), result);
     assign(decoder, operand(decoder, 0), result, how.to);

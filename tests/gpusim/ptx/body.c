@@ -62,8 +62,8 @@ static void translate_indexed_branch(Decoder *decoder)
     Lexer labels = lexer_start(list->targets, decoder->lexer.rejection);
     for (unsigned i = 0; i == 0 || lexer_accept(&labels, ","); i++) {
         statement->scratch_used = 0;
-        Value chosen = APPLY(decoder, "setp.eq", "b32", value_of(decoder, &index, WIDTH_NARROW),
-                             constant(decoder, i, WIDTH_NARROW));
+        Location chosen = APPLY(decoder, "setp.eq", "b32", value_of(decoder, &index, WIDTH_NARROW),
+                                constant(decoder, i, WIDTH_NARROW));
         add_jump(decoder, lexer_word(&labels));
         LIST_LAST(decoder->kernel->code).guard = chosen.row;
         LIST_LAST(decoder->kernel->code).guard_flip = 0;
@@ -260,7 +260,7 @@ static void read_registers(Decoder *decoder)
             lexer_expect(lexer, ">");
             scope_define(decoder, name,
                          (Name){NAME_REGISTERS, .value = {.width = width}, .count = count,
-                                .registers = NEW_ARRAY(decoder->arena, Value, count)});
+                                .registers = NEW_ARRAY(decoder->arena, Location, count)});
         } else {
             scope_define(decoder, name,
                          (Name){NAME_REGISTER, .value = new_register(decoder, width)});

@@ -1,12 +1,12 @@
 // Translates barriers, fences and the instructions by which the lanes of a warp exchange values.
 #include "tests/gpusim/ptx/decoder.h"
 
-static Value narrow_operand(Decoder *decoder, unsigned index)
+static Location narrow_operand(Decoder *decoder, unsigned index)
 {
     return value_of(decoder, operand(decoder, index), WIDTH_NARROW);
 }
 
-static void make_last_step_collective(Decoder *decoder, Value members)
+static void make_last_step_collective(Decoder *decoder, Location members)
 {
     if (!take(decoder, "sync"))
         reject_statement(decoder, "unknown instruction");
@@ -15,12 +15,12 @@ static void make_last_step_collective(Decoder *decoder, Value members)
 }
 
 // The operands from `first` to before `end` are the barrier's number, and perhaps a count.
-static Instruction *add_barrier(Decoder *decoder, BarrierUse use, Value vote, unsigned first,
+static Instruction *add_barrier(Decoder *decoder, BarrierUse use, Location vote, unsigned first,
                                 unsigned end)
 {
     bool is_counted = end > first + 1;
-    Value number = narrow_operand(decoder, first);
-    Value count =
+    Location number = narrow_operand(decoder, first);
+    Location count =
         is_counted ? narrow_operand(decoder, first + 1) : constant(decoder, 0, WIDTH_NARROW);
     if (use == BARRIER_ARRIVE && !is_counted)
         reject_statement(decoder, "too few operands");
@@ -38,8 +38,8 @@ static Instruction *add_barrier(Decoder *decoder, BarrierUse use, Value vote, un
 static void reduce_at_barrier(Decoder *decoder)
 {
     unsigned last = decoder->statement.operand_count - 1;
-    Value vote = value_of(decoder, operand(decoder, last), WIDTH_PREDICATE);
-    Value result = scratch(decoder, WIDTH_NARROW), threads = scratch(decoder, WIDTH_NARROW);
+    Location vote = value_of(decoder, operand(decoder, last), WIDTH_PREDICATE);
+    Location result = scratch(decoder, WIDTH_NARROW), threads = scratch(decoder, WIDTH_NARROW);
     Instruction *step = add_barrier(decoder, BARRIER_SYNC, vote, 1, last);
     step->d = result.row;
     step->e = threads.row;
@@ -55,9 +55,9 @@ static void reduce_at_barrier(Decoder *decoder)
 void translate_barrier(Decoder *decoder)
 {
     take(decoder, "cta");
-    Value no_vote = constant(decoder, 0, WIDTH_PREDICATE);
+    Location no_vote = constant(decoder, 0, WIDTH_PREDICATE);
     if (take(decoder, "warp")) {
-        Value members = narrow_operand(decoder, 0);
+        Location members = narrow_operand(decoder, 0);
         add_step(decoder, run_warp_barrier);
         make_last_step_collective(decoder, members);
     } else if (take(decoder, "red")) {
@@ -77,10 +77,10 @@ void translate_shuffle(Decoder *decoder)
     const char *mode =
         arena_format(decoder->arena, "source.%s", take_any(decoder, "up down bfly idx"));
     Type type = take_type(decoder);
-    Value value = narrow_operand(decoder, 1), members = narrow_operand(decoder, 4);
-    Value lanes =
+    Location value = narrow_operand(decoder, 1), members = narrow_operand(decoder, 4);
+    Location lanes =
         APPLY(decoder, mode, type.name, narrow_operand(decoder, 2), narrow_operand(decoder, 3));
-    Value result = APPLY(decoder, "shuffle", "b32", value, lanes);
+    Location result = APPLY(decoder, "shuffle", "b32", value, lanes);
     make_last_step_collective(decoder, members);
     const Operand *target = operand(decoder, 0);
     assign(decoder, target, result, type);
@@ -93,9 +93,9 @@ void translate_shuffle(Decoder *decoder)
 void translate_vote(Decoder *decoder)
 {
     bool all = take(decoder, "all");
-    Value vote = value_of(decoder, operand(decoder, 1), WIDTH_PREDICATE);
-    Value members = narrow_operand(decoder, 2);
-    Value result =
+    Location vote = value_of(decoder, operand(decoder, 1), WIDTH_PREDICATE);
+    Location members = narrow_operand(decoder, 2);
+    Location result =
         APPLY(decoder, "ballot", "pred", all ? APPLY(decoder, "not", "pred", vote) : vote);
     make_last_step_collective(decoder, members);
     if (all || take(decoder, "any"))
@@ -112,8 +112,8 @@ void translate_warp_reduction(Decoder *decoder)
     const char *name = arena_format(decoder->arena, "%.*s.%s", opcode.length, opcode.text,
                                     take_any(decoder, "add min max and or xor any"));
     Type type = take_type(decoder);
-    Value members = narrow_operand(decoder, 2);
-    Value result = APPLY(decoder, name, type.name, narrow_operand(decoder, 1));
+    Location members = narrow_operand(decoder, 2);
+    Location result = APPLY(decoder, name, type.name, narrow_operand(decoder, 1));
     make_last_step_collective(decoder, members);
     assign(decoder, operand(decoder, 0), result, type);
 }
@@ -130,9 +130,9 @@ void translate_election(Decoder *decoder)
     const Operand *target = operand(decoder, 0);
     if (!target->second)
         reject_statement(decoder, "too few operands");
-    Value members = narrow_operand(decoder, 1), leader = APPLY(decoder, "leader", "b32", {0});
+    Location members = narrow_operand(decoder, 1), leader = APPLY(decoder, "leader", "b32", {0});
     make_last_step_collective(decoder, members);
-    Value lane = {SPECIAL_ROW(SPECIAL_LANE), WIDTH_NARROW};
+    Location lane = {SPECIAL_ROW(SPECIAL_LANE), WIDTH_NARROW};
     assign(decoder, target->second, APPLY(decoder, "setp.eq", "b32", leader, lane), type("pred"));
     assign(decoder, target, leader, type("b32"));
 }

@@ -8,7 +8,7 @@
 typedef struct {
     Row row;
     Width width;
-} Value;
+} Location;
 
 typedef enum {
     OPERAND_SINK,
@@ -20,7 +20,7 @@ typedef enum {
 
 typedef struct Operand {
     OperandKind kind;
-    Value value;     // of a register, or of an address's base; else WIDTH_NONE
+    Location value;  // of a register, or of an address's base; else WIDTH_NONE
     Literal literal; // also an address's offset, and the address of a variable
     Space space;     // of the variable that it names, if any
     bool negated;
@@ -32,8 +32,8 @@ typedef enum { NAME_REGISTER, NAME_REGISTERS, NAME_VARIABLE, NAME_LABEL } NameKi
 
 typedef struct {
     NameKind kind;
-    Value value;
-    Value *registers; // of `%r<count>`, each made when it is first used
+    Location value;
+    Location *registers; // of `%r<count>`, each made when it is first used
     uint32_t count;
     Space space;
     uint64_t address;    // or a label's position
@@ -103,9 +103,9 @@ typedef struct {
 void scope_open(Decoder *decoder, Scope *outer);
 Name *scope_define(Decoder *decoder, Token name, Name meaning);
 Name *scope_find(const Scope *scope, Token name);
-Value new_register(Decoder *decoder, Width width);
-Value constant(Decoder *decoder, uint64_t bits, Width width);
-Value parameter_value(Decoder *decoder, uint32_t offset, Type type);
+Location new_register(Decoder *decoder, Width width);
+Location constant(Decoder *decoder, uint64_t bits, Width width);
+Location parameter_value(Decoder *decoder, uint32_t offset, Type type);
 Name place_local(Decoder *decoder, Declaration declaration);
 Name place_shared(Decoder *decoder, Declaration declaration);
 Operand read_operand(Decoder *decoder);
@@ -121,20 +121,20 @@ void require_architecture(const Decoder *decoder, bool exactly);
 Type take_type(Decoder *decoder);
 Type type(const char *name);
 const Operand *operand(const Decoder *decoder, unsigned index);
-Value value_of(Decoder *decoder, const Operand *source, Width width);
+Location value_of(Decoder *decoder, const Operand *source, Width width);
 // Fills the bits above an 8- or 16-bit value as its type says, and widens it if need be.
-Value extend(Decoder *decoder, Value value, Type type, Width width);
-Value scratch(Decoder *decoder, Width width);
+Location extend(Decoder *decoder, Location value, Type type, Width width);
+Location scratch(Decoder *decoder, Width width);
 // The result is valid until the next step is added.
 Instruction *add_step(Decoder *decoder, Handler *run);
 const Operation *find_operation(const Decoder *decoder, const char *name, const char *type);
 void index_operations(Decoder *decoder);
-Value apply(Decoder *decoder, const char *name, const char *type, const Value operands[4]);
-#define APPLY(decoder, name, type, ...) apply(decoder, name, type, (const Value[4]){__VA_ARGS__})
+Location apply(Decoder *decoder, const char *name, const char *type, const Location operands[4]);
+#define APPLY(decoder, name, type, ...) apply(decoder, name, type, (const Location[4]){__VA_ARGS__})
 // Makes the last step round as a modifier such as "rz" says.
 void round_last_step(Decoder *decoder, const char *mode);
 // If the last step made `value`, it now writes the register instead: do not use `value` again.
-void assign(Decoder *decoder, const Operand *target, Value value, Type type);
+void assign(Decoder *decoder, const Operand *target, Location value, Type type);
 
 typedef void Translator(Decoder *decoder);
 // arithmetic.c
@@ -165,7 +165,7 @@ void note_register_uses(Decoder *decoder);
 void add_watches(Decoder *decoder);
 
 // unused.c: a register that only a load names is never used.
-void note_mention(Decoder *decoder, Value value);
+void note_mention(Decoder *decoder, Location value);
 void find_unused_elements(Decoder *decoder);
 
 // rank.c: orders the steps so that diverged lanes meet again as soon as they can.

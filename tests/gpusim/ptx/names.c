@@ -26,27 +26,27 @@ Name *scope_find(const Scope *scope, Token name)
     return found;
 }
 
-Value new_register(Decoder *decoder, Width width)
+Location new_register(Decoder *decoder, Width width)
 {
     Kernel *kernel = decoder->kernel;
     if (width != WIDTH_PREDICATE) {
         kernel->register_bytes += LANES * width;
-        return (Value){kernel->register_bytes - LANES * width, width};
+        return (Location){kernel->register_bytes - LANES * width, width};
     }
     // Predicates share a narrow row.
     if (decoder->next_predicate % (LANES * WIDTH_NARROW) == 0)
         decoder->next_predicate = new_register(decoder, WIDTH_NARROW).row;
     decoder->next_predicate += sizeof(Mask);
-    return (Value){decoder->next_predicate - sizeof(Mask), width};
+    return (Location){decoder->next_predicate - sizeof(Mask), width};
 }
 
-static Value find_constant(Decoder *decoder, Constant wanted)
+static Location find_constant(Decoder *decoder, Constant wanted)
 {
     uint64_t key[] = {wanted.bits, wanted.width, wanted.parameter_bytes};
-    const Value *known = table_get(&decoder->constants, key, sizeof key);
+    const Location *known = table_get(&decoder->constants, key, sizeof key);
     if (known)
         return *known;
-    Value value = new_register(decoder, wanted.width);
+    Location value = new_register(decoder, wanted.width);
     table_put(&decoder->constants, key, sizeof key,
               arena_copy(decoder->arena, &value, sizeof value));
     wanted.row = value.row;
@@ -54,12 +54,12 @@ static Value find_constant(Decoder *decoder, Constant wanted)
     return value;
 }
 
-Value constant(Decoder *decoder, uint64_t bits, Width width)
+Location constant(Decoder *decoder, uint64_t bits, Width width)
 {
     return find_constant(decoder, (Constant){.width = width, .bits = bits});
 }
 
-Value parameter_value(Decoder *decoder, uint32_t offset, Type type)
+Location parameter_value(Decoder *decoder, uint32_t offset, Type type)
 {
     return find_constant(decoder, (Constant){0, type_width(type), offset, type.bytes});
 }
@@ -78,7 +78,7 @@ Name place_shared(Decoder *decoder, Declaration declaration)
     if (!declaration.size) {
         if (declaration.alignment > decoder->dynamic_shared_alignment)
             decoder->dynamic_shared_alignment = declaration.alignment;
-        name.value = (Value){SPECIAL_ROW(SPECIAL_DYNAMIC_SHARED_START), WIDTH_NARROW};
+        name.value = (Location){SPECIAL_ROW(SPECIAL_DYNAMIC_SHARED_START), WIDTH_NARROW};
         return name;
     }
     name.address = align_up(decoder->shared_end + SHARED_GAP, declaration.alignment);
@@ -108,7 +108,7 @@ static const Name *find_in_module(Decoder *decoder, Token name)
     return placed;
 }
 
-static bool find_special(Token name, Value *value)
+static bool find_special(Token name, Location *value)
 {
     static const char *const names[SPECIAL_COUNT] = {
         [SPECIAL_THREAD] = "%tid.x",
@@ -128,7 +128,7 @@ static bool find_special(Token name, Value *value)
         [SPECIAL_DYNAMIC_SHARED_SIZE] = "%dynamic_smem_size",
     };
     for (unsigned special = 0; special < SPECIAL_COUNT; special++) {
-        *value = (Value){SPECIAL_ROW(special), WIDTH_NARROW};
+        *value = (Location){SPECIAL_ROW(special), WIDTH_NARROW};
         if (names[special] && token_is(name, names[special]))
             return true;
     }
@@ -136,7 +136,7 @@ static bool find_special(Token name, Value *value)
 }
 
 // Each mask is a pattern, shifted left by the lane, and perhaps inverted.
-static bool find_lane_mask(Decoder *decoder, Token name, Value *value)
+static bool find_lane_mask(Decoder *decoder, Token name, Location *value)
 {
     static const struct {
         const char *name;
@@ -149,9 +149,9 @@ static bool find_lane_mask(Decoder *decoder, Token name, Value *value)
     for (size_t i = 0; i < COUNT_OF(masks); i++) {
         if (!token_is(name, masks[i].name))
             continue;
-        Value lane = {SPECIAL_ROW(SPECIAL_LANE), WIDTH_NARROW};
-        Value pattern = constant(decoder, masks[i].pattern, WIDTH_NARROW);
-        Value shifted = APPLY(decoder, "shl", "b32", pattern, lane);
+        Location lane = {SPECIAL_ROW(SPECIAL_LANE), WIDTH_NARROW};
+        Location pattern = constant(decoder, masks[i].pattern, WIDTH_NARROW);
+        Location shifted = APPLY(decoder, "shl", "b32", pattern, lane);
         *value =
             APPLY(decoder, "xor", "b32", shifted, constant(decoder, masks[i].flip, WIDTH_NARROW));
         return true;

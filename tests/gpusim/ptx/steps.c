@@ -90,14 +90,14 @@ const Operand *operand(const Decoder *decoder, unsigned index)
     return &decoder->statement.operands[index];
 }
 
-Value scratch(Decoder *decoder, Width width)
+Location scratch(Decoder *decoder, Width width)
 {
     if (decoder->statement.scratch_used == SCRATCH_ROWS)
         reject_statement(decoder, "the instruction takes too many steps");
     Row *row = &decoder->scratch[decoder->statement.scratch_used++][width];
     if (!*row)
         *row = new_register(decoder, width).row;
-    return (Value){*row, width};
+    return (Location){*row, width};
 }
 
 Instruction *add_step(Decoder *decoder, Handler *run)
@@ -147,13 +147,13 @@ const Operation *find_operation(const Decoder *decoder, const char *name, const 
     return operation;
 }
 
-Value apply(Decoder *decoder, const char *name, const char *type, const Value operands[4])
+Location apply(Decoder *decoder, const char *name, const char *type, const Location operands[4])
 {
     const Operation *operation = find_operation(decoder, name, type);
     for (unsigned i = 0; i < 4; i++)
         if (operands[i].width != operation->operands[i])
             reject_statement(decoder, "the operands do not suit the instruction");
-    Value result = scratch(decoder, operation->result);
+    Location result = scratch(decoder, operation->result);
     Instruction *step = add_step(decoder, operation->run);
     step->d = result.row;
     step->a = operands[0].row;
@@ -174,7 +174,7 @@ void round_last_step(Decoder *decoder, const char *mode)
     step->immediate = mode[1] == 'z' ? FE_TOWARDZERO : mode[1] == 'm' ? FE_DOWNWARD : FE_UPWARD;
 }
 
-Value extend(Decoder *decoder, Value value, Type type, Width width)
+Location extend(Decoder *decoder, Location value, Type type, Width width)
 {
     bool is_signed = type.kind == TYPE_SIGNED;
     if (value.width == WIDTH_WIDE && width == WIDTH_NARROW)
@@ -188,11 +188,11 @@ Value extend(Decoder *decoder, Value value, Type type, Width width)
     return width == WIDTH_WIDE ? APPLY(decoder, "to.b64", is_signed ? "s32" : "u32", value) : value;
 }
 
-Value value_of(Decoder *decoder, const Operand *source, Width width)
+Location value_of(Decoder *decoder, const Operand *source, Width width)
 {
     if (source->kind == OPERAND_LITERAL)
         return constant(decoder, literal_bits(source->literal, width), width);
-    Value value = source->value;
+    Location value = source->value;
     if (source->kind != OPERAND_REGISTER ||
         (value.width == WIDTH_PREDICATE) != (width == WIDTH_PREDICATE))
         reject_statement(decoder, "the operands do not suit the instruction");
@@ -204,7 +204,7 @@ Value value_of(Decoder *decoder, const Operand *source, Width width)
     return extend(decoder, value, type("u32"), width);
 }
 
-static bool made_by_last_step(const Decoder *decoder, Value value)
+static bool made_by_last_step(const Decoder *decoder, Location value)
 {
     if (decoder->kernel->code.count == decoder->statement.first_step)
         return false;
@@ -213,7 +213,7 @@ static bool made_by_last_step(const Decoder *decoder, Value value)
            decoder->scratch[decoder->statement.scratch_used - 1][value.width] == value.row;
 }
 
-void assign(Decoder *decoder, const Operand *target, Value value, Type type)
+void assign(Decoder *decoder, const Operand *target, Location value, Type type)
 {
     if (target->kind == OPERAND_SINK)
         return;

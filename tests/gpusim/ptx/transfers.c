@@ -44,7 +44,7 @@ Address address_of(Decoder *decoder, unsigned index, Space space, unsigned size)
     unsigned *smallest = &decoder->kernel->smallest_shared_access;
     if ((space == SPACE_SHARED || space == SPACE_GENERIC) && size < *smallest)
         *smallest = size;
-    Value base = source->value.width ? source->value : constant(decoder, 0, WIDTH_WIDE);
+    Location base = source->value.width ? source->value : constant(decoder, 0, WIDTH_WIDE);
     return (Address){space, base.row, base.width, (int64_t)source->literal.bits};
 }
 
@@ -74,7 +74,7 @@ void source_rows(Decoder *decoder, unsigned index, unsigned count, Width width, 
 }
 
 // A result's own register where that has the right width, else a scratch row.
-static Value result_place(Decoder *decoder, const Operand *target, Width width)
+static Location result_place(Decoder *decoder, const Operand *target, Width width)
 {
     bool fits = target->kind == OPERAND_REGISTER && target->value.width == width;
     return fits ? target->value : scratch(decoder, width);
@@ -107,9 +107,9 @@ void translate_load(Decoder *decoder)
     Width width = type_width(type);
     bool fixed = is_fixed_parameter(decoder, details);
     for (unsigned k = 0; k < details->count; k++) {
-        Value place = fixed
-                          ? parameter_value(decoder, details->address.offset + k * type.bytes, type)
-                          : result_place(decoder, element(decoder, 0, details->count, k), width);
+        Location place =
+            fixed ? parameter_value(decoder, details->address.offset + k * type.bytes, type)
+                  : result_place(decoder, element(decoder, 0, details->count, k), width);
         details->values[k] = place.row;
     }
     if (!fixed)
@@ -119,7 +119,7 @@ void translate_load(Decoder *decoder)
                   (VectorLoad){details, *operand(decoder, 0)});
     for (unsigned k = 0; k < details->count; k++) {
         const Operand *target = element(decoder, 0, details->count, k);
-        Value loaded = {details->values[k], width};
+        Location loaded = {details->values[k], width};
         if (type.kind == TYPE_SIGNED)
             loaded = extend(decoder, loaded, type, width);
         if (loaded.row != target->value.row)
@@ -157,17 +157,17 @@ static AtomicOperation take_atomic_operation(Decoder *decoder, Type type)
     reject_statement(decoder, "unknown instruction");
 }
 
-static Value update_atomically(Decoder *decoder, unsigned address_index)
+static Location update_atomically(Decoder *decoder, unsigned address_index)
 {
     Type type = take_type(decoder);
     AtomicOperation operation = take_atomic_operation(decoder, type);
     Details *details = new_details(decoder);
     details->element_bytes = type.bytes;
     details->address = address_of(decoder, address_index, take_space(decoder), type.bytes);
-    Value a = value_of(decoder, operand(decoder, address_index + 1), type_width(type)), b = a;
+    Location a = value_of(decoder, operand(decoder, address_index + 1), type_width(type)), b = a;
     if (operation == ATOMIC_COMPARE_AND_SWAP)
         b = value_of(decoder, operand(decoder, address_index + 2), a.width);
-    Value old = scratch(decoder, a.width);
+    Location old = scratch(decoder, a.width);
     Instruction *step = add_step(decoder, run_atomic);
     step->details = details;
     step->immediate = operation;
@@ -190,9 +190,9 @@ void translate_reduction(Decoder *decoder)
 void translate_address_conversion(Decoder *decoder)
 {
     const char *direction = take(decoder, "to") ? "sub" : "add";
-    Value window = constant(decoder, space_window(take_space(decoder)), WIDTH_WIDE);
+    Location window = constant(decoder, space_window(take_space(decoder)), WIDTH_WIDE);
     Type type = take_type(decoder);
-    Value address = value_of(decoder, operand(decoder, 1), type_width(type));
+    Location address = value_of(decoder, operand(decoder, 1), type_width(type));
     assign(decoder, operand(decoder, 0), APPLY(decoder, direction, type.name, address, window),
            type);
 }
@@ -216,7 +216,7 @@ static void copy_asynchronously(Decoder *decoder)
     details->source = address_of(decoder, 1, SPACE_GLOBAL, size);
 
     // The fourth operand is the length of the source, or a predicate that says to ignore it.
-    Value length = constant(decoder, size, WIDTH_NARROW);
+    Location length = constant(decoder, size, WIDTH_NARROW);
     if (optional && operand(decoder, 3)->value.width == WIDTH_PREDICATE)
         length = APPLY(decoder, "selp", "b32", constant(decoder, 0, WIDTH_NARROW), length,
                        value_of(decoder, operand(decoder, 3), WIDTH_PREDICATE));

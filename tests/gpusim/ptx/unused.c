@@ -12,7 +12,7 @@ static unsigned *mentions_of(Decoder *decoder, Row row)
     return count;
 }
 
-void note_mention(Decoder *decoder, Value value)
+void note_mention(Decoder *decoder, Location value)
 {
     if (value.width)
         ++*mentions_of(decoder, value.row);

@@ -42,12 +42,12 @@ static void multiply(Decoder *decoder)
     product->left_is_in_registers = operand(decoder, 1)->kind == OPERAND_VECTOR;
     read_transposes(decoder, product);
     result_rows(decoder, product->columns / 2, product->sums);
-    Value left = {0}, right = value_of(decoder, operand(decoder, 2), WIDTH_WIDE);
+    Location left = {0}, right = value_of(decoder, operand(decoder, 2), WIDTH_WIDE);
     if (product->left_is_in_registers)
         source_rows(decoder, 1, MAX_VECTOR, WIDTH_NARROW, product->left);
     else
         left = value_of(decoder, operand(decoder, 1), WIDTH_WIDE);
-    Value adds = value_of(decoder, operand(decoder, 3), WIDTH_PREDICATE);
+    Location adds = value_of(decoder, operand(decoder, 3), WIDTH_PREDICATE);
 
     Instruction *step = add_step(decoder, run_warpgroup_product);
     step->product = product;
