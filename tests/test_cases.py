@@ -69,7 +69,7 @@ def test_the_interpreter_matches_pytorch(case, optimize):
 
 # Every case optimized, and the whole models in cases/ under -O0 too.
 BUILDS = [pytest.param(case, [], id=case.folder.name) for case in CASES] + [
-    pytest.param(case, ["-O0"], id=f"{case.folder.name}-O0")
+    pytest.param(case, ["-O0"], id=f"{case.folder.name}-O0", marks=pytest.mark.slow)
     for case in CASES
     if case.folder.parent.name == "cases"
 ]

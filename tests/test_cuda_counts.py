@@ -33,7 +33,13 @@ MOST_BYTES = {
 }
 
 
-@pytest.mark.parametrize("workload", MOST_LAUNCHES)
+SLOW = {"unet-train", "stem-train", "lstm-train", "unet-1"}
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MOST_LAUNCHES],
+)
 def test_budget(workload):
     command = [sys.executable, ROOT / "bench" / "cuda_counts.py", workload, "--json"]
     command += [

@@ -8,8 +8,9 @@ from differential.reference import Unsuitable
 from interpreter import Interpreter
 
 SEEDS = [
-    *range(12),
-    *(first + i for first in (FIRST_MOVING_SEED, FIRST_TENSOR_SEED) for i in range(4)),
+    pytest.param(first + i, marks=[pytest.mark.slow] * (i >= quick))
+    for first, quick, count in [(0, 4, 12), (FIRST_MOVING_SEED, 2, 4), (FIRST_TENSOR_SEED, 2, 4)]
+    for i in range(count)
 ]
 
 

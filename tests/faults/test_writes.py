@@ -48,6 +48,8 @@ def trace(scene, command, earlier):
             matters = name.startswith(("write", "rename")) or (
                 name in ("fsync", "close") and file in written
             )
+            # What serves the cache is done without, or compiled again.
+            matters &= not re.search(r"/nnc-\w+/(probe\.c|\w+\.o)$", file)
             calls.append(Call(name, counts[name], matters, line))
         if name == "close":
             written.discard(file)
