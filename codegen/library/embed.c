@@ -1,6 +1,7 @@
 // Gives a module's weights the values in a safetensors file, by the runtime's own rules.
 #include "codegen/library/interface.h"
 #include "runtime/core/error.h"
+#include "runtime/core/extras.h"
 #include "runtime/weights/metadata.h"
 #include "runtime/weights/weights.h"
 

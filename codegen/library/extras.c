@@ -54,10 +54,12 @@ static bool is_drawn_normally(const Variable *variable)
            (variable->initial.kind == INITIAL_NORMAL || variable->initial.kind == INITIAL_SPHERE);
 }
 
-// Weight norm is mostly for convolutions, and would add 3% to the smallest library.
-static bool is_filter(const Variable *variable)
+// Weight norm scales each row apart. Its code would add 3% to a library with a single one.
+static bool has_rows(const Variable *variable)
 {
-    return variable->role == ROLE_PARAMETER && variable->shape.rank > 2;
+    const Shape *shape = &variable->shape;
+    return variable->role == ROLE_PARAMETER &&
+           (shape->rank > 2 || (shape->rank == 2 && !size_is(shape->extents[0], 1)));
 }
 
 static bool is_fault(const Variable *variable)
@@ -105,7 +107,7 @@ void write_extras(Writer *writer, const Interface *interface, const LibraryData 
         {"data", data->file_name ? "nnc_beside_code" : "nnc_embedded_code",
          any(variables, is_embedded)},
         {"stand_ins", "nnc_stand_in_code", any(variables, has_stand_in)},
-        {"norms", "nnc_norm_code", any(variables, is_filter)},
+        {"norms", "nnc_norm_code", any(variables, has_rows)},
         {"draw_normally", "nnc_draw_normally", any(variables, is_drawn_normally)},
         {"meets_requirements", "nnc_meets_requirements", interface->module->requirements.count > 0},
         {"check_ranges", "nnc_check_ranges", any(interface->tensors, has_range)},

@@ -1,6 +1,7 @@
 // PyTorch's weight norm, which stores a weight as a direction and its magnitudes.
 #include "runtime/core/element.h"
 #include "runtime/core/error.h"
+#include "runtime/core/extras.h"
 #include "runtime/weights/weights.h"
 
 #include <math.h>

@@ -21,8 +21,6 @@ struct nnc_norm_calls {
     nnc_status (*read)(const nnc_wanted *wanted, size_t first, size_t count, void *to);
 };
 
-extern const nnc_norm_calls nnc_norm_code;
-
 bool nnc_is_checkpoint(const nnc_safetensors *file);
 
 // Fails with one message that lists what is missing, unexpected and misshapen. A prefix on

@@ -108,3 +108,15 @@ def test_a_library_with_a_convolution_reads_weight_norm_itself(nnc):
     net = load(nnc.folder / "net.so")
     net.load(nnc.folder / "w.safetensors")
     assert net.get("c.weight")[..., 0].tolist() == [[6, 0, 8], [0, 7, 0]]
+
+
+def test_a_built_library_reads_the_weight_norm_of_a_dense_layer(nnc):
+    source = nnc.write("net.nn", "input x: ff(3)\noutput y = x -> dense(2, bias = false)")
+    nnc(source, "-o", "net.so", "--target", "cpu")
+    parts = {"y.weight_v": [[3, 0, 4], [0, 2, 0]], "y.weight_g": [[10], [7]]}
+    save_file(
+        {name: np.float32(part) for name, part in parts.items()}, nnc.folder / "w.safetensors"
+    )
+    net = load(nnc.folder / "net.so")
+    net.load(nnc.folder / "w.safetensors")
+    assert net.get("y.weight").tolist() == [[6, 0, 8], [0, 7, 0]]

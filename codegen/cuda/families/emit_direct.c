@@ -101,7 +101,7 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
 static const char *map_code(const Emitter *emitter, size_t number)
 {
     return serial_code(emitter, "const TensorMap *",
-                      arena_format(emitter->arena, "&map%zu", number));
+                       arena_format(emitter->arena, "&map%zu", number));
 }
 
 static void emit_turns(Emitter *emitter, const Schedule *schedule)
