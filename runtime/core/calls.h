@@ -53,12 +53,15 @@ nnc_status nnc_load_training(nnc_instance *instance, const char *path);
 nnc_status nnc_take_steps(nnc_instance *instance, int64_t count, const int64_t *sizes,
                           void *const *tensors, void *loss);
 
+// clang-format off
 #define NNC_TRAINING_CALLS(X)             \
     X(update, nnc_update_weights)         \
     X(set_learning_rate, nnc_set_rate)    \
     X(save_checkpoint, nnc_save_training) \
     X(load_checkpoint, nnc_load_training) \
-    X(gradients, nnc_gradient_arena) X(train_steps, nnc_take_steps)
+    X(gradients, nnc_gradient_arena)      \
+    X(train_steps, nnc_take_steps)
+// clang-format on
 
 // ---- For one that trains, and has CUDA code ----
 
@@ -79,13 +82,16 @@ size_t nnc_stream_state_size(const nnc_instance *instance);
 nnc_status nnc_save_stream(nnc_instance *instance, void *data, size_t bytes);
 nnc_status nnc_restore_stream(nnc_instance *instance, const void *data, size_t bytes);
 
-#define NNC_STREAM_CALLS(X)                                             \
-    X(reset, nnc_reset_stream)                                          \
-    X(stream_shape, nnc_chunk_extents)                                  \
-    X(reset_sample, nnc_reset_sample)                                   \
-    X(position, nnc_sample_position)                                    \
-    X(state_bytes, nnc_stream_state_size) X(get_state, nnc_save_stream) \
-        X(set_state, nnc_restore_stream)
+// clang-format off
+#define NNC_STREAM_CALLS(X)               \
+    X(reset, nnc_reset_stream)            \
+    X(stream_shape, nnc_chunk_extents)    \
+    X(reset_sample, nnc_reset_sample)     \
+    X(position, nnc_sample_position)      \
+    X(state_bytes, nnc_stream_state_size) \
+    X(get_state, nnc_save_stream)         \
+    X(set_state, nnc_restore_stream)
+// clang-format on
 
 // Initialisers of a descriptor's fields: NNC_STREAM_CALLS(NNC_OFFERED).
 #define NNC_OFFERED(field, function) .field = (function),
