@@ -90,10 +90,10 @@ def issued(text: str) -> int:
     """
     blocks = STEPS // OWN_ROWS
     turns = sum((block + 1) * OWN_ROWS // TILE_ROWS for block in range(blocks))
-    sweeps = loops(text, "HMMA")
+    sweeps = loops(text, "HMMA|HGMMA")
     looped = sum(map(instructions, sweeps))
     stretches = re.split(r"^\.L_\w+:|(?<=BRA )", "".join(sweeps), flags=re.MULTILINE)
-    masking = sum(instructions(one) for one in stretches if "-INF" in one and "HMMA" not in one)
+    masking = sum(instructions(one) for one in stretches if "-INF" in one and not tensor_flop(one))
     diagonal = blocks * OWN_ROWS // TILE_ROWS  # only these tiles have scores to mask
     outside = instructions(text) - looped
     return WARPS * (turns * (looped - masking) + diagonal * masking + blocks * outside)
@@ -120,13 +120,13 @@ def count_attention(folder: Path) -> Iterator[Row]:
         ]
         found = list({one["name"]: one for one in holders}.values())
         per_flop = sum(issued(kernels[one["name"]]) for one in found) * MMA_FLOP / flop
-        multiplied = sum(one["instructions"]["mma"] for one in found) * MMA_FLOP / flop
+        multiplied = sum(2 * one["tensor_multiply_adds"] for one in found) / flop
         loaded, stored = (
             sum(one[way]["bytes"] for one in found) * HEADS / 1e6
             for way in ["global_loads", "global_stores"]
         )
         forward = name == "forward"
-        yield Row(f"I/F, {name}", per_flop, most=12 if forward else 10)
+        yield Row(f"I/F, {name}", per_flop, most=8 if forward else 10)
         yield Row(f"Issued over useful FLOP, {name}", multiplied, most=1.15 if forward else None)
         yield Row(f"MB loaded, {name}", loaded, most=250 if forward else None)
         yield Row(f"MB stored, {name}", stored, most=None if forward else 80)

@@ -148,6 +148,61 @@ def test_on_tensor_cores(nnc, cuda, name, precision):
     check(nnc, "cuda", CASES[name], "--precision", precision, tolerance=2 * ROUNDOFF[precision])
 
 
+WARPGROUP_CASES = {
+    "causal groups": Case(heads=6, depth=64, value_depth=64, queries=150, keys=150, causal=True),
+    "window": Case(depth=128, value_depth=64, queries=200, keys=140, window=9, masked=True),
+    "odd heads": Case(depth=59, value_depth=121, queries=33, keys=131, masked=True),
+    "bias and dropout": Case(
+        key_heads=1, depth=64, value_depth=64, queries=67, keys=69, biased=True, dropout=0.25
+    ),
+    "one warpgroup": Case(depth=56, value_depth=56, queries=64, keys=130, biased=True),
+    "three panels": Case(heads=1, key_heads=1, depth=192, value_depth=128, causal=True),
+}
+
+
+def count_wgmma(nnc):
+    """In the last program that ran. These models have no product but their attention's."""
+    launches = json.loads((nnc.folder / "report.json").read_text())["launches"]
+    return sum(launch["instructions"]["wgmma"] for launch in launches)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+@pytest.mark.parametrize("name", WARPGROUP_CASES)
+def test_on_hopper(nnc, simulator, monkeypatch, name, precision):
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    flags = ["--arch=sm_90", "--precision", precision]
+    check(nnc, "cuda", WARPGROUP_CASES[name], *flags, tolerance=2 * ROUNDOFF[precision])
+    assert count_wgmma(nnc) > 0
+
+
+def test_only_hopper_takes_wgmma(nnc, simulator, monkeypatch):
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    case = WARPGROUP_CASES["causal groups"]
+    flags = ["--precision=bf16", "--no-stream", "--no-train"]
+    nnc(nnc.write("model.nn", case.source()), "-o", "model.so", "--target=cuda", *flags)
+    for card in ["sm_86", "sm_90"]:
+        monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
+        result = Model(nnc, nnc.folder / "model.so", "cuda").run(case.data())
+        assert relative_error(result, case.expected()) < 2 * ROUNDOFF["bf16"]
+        assert (count_wgmma(nnc) > 0) == (card == "sm_90")
+
+
+@pytest.mark.slow
+def test_a_stream_on_hopper(nnc, simulator, monkeypatch):
+    """The past's ring wraps round, in the middle of a tile."""
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    source = "input x: rnn(128)\noutput y = attend(x, x, x, 2, causal = true, window = 90)\n"
+    data = {"x": np.random.default_rng(0).normal(size=(2, 230, 128)).astype(np.float32) / 2}
+    want = nnc.compile(source, name="reference").run(data)
+    model = nnc.compile(source, "--arch=sm_90", "--precision=bf16", device="cuda")
+    for steps in [7, 70]:
+        assert relative_error(model.run(data, "--stream", steps), want) < 2 * ROUNDOFF["bf16"]
+        assert count_wgmma(nnc) > 0
+
+
 @pytest.mark.parametrize(("card", "on_tensor_cores"), [("sm_75", False), ("sm_86", True)])
 def test_each_generation_has_its_own_kernels(nnc, simulator, monkeypatch, card, on_tensor_cores):
     monkeypatch.setenv("NNC_GPUSIM_ARCH", card)

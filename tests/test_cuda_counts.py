@@ -75,7 +75,12 @@ def test_budget_on_tensor_cores(workload, precision, most_launches):
 
 
 @pytest.mark.parametrize(
-    "workload", ["dense", "f32", pytest.param("convolutions", marks=pytest.mark.slow)]
+    "workload",
+    [
+        "dense",
+        "f32",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ["convolutions", "attention"]),
+    ],
 )
 def test_large_products_meet_their_targets(workload):
     command = [sys.executable, ROOT / "bench" / "cuda_large.py", workload]

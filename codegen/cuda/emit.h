@@ -48,9 +48,11 @@ enum {
     FILE_PICK = 1 << 9,
     FILE_DIRECT = 1 << 10,
     FILE_DIRECT_WARPS = 1 << 11,
-    FILE_DIRECT_WARPGROUPS = 1 << 12,
-    FILE_TENSOR_MAPS = 1 << 13,
-    FILE_DIRECT_LANES = 1 << 14,
+    FILE_WGMMA = 1 << 12,
+    FILE_DIRECT_WARPGROUPS = 1 << 13,
+    FILE_TENSOR_MAPS = 1 << 14,
+    FILE_DIRECT_LANES = 1 << 15,
+    FILE_ATTENTION_WARPGROUPS = 1 << 16,
 };
 
 // ---- emit_library.c and emit_kernel.c ----

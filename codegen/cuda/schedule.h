@@ -18,7 +18,7 @@ typedef enum {
 typedef struct {
     OperandFormat format;
     int step, slice;
-    bool resident, aligned;
+    bool resident, aligned, by_warpgroups;
 } AttentionShape;
 
 // One side of a GEMM.

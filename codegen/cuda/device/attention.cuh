@@ -55,7 +55,7 @@ template <class Real> struct ExactSoftmax {
         return largest;
     }
 
-    DEVICE Level level(Real statistic, Real multiplier) const
+    DEVICE Level level(Real statistic, Real multiplier = 1) const
     {
         return {statistic, multiplier};
     }
@@ -91,6 +91,12 @@ struct FoldedSoftmax {
         return log2f(multiplier) - statistic * LOG2_E;
     }
 
+    // The compiler would compute log2f(1) in every turn.
+    DEVICE Level level(float statistic) const
+    {
+        return -statistic * LOG2_E;
+    }
+
     DEVICE float weight(float score, Level level) const
     {
         return softmax_exp2(fmaf(score, scale * LOG2_E, level));
@@ -98,7 +104,7 @@ struct FoldedSoftmax {
 };
 
 // A block has BLOCK threads. If the own rows are not RESIDENT in registers, they are read again for
-// each tile. A job sums SLICE chunks of 16 columns.
+// each tile; BY_WARPGROUPS, they lie in shared memory instead. A job sums SLICE chunks of 16 columns.
 // ALIGNED says that all rows can be moved 16 bytes at a time.
 template <int BLOCK, class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE,
           bool ALIGNED>
@@ -108,13 +114,23 @@ struct Attention {
     typedef typename Softmax::Level Level;
     typedef Real Scores[STEP / 8][4];
     static constexpr int OWN_ROWS = BLOCK / 2, WIDTH = 16 / sizeof(Element);
+    static constexpr bool BY_WARPGROUPS = IS_BY_WARPGROUPS<Products>;
+    static constexpr int TILE_ALIGNMENT = BY_WARPGROUPS ? 1024 : 16; // the swizzle's period
 
     // What concerns the rows of one length: the keys' and the queries', or the values'.
     template <int LENGTH> struct Side {
         static constexpr int CHUNKS = (LENGTH + 15) / 16, SUMMED = CHUNKS < SLICE ? CHUNKS : SLICE;
-        // An odd number of 16 bytes keeps neighbouring rows in different banks.
-        static constexpr int PITCH = 16 * CHUNKS + WIDTH;
+        // An odd number of 16 bytes keeps neighbouring rows in different banks. So does a swizzle.
+        static constexpr int PITCH = 16 * CHUNKS + (BY_WARPGROUPS ? 0 : WIDTH);
         typedef Element Tile[STEP * PITCH];
+
+        static DEVICE Element *place(Element *tile, int row, int column)
+        {
+            if constexpr (BY_WARPGROUPS)
+                return tile + Products::place(row, column);
+            else
+                return tile + row * PITCH + column;
+        }
 
         // `row_at` gives each row's address, and is not asked past `count`.
         template <class RowAt> static DEVICE void fetch(Element *tile, int count, RowAt row_at)
@@ -124,7 +140,7 @@ struct Attention {
             for (int first = 0; first < STEP * PER_ROW; first += BLOCK) {
                 const int row = (first + threadIdx.x) / PER_ROW, column = (first + threadIdx.x) % PER_ROW * WIDTH;
                 if (STEP * PER_ROW % BLOCK == 0 || row < STEP)
-                    fetch_vector(tile + row * PITCH + column, row_at(min(row, count - 1)), row < count, column);
+                    fetch_vector(place(tile, row, column), row_at(min(row, count - 1)), row < count, column);
             }
         }
 
@@ -174,6 +190,16 @@ struct Attention {
             return {first, second};
         }
 
+        // A warpgroup's own rows.
+        struct OwnTile {
+            const Element *rows;
+
+            DEVICE void dot_products(Scores &scores, const Element *tile) const
+            {
+                Products::template dot_products<CHUNKS>(scores, rows, tile);
+            }
+        };
+
         struct Sums {
             Real of[SUMMED][2][4];
             int first; // chunk
@@ -184,7 +210,10 @@ struct Attention {
 
             DEVICE void add(const Scores &weights, const Element *tile)
             {
-                Products::template add_weighted<PITCH>(of, CHUNKS - first, weights, tile + 16 * first);
+                if constexpr (BY_WARPGROUPS)
+                    Products::add_weighted(of, weights, tile);
+                else
+                    Products::template add_weighted<PITCH>(of, CHUNKS - first, weights, tile + 16 * first);
             }
 
             DEVICE void rescale(int half, Real factor)
@@ -214,7 +243,7 @@ struct Attention {
     typedef Side<DEPTH> Scored;
     typedef Side<VALUE_DEPTH> Valued;
 
-    struct alignas(16) Stage {
+    struct alignas(TILE_ALIGNMENT) Stage {
         typename Scored::Tile scored;
         typename Valued::Tile valued;
         // Of the queries, where they are the other side.
@@ -222,6 +251,12 @@ struct Attention {
         Real expected[STEP];
         int first[STEP], end[STEP];
     };
+
+    // There are two.
+    static DEVICE Stage *stages_in(char *scratch)
+    {
+        return (Stage *)(scratch + (BY_WARPGROUPS ? -(unsigned)__cvta_generic_to_shared(scratch) % TILE_ALIGNMENT : 0));
+    }
 
     // ---- Rows ----
 
@@ -260,6 +295,23 @@ struct Attention {
     {
         const int row = own_row(head, half);
         return row < head.keys ? rows.data + row * rows.row_step : nullptr;
+    }
+
+    // Those of the warpgroups go to tiles after the stages, and arrive by the sweep's first turn.
+    template <class T> static DEVICE auto own_queries(char *scratch, Head head, Rows<T> queries)
+    {
+        if constexpr (BY_WARPGROUPS) {
+            const auto tiles = (typename Scored::Tile *)(stages_in(scratch) + 2);
+#pragma unroll
+            for (int group = 0; group < OWN_ROWS / STEP; group++) {
+                const int first = head.block * OWN_ROWS + group * STEP;
+                Scored::fetch(tiles[group], head.groups * head.queries - first,
+                              [&](int row) { return query_row(head, queries, first + row); });
+            }
+            return typename Scored::OwnTile{tiles[__shfl_sync(~0u, threadIdx.x / 128, 0)]};
+        } else {
+            return Scored::own(own_query(head, queries, 0), own_query(head, queries, 1));
+        }
     }
 
     // A row past the last sees nothing.
@@ -327,10 +379,12 @@ struct Attention {
     // does not cross row 0.
     template <class Fetch, class Work> static DEVICE void sweep(char *scratch, int first, int end, Fetch fetch, Work work)
     {
-        Stage *stages = (Stage *)scratch;
+        Stage *stages = stages_in(scratch);
 #pragma unroll 1
         for (int turn = 0, count = 0;; turn ^= 1) {
             await_copies<0>();
+            if constexpr (BY_WARPGROUPS)
+                Products::publish_tiles();
             __syncthreads();
             const int next = first + count, coming = next < end ? min((next < 0 ? min(end, 0) : end) - next, STEP) : 0;
             if (coming)
@@ -344,8 +398,23 @@ struct Attention {
         }
     }
 
-    // The keys from the first to the last that any of the block's queries sees.
-    static DEVICE int2 block_reach(char *scratch, const int2 (&seen)[2])
+    // The keys from the first to the last that any query sees.
+    struct Reach {
+        int2 of_block, of_warpgroup;
+    };
+
+    template <int WARPS> static DEVICE int2 joint_reach(int2 reach, const int2 *of_warps)
+    {
+#pragma unroll
+        for (int warp = 0; warp < WARPS; warp++)
+            reach = {min(reach.x, of_warps[warp].x), max(reach.y, of_warps[warp].y)};
+        // The shuffles tell the assembler that the whole warp agrees.
+        if constexpr (BY_WARPGROUPS)
+            reach = {__shfl_sync(~0u, reach.x, 0), __shfl_sync(~0u, reach.y, 0)};
+        return reach;
+    }
+
+    static DEVICE Reach find_reach(char *scratch, const int2 (&seen)[2])
     {
         int2 reach = {0x7fffffff, -0x7fffffff}, *of_warps = (int2 *)scratch;
 #pragma unroll
@@ -358,21 +427,18 @@ struct Attention {
         if (threadIdx.x % 32 == 0)
             of_warps[threadIdx.x / 32] = reach;
         __syncthreads();
-#pragma unroll
-        for (int warp = 0; warp < BLOCK / 32; warp++)
-            reach = {min(reach.x, of_warps[warp].x), max(reach.y, of_warps[warp].y)};
-        return reach;
+        return {joint_reach<BLOCK / 32>(reach, of_warps), joint_reach<4>(reach, of_warps + threadIdx.x / 128 * 4)};
     }
 
-    // Calls work(stage, key, scores) for each tile of keys that the warp's queries see. The scores
-    // of the keys that a query does not see are -∞.
+    // Calls work(stage, key, scores) for each tile of keys that the queries of the warp, or of the
+    // warpgroup, see. The scores of the keys that a query does not see are -∞.
     template <class Q, class K, class V, class PastK, class PastV, class Bounds, class Changes, class Work>
     static DEVICE void sweep_keys(char *scratch, Head head, Q queries, K keys, V values, PastK past_keys,
                                   PastV past_values, Bounds bounds, Changes changes, Work work)
     {
-        const auto own = Scored::own(own_query(head, queries, 0), own_query(head, queries, 1));
+        const auto own = own_queries(scratch, head, queries);
         const int2 seen[2] = {bounds_of(head, bounds, own_row(head, 0)), bounds_of(head, bounds, own_row(head, 1))};
-        const int2 reach = block_reach(scratch, seen);
+        const Reach reach = find_reach(scratch, seen);
         const auto fetch = [&](Stage &stage, int key, int count) {
             if constexpr (IS_GIVEN<PastK>)
                 if (key < 0) {
@@ -385,10 +451,11 @@ struct Attention {
             Scored::fetch(stage.scored, count, [&](int row) { return keys.data + (key + row) * keys.row_step; });
             Valued::fetch(stage.valued, count, [&](int row) { return values.data + (key + row) * values.row_step; });
         };
-        sweep(scratch, reach.x, reach.y, fetch, [&](const Stage &stage, int key, int count) {
+        sweep(scratch, reach.of_block.x, reach.of_block.y, fetch, [&](const Stage &stage, int key, int count) {
             const int from[2] = {max(seen[0].x, key) - key, max(seen[1].x, key) - key};
             const int to[2] = {min(max(seen[0].y, key), key + count) - key, min(max(seen[1].y, key), key + count) - key};
-            if (!__any_sync(~0u, from[0] < to[0] || from[1] < to[1]))
+            if (BY_WARPGROUPS ? key >= reach.of_warpgroup.y || key + count <= reach.of_warpgroup.x
+                              : !__any_sync(~0u, from[0] < to[0] || from[1] < to[1]))
                 return;
             Scores scores;
             own.dot_products(scores, stage.scored);
@@ -420,7 +487,7 @@ struct Attention {
                     highest = fmax(highest, scores[i / 2][2 * half + i % 2]);
                 highest = fmax(highest, __shfl_xor_sync(~0u, highest, 1));
                 highest = fmax(highest, __shfl_xor_sync(~0u, highest, 2));
-                const Level level = softmax.level(softmax.statistic(highest), 1);
+                const Level level = softmax.level(softmax.statistic(highest));
                 const Real rescale = highest == largest[half] ? 1 : softmax.weight(largest[half], level);
                 largest[half] = highest;
                 sums.rescale(half, rescale);

@@ -4,6 +4,9 @@
 //     add_weighted:      sums[own, column]  += Σ weights[own, other] × other row, for 16 columns
 // Scores lie as mma's sums do (see formats.cuh), so that they become weights without moving.
 
+// Whether four warps multiply together, as in attention_warpgroups.cuh.
+template <class Products> constexpr bool IS_BY_WARPGROUPS = false;
+
 DEVICE int quad_lane()
 {
     return threadIdx.x % 4;
@@ -132,6 +135,14 @@ template <class Format> struct HalfProducts {
         return chunk;
     }
 
+    // Those of 16 other rows, as a left operand.
+    static DEVICE void pack_weights(unsigned (&left)[4], const Real (*weights)[4])
+    {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            left[i] = pack(Format{}, Vector<float, 2>{{weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]}});
+    }
+
     template <bool TRANSPOSED> static DEVICE void load_matrices(unsigned (&matrices)[4], const Element *row)
     {
         ::load_matrices<TRANSPOSED>(matrices, __cvta_generic_to_shared(row));
@@ -157,9 +168,7 @@ template <class Format> struct HalfProducts {
 #pragma unroll
         for (int n = 0; n < EIGHTS; n += 2) {
             unsigned left[4], right[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                left[i] = pack(Format{}, Vector<float, 2>{{weights[n + i / 2][i % 2 * 2], weights[n + i / 2][i % 2 * 2 + 1]}});
+            pack_weights(left, weights + n);
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS && chunk < chunks; chunk++) {
                 load_matrices<true>(right, tile + (8 * n + lane % 16) * PITCH + 16 * chunk + lane / 16 * 8);

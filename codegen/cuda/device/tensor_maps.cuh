@@ -88,7 +88,7 @@ DEVICE void run_from_maps(Product &gemm, char *scratch, int turns, const TensorM
             request(turn, turn);
     int buffer = 0, idle = BUFFERS - 1;
     unsigned phase = 0;
-    gemm.pin_sums();
+    pin(gemm.sums);
 #pragma unroll 1
     for (int turn = 0; turn < turns; turn++) {
         arrival(buffer).wait(phase);

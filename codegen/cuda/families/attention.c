@@ -1,6 +1,8 @@
 // Sizes an attention's tiles for the kernels in device/attention.cuh, and estimates its time.
 #include "codegen/cuda/families/attention.h"
 
+#include "codegen/cuda/cost/rates.h"
+
 #include <math.h>
 
 enum {
@@ -10,6 +12,7 @@ enum {
     // the 128 that let two blocks share a processor.
     MOST_REGISTERS = 168,
     FEW_REGISTERS = 80,
+    PANEL = 64, // the rows of a warpgroup, and the side of the squares that it multiplies by
 };
 
 typedef struct {
@@ -40,7 +43,7 @@ static int least_step(Heads heads)
     return heads.operand_bytes == 2 ? 16 : 8; // the depth of one mma
 }
 
-// Two of Attention::Stage.
+// Two of Attention::Stage. Tiles for wgmma have no padding, which leaves room to align them.
 static int64_t shared_bytes(Heads heads, int step)
 {
     int64_t row =
@@ -131,6 +134,25 @@ static int block_threads(const Draft *draft)
                                                                              : THREADS;
 }
 
+// wgmma also reads the queries from shared memory.
+static int64_t warpgroup_bytes(const Draft *draft, Heads heads)
+{
+    int64_t rows = block_threads(draft) / THREADS_PER_ROW;
+    return shared_bytes(heads, PANEL) + rows * heads.chunks[0] * CHUNK * heads.operand_bytes;
+}
+
+// wgmma takes whole panels, and a head that has given up nothing. Fewer rows than a warpgroup's, as
+// in decoding, would only give it more zeros to multiply.
+static bool suits_warpgroups(const Gpu *hopper, const Draft *draft, Heads heads,
+                             AttentionShape shape)
+{
+    return heads.sweep == SWEEP_FORWARD && heads.operand_bytes == 2 &&
+           heads.chunks[0] * CHUNK % PANEL == 0 && heads.chunks[1] * CHUNK % PANEL == 0 &&
+           shape.step == PANEL && size_upper_bound(own_rows(draft->stage)) >= PANEL &&
+           scratch_offset(draft->setting.part) + warpgroup_bytes(draft, heads) <=
+               hopper->shared_bytes;
+}
+
 const Size *attention_blocks(const Schedule *schedule)
 {
     return size_over_up(own_rows(schedule->stage), schedule->threads / THREADS_PER_ROW);
@@ -156,9 +178,14 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft, Operand
                          .threads = block_threads(draft),
                          .attention = choose_shape(scheduler->gpu, heads, format)};
     schedule.attention.aligned = all_aligned(stage);
-    schedule.scratch_bytes = shared_bytes(heads, schedule.attention.step);
     Gpu hopper = gpu_for_arch(NNC_SM_90A);
-    schedule.gains_on_hopper = choose_shape(&hopper, heads, format).step > schedule.attention.step;
+    AttentionShape on_hopper = choose_shape(&hopper, heads, format);
+    bool suits = suits_warpgroups(&hopper, draft, heads, on_hopper);
+    schedule.attention.by_warpgroups = suits && scheduler->generation == NNC_SM_90A;
+    schedule.gains_on_hopper = suits || on_hopper.step > schedule.attention.step;
+    schedule.scratch_bytes = schedule.attention.by_warpgroups
+                                 ? warpgroup_bytes(draft, heads)
+                                 : shared_bytes(heads, schedule.attention.step);
     // Exact products also hold the other side's numbers, which tensor cores take as they come.
     int few = format == FORMAT_FULL ? FEW_REGISTERS / 2 : FEW_REGISTERS;
     schedule.hungry = registers(heads, schedule.attention) > few || stage_modifies_scores(stage) ||
@@ -179,7 +206,9 @@ static Cost cost(SizePool *pool, const Schedule *schedule, Scenario sizes)
     double blocks = fmax(size_in_scenario(schedule->jobs, sizes), 1);
     double products = size_in_scenario(stage_flops(pool, stage), sizes) / 2 / blocks;
     double busy =
-        products / multiply_adds_per_cycle(schedule->attention.format, heads.element_bytes);
+        products / (schedule->attention.by_warpgroups
+                        ? WARPGROUP_PRODUCTS_PER_CYCLE
+                        : multiply_adds_per_cycle(schedule->attention.format, heads.element_bytes));
     AttentionAxis other = heads.sweep == SWEEP_KEYS ? ALONG_QUERIES : ALONG_KEYS;
     double rows = size_in_scenario(
         size_add(attention_axis(stage, other)->extent, attention_axis(stage, ALONG_SLOTS)->extent),
@@ -190,14 +219,15 @@ static Cost cost(SizePool *pool, const Schedule *schedule, Scenario sizes)
 
 static const char *text(Arena *arena, const Schedule *schedule)
 {
-    return arena_format(arena, "%s by %d rows%s", sweep_name(stage_sweep(schedule->stage)),
-                        schedule->attention.step, format_text(schedule->attention.format));
+    return arena_format(arena, "%s by %d rows%s%s", sweep_name(stage_sweep(schedule->stage)),
+                        schedule->attention.step, format_text(schedule->attention.format),
+                        schedule->attention.by_warpgroups ? " by wgmma" : "");
 }
 
 static DeviceFiles files(const Schedule *schedule)
 {
-    (void)schedule;
-    return FILE_COPIES | FILE_FORMATS | FILE_ATTENTION_PRODUCTS | FILE_ATTENTION;
+    return FILE_COPIES | FILE_FORMATS | FILE_ATTENTION_PRODUCTS | FILE_ATTENTION |
+           (schedule->attention.by_warpgroups ? FILE_WGMMA | FILE_ATTENTION_WARPGROUPS : 0);
 }
 
 // ---- On tensor cores ----

@@ -41,7 +41,7 @@ static const char *text(Arena *arena, const Schedule *schedule)
 static DeviceFiles files(const Schedule *schedule)
 {
     return FILE_COPIES | FILE_FORMATS | FILE_DIRECT |
-           (schedule->draft.mapping.by_warpgroups   ? FILE_DIRECT_WARPGROUPS
+           (schedule->draft.mapping.by_warpgroups   ? FILE_WGMMA | FILE_DIRECT_WARPGROUPS
             : schedule->shape.format == FORMAT_FULL ? FILE_DIRECT_LANES
                                                     : FILE_DIRECT_WARPS) |
            (schedule->maps.count ? FILE_TENSOR_MAPS : 0);

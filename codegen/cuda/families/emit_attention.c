@@ -101,7 +101,10 @@ static const char *products_code(Emitter *emitter, const Schedule *schedule)
                             element_c_type(schedule->stage->stores.items[0].value->element));
     return format == FORMAT_TF32
                ? "Tf32Products"
-               : arena_format(emitter->arena, "HalfProducts<%s>", format_code(format));
+               : arena_format(emitter->arena, "%s<%s>",
+                              schedule->attention.by_warpgroups ? "WarpgroupProducts"
+                                                                : "HalfProducts",
+                              format_code(format));
 }
 
 static const char *softmax_code(Emitter *emitter, const Schedule *schedule)
