@@ -2,6 +2,7 @@
 
 #include "driver/depfile.h"
 #include "driver/driver.h"
+#include "driver/export.h"
 #include "driver/outputs.h"
 #include "driver/tune.h"
 #include "ir/text/text.h"
@@ -130,6 +131,8 @@ static bool check_outputs(Context *context)
         return true;
     if (options->weights && file_is_same(context->arena, options->output, options->weights))
         return misuse(context, "writing '%s' would destroy the weights", options->output);
+    if (exports_onnx(context))
+        return check_output(context, options->output);
     if (!options->emit && path_has_extension(options->output, ".h"))
         return misuse(context, "-o names the library, such as model.so; its header goes beside it");
     if (!check_output_as(context, options->output, output_format(context)))
@@ -159,6 +162,9 @@ static bool produce(Driver *driver, Targets targets)
 bool compile(Context *context)
 {
     const Options *options = &context->options;
+    if (exports_onnx(context))
+        return check_outputs(context) && depfile_check(context) && export_onnx(context) &&
+               depfile_write(context);
     Targets targets = {0};
     Driver driver;
     if (!choose_targets(context, &targets) || !check_outputs(context) || !depfile_check(context) ||

@@ -27,7 +27,7 @@ const char *const command_names[COMMAND_COUNT] = {
 
 const Option option_table[] = {
     {"-o", "FILE", INTO(TEXT, output), COMPILE,
-     .help = "the library (.so or .a); its header goes beside it"},
+     .help = "the library (.so or .a), with its header beside it; or .onnx"},
     {"-o", "FILE", INTO(TEXT, output), TRAIN,
      .help = "the trained weights, as a checkpoint that --resume takes"},
     {"-o", "FILE", INTO(TEXT, output), REPORT,

@@ -1,18 +1,4 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-find_program(NNC_PROTOC_C protoc-c REQUIRED)
-find_file(NNC_ONNX_PROTO onnx.proto PATH_SUFFIXES onnx REQUIRED)
-
-set(messages ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.h)
-cmake_path(GET NNC_ONNX_PROTO PARENT_PATH proto_folder)
-add_custom_command(
-    OUTPUT ${messages}
-    COMMAND ${NNC_PROTOC_C} --proto_path=${proto_folder} --c_out=. onnx.proto
-    DEPENDS ${NNC_ONNX_PROTO}
-    VERBATIM)
-
 file(GLOB sources CONFIGURE_DEPENDS operators/*.c tuning/*.c)
 nnc_embed(formulas onnx_formula_files formulas.nn)
-nnc_component(onnx SOURCES ${sources} ${messages} ${formulas}
-              LINKS nnc_syntax nnc_prelude nnc_ir PkgConfig::PROTOBUF_C)
-target_include_directories(nnc_onnx SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+nnc_component(onnx SOURCES ${sources} ${formulas} LINKS nnc_syntax nnc_prelude nnc_ir)
+target_link_libraries(nnc_onnx PRIVATE nnc_onnx_messages)

@@ -150,7 +150,8 @@ def test_an_ensembles_report_gives_the_losses_of_the_kept_weights(nnc, model):
 @pytest.mark.parametrize(
     "command, name",
     [
-        ("m.nn -o", "model.onnx"),
+        ("m.nn -o", "model.tflite"),
+        ("m.nn --emit ir -o", "model.onnx"),
         ("m.nn -o", "w.safetensors"),
         ("m.nn -o", "other.nn"),
         ("m.nn -o", "weights"),

@@ -1,0 +1,2 @@
+nnc_component(onnx_export LINKS nnc_ir)
+target_link_libraries(nnc_onnx_export PRIVATE nnc_onnx_messages)
