@@ -1,6 +1,7 @@
 """The bundle for a real GPU runs where it is unpacked, and always ends with its table."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -43,6 +44,7 @@ def rehearse(tmp_path_factory):
         rows = [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[4:]]
         return done.returncode, {row[0]: row[1:] for row in rows}
 
+    run.folder = folder / "nnc-gpu"
     return run
 
 
@@ -63,4 +65,21 @@ def test_so_is_a_lack_of_time(rehearse):
     assert status == 1
     assert rows["compute-sanitizer"][0] == "1 out of time"
     assert rows["unet-train, f32"][1] == "not run"
-    assert len(rows) == 3 + 12
+    assert rows["direct-tma, bf16"][1] == rows["gpt2-token, bf16"][1] == "not run"
+
+
+def test_it_brings_every_library_but_the_system_s_own(rehearse):
+    carried = {path.name for path in (rehearse.folder / "carried/lib").iterdir()}
+    for program in "nnc", "libnnc.so.0":
+        headers = subprocess.check_output(["readelf", "-d", rehearse.folder / "build" / program])
+        needed = set(re.findall(r"NEEDED.*\[(lib.*)\]", headers.decode()))
+        assert needed - carried == {"libc.so.6", "libm.so.6"}
+
+
+def test_a_second_run_does_only_what_the_first_left(rehearse):
+    options = "--stages=smoke", "--largest-batch=3", "--workloads", "scatter"
+    _, first = rehearse(*options)
+    status, rows = rehearse(*options, "reductions", "--resume=gpu-results")
+    assert status == 0
+    assert rows["scatter, f32"] == first["scatter, f32"]
+    assert rows["reductions, f32"][0] == "agrees with the CPU"

@@ -9,6 +9,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from helpers import GPUSIM, ROOT
@@ -47,12 +48,68 @@ def test_a_workload_is_timed_once_those_before_it_have_ended(bench, monkeypatch,
 
     monkeypatch.setattr(races.Entrant, "prepare", prepare)
     monkeypatch.setattr(races.Entrant, "measure", measure)
-    job = races.Job(str(tmp_path), "sm_90", True, 1, [], "jax")
+    job = races.Job(str(tmp_path), "sm_90", True, 1, [], program="jax")
     running = session.Session(None, tmp_path, io.StringIO(), 3)
     start = running.process
     monkeypatch.setattr(running, "process", lambda _, variables: start(["sleep", 60], variables))
     asyncio.run(races.run_heat(running, [(None, job)] * 3, time.monotonic() + 60))
     assert alive == [[False, True, True], [False, False, True]]
+
+
+@pytest.mark.parametrize("wrong", [1.1, np.nan])
+def test_one_wrong_value_fails_a_family(bench, wrong):
+    expected = np.ones(10000)
+    actual = expected * 1.01
+    bench("smoke").compare({"y": actual}, {"y": expected}, "bf16")
+    actual[77] = wrong
+    with pytest.raises(SystemExit):
+        bench("smoke").compare({"y": actual}, {"y": expected}, "bf16")
+
+
+def test_every_family_s_model_gets_its_schedule(bench, simulator, monkeypatch, tmp_path):
+    monkeypatch.setenv("NNC_NVRTC", "none")  # which would only count the registers
+    for family in bench("families").FAMILIES:
+        (source := tmp_path / "model.nn").write_text(family.source())
+        bench("smoke").check_plan(family, source, family.flags_for("sm_80,sm_90"))
+
+
+def test_a_constant_comes_out_in_the_model_s_units(bench):
+    rates = bench("rates")
+    assert all(rates.assumed(name) > 0 for name in rates.PROBES)
+
+    def constant(name, cycles_for_a_repeat):
+        turn = 16 * cycles_for_a_repeat / (1e6 * rates.assumed("CYCLES_PER_MICROSECOND"))
+        kernel = SimpleNamespace(seconds=lambda turns: 0.003 + turns * turn)
+        return rates.constant_from(rates.PROBES[name], rates.seconds_for_a_turn(kernel))
+
+    assert constant("GLOBAL_LATENCY", 270) == pytest.approx(270)
+    # Four blocks of 256 threads read 16 bytes each.
+    assert constant("SHARED_BYTES_PER_CYCLE", 128) == pytest.approx(128)
+
+
+def test_resuming_keeps_what_succeeded_and_tries_the_rest_again(bench, tmp_path):
+    progress, table = bench("progress"), bench("table")
+
+    def table_of(passed, *times):
+        checks = [table.Check("rates", str(n), passed=one) for n, one in enumerate(passed)]
+        races = [table.Race("large", str(n), "bf16", one) for n, one in enumerate(times)]
+        return table.Table(checks=checks, races=races, setup={"nnc": "one"})
+
+    fresh = dict.fromkeys(["nnc", "torch"], table.NOT_RUN)
+    times = [{"nnc": 1.0, "torch": 2.0}, {"nnc": 1.0, "torch": "out of time"}, dict(fresh)]
+    progress.save(table_of([True, False], *times), tmp_path)
+    later = table_of([False, False], dict(fresh), dict(fresh))
+    progress.take_over(later, progress.load(tmp_path))
+    assert [check.name for check in later.checks_left("rates")] == ["1"]
+    assert [race.workload for race in later.races_left("large")] == ["1"]
+    assert [race.ratio() for race in later.races] == [2, None, None]
+
+    later.setup["nnc"] = "another"
+    with pytest.raises(SystemExit, match="differs in its nnc"):
+        progress.take_over(later, progress.load(tmp_path))
+    (tmp_path / "progress.json").write_text("[]")
+    with pytest.raises(SystemExit, match="cannot resume from"):
+        progress.load(tmp_path)
 
 
 @pytest.mark.skipif("CFLAGS" in os.environ, reason="Python cannot load a sanitized library")

@@ -1,1 +1,1 @@
-"""One run on a real GPU: the tests, compute-sanitizer, and the workloads beside the peers."""
+"""One run on a real GPU: checks of the results, and times beside the peers'."""

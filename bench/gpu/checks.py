@@ -1,4 +1,4 @@
-"""The stages that look for wrong results: the tests, and compute-sanitizer."""
+"""The stages that give a line each: the tests, compute-sanitizer and the cost model's constants."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,25 @@ import sys
 import time
 from collections import Counter
 
-from gpu.session import BUILD, CARRIED, ROOT, Session, Variables, lines_of, search_path, until
+from gpu.rates import assumed
+from gpu.session import (
+    BUILD,
+    CARRIED,
+    ROOT,
+    Session,
+    Variables,
+    ending,
+    lines_of,
+    search_path,
+    until,
+)
 from gpu.table import Check
 
 REPORTING_SECONDS = 8  # for pytest to print its failures, once it is interrupted
 # Between them, they have every schedule and every precision.
 SANITIZED = {"stem": "f32", "conv_lstm": "bf16", "transformer": "tf32", "many_nets": "f16"}
+NO_TESTS = 5  # pytest's status
+LONGEST_PROBE_SECONDS = 20
 TOOLS = ["memcheck", "racecheck", "synccheck"]
 
 
@@ -35,8 +48,9 @@ def test_variables(session: Session) -> Variables:
 class Tally:
     """Follows the lines of `pytest --verbose` under xdist."""
 
-    def __init__(self, session: Session, check: Check) -> None:
-        self.session, self.check = session, check
+    def __init__(self, session: Session, check: Check, finished: dict[str, str]) -> None:
+        self.session, self.check, self.finished = session, check, finished
+        self.earlier = Counter(finished.values())
         self.outcomes: dict[str, str] = {}
         self.unloadable: set[str] = set()
         self.total = 0
@@ -50,34 +64,53 @@ class Tally:
         elif found := re.match(r"\[gw\d+\].* (PASSED|FAILED|ERROR|SKIPPED) (tests/.*)", line):
             self.outcomes[found[2]] = "failed" if found[1] == "ERROR" else found[1].lower()
             if self.outcomes[found[2]] == "failed":
+                self.finished.pop(found[2], None)  # its teardown can fail after it has passed
                 self.session.say(f"FAILED {found[2]}")
-            elif len(self.outcomes) % 40 == 0:
+            else:
+                self.finished[found[2]] = self.outcomes[found[2]]
+            if len(self.outcomes) % 40 == 0:
                 self.session.say(f"{len(self.outcomes)} of {self.total} tests")
         elif re.match(r"(FAILED|ERROR) tests/", line):
             self.session.say(line[:240])
-        counts = Counter(self.outcomes.values())
+        counts = self.earlier + Counter(self.outcomes.values())
         counts["not reached"] = self.total - len(self.outcomes)
         counts["files could not be imported"] = len(self.unloadable)
         words = [f"{count} {what}" for what, count in counts.items() if count > 0]
         self.check.result = ", ".join(words) or "none ran"
 
 
-async def run_tests(session: Session, check: Check, deadline: float, chosen: str) -> None:
+async def run_tests(
+    session: Session, check: Check, deadline: float, finished: dict[str, str]
+) -> None:
+    (listed := session.scratch / "finished.txt").write_text("\n".join(finished))
+    variables = test_variables(session) | {"COLUMNS": "240", "NNC_FINISHED_TESTS": str(listed)}
     command = [sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
-    command += ["-m", "cuda", "-k", chosen, "--verbose", "--tb=short", "--color=no", "-rfE"]
+    command += [
+        "-m",
+        "cuda",
+        "-k",
+        check.selection,
+        "--verbose",
+        "--tb=short",
+        "--color=no",
+        "-rfE",
+    ]
     command += [
         f"--numprocesses={session.jobs}",
+        "-pgpu.remaining",
         "--dist=worksteal",
         "--continue-on-collection-errors",
     ]
-    tally = Tally(session, check)
-    async with session.process(command, test_variables(session) | {"COLUMNS": "240"}) as process:
+    tally = Tally(session, check, finished)
+    async with session.process(command, variables) as process:
         for limit in (deadline - REPORTING_SECONDS, deadline):
             with contextlib.suppress(TimeoutError):
                 async with until(limit):
                     async for line in lines_of(process):
                         tally.read(line)
-                    check.passed = await process.wait() == 0
+                    status = await process.wait()
+                    none_left = status == NO_TESTS and bool(tally.earlier)
+                    check.passed = status == 0 or none_left
                     return
             with contextlib.suppress(ProcessLookupError):
                 process.send_signal(signal.SIGINT)
@@ -92,6 +125,22 @@ async def run_mappings(session: Session, check: Check, deadline: float) -> None:
     check.result, check.passed = "failed" if problem else "passed", not problem
     if problem:
         session.say(f"FAILED {check.name}: {problem}")
+
+
+async def measure_rate(session: Session, check: Check, deadline: float) -> None:
+    """In a process of its own, so that a fault spares the others."""
+    mode = "rehearse" if session.gpu.simulated else "measure"
+    command = [sys.executable, "-m", "gpu.rates", check.name, session.gpu.number, mode]
+    check.result = "out of time"
+    async with until(min(deadline, time.monotonic() + LONGEST_PROBE_SECONDS)):
+        status, output = await session.outcome_of(command, session.nnc_variables())
+    if status:
+        check.result = "failed"
+        session.say(f"FAILED {check.name}: {ending(output, status)}")
+    else:
+        check.result = f"{output.splitlines()[-1]}; the model has {assumed(check.name):,}"
+        check.passed = True
+        session.say(f"{check.name}: {check.result}")
 
 
 async def sanitize_case(session: Session, name: str, tool_commands: list[list[str]]) -> bool:

@@ -15,7 +15,13 @@ from pathlib import Path
 from gpu.session import BUILD, ROOT
 
 MOST_BYTES = 60_000_000
-PROGRAMS = ["nnc", "tests/reference/reference", "tests/unit/test_cuda_mappings"]
+PROGRAMS = [
+    "nnc",
+    "libnnc.so",
+    "libnnc.so.0",
+    "tests/reference/reference",
+    "tests/unit/test_cuda_mappings",
+]
 # All are plain Python, but for safetensors, which keeps to the stable ABI.
 PACKAGES = [
     "pytest",
@@ -45,7 +51,8 @@ def sources() -> Files:
 
 
 def programs() -> Files:
-    for path in [*[BUILD / name for name in PROGRAMS], *(BUILD / "gpusim").rglob("*.so*")]:
+    others = [*(BUILD / "gpusim").rglob("*.so*"), *(BUILD / "include").rglob("*.h")]
+    for path in [*[BUILD / name for name in PROGRAMS], *others]:
         yield path, f"build/{path.relative_to(BUILD)}"
     for name in PROGRAMS:
         for library, file in re.findall(r"(\S+) => (/.*) \(", output_of("ldd", BUILD / name)):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpu.families import ROUNDOFF
 from gpu.session import Session, ending, lines_of, stop, until
-from gpu.table import PROGRAMS, Race
+from gpu.table import NOT_RUN, PROGRAMS, Race
 from gpu.worker import READY, TIMED, Job
 
 TIMING_SECONDS = 1.5  # kept free for each process, to be timed and to end
 LONGEST_TIMING_SECONDS = 30
-ROUNDOFF = {"f32": 0, "tf32": 2**-11, "bf16": 2**-8}
 PEER_VARIABLES = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first process would take most of the memory
     "TORCHINDUCTOR_COMPILE_THREADS": "4",
@@ -28,7 +28,8 @@ def allowed_error(job: Job) -> float:
 
 
 def disagreement(job: Job) -> str | None:
-    if not job.results_file("nnc").exists():  # then there is no ratio either
+    """A family has been compared with the CPU already. Without nnc's results there is no ratio."""
+    if job.stage == "smoke" or not job.results_file("nnc").exists():
         return None
     ours, theirs = np.load(job.results_file("nnc"))[0], np.load(job.results_file(job.program))
     error = np.abs(theirs - ours).max() / np.abs(ours).max()
@@ -61,7 +62,8 @@ class Entrant:
         return None
 
     async def prepare(self) -> None:
-        self.race.times[self.job.program] = "out of time"
+        if self.race.times[self.job.program] == NOT_RUN:
+            self.race.times[self.job.program] = "out of time"
         self.ready = await self.answer(READY) is not None
 
     async def measure(self) -> None:
@@ -100,28 +102,28 @@ async def run_heat(session: Session, entries: list[tuple[Race, Job]], deadline: 
 
 
 async def run_races(session: Session, races: list[Race], model: Job, deadline: float) -> None:
-    """Program by program, the slowest to compile last. nnc is first, and gives the weights."""
+    """Program by program, the slowest to compile last.
+
+    nnc is first. It gives the weights and the results, so it runs even if it has a time.
+    """
     for program, title in PROGRAMS.items():
-        entries = [
-            (
-                race,
-                replace(
-                    model, program=program, workload_name=race.workload, precision=race.precision
-                ),
+        entries = []
+        for race in races:
+            job = replace(
+                model, program=program, workload_name=race.workload, precision=race.precision
             )
-            for race in races
-            if program in race.times
-        ]
-        entries = [
-            (race, job)
-            for race, job in entries
-            if program == "nnc" or job.file("weights.npz").exists()
-        ]
+            if program == "nnc" or (
+                race.times.get(program) == NOT_RUN and job.file("weights.npz").exists()
+            ):
+                entries.append((race, job))
         for first in range(0, len(entries), session.jobs):
             heat = entries[first : first + session.jobs]
             left = deadline - time.monotonic()
             if left < 2 * TIMING_SECONDS * len(heat):
                 return
-            session.say(f"{title} prepares {len(heat)} in {heat[0][1].precision}")
-            # One that hangs must leave time for the programs after it.
-            await run_heat(session, heat, deadline - (0 if program == "compile" else left / 2))
+            session.say(f"{title} prepares {len(heat)}")
+            # One that hangs must leave time for those after it.
+            share = 1 if program == "compile" else 1 / 2
+            if model.stage == "smoke":
+                share = len(heat) / len(entries[first:])
+            await run_heat(session, heat, deadline - (1 - share) * left)

@@ -7,7 +7,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -26,6 +26,10 @@ class Gpu:
     arch: str
     driver: Path
     simulated: bool
+
+    @property
+    def number(self) -> int:
+        return int(self.arch.removeprefix("sm_"))
 
     @property
     def built_for(self) -> str:
@@ -76,12 +80,14 @@ class Session:
     scratch: Path
     log: TextIO
     jobs: int  # processes at once
+    save: Callable[[], None] = lambda: None  # the results so far, in case this process is killed
     start: float = field(default_factory=time.monotonic)
 
     def say(self, text: str) -> None:
         line = f"[{time.monotonic() - self.start:3.0f} s] {text}"
         print(line, flush=True)
         self.record(line)
+        self.save()
 
     def record(self, text: str) -> None:
         print(text, file=self.log, flush=True)
@@ -95,8 +101,10 @@ class Session:
             *toolkit_folders("lib64"),
             *toolkit_folders("lib"),
         ]
-        return search_path("LD_LIBRARY_PATH", libraries) | search_path(
-            "PATH", toolkit_folders("bin")
+        return (
+            search_path("LD_LIBRARY_PATH", libraries)
+            | search_path("PATH", toolkit_folders("bin"))
+            | {"XDG_CACHE_HOME": str(self.scratch)}  # no run is fed by another's compiles
         )
 
     @contextlib.asynccontextmanager
@@ -119,12 +127,18 @@ class Session:
         finally:
             await stop(process)
 
-    async def problem_of(self, command: Sequence[object], variables: Variables) -> str | None:
-        """Runs a command. Returns the end of its output if it fails."""
+    async def outcome_of(self, command: Sequence[object], variables: Variables) -> tuple[int, str]:
+        """Runs a command. Returns its status and its output."""
         async with self.process(command, variables) as process:
             output = (await process.communicate())[0].decode(errors="replace")
+            status = await process.wait()
         self.record(f"$ {' '.join(map(str, command))}\n{output}")
-        return ending(output, process.returncode) if process.returncode else None
+        return status, output
+
+    async def problem_of(self, command: Sequence[object], variables: Variables) -> str | None:
+        """Runs a command. Returns the end of its output if it fails."""
+        status, output = await self.outcome_of(command, variables)
+        return ending(output, status) if status else None
 
 
 async def stop(process: asyncio.subprocess.Process) -> bool:

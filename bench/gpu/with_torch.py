@@ -4,9 +4,13 @@ from collections.abc import Callable
 
 import torch
 from peer_torch import TorchLayers, loss_of
+from torch.nn import functional
 
+from gpu.large import Large, streams
 from workloads import Array, Arrays, Runner, Tensor, Workload
 
+CONVOLVING = ("stem", "unet", "resnet18", "resnet50", "vit")
+DESCENT_RATE = 0.01  # of models/attention.nn
 WARM_UP_CALLS = 3  # in which cuDNN picks its algorithms and the optimizer makes its state
 
 
@@ -41,6 +45,47 @@ class GpuLayers(TorchLayers):
         lstm = self.lstms[name]
         return lstm(x.to(lstm.weight_ih_l0.dtype))[1][0][0]
 
+    def embedding(self, name: str, tokens: Tensor) -> Tensor:
+        return functional.embedding(tokens[..., 0], self.weights[f"{name}.weight"])
+
+    def positioned(self, name: str, x: Tensor) -> Tensor:
+        return x + self.weights[f"{name}.weight"][: x.shape[1]]
+
+    def attention(self, name: str, x: Tensor, heads: int, causal: bool = False) -> Tensor:
+        weight, bias = self.weights[f"{name}.in_proj_weight"], self.weights[f"{name}.in_proj_bias"]
+        parts = functional.linear(x, weight, bias).unflatten(-1, (3, heads, -1))
+        mixed = self.attend(name, parts.permute(2, 0, 3, 1, 4), causal)
+        return self.dense(f"{name}.out_proj", mixed.transpose(1, 2).flatten(2))
+
+    def attend(self, name: str, parts: Tensor, causal: bool) -> Tensor:
+        """The parts are the queries, the keys and the values."""
+        return functional.scaled_dot_product_attention(*parts.unbind(), is_causal=causal)
+
+
+class DecodingLayers(GpuLayers):
+    """The prompt fills the window. Each later token replaces the oldest, so it needs no mask."""
+
+    position: Tensor = None  # on the device, so that one graph serves every token
+    caches: dict[str, Tensor]
+
+    def take_prompt(self, workload: Workload, prompt: Tensor) -> None:
+        self.caches = {}
+        workload.network(self, prompt)
+        self.position = torch.tensor([prompt.shape[1]])
+
+    def positioned(self, name: str, x: Tensor) -> Tensor:
+        if self.position is None:
+            return super().positioned(name, x)
+        return x + self.weights[f"{name}.weight"].index_select(0, self.position)
+
+    def attend(self, name: str, parts: Tensor, causal: bool) -> Tensor:
+        if self.position is None:
+            self.caches[name] = parts[1:].contiguous()
+            return super().attend(name, parts, causal)
+        cache = self.caches[name]
+        cache.index_copy_(3, self.position % cache.shape[3], parts[1:])
+        return functional.scaled_dot_product_attention(parts[0], *cache.unbind())
+
 
 def graphed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     """Makes the first calls as they are, and later ones by replaying a graph."""
@@ -64,16 +109,29 @@ def runner(
     workload: Workload, weights: Arrays, precision: str, device: str, compiled: bool, last: bool
 ) -> Runner:
     narrow = precision == "bf16"
+    # As such networks are served. Autocast would widen each of their layer norms to f32.
+    whole = isinstance(workload, Large) and not workload.loss
+    mixed = narrow and not whole
     with torch.device(device):
+        layers: GpuLayers
         dtype = torch.bfloat16 if narrow else torch.float32
-        layers = GpuLayers(weights, workload.loss is not None, last, dtype)
+        if streams(workload):
+            layers = DecodingLayers(weights, False, last, dtype)
+            layers.take_prompt(workload, torch.tensor(workload.prompt()))
+        else:
+            layers = GpuLayers(weights, workload.loss is not None, last, dtype)
         x, *targets = [torch.tensor(array) for array in workload.data().values()]
     if workload.loss == "classes":
         targets = [targets[0][:, 0].long()]
 
     def evaluate(x: Tensor) -> Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=narrow, cache_enabled=False):
-            y = workload.network(layers, x).float()
+        with torch.autocast(device, torch.bfloat16, enabled=mixed, cache_enabled=False):
+            y = workload.network(layers, x.to(dtype) if whole and x.is_floating_point() else x)
+        y = y.float()
+        if isinstance(layers, DecodingLayers):
+            layers.position.add_(1)
+        if workload.loss == "squares":
+            return functional.mse_loss(y, targets[0])
         return loss_of(workload.loss, y, targets) if workload.loss else y
 
     forward: Callable[[Tensor], Tensor] = evaluate
@@ -83,8 +141,10 @@ def runner(
         forward = torch.compile(evaluate, dynamic=False, options=options)
     if workload.loss:
         trained = [weight for weight in layers.weights.values() if weight.requires_grad]
-        optimizer = torch.optim.Adam(
-            trained, fused=True, capturable=device == "cuda", **workload.adam
+        optimizer = (
+            torch.optim.SGD(trained, DESCENT_RATE, fused=True)
+            if workload.loss == "squares"
+            else torch.optim.Adam(trained, fused=True, capturable=device == "cuda", **workload.adam)
         )
 
     def step() -> Tensor:
@@ -116,7 +176,7 @@ def runners(
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "f32"
     if device == "cuda":  # the default stream cannot be captured
         torch.cuda.set_stream(torch.cuda.Stream())
-    layouts = [False, True] if workload.model in ("stem", "unet") else [False]
+    layouts = [False, True] if workload.model in CONVOLVING else [False]
     if compiled:  # it picks layouts itself
         layouts = layouts[-1:]
     return [runner(workload, weights, precision, device, compiled, last) for last in layouts]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gpu.families import FAMILIES
+from gpu.large import large_workloads
 from workloads import WORKLOADS, Runner, Shape, Workload
 
 TWELVE = [w.name for w in WORKLOADS if w.model in ("stem", "mlp", "lstm", "unet", "ensemble")]
@@ -25,6 +27,7 @@ class Job:
     rehearsal: bool
     largest_batch: int
     flags: list[str]  # for nnc
+    stage: str = ""
     program: str = ""
     workload_name: str = ""
     precision: str = ""
@@ -43,7 +46,10 @@ class Job:
         return self.file(f"{program}.npy")
 
     def workload(self) -> Workload:
-        (whole,) = [workload for workload in WORKLOADS if workload.name == self.workload_name]
+        known = [*WORKLOADS, *large_workloads(self.rehearsal)]
+        (whole,) = [workload for workload in known if workload.name == self.workload_name]
+        if not self.rehearsal:
+            return whole
 
         def cut(name: str, shape: Shape) -> tuple[str, Shape]:
             axis = whole.batch_axis
@@ -52,8 +58,18 @@ class Job:
         return replace(whole, input=cut(*whole.input), output=cut(*whole.output))
 
 
+def family_runner(job: Job) -> Runner:
+    from gpu import smoke
+
+    (family,) = [f for f in FAMILIES if (f.name, f.precision) == (job.workload_name, job.precision)]
+    flags = [*family.flags_for(job.arch), *job.flags]
+    return smoke.runner(family, job.file("so"), flags, job.largest_batch if job.rehearsal else None)
+
+
 def runners_for(job: Job) -> list[Runner]:
     """A program's ways to run the workload. Each process imports only its own framework."""
+    if job.stage == "smoke":
+        return [family_runner(job)]
     workload, weights_file = job.workload(), job.file("weights.npz")
     if job.program == "nnc":
         from gpu import with_nnc

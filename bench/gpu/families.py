@@ -1,0 +1,86 @@
+"""A small model for each family of CUDA schedules, at sizes that fit no tile."""
+
+from dataclasses import dataclass
+
+from workloads import Shape
+
+ROUNDOFF = {"f32": 0, "tf32": 2**-11, "bf16": 2**-8}
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    precision: str
+    schedule: str  # a pattern, which some launch in `nnc plan` must match
+    input: str
+    body: str
+    shape: Shape  # of the input
+    flags: tuple[str, ...] = ("--blas=off",)
+    call: str = "run"  # or "gradient", or "stream" for single steps
+    arch: str | None = None  # sm_80 holds Hopper to mma.sync; only Hopper can run sm_90's own code
+
+    def runs_on(self, arch: int) -> bool:
+        return arch == 90 if self.arch == "sm_90" else arch >= 80 or self.precision == "f32"
+
+    def flags_for(self, arch: str) -> list[str]:
+        """With --expect, a rehearsal's few samples get the kernels of the whole batch."""
+        chosen = f"--arch={self.arch or arch}", f"--precision={self.precision}"
+        return [*chosen, f"--expect=batch={self.shape[0]}", *self.flags]
+
+    def source(self) -> str:
+        training = "train sum(y * y) with sgd(lr = 1)\n" * (self.call == "gradient")
+        return f"input x: {self.input}\noutput y = x -> {self.body}\n{training}"
+
+
+# A kink, as relu has, would turn an error of rounding into a wholly different gradient.
+LAYERS = "ff(264)", "dense(280) -> tanh -> dense(328)", (16390, 264)
+WIDE = "ff(1028)", "dense(1027) -> tanh", (16390, 1028)
+CONVOLUTIONS = (
+    "cnn(3, 9, 7)",
+    "conv2d(64, 1) -> tanh -> conv2d(72, 3, padding = same) -> tanh -> conv2d(3, 1)",
+    (4099, 3, 9, 7),
+)
+NARROW = "ff(67)", "dense(52) -> tanh -> dense(35)", (4099, 67)
+ATTENTION = "rnn(128)", "attention(2, causal = true)", (16, 333, 128)
+RECURRENCE = "rnn(24)", "lstm(72)", (37, 50, 24)
+FAMILIES = [
+    Family("reductions", "f32", "row reduction", "ff(3001)", "layernorm -> softmax", (4099, 3001)),
+    Family("implicit", "f32", "implicit GEMM", *NARROW, call="gradient"),
+    Family("implicit", "bf16", "implicit GEMM.* in bf16", *NARROW, call="gradient"),
+    Family("direct", "f32", "direct GEMM", *WIDE),
+    Family("direct", "tf32", "direct GEMM", *WIDE),
+    Family("direct-mma", "bf16", "direct GEMM", *LAYERS, call="gradient", arch="sm_80"),
+    Family("direct-tma", "bf16", "direct GEMM.*TMA", *LAYERS, call="gradient", arch="sm_90"),
+    Family("direct-wgmma", "bf16", "by wgmma(,|$)", *CONVOLUTIONS, call="gradient", arch="sm_90"),
+    Family("cublas", "f32", "cuBLAS", *WIDE, flags=()),
+    Family(
+        "halos",
+        "f32",
+        "halos",
+        "rnn(7)",
+        "conv1d(18, 3) -> tanh -> conv1d(20, 3) -> tanh -> avgpool1d(2)",
+        (37, 483, 7),
+    ),
+    Family("attention", "f32", "attention by", *ATTENTION, call="gradient"),
+    Family("attention", "bf16", "attention by", *ATTENTION, call="gradient"),
+    Family(
+        "decoding",
+        "bf16",
+        "attention",
+        "rnn(128)",
+        "attention(2, causal = true, window = 256)",
+        (1, 300, 128),
+        call="stream",
+    ),
+    Family("recurrence", "f32", "weights on chip", *RECURRENCE, call="gradient"),
+    Family("recurrence", "bf16", "weights on chip", *RECURRENCE),
+    Family(
+        "scatter",
+        "f32",
+        "scatter by",
+        "rnn(1, dtype = i32)",
+        "embedding(100, 52)",
+        (37, 50, 1),
+        call="gradient",
+    ),
+]
