@@ -61,7 +61,8 @@ def plan(model: str, *flags: object) -> Any:
 def compile_kernels(folder: Path, model: str, *flags: object) -> dict[str, str]:
     output = ["-o", folder / "sources", "--emit", "c", "--target", "cuda"]
     nnc(BENCH / "models" / model, *output, *flags)
-    return disassemble(*(folder / "sources").glob("sm_90*.bin"))
+    images = sorted((folder / "sources").glob("sm_*.bin"))  # the newest last; some hold only PTX
+    return disassemble(*(image for image in images if image.read_bytes().startswith(b"\x7fELF")))
 
 
 def by_triton(
@@ -172,7 +173,7 @@ def floor_over_issued(launch: Any, text: str, depth: int) -> Row:
 def count_dense(folder: Path) -> Iterator[Row]:
     """4096 × 4096 × 4096, without cuBLAS."""
     flags = [*FLAGS, "--blas", "off"]
-    kernels = compile_kernels(folder, "dense.nn", *flags)
+    kernels = compile_kernels(folder, "dense.nn", *flags, "--arch", "sm_80")
     launches = plan("dense.nn", *flags, "--batch", 4096)["launches"]
     product = next(one for one in launches if "GEMM" in one["schedule"])
     rows, columns, _ = tile_of(product)

@@ -126,6 +126,10 @@ def test_operands_of_32_bits(nnc, precision):
     assert products(nnc, *flags) == {"y": "direct"}
 
 
+def has_only_ptx(image):
+    return not image.read_bytes().startswith(b"\x7fELF")
+
+
 def test_only_hopper_takes_its_own_kernels(nnc, simulator, monkeypatch):
     source = "input x: ff(264)\noutput y = x -> dense(328)"
     shapes = {"y.weight": (328, 264), "y.bias": (328,)}
@@ -139,6 +143,9 @@ def test_only_hopper_takes_its_own_kernels(nnc, simulator, monkeypatch):
             "instructions"
         ]
         assert {kind for kind in ("mma", "wgmma", "tma") if issued[kind]} == kinds
+    nnc("model.nn", "-o", "sources", "--emit=c", "--target=cuda", "--precision=bf16", *LARGE)
+    assert has_only_ptx(nnc.folder / "sources/sm_90.bin")  # the kernel that Hopper replaces
+    assert not has_only_ptx(nnc.folder / "sources/sm_80.bin")
 
 
 def test_a_tensor_map_that_the_driver_refuses_once_is_made_again(nnc, simulator, monkeypatch):

@@ -35,15 +35,19 @@ typedef struct {
     StringList flags; // for the C compiler: "-O2", "-march=x86-64-v3"
 } Unit;
 
+// Which GPUs launch a kernel, in the order in which kernels are numbered.
+typedef enum { ONLY_ON_HOPPER, REPLACED_ON_HOPPER, ON_ANY_GPU } Audience;
+
 // Some kernels, which are compiled apart from the others.
 typedef struct {
     const char *source;
     int kernel_count;
-    bool for_hopper; // alone, as sm_90a. Such units come first.
+    Audience audience;
 } DeviceUnit;
 
 // A device unit for one architecture. A cubin is followed by the NUL-terminated PTX that it was
-// assembled from, at the next multiple of 8 bytes, and `size` covers both.
+// assembled from, at the next multiple of 8 bytes, and `size` covers both. A unit that is
+// replaced on Hopper has no cubin for sm_90, only the PTX that later GPUs need.
 typedef struct {
     int arch; // 80 for sm_80
     const void *data;

@@ -23,13 +23,20 @@ typedef struct {
     Job *jobs;
 } Jobs;
 
+static bool is_done(const Job *job)
+{
+    return job->to_cubin ? job->compiled.cubin != NULL : job->compiled.ptx != NULL;
+}
+
 static void run_job(size_t number, void *context)
 {
     const Jobs *all = context;
     Job *job = &all->jobs[number];
     if (job->ptx)
-        job->compiled = toolkit_assemble(all->toolkit, job->arena, job->ptx, job->arch);
-    if (!job->compiled.cubin)
+        job->compiled = job->to_cubin
+                            ? toolkit_assemble(all->toolkit, job->arena, job->ptx, job->arch)
+                            : (Compiled){.ptx = job->ptx, .log = ""};
+    if (!is_done(job))
         job->compiled =
             toolkit_compile(all->toolkit, job->arena, job->unit.source, job->arch, job->to_cubin);
 }
@@ -40,7 +47,8 @@ static Image make_image(Arena *arena, const Job *job)
     size_t ptx_offset = (compiled->cubin_size + 7) / 8 * 8;
     size_t ptx_size = strlen(compiled->ptx) + 1;
     char *data = arena_allocate(arena, ptx_offset + ptx_size, 1);
-    memcpy(data, compiled->cubin, compiled->cubin_size);
+    if (job->to_cubin)
+        memcpy(data, compiled->cubin, compiled->cubin_size);
     memcpy(data + ptx_offset, compiled->ptx, ptx_size);
     return (Image){job->arch,
                    data,
@@ -65,7 +73,7 @@ const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchLis
         return error;
     LIST(DeviceUnit) units = {0}; // that every architecture has
     FOR_EACH (unit, code->device_units)
-        if (!unit.for_hopper)
+        if (unit.audience != ONLY_ON_HOPPER)
             LIST_PUSH(arena, units, unit);
     LIST(Job) jobs = {0};
     if (one_ptx && archs.count > 1 && toolkit_can_assemble(toolkit))
@@ -77,21 +85,22 @@ const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchLis
     FOR_EACH (arch, archs)
         FOR_EACH (unit, units)
             LIST_PUSH(arena, jobs,
-                      (Job){unit, arch, .to_cubin = true, .arena = arena_create(),
+                      (Job){unit, arch, .to_cubin = arch != 90 || unit.audience == ON_ANY_GPU,
+                            .arena = arena_create(),
                             .ptx = portable ? jobs.items[unit_index].compiled.ptx : NULL});
     FOR_EACH (unit, code->device_units)
-        if (unit.for_hopper)
+        if (unit.audience == ONLY_ON_HOPPER)
             LIST_PUSH(arena, jobs,
                       (Job){unit, NNC_SM_90A, .to_cubin = true, .arena = arena_create()});
     run_side_by_side(jobs.count - portable, run_job, &(Jobs){toolkit, jobs.items + portable},
                      watcher, "compiling CUDA");
 
-    FOR_EACH (job, jobs) {
-        if (job.compiled.cubin) {
-            LIST_PUSH(arena, code->images, make_image(arena, &job));
-            LIST_PUSH(arena, *logs, arena_string(arena, job.compiled.log));
-        } else if (job.to_cubin && !error) {
-            error = failure(arena, job.arch, &job.compiled);
+    for (const Job *job = jobs.items + portable; job < jobs.items + jobs.count; job++) {
+        if (is_done(job)) {
+            LIST_PUSH(arena, code->images, make_image(arena, job));
+            LIST_PUSH(arena, *logs, arena_string(arena, job->compiled.log));
+        } else if (!error) {
+            error = failure(arena, job->arch, &job->compiled);
         }
     }
     FOR_EACH (job, jobs)

@@ -167,6 +167,9 @@ static void add_kernel(Router *router, Scheduler any, const Kernel *kernel, cons
     }
     FOR_EACH (route, portable)
         add_route(router->arena, routes, route);
+    FOR_EACH (branch, routes->items[0].branches)
+        FOR_EACH (call, branch.calls)
+            call.function->in_newest_route = true;
     table_put_pointer(&routing->routes, kernel, routes);
 }
 

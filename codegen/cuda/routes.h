@@ -9,15 +9,16 @@
 typedef struct {
     Launch launch; // the first of them
     const char *name;
-    size_t number;      // in Code.kernel_names
-    int oldest, newest; // of the generations that launch it
+    size_t number;        // in Code.kernel_names
+    int oldest, newest;   // of the generations that launch it
+    bool in_newest_route; // of some kernel
 } DeviceFunction;
 
 typedef LIST(DeviceFunction *) DeviceFunctionList;
 
 typedef struct {
     Launch launch;
-    const DeviceFunction *function;
+    DeviceFunction *function;
 } DeviceCall;
 
 typedef struct {

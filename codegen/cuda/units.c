@@ -11,6 +11,7 @@ typedef struct {
     ArchList generations;
     DeviceFunctionList functions;
     Code *code;
+    bool has_hopper_code; // without which Hopper takes the portable routes
 } Device;
 
 static bool trains(const Program *program)
@@ -38,10 +39,13 @@ static const char *function_source(const Device *device, const DeviceFunction *f
                          arch_condition(device, function));
 }
 
-static bool is_for_hopper(const Device *device, size_t number)
+static Audience audience_of(const Device *device, const DeviceFunction *function)
 {
-    return number < device->functions.count &&
-           device->functions.items[number]->oldest == NNC_SM_90A;
+    if (function->oldest == NNC_SM_90A)
+        return ONLY_ON_HOPPER;
+    bool is_replaced = device->has_hopper_code && !function->in_newest_route &&
+                       function->newest == device->generations.items[0];
+    return is_replaced ? REPLACED_ON_HOPPER : ON_ANY_GPU;
 }
 
 // Functions [first, end), with what they need of the device library.
@@ -59,18 +63,20 @@ static DeviceUnit device_unit(const Device *device, StringList sources, size_t f
         writer_blank_line(&writer);
         writer_append(&writer, sources.items[i]);
     }
-    return (DeviceUnit){writer_text(&writer), (int)(end - first) + picks_rows,
-                        is_for_hopper(device, first)};
+    Audience audience = picks_rows || first == end
+                            ? ON_ANY_GPU
+                            : audience_of(device, device->functions.items[first]);
+    return (DeviceUnit){writer_text(&writer), (int)(end - first) + picks_rows, audience};
 }
 
-// Hopper's own come first, since they are compiled apart.
+// By their audiences, which are compiled apart.
 static void number_functions(Device *device)
 {
     Arena *arena = device->arena;
     DeviceFunction **ordered = NEW_ARRAY(arena, DeviceFunction *, device->functions.count);
-    for (int for_hopper = 1; for_hopper >= 0; for_hopper--)
+    for (Audience audience = ONLY_ON_HOPPER; audience <= ON_ANY_GPU; audience++)
         FOR_EACH (function, device->functions)
-            if (is_for_hopper(device, function_index) == for_hopper) {
+            if (audience_of(device, function) == audience) {
                 function->number = device->code->kernel_names.count;
                 ordered[function->number] = function;
                 LIST_PUSH(arena, device->code->kernel_names, function->name);
@@ -89,11 +95,13 @@ static void write_units(const Device *device)
     FOR_EACH (function, device->functions)
         LIST_PUSH(arena, sources, function_source(device, function));
     code->device_source = device_unit(device, sources, 0, sources.count).source;
+    DeviceFunction *const *functions = device->functions.items;
     size_t first = 0;
     do {
         size_t end = first;
-        for (size_t bytes = 0; end < sources.count && bytes < UNIT_BYTES &&
-                               is_for_hopper(device, end) == is_for_hopper(device, first);
+        for (size_t bytes = 0;
+             end < sources.count && bytes < UNIT_BYTES &&
+             audience_of(device, functions[end]) == audience_of(device, functions[first]);
              end++)
             bytes += strlen(sources.items[end]);
         LIST_PUSH(arena, code->device_units, device_unit(device, sources, first, end));
@@ -104,7 +112,9 @@ static void write_units(const Device *device)
 void write_device_code(Arena *arena, const Program *program, ArchList generations,
                        DeviceFunctionList functions, Code *code)
 {
-    Device device = {arena, program, generations, functions, code};
+    Device device = {arena, program, generations, functions, .code = code};
+    FOR_EACH (function, functions)
+        device.has_hopper_code |= function->oldest == NNC_SM_90A;
     number_functions(&device);
     if (trains(program))
         LIST_PUSH(arena, code->kernel_names, "pick_rows");

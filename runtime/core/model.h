@@ -62,7 +62,8 @@ typedef struct {
 } nnc_cpu_code;
 
 // Those of one architecture are neighbours, and hold the kernels in order: those of NNC_SM_90A the
-// first, which only Hopper runs, and those of any other all the rest.
+// first, which only Hopper runs, and those of any other all the rest. Where Hopper launches none of
+// an image's kernels, it has no cubin for sm_90, and `cubin` equals `ptx`.
 typedef struct {
     int architecture; // 80 for sm_80; 0 ends a list
     int kernel_count;

@@ -106,7 +106,8 @@ static nnc_status load_kernels(nnc_gpu *gpu, const nnc_image *image)
     }
     for (const nnc_image *next = image; first < gpu->code->kernel_count;
          first += next++->kernel_count)
-        NNC_TRY(load_image(gpu, next, first, &native));
+        if (next->cubin != next->ptx || gpu->code_architecture != NNC_SM_90A)
+            NNC_TRY(load_image(gpu, next, first, &native));
     snprintf(gpu->text, sizeof gpu->text, "cuda:%d, %s (sm_%d, running %s for sm_%d%s)",
              gpu->ordinal, gpu->name, gpu->architecture, native ? "code" : "PTX",
              image->architecture, gpu->code_architecture == NNC_SM_90A ? "a" : "");
