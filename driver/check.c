@@ -11,7 +11,7 @@ static void describe_streaming(Context *context, Writer *writer, const Graph *gr
     run_graph_passes(module, &(PassOptions){.optimize = true,
                                             .stream_capacity = context->options.stream_capacity});
     const Streaming *streaming = &module->streaming;
-    if (module_function(module, FUNCTION_STREAM) && streaming->period > 0)
+    if (module_function(module, FUNCTION_STREAM) && !streaming->capacity)
         writer_line(writer, "It can stream, without end.");
     else if (module_function(module, FUNCTION_STREAM))
         writer_line(writer, "It can stream up to %lld steps.", (long long)streaming->capacity);

@@ -43,3 +43,9 @@ def test_a_model_that_cannot_stream_is_refused_with_the_cause(nnc):
         assert "cannot stream: memory" in nnc.error(command, model, "--stream", 1)
     left_out = nnc.compile(CAUSAL, "--no-stream")
     assert "--no-stream" in left_out.command("bench", "--stream", 1, status=1).stderr
+
+
+def test_check_says_how_long_a_stream_can_be(nnc):
+    for layer, length in [("gru(2)", ", without end"), ("learned_positions(8)", " up to 8 steps")]:
+        source = nnc.write("m.nn", f"input x: rnn(4)\noutput y = x -> {layer}")
+        assert f"It can stream{length}." in nnc("check", source).stdout
