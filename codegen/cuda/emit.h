@@ -86,6 +86,17 @@ void emit_resident_job(Emitter *emitter, const Schedule *schedule);
 // Before the loop.
 void emit_resident_weights(Emitter *emitter, const Schedule *schedule);
 
+// ---- emit_units.c: stages that have `units` ----
+
+// Before the loop.
+void emit_prefetchers(Emitter *emitter, const Schedule *schedule);
+// Opens loops over the thread's elements, which declare `row`, `column` and the walk's axes. A
+// product visits only the rows of its job.
+void open_walk(Emitter *emitter, const Schedule *schedule, const Walk *walk);
+void close_walk(Emitter *emitter, const Schedule *schedule, const Walk *walk);
+// The whole stage.
+void emit_elementwise_walk(Emitter *emitter, const Schedule *schedule);
+
 // ---- emit_values.c ----
 
 const char *index_code(Emitter *emitter, const Size *size);

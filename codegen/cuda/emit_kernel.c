@@ -71,10 +71,8 @@ static Snippet stage_snippet(Emitter *emitter, const Schedule *schedule, Snippet
     return snippet;
 }
 
-// One block does every job. The last barrier publishes the stores and frees the scratch memory.
-static void emit_all_jobs(Emitter *emitter, const void *subject)
+static void emit_all_jobs(Emitter *emitter, const Schedule *schedule)
 {
-    const Schedule *schedule = subject;
     Writer *writer = emitter->writer;
     bool single = size_is(schedule->jobs, 1);
     if (single) {
@@ -89,8 +87,18 @@ static void emit_all_jobs(Emitter *emitter, const void *subject)
     if (schedule->kind == SCHEDULE_GEMM)
         writer_line(writer, "__syncthreads();");
     writer_close_block(writer);
-    if (schedule->kind != SCHEDULE_GEMM)
-        writer_line(writer, "__syncthreads();");
+}
+
+// One block does all of it. The last barrier publishes the stores and frees the scratch memory.
+static void emit_stage(Emitter *emitter, const void *subject)
+{
+    const Schedule *schedule = subject;
+    if (schedule->kind == SCHEDULE_ELEMENTWISE && schedule->units)
+        emit_elementwise_walk(emitter, schedule);
+    else
+        emit_all_jobs(emitter, schedule);
+    if (schedule->kind != SCHEDULE_GEMM && !schedule->runs_on)
+        writer_line(emitter->writer, "__syncthreads();");
 }
 
 static void open_loop(Emitter *emitter, const PartSchedule *part, const Symbol *loop)
@@ -99,6 +107,9 @@ static void open_loop(Emitter *emitter, const PartSchedule *part, const Symbol *
         if (schedule.stage->loop == loop && schedule.kind == SCHEDULE_RESIDENT)
             emit_resident_weights(emitter, &schedule);
     rename_symbol(emitter, loop, "step");
+    FOR_EACH (schedule, part->stages)
+        if (schedule.stage->loop == loop)
+            emit_prefetchers(emitter, &schedule);
     writer_line(emitter->writer, "#pragma unroll 1");
     writer_open_block(emitter->writer, "for (%s step = 0; step < %s; step++)", emitter->integer,
                       index_code(emitter, loop->extent));
@@ -135,7 +146,7 @@ static void emit_chain(Emitter *emitter, const Kernel *kernel, const PartSchedul
             open_loop(emitter, part, schedule.stage->loop);
         loop = schedule.stage->loop;
         LIST_PUSH(emitter->arena, snippets,
-                  stage_snippet(emitter, &schedule, emit_all_jobs, &schedule));
+                  stage_snippet(emitter, &schedule, emit_stage, &schedule));
         bool is_last = schedule_index + 1 == part->stages.count;
         bool ends_loop = loop != kernel->loop &&
                          (is_last || part->stages.items[schedule_index + 1].stage->loop != loop);
@@ -145,6 +156,8 @@ static void emit_chain(Emitter *emitter, const Kernel *kernel, const PartSchedul
         }
         if (ends_loop) {
             writer_close_block(writer);
+            if (schedule.runs_on)
+                writer_line(writer, "__syncthreads();");
             loop = kernel->loop;
         }
         if (ends_repeat(part->part, schedule_index))

@@ -35,7 +35,7 @@ ScalarList epilogue_scalars(Arena *arena, const Stage *stage)
     return scalars;
 }
 
-static bool stored_in_loop(const Buffer *buffer, const Symbol *loop, StageList stages)
+bool stored_in_loop(const Buffer *buffer, const Symbol *loop, StageList stages)
 {
     FOR_EACH (stage, stages)
         FOR_EACH (store, stage->stores)

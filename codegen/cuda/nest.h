@@ -40,6 +40,7 @@ Roles stage_roles(Arena *arena, const Stage *stage);
 ScalarList term_scalars(Arena *arena, const Stage *stage);
 ScalarList epilogue_scalars(Arena *arena, const Stage *stage);
 
+bool stored_in_loop(const Buffer *buffer, const Symbol *loop, StageList stages);
 // Whether it is a contraction in a loop whose right operand is a matrix of constant size, the same
 // in every step. `stages` are all that could store to it meanwhile.
 bool has_steady_weights(Arena *arena, const Stage *stage, StageList stages);

@@ -42,6 +42,15 @@ typedef struct {
     int box_lines;
 } TensorMap;
 
+// In a recurrence: a visit to each element of a product's input, or of a stage's results.
+typedef struct {
+    SymbolList rows, columns;
+    int64_t width;         // the number of columns; 0 if the stage has no such walk
+    int64_t first, gates;  // a thread takes the columns `first + gate × units + unit` that exist
+    ScalarList scalars;    // that it computes
+    ScalarList prefetched; // the loads among them that start a point early
+} Walk;
+
 // Where a stage runs.
 typedef struct {
     const Part *part;
@@ -82,6 +91,9 @@ typedef struct {
     LIST(TensorMap) maps; // for both operands, or for neither
     size_t first_map;     // among its launch's
     ResidentShape resident;
+    int units; // if not 0, the stage is dealt to threads by its walks; see recurrence.c
+    Walk input, output;
+    bool runs_on; // into the next stage of its loop, with no barrier
     AttentionShape attention;
     int64_t storage_offset; // into shared memory, of the resident weights
     int number;             // of the stage in its part
@@ -154,6 +166,9 @@ bool gains_on_hopper(VariantList variants);
 // One of those scheduled again, with the tuning's answers. If it `asks`, its questions are listed.
 LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, const Variant *variant,
                           Tuning *tuning, bool asks);
+
+// recurrence.c
+void schedule_recurrences(SizePool *pool, PartSchedule *part);
 
 // estimate.c
 Extents nest_extents(SizePool *pool, Roles roles, SymbolList reduced, SymbolList tiles,

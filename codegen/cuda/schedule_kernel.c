@@ -86,6 +86,7 @@ static PartSchedule schedule_part(const Scheduler *scheduler, const Kernel *kern
                     may_persist ? scheduler->gpu->shared_bytes - schedule.scratch_offset : 0);
     if (loop_is_crowded(&schedule))
         schedule_stages(scheduler, kernel, &schedule, 0);
+    schedule_recurrences(scheduler->pool, &schedule);
     lay_out_shared_memory(&schedule);
     assert(schedule.shared_bytes <= scheduler->gpu->shared_bytes);
 

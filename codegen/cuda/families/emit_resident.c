@@ -80,14 +80,33 @@ static void emit_input(Emitter *emitter, const Schedule *schedule, const char *r
     const char *inside = both(
         emitter, arena_format(arena, "depth < %s", count_code(emitter, schedule->reduced)),
         rows > 1 ? bound_code(emitter, "row", axes_count(emitter->pool, input->axes), rows) : NULL);
-    writer_open_block(writer, "if (%s)", inside);
-    emit_coordinates(emitter, input->axes, "row");
-    emit_coordinates(emitter, schedule->reduced, "depth");
-    writer_line(writer, "%s.put(next, %s);", resident, emit_operand(emitter, input));
-    writer_continue_block(writer, "else");
+    if (schedule->units) {
+        writer_open_block(writer, "if (!(%s))", inside);
+    } else {
+        writer_open_block(writer, "if (%s)", inside);
+        emit_coordinates(emitter, input->axes, "row");
+        emit_coordinates(emitter, schedule->reduced, "depth");
+        writer_line(writer, "%s.put(next, %s);", resident, emit_operand(emitter, input));
+        writer_continue_block(writer, "else");
+    }
     writer_line(writer, "%s.put(next, 0);", resident);
     writer_close_block(writer);
     writer_close_block(writer);
+    if (schedule->units) { // the loop above has only put the padding
+        open_walk(emitter, schedule, &schedule->input);
+        writer_line(writer, "%s.put(row %% %d * %s.DEPTH + column, %s);", resident, rows, resident,
+                    emit_operand(emitter, input));
+        close_walk(emitter, schedule, &schedule->input);
+    }
+}
+
+static void emit_total(Emitter *emitter, const Schedule *schedule, const char *resident)
+{
+    if (schedule->resident.format == FORMAT_FULL)
+        writer_line(emitter->writer, "const auto total0 = %s.result(column);", resident);
+    else
+        writer_line(emitter->writer, "const auto total0 = %s.result<%d>(row %% %d, column);",
+                    resident, schedule->lanes.width, schedule->resident.rows);
 }
 
 void emit_resident_job(Emitter *emitter, const Schedule *schedule)
@@ -98,6 +117,13 @@ void emit_resident_job(Emitter *emitter, const Schedule *schedule)
     emit_input(emitter, schedule, resident);
     writer_line(writer, "__syncthreads();\n%s.multiply(weight%d);\n__syncthreads();", resident,
                 schedule->number);
+    if (schedule->units) {
+        open_walk(emitter, schedule, &schedule->output);
+        emit_total(emitter, schedule, resident);
+        emit_epilogue(emitter, schedule->stage, schedule->lanes);
+        close_walk(emitter, schedule, &schedule->output);
+        return;
+    }
 
     int rows = schedule->resident.rows;
     writer_line(writer, "#pragma unroll 1");
@@ -105,11 +131,7 @@ void emit_resident_job(Emitter *emitter, const Schedule *schedule)
                 arena_format(arena, "nnc_minimum(%s - job * %d, %d)",
                              count_code(emitter, schedule->operands[0].axes), rows, rows),
                 count_code(emitter, schedule->operands[1].axes), schedule->lanes.width, "column");
-    if (schedule->resident.format == FORMAT_FULL)
-        writer_line(writer, "const auto total0 = %s.result(column);", resident);
-    else
-        writer_line(writer, "const auto total0 = %s.result<%d>(row %% %d, column);", resident,
-                    schedule->lanes.width, rows);
+    emit_total(emitter, schedule, resident);
     emit_coordinates(emitter, schedule->operands[0].axes, "row");
     emit_coordinates(emitter, schedule->operands[1].axes, "column");
     emit_epilogue(emitter, schedule->stage, schedule->lanes);
