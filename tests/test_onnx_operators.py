@@ -179,6 +179,17 @@ def test_bidirectional_gru_with_lengths(nnc, device, resets_last):
         assert not actual["y"][length:, :, sample].any()
 
 
+@pytest.mark.parametrize("resets_last", [0, 1])
+def test_a_fixed_batch_of_one_loops_inside_a_kernel(nnc, cuda, resets_last):
+    x, w, r, b = normal(9, 1, 3), normal(1, 57, 3), normal(1, 57, 19) / 4, normal(1, 114)
+    text = f"(float[9, 1, 3] x) => (y) {{ y = GRU<linear_before_reset={resets_last}>(x, w, r, b) }}"
+    path = save(nnc, parse(text, w=w, r=r, b=b))
+    assert "persistent" in nnc("plan", path, "--device=cuda", "--arch=sm_80").stdout
+    actual = execute(nnc, path, {"x": x}, ["y"], "cuda")["y"]
+    expected = gru(x[:, 0], w[0], r[0], b[0], resets_last)
+    np.testing.assert_allclose(actual[:, 0, 0], expected, atol=1e-5)
+
+
 def test_functions_are_inlined(nnc):
     function = """<domain: "own", opset_import: ["": 18]>
         leak <slope> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""

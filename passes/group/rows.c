@@ -77,6 +77,21 @@ static bool spread_row(LinkList links, size_t participant_count, const Symbol **
     return known == participant_count;
 }
 
+// A recurrence over a fixed batch of 1 has no axis for its sample. A row of one point, which no
+// stage uses, still lets it loop inside a kernel.
+static void add_lone_row(const RowFinder *finder, Chain *chain)
+{
+    const Symbol *loop = chain->stages.items[0]->loop;
+    FOR_EACH (stage, chain->stages)
+        if (!loop || stage->loop != loop || !stage_can_tile(stage))
+            return;
+    SizePool *sizes = finder->planner->module->sizes;
+    const Symbol *row = symbol_create(sizes, "row", size_constant(sizes, 1));
+    shape_append(&chain->rows, row->extent);
+    for (size_t i = 0; i < chain->stages.count; i++)
+        LIST_PUSH(finder->arena, chain->row_axes[i], row);
+}
+
 bool find_rows(const RowFinder *finder, ParticipantList participants, const bool *reduces_rows,
                Chain *chain)
 {
@@ -113,5 +128,7 @@ bool find_rows(const RowFinder *finder, ParticipantList participants, const bool
         if (chain->rows.rank < MAX_RANK &&
             add_halo_row(finder, participants, links, candidates.items[unshared], chain))
             break;
+    if (!chain->rows.rank && planner->target->launches_are_costly)
+        add_lone_row(finder, chain);
     return chain->rows.rank > 0;
 }
