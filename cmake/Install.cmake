@@ -26,7 +26,7 @@ install(FILES LICENSE DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc RENA
 # The licences of what is compiled in, from where Debian keeps them.
 set(bundled libonnx-dev)
 if(NNC_STATIC_LIBRARIES)
-    list(APPEND bundled libjansson-dev libprotobuf-c-dev libutf8proc-dev zlib1g-dev)
+    list(APPEND bundled libjansson-dev libmd-dev libprotobuf-c-dev libutf8proc-dev zlib1g-dev)
 endif()
 foreach(package IN LISTS bundled)
     install(FILES /usr/share/doc/${package}/copyright RENAME ${package} OPTIONAL

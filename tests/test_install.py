@@ -199,7 +199,7 @@ def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
         assert Path(module).with_name("py.typed").exists()
         assert (Path(compiler), result) == (prefix / "bin/nnc", "42.0")
     needed = run("readelf", "--dynamic", compiler, prefix / "lib/libnnc.so.0", folder=tmp_path)
-    linked_in = ["jansson", "protobuf", "utf8proc", "libz", "PATH)"]
+    linked_in = ["jansson", "libmd", "protobuf", "utf8proc", "libz", "PATH)"]
     assert [name for name in linked_in if name in needed] == []
     finding = "find_package(nnc 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}"
     assert Project(tmp_path / "app", *finding).result() == 2
