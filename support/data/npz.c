@@ -71,6 +71,14 @@ static void read_wide_fields(Bytes bytes, uint64_t at, uint64_t end, ZipEntry *e
     }
 }
 
+// No checksum covers a name, but the archive holds each twice.
+static bool has_same_name(Bytes bytes, uint64_t header, Bytes name)
+{
+    return header < bytes.size && bytes.size - header >= LOCAL_HEADER_BYTES + name.size &&
+           field(bytes, header + 26, 2) == name.size &&
+           memcmp(bytes.data + header + LOCAL_HEADER_BYTES, name.data, name.size) == 0;
+}
+
 // Returns whether the list is whole. If it is not, another array could pass for the only one.
 static bool list_arrays(Arena *arena, Bytes bytes, ZipEntryList *entries)
 {
@@ -89,6 +97,8 @@ static bool list_arrays(Arena *arena, Bytes bytes, ZipEntryList *entries)
                           .size = field(bytes, at + 24, 4),
                           .offset = field(bytes, at + 42, 4)};
         read_wide_fields(bytes, extra, comment, &entry);
+        if (!has_same_name(bytes, entry.offset, (Bytes){bytes.data + name, extra - name}))
+            return false;
         if (path_has_extension(entry.name, ".npy")) {
             entry.name = path_with_extension(arena, entry.name, "");
             LIST_PUSH(arena, *entries, entry);

@@ -309,3 +309,11 @@ def test_written_csv_reads_back_to_the_same_bits(nnc, libraries):
     nnc.write("x.npy", values.reshape(-1, 3))
     nnc("run", libraries[3], "--input", "x.npy", "--output", "y.csv")
     np.testing.assert_array_equal(np.loadtxt(nnc.folder / "y.csv", delimiter=",").ravel(), values)
+
+
+def test_a_damaged_name_does_not_let_another_array_pass_for_the_only_one(nnc):
+    np.savez(nnc.folder / "d.npz", x=np.ones((1, 2)), other=np.zeros((1, 2)))
+    before, _, after = (nnc.folder / "d.npz").read_bytes().rpartition(b"x.npy")
+    nnc.write("d.npz", before + b"x.nqy" + after)
+    source = nnc.write("m.nn", "input x: ff(2)\noutput y = relu(x)")
+    assert "missing or damaged" in nnc.error("run", source, "--device=cpu", "--input", "d.npz")
