@@ -123,7 +123,5 @@ int main(int argument_count, char **arguments)
         if (emergency.is_bug)
             abort();
     }
-    int status = invocation.done ? STATUS_OK : invocation.context.failure_status;
-    ranks_finish(&invocation.context.ranks, status);
-    return status;
+    return invocation.done ? STATUS_OK : invocation.context.failure_status;
 }

@@ -1,11 +1,13 @@
 // Keeps a call apart from the program that makes it, and turns what it has to say into data.
 #include "driver/call.h"
 
+#include "driver/onnx.h"
 #include "support/rescue.h"
 
 #include <fenv.h>
 #include <locale.h>
 #include <stdlib.h>
+#include <string.h>
 
 // ---- What a context keeps ----
 
@@ -226,6 +228,30 @@ bool call_set_options(Context *context, const nnc_setting *options)
         if (!options_set(context, option->name, option->value))
             return false;
     return options_check(context);
+}
+
+static bool set_constant(Context *context, const nnc_setting *constant)
+{
+    if (!constant->value || strchr(constant->name, '='))
+        return misuse(context, "the constant '%s' needs a value, apart from its name",
+                      constant->name);
+    return options_set(context, "-D",
+                       arena_format(context->arena, "%s=%s", constant->name, constant->value));
+}
+
+bool call_set_source(Context *context, const nnc_source *source)
+{
+    if (!source || (!source->path && !source->text))
+        return misuse(context, "the source has neither a path nor a text");
+    Options *options = &context->options;
+    options->path = source->path ? source->path : "model.nn";
+    options->source_text = source->text;
+    if (source->text && is_onnx_model(options->path))
+        return misuse(context, "'%s' cannot be given as text: ONNX is binary", options->path);
+    for (const nnc_setting *constant = source->constants; constant && constant->name; constant++)
+        if (!set_constant(context, constant))
+            return false;
+    return call_set_options(context, source->options);
 }
 
 Model call_model(Context *context, const nnc_model *model)

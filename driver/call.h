@@ -9,8 +9,9 @@
 nnc_status call_run(nnc_context *handle, CommandKind command,
                     bool (*work)(Context *context, void *data), void *data);
 
-// Sets the caller's options.
+// These set the caller's options; the second, those of a source, with its path and constants.
 bool call_set_options(Context *context, const nnc_setting *options);
+bool call_set_source(Context *context, const nnc_source *source);
 
 // The caller's model, which stays the caller's to close.
 Model call_model(Context *context, const nnc_model *model);

@@ -26,6 +26,7 @@ typedef struct Context {
     Options options;
     ArrayList arrays; // a program's own data, which options name as they would files
     Ranks ranks;
+    const nnc_options *instance_options; // a program's, in place of --device, --threads and --seed
     Listener *listener;
     int failure_status;        // if not STATUS_FAILED
     nnc_status library_status; // if it was a model's call that failed

@@ -1,37 +1,10 @@
 // The public calls that compile.
 #include "driver/call.h"
 #include "driver/compile.h"
-#include "driver/onnx.h"
-
-#include <string.h>
 
 const char *nnc_version(void)
 {
     return NNC_VERSION;
-}
-
-static bool set_constant(Context *context, const nnc_setting *constant)
-{
-    if (!constant->value || strchr(constant->name, '='))
-        return misuse(context, "the constant '%s' needs a value, apart from its name",
-                      constant->name);
-    return options_set(context, "-D",
-                       arena_format(context->arena, "%s=%s", constant->name, constant->value));
-}
-
-static bool set_source(Context *context, const nnc_source *source)
-{
-    if (!source || (!source->path && !source->text))
-        return misuse(context, "the source has neither a path nor a text");
-    Options *options = &context->options;
-    options->path = source->path ? source->path : "model.nn";
-    options->source_text = source->text;
-    if (source->text && is_onnx_model(options->path))
-        return misuse(context, "'%s' cannot be given as text: ONNX is binary", options->path);
-    for (const nnc_setting *constant = source->constants; constant && constant->name; constant++)
-        if (!set_constant(context, constant))
-            return false;
-    return call_set_options(context, source->options);
 }
 
 // `instead` says what takes the place of these options.
@@ -52,7 +25,7 @@ typedef struct {
 static bool compile_source(Context *context, void *data)
 {
     const CompileRequest *request = data;
-    if (!set_source(context, request->source) ||
+    if (!call_set_source(context, request->source) ||
         !refuse_options(context, "-o", "the library's path is an argument of nnc_compile"))
         return false;
     if (!request->library_path && !context->options.emit && !context->options.dump)
@@ -79,7 +52,7 @@ static bool load_source(Context *context, void *data)
     LoadRequest *request = data;
     if (!request->loaded)
         return misuse(context, "there is no place for the model: it is NULL");
-    if (!set_source(context, request->source) ||
+    if (!call_set_source(context, request->source) ||
         !refuse_options(context, "-o --depfile --emit", "nnc_load writes no file") ||
         !refuse_options(context, "--target --seed", "nnc_options choose the device and the seed") ||
         !refuse_options(context, "--tune --trials --train --batch --time --size",

@@ -15,30 +15,12 @@
 #include <string.h>
 #include <unistd.h>
 
-// 0 if the driver does not work. Creating the instance then says why.
-static int count_gpus(void)
-{
-    // It stays loaded, since a driver that has been started cannot be unloaded safely.
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-    int (*start)(unsigned) = driver ? dlsym(driver, "cuInit") : NULL;
-    int (*get_count)(int *) = driver ? dlsym(driver, "cuDeviceGetCount") : NULL;
-    int count = 0;
-    return start && get_count && start(0) == 0 && get_count(&count) == 0 ? count : 0;
-}
-
-// The ranks on a machine take its GPUs in turn.
-static int gpu_of_rank(const Ranks *ranks)
-{
-    int count = ranks->local > 0 ? count_gpus() : 0;
-    return count > 0 ? ranks->local % count : 0;
-}
-
 static bool parse_device(Context *context, nnc_options *options)
 {
     const char *text = context->options.device;
     char *end = NULL;
     if (strcmp(text, "cuda") == 0 || strcmp(text, "auto") == 0)
-        options->gpu = gpu_of_rank(&context->ranks);
+        options->gpu = ranks_gpu(&context->ranks);
     if (strncmp(text, "cuda:", 5) == 0 && isdigit((unsigned char)text[5]) && strlen(text) < 10)
         options->gpu = (int)strtol(text + 5, &end, 10);
     if (strcmp(text, "cuda") == 0 || (end && !*end))
@@ -195,7 +177,11 @@ bool model_open(Model *model, bool training)
     nnc_options options = NNC_DEFAULT_OPTIONS;
     options.threads = (int)given->threads;
     options.seed = (uint64_t)given->seed;
-    if (!parse_device(context, &options) || !model_obtain(model, options.device, training))
+    if (context->instance_options)
+        options = *context->instance_options;
+    else if (!parse_device(context, &options))
+        return false;
+    if (!model_obtain(model, options.device, training))
         return false;
     const nnc_descriptor *library = model->library;
     if (training && !library->entries[NNC_ENTRY_TRAIN_STEP].name)

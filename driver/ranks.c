@@ -5,8 +5,9 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 // Open MPI sets the first; MPICH and those derived from it, the second.
 static bool has_fellows(void)
@@ -20,18 +21,21 @@ static bool has_fellows(void)
     return false;
 }
 
-// Beside the program, as it is built, or in the lib folder next to its bin. MPI's own components
-// need its symbols to be global.
+// Beside the command or libnnc, as they are built, or in the lib folder next to theirs. MPI's own
+// components need its symbols to be global.
 static void *open_library(Arena *arena)
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+    Dl_info symbol;
+    struct link_map *holder;
+    dladdr1(open_library, &symbol, (void **)&holder, RTLD_DL_LINKMAP);
+    char path[PATH_MAX] = "";
+    if (!realpath(*holder->l_name ? holder->l_name : "/proc/self/exe", path))
         return dlopen(COLLECTIVES_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
-    const char *folder = path_folder(arena, program);
-    const char *path = arena_format(arena, "%s/" COLLECTIVES_LIBRARY, folder);
-    if (!file_exists(path))
-        path = arena_format(arena, "%s/../lib/" COLLECTIVES_LIBRARY, folder);
-    return dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    const char *folder = path_folder(arena, path);
+    const char *library = arena_format(arena, "%s/" COLLECTIVES_LIBRARY, folder);
+    if (!file_exists(library))
+        library = arena_format(arena, "%s/../lib/" COLLECTIVES_LIBRARY, folder);
+    return dlopen(library, RTLD_NOW | RTLD_GLOBAL);
 }
 
 const char *ranks_start(Arena *arena, Ranks *ranks)
@@ -52,10 +56,27 @@ const char *ranks_start(Arena *arena, Ranks *ranks)
     return NULL;
 }
 
-void ranks_finish(const Ranks *ranks, int status)
+void ranks_leave(const Ranks *ranks, bool succeeded)
 {
     if (ranks->collectives)
-        ranks->collectives->finish(status == 0, status);
+        ranks->collectives->set_abandoned(!succeeded);
+}
+
+// 0 if the driver does not work. Creating the instance then says why.
+static int count_gpus(void)
+{
+    // It stays loaded, since a driver that has been started cannot be unloaded safely.
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    int (*start)(unsigned) = driver ? dlsym(driver, "cuInit") : NULL;
+    int (*get_count)(int *) = driver ? dlsym(driver, "cuDeviceGetCount") : NULL;
+    int count = 0;
+    return start && get_count && start(0) == 0 && get_count(&count) == 0 ? count : 0;
+}
+
+int ranks_gpu(const Ranks *ranks)
+{
+    int count = ranks->local > 0 ? count_gpus() : 0;
+    return count > 0 ? ranks->local % count : 0;
 }
 
 int64_t first_of_part(int64_t total, int parts, int part)
@@ -74,6 +95,19 @@ bool ranks_any(const Ranks *ranks, bool condition)
     double count = condition;
     ranks_sum(ranks, &count, 1, sizeof count);
     return count > 0;
+}
+
+bool ranks_agree(const Ranks *ranks, const void *data, size_t size)
+{
+    if (!ranks_are_many(ranks))
+        return true;
+    char all[ranks->count][size];
+    memcpy(all[ranks->rank], data, size);
+    ranks_exchange(ranks, all, ranks->count, size);
+    bool same = true;
+    for (int rank = 0; rank < ranks->count; rank++)
+        same &= memcmp(all[rank], data, size) == 0;
+    return same;
 }
 
 void ranks_exchange(const Ranks *ranks, void *items, int64_t total, size_t item_bytes)

@@ -1,4 +1,4 @@
-// The public call that trains.
+// The public calls that train.
 #include "train/train.h"
 
 #include "driver/call.h"
@@ -85,6 +85,15 @@ static bool take_array(Context *context, const nnc_descriptor *library, const nn
     return options_set(context, "--data", arena_format(context->arena, "%s=%s", given->name, name));
 }
 
+static bool take_source(Context *context, const nnc_training *training)
+{
+    static const nnc_options defaults = NNC_DEFAULT_OPTIONS;
+    context->instance_options = training->instance_options ? training->instance_options : &defaults;
+    if (!training->source || !ranks_are_many(&context->ranks))
+        return true;
+    return call_set_source(context, training->source);
+}
+
 static bool take_request(const TrainingRequest *request)
 {
     Context *context = request->context;
@@ -100,7 +109,7 @@ static bool take_request(const TrainingRequest *request)
         if (!take_array(context, library, array))
             return false;
     return call_set_options(context, request->training->options) && check_options_apply(context) &&
-           trainer_check_options(context);
+           trainer_check_options(context) && take_source(context, request->training);
 }
 
 // ---- The run ----
@@ -147,10 +156,9 @@ static void give_outcomes(const TrainingRequest *request, const Trainer *trainer
     }
 }
 
-static bool train(Context *context, void *data)
+static bool train_here(TrainingRequest *request)
 {
-    TrainingRequest *request = data;
-    request->context = context;
+    Context *context = request->context;
     if (!take_request(request))
         return false;
     const nnc_callbacks *given = &request->training->callbacks;
@@ -164,6 +172,36 @@ static bool train(Context *context, void *data)
         give_outcomes(request, &trainer);
     trainer_destroy(&trainer);
     return done;
+}
+
+static bool train(Context *context, void *data)
+{
+    TrainingRequest *request = data;
+    request->context = context;
+    if (request->training && request->training->on_all_ranks &&
+        !succeeded(context, ranks_start(context->arena, &context->ranks)))
+        return false;
+    ranks_leave(&context->ranks, false); // in case memory runs out
+    bool done = train_here(request);
+    ranks_leave(&context->ranks, done);
+    return done;
+}
+
+static bool join_ranks(Context *context, void *data)
+{
+    const Ranks *ranks = &context->ranks;
+    if (!data)
+        return misuse(context, "there is no place for the ranks: it is NULL");
+    if (!succeeded(context, ranks_start(context->arena, &context->ranks)))
+        return false;
+    *(nnc_ranks *)data =
+        (nnc_ranks){ranks->rank, ranks_are_many(ranks) ? ranks->count : 1, ranks_gpu(ranks)};
+    return true;
+}
+
+nnc_status nnc_join_ranks(nnc_context *context, nnc_ranks *ranks)
+{
+    return call_run(context, COMMAND_TRAIN, join_ranks, ranks);
 }
 
 nnc_status nnc_train(nnc_context *context, const nnc_model *model, const nnc_training *training,

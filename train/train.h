@@ -70,12 +70,27 @@ typedef struct {
     const char *const *classes;
 } nnc_array;
 
+// This process among those that mpirun started. Without mpirun, it is rank 0 of 1.
+typedef struct {
+    int rank, count;
+    int gpu; // for nnc_options, so that the ranks on a machine take its GPUs in turn
+} nnc_ranks;
+
+// Every rank must call it. It starts MPI unless the program has, and then ends it at exit.
+nnc_status nnc_join_ranks(nnc_context *context, nnc_ranks *ranks);
+
 // Any of it may be left zero.
 typedef struct {
     const nnc_array *arrays;    // up to one with a NULL name
     const nnc_setting *options; // the command's: {"--epochs", "200"}, {"--data", "x=iris.csv:1..4"}
     nnc_callbacks callbacks;
     nnc_outcome *members; // receives one for each member of an ensemble
+
+    // Shares the run among the ranks, which must all make this call with the same model and data.
+    bool on_all_ranks;
+    // What nnc_load was given. A rank needs them to compile its share of an ensemble.
+    const nnc_source *source;
+    const nnc_options *instance_options;
 } nnc_training;
 
 // Trains on from the weights that the model has, and leaves it the ones to keep, even if it fails.

@@ -2,28 +2,53 @@
 #include "driver/mpi/collectives.h"
 
 #include <mpi.h>
+#include <stdlib.h>
 
 // MPI counts in ints.
 enum { MOST_AT_ONCE = 1 << 28 };
 
-static void start(int *rank, int *count, int *local)
+static MPI_Comm everyone = MPI_COMM_NULL; // our own, apart from a program's messages
+static int place_on_machine;
+static bool abandoned;
+
+// Finalizing waits for the other ranks, which after a failure may be waiting for this one. A rank
+// that ends without it has mpirun end them all.
+static void finish(int status, void *unused)
 {
-    int provided;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, rank);
-    MPI_Comm_size(MPI_COMM_WORLD, count);
+    (void)unused;
+    int finished;
+    MPI_Finalized(&finished);
+    if (!finished && !abandoned && status == 0)
+        MPI_Finalize();
+}
+
+static void connect_ranks(void)
+{
+    int started, provided;
+    MPI_Initialized(&started);
+    if (!started) { // otherwise the program finalizes too
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+        on_exit(finish, NULL);
+    }
+    MPI_Comm_dup(MPI_COMM_WORLD, &everyone);
     MPI_Comm machine;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, *rank, MPI_INFO_NULL, &machine);
-    MPI_Comm_rank(machine, local);
+    MPI_Comm_split_type(everyone, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &place_on_machine);
     MPI_Comm_free(&machine);
 }
 
-static void finish(bool success, int status)
+static void start(int *rank, int *count, int *local)
 {
-    if (success)
-        MPI_Finalize();
-    else
-        MPI_Abort(MPI_COMM_WORLD, status);
+    if (everyone == MPI_COMM_NULL)
+        connect_ranks();
+    MPI_Comm_rank(everyone, rank);
+    MPI_Comm_size(everyone, count);
+    *local = place_on_machine;
+}
+
+static void set_abandoned(bool value)
+{
+    abandoned = value;
 }
 
 static void sum(void *values, size_t count, size_t element_bytes)
@@ -31,8 +56,7 @@ static void sum(void *values, size_t count, size_t element_bytes)
     for (size_t done = 0; done < count; done += MOST_AT_ONCE)
         MPI_Allreduce(MPI_IN_PLACE, (char *)values + done * element_bytes,
                       count - done < MOST_AT_ONCE ? (int)(count - done) : MOST_AT_ONCE,
-                      element_bytes == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM,
-                      MPI_COMM_WORLD);
+                      element_bytes == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, everyone);
 }
 
 static void exchange(void *items, size_t item_bytes, const int *firsts, const int *counts)
@@ -40,9 +64,9 @@ static void exchange(void *items, size_t item_bytes, const int *firsts, const in
     MPI_Datatype item;
     MPI_Type_contiguous((int)item_bytes, MPI_BYTE, &item);
     MPI_Type_commit(&item);
-    MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, items, counts, firsts, item, MPI_COMM_WORLD);
+    MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, items, counts, firsts, item, everyone);
     MPI_Type_free(&item);
 }
 
 __attribute__((visibility("default")))
-const Collectives nnc_collectives = {start, finish, sum, exchange};
+const Collectives nnc_collectives = {start, set_abandoned, sum, exchange};

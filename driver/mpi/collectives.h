@@ -9,10 +9,11 @@
 
 // A failure in any of these ends every rank.
 typedef struct {
-    // `local` counts the ranks on this machine.
+    // Connects the ranks the first time, until the process exits. `local` is this rank's place
+    // among those on its machine.
     void (*start)(int *rank, int *count, int *local);
-    // Without `success`, it also ends the other ranks, which may be waiting for this one.
-    void (*finish)(bool success, int status);
+    // Whether the others may be left waiting for this rank. If so, its exit ends them.
+    void (*set_abandoned)(bool abandoned);
     // In place, and with the same bits on every rank. The elements are floats or doubles.
     void (*sum)(void *values, size_t count, size_t element_bytes);
     // Rank r has counts[r] items from firsts[r] on; afterwards every rank has them all.

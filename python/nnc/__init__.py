@@ -19,6 +19,7 @@ from nnc.errors import (
 from nnc.installation import compiler_path
 from nnc.library import Tensor, Variable
 from nnc.model import Model, load
+from nnc.ranks import Ranks, join_ranks
 from nnc.training import Epoch, History, Outcome
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Model",
     "OutOfMemoryError",
     "Outcome",
+    "Ranks",
     "SizeError",
     "StateError",
     "Tensor",
@@ -45,5 +47,6 @@ __all__ = [
     "compile",
     "compile_text",
     "compiler_path",
+    "join_ranks",
     "load",
 ]

@@ -13,6 +13,7 @@ from nnc.errors import CompileError, CompileWarning
 from nnc.installation import compiler_path
 from nnc.library import StrPath, parse_device
 from nnc.model import Model, load
+from nnc.ranks import ensemble_source
 
 Constants = Mapping[str, bool | int | float | str]
 
@@ -78,7 +79,7 @@ def compile(
         library = Path(folder, "model.so")
         options = [*_target_flags(device), *_definitions(constants), *flags]
         _run_compiler(["-o", library, *options, "--", model])
-        return load(
+        loaded = load(
             library,
             weights=weights,
             device=device,
@@ -86,6 +87,9 @@ def compile(
             seed=seed,
             cuda_stream=cuda_stream,
         )
+    if loaded.members:
+        loaded._source = ensemble_source(model, [*_definitions(constants), *flags])
+    return loaded
 
 
 def compile_text(source: str, **options: Any) -> Model:

@@ -15,6 +15,7 @@ from ctypes import (
 )
 from pathlib import Path
 
+from nnc.abi import Options
 from nnc.errors import FileError
 
 MAX_RANK = 12
@@ -33,6 +34,23 @@ class Score(Structure):
     _fields_ = [("loss", c_double), ("accuracy", c_double)]
 
 
+class Source(Structure):
+    _fields_ = [
+        ("path", c_char_p),
+        ("text", c_char_p),
+        ("constants", POINTER(Setting)),
+        ("options", POINTER(Setting)),
+    ]
+
+
+class Ranks(Structure):
+    _fields_ = [("rank", c_int), ("count", c_int), ("gpu", c_int)]
+
+
+class Metric(Structure):
+    _fields_ = [("name", c_char_p), ("training", c_double), ("validation", c_double)]
+
+
 class Epoch(Structure):
     _fields_ = [
         ("epoch", c_int64),
@@ -42,6 +60,7 @@ class Epoch(Structure):
         ("learning_rate", c_double),
         ("seconds", c_double),
         ("best", c_bool),
+        ("metrics", POINTER(Metric)),
     ]
 
 
@@ -79,6 +98,9 @@ class Training(Structure):
         ("on_step", OnStep),
         ("data", c_void_p),
         ("members", POINTER(Outcome)),
+        ("on_all_ranks", c_bool),
+        ("source", POINTER(Source)),
+        ("instance_options", POINTER(Options)),
     ]
 
 
@@ -93,5 +115,6 @@ def load(path: Path) -> CDLL:
     library.nnc_context_destroy.restype = None
     library.nnc_messages_text.argtypes = [c_void_p]
     library.nnc_messages_text.restype = c_char_p
+    library.nnc_join_ranks.argtypes = [c_void_p, POINTER(Ranks)]
     library.nnc_train.argtypes = [c_void_p, POINTER(Model), POINTER(Training), POINTER(Outcome)]
     return library

@@ -141,7 +141,7 @@ class Instance:
         # At exit, another thread may still be inside a call.
         weakref.finalize(self, _destroy, library, self.handle).atexit = False
         self.on_gpu = abi.DEVICES[self.api.device(self.handle)] == "cuda"
-        self.gpu, self.seed = gpu, seed
+        self.options, self.gpu, self.seed = options, gpu, seed
         self.cuda_stream = cuda_stream or 1  # as DLPack and the array interface name the default
         self.lock = threading.RLock()  # a call holds no GIL, and the instance takes one at a time
         self.training = threading.Lock()  # held by a whole run, which frees `lock` for its callback

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnc import libnnc
 from nnc.abi import ELEMENTS, EntryKind
 from nnc.arrays import Buffer, shape_text, take
 from nnc.calls import Call
 from nnc.errors import ArgumentError, SizeError, StateError
 from nnc.library import Instance, Library, StrPath, Tensor, Variable, decode, encode
+from nnc.ranks import join_ranks
 from nnc.training import Epoch, History, TrainingRun
 
 
@@ -32,6 +34,7 @@ class Model:
     def __init__(self, instance: Instance) -> None:
         library = instance.library
         self._instance: Instance | None = instance
+        self._source: libnnc.Source | None = None  # of an ensemble that `compile` made
         self._calls: dict[int, Call] = {}
         self.name = decode(library.api.name)
         self.members: int = library.api.members
@@ -109,6 +112,7 @@ class Model:
         resume: StrPath | None = None,
         log: StrPath | None = None,
         callback: Callable[[Epoch], object] | None = None,
+        on_all_ranks: bool = False,
         **named: object,
     ) -> History:
         """Does what `nnc train` does, and leaves the model with the weights to keep.
@@ -142,6 +146,9 @@ class Model:
             }
         )
         run.add_members(sweep or {}, samples)
+        if on_all_ranks:
+            join_ranks()  # here, since MPI must end on the thread that started it
+            run.share_among_ranks(self._source)
         return run.finish(callback)
 
     def _with_loss(

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count, takewhile
 from queue import SimpleQueue
 from typing import Any
 
@@ -36,6 +37,8 @@ class Epoch:
     learning_rate: float | None
     seconds: float | None
     best: bool
+    metrics: dict[str, float | None]
+    validation_metrics: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,12 @@ def _figures(score: libnnc.Score) -> tuple[float | None, float | None]:
 def _epoch(given: libnnc.Epoch) -> Epoch:
     scores = *_figures(given.training), *_figures(given.validation)
     rate = _measured(given.learning_rate)
-    return Epoch(given.epoch, given.step, *scores, rate, given.seconds, given.best)
+    metrics = list(takewhile(lambda metric: metric.name, (given.metrics[i] for i in count())))
+    training = {decode(metric.name): _measured(metric.training) for metric in metrics}
+    validation = {decode(metric.name): _measured(metric.validation) for metric in metrics}
+    return Epoch(
+        given.epoch, given.step, *scores, rate, given.seconds, given.best, training, validation
+    )
 
 
 def _outcome(given: libnnc.Outcome) -> Outcome:
@@ -91,6 +99,8 @@ class TrainingRun:
         self._arrays: list[libnnc.Array] = []
         self._options: list[libnnc.Setting] = []
         self._owners: list[object] = []  # of the arrays' memory
+        self._on_all_ranks = False
+        self._source: libnnc.Source | None = None
         self._history = History()
         self._stopping = threading.Event()
         self._epochs: SimpleQueue[Epoch | None] = SimpleQueue()  # to the caller, up to a None
@@ -161,6 +171,9 @@ class TrainingRun:
         else:
             self._add_array("training.samples", samples)
 
+    def share_among_ranks(self, source: libnnc.Source | None) -> None:
+        self._on_all_ranks, self._source = True, source
+
     # ---- On the trainer's thread ----
 
     def _end_epoch(self, epoch: Epoch, has_callback: bool) -> bool:
@@ -182,6 +195,9 @@ class TrainingRun:
             libnnc.OnEpoch(lambda epoch, _: self._end_epoch(_epoch(epoch.contents), has_callback)),
             libnnc.OnStep(lambda *_: not self._stopping.is_set()),
             members=members,
+            on_all_ranks=self._on_all_ranks,
+            source=ctypes.pointer(self._source) if self._source else None,
+            instance_options=ctypes.pointer(instance.options),
         )
         model = libnnc.Model(ctypes.addressof(instance.api), instance.handle)
         if not instance.training.acquire(blocking=False):

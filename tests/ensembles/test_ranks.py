@@ -4,13 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from helpers import BUILD, NNC, TIMEOUT, environment, real_gpu_count
+from helpers import BUILD, NNC, ROOT, TIMEOUT, environment, real_gpu_count
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpirun") and (BUILD / "libnnc_mpi.so").exists()),
@@ -127,6 +128,62 @@ def test_a_rank_that_dies_leaves_the_checkpoint_whole(nnc):
     assert process.returncode != 0
     assert load_file(nnc.folder / "out")["training.step"] > 0
     nnc("train", *flags, "--resume", "out", "--epochs", 1, "-o", "again")
+
+
+PROGRAM = """
+import sys
+import numpy as np
+import nnc
+
+ranks = nnc.join_ranks()
+differs = dict.fromkeys(["seed", "data", "name"], 0) | dict.fromkeys(sys.argv[2:], ranks.rank)
+model = nnc.compile(
+    sys.argv[1], constants={"units": 3}, flags=["--precision", "f64"], device="cpu",
+    seed=1 + differs["seed"],
+)
+x = np.random.default_rng(differs["data"]).normal(size=(model.members or 1, 20, 3))
+x = x if model.members else x[0]
+data = {"x": x, ["t", "wrong"][differs["name"]]: np.sin(x.sum(-1))}
+model.train(data, epochs=3, batch=5, on_all_ranks=True)
+model.save(f"{ranks.rank} of {ranks.count}")
+"""
+
+
+def run_program(nnc, ranks, net, *differences):
+    if "CFLAGS" in os.environ:
+        pytest.skip("Python cannot load a sanitized library")
+    model = nnc.write("net.nn", "const units = 6\n" + net.replace("dense(6)", "dense(units)"))
+    launcher = [*MPIRUN, *SHARED_MEMORY, "-n", str(ranks)] if ranks > 1 else []
+    return subprocess.run(
+        [*launcher, sys.executable, nnc.write("program.py", PROGRAM), model, *differences],
+        cwd=nnc.folder,
+        env=environment() | {"NNC_COMPILER": str(NNC), "PYTHONPATH": str(ROOT / "python")},
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+
+
+@pytest.mark.parametrize("ensemble", ["", pytest.param("ensemble 5", marks=pytest.mark.slow)])
+def test_a_program_shares_a_run(nnc, ensemble):
+    for ranks in 1, 2:
+        done = run_program(nnc, ranks, NET.format("adam(0.02)") + ensemble)
+        assert done.returncode == 0, done.stderr
+    assert (nnc.folder / "0 of 2").read_bytes() == (nnc.folder / "1 of 2").read_bytes()
+    alone = load_file(nnc.folder / "0 of 1")
+    for name, value in load_file(nnc.folder / "0 of 2").items():
+        np.testing.assert_allclose(value, alone[name], 1e-10, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("difference", "words"),
+    [("seed", "different weights"), ("data", "different data"), ("name", "'wrong' is no option")],
+)
+def test_a_program_whose_ranks_differ_ends(nnc, difference, words):
+    done = run_program(nnc, 2, NET.format("adam(0.02)"), difference)
+    assert done.returncode != 0
+    assert words in done.stderr
 
 
 def test_nothing_else_needs_mpi():

@@ -229,3 +229,12 @@ def test_an_ensemble_whose_members_all_diverge_saves_them_unmarked(load):
         model.train(CURVES, resume="w", epochs=6, lr=1e30, output="new")
     assert_holds(model, "new")
     assert not load_file("new")["training.diverged"].any()
+
+
+def test_epochs_have_the_models_metrics(load):
+    text = SOURCES["classifier"] + "metric level = mean(x)"
+    model = package.compile_text(text, flags=["-O0"], device="cpu")
+    x = np.repeat([[3.0] * 3, [8.0] * 3], [45, 15], axis=0)
+    (epoch,) = model.train(x, LABELS, epochs=1, split=(75, 25), shuffle=False)
+    assert epoch.metrics == pytest.approx({"level": 3})
+    assert epoch.validation_metrics == pytest.approx({"level": 8})

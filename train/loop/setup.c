@@ -4,6 +4,7 @@
 #include "passes/train/search.h"
 #include "support/rescue.h"
 #include "train/ensemble/settings.h"
+#include "train/loop/agreement.h"
 #include "train/methods/method.h"
 
 #include <math.h>
@@ -144,7 +145,7 @@ static bool open_shard(Trainer *trainer)
                       cohort->whole->library->members
                           ? arena_format(context->arena, "%lld members", (long long)cohort->total)
                           : "a single model that trains with scg or lm");
-    if (!is_model_source(context->options.path))
+    if (!context->options.path || !is_model_source(context->options.path))
         return misuse(context, "ranks need an ensemble's .nn file, to compile their own shares");
     cohort->first = first_of_part(cohort->total, ranks->count, ranks->rank);
     cohort->count = first_of_part(cohort->total, ranks->count, ranks->rank + 1) - cohort->first;
@@ -184,7 +185,8 @@ bool trainer_start(Trainer *trainer, Model *model)
         return false;
     }
     trainer->destination = destination_create(model);
-    if (!split_data(trainer) || (is_ensemble && !prepare_members(trainer)) ||
+    if (!check_ranks_agree(trainer) || !split_data(trainer) ||
+        (is_ensemble && !prepare_members(trainer)) ||
         (!trainer->stepwise && ranks_are_many(&context->ranks) && !open_shard(trainer)))
         return false;
     trainer->method = full_batch ? full_batch_create(trainer) : descent_create(trainer);
