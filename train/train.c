@@ -97,8 +97,8 @@ static bool take_source(Context *context, const nnc_training *training)
 static bool take_request(const TrainingRequest *request)
 {
     Context *context = request->context;
-    if (!request->model || !request->model->instance || !request->training)
-        return misuse(context, "the model is not loaded, or the training is NULL");
+    if (!request->model || !request->model->instance)
+        return misuse(context, "the model is not loaded");
     const nnc_descriptor *library = request->model->library;
     if (!library->entries[NNC_ENTRY_TRAIN_STEP].name) {
         context->library_status = NNC_ERROR_STATE;
@@ -178,7 +178,9 @@ static bool train(Context *context, void *data)
 {
     TrainingRequest *request = data;
     request->context = context;
-    if (request->training && request->training->on_all_ranks &&
+    if (!request->training)
+        return misuse(context, "the training is NULL");
+    if (request->training->on_all_ranks &&
         !succeeded(context, ranks_start(context->arena, &context->ranks)))
         return false;
     ranks_leave(&context->ranks, false); // in case memory runs out

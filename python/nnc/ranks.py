@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from nnc import libnnc
 from nnc.errors import STATUS_ERRORS, Error
@@ -47,9 +48,8 @@ def _settings(flags: Sequence[str]) -> list[libnnc.Setting]:
 def ensemble_source(path: StrPath, flags: Sequence[str]) -> libnnc.Source:
     """What a rank needs to compile its share, even after the file has changed or gone."""
     settings = _settings(flags)
-    with open(path, "rb") as file:
-        return libnnc.Source(
-            os.fsencode(os.path.abspath(path)),
-            file.read(),
-            options=(libnnc.Setting * (len(settings) + 1))(*settings),
-        )
+    return libnnc.Source(
+        os.fsencode(Path(path).absolute()),
+        Path(path).read_bytes(),
+        options=(libnnc.Setting * (len(settings) + 1))(*settings),
+    )
