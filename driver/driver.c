@@ -1,6 +1,7 @@
 // The way from a model's file to its library.
 #include "driver/driver.h"
 
+#include "driver/dump.h"
 #include "driver/onnx.h"
 #include "driver/sizes.h"
 #include "ir/tensor/samples.h"
@@ -130,24 +131,14 @@ static bool choose_passes(Context *context, PassOptions *passes)
                             .skipped = options->skipped_passes,
                             .scales_loss = strcmp(options->precision, "f16") == 0,
                             .stored = storage_for(operand_format(options->precision)),
-                            .dump = options->dump,
-                            .dump_writer = NEW(context->arena, Writer)};
-    passes->dump_writer->arena = context->arena;
+                            .history = dump_history(context)};
     if (options->command == COMMAND_COMPILE ? !options->no_stream : options->stream > 0)
         passes->stream_capacity = options->stream_capacity;
     FOR_EACH (name, passes->skipped)
         if (!check_pass_name(context, name))
             return false;
-    return !passes->dump || strcmp(passes->dump, "all") == 0 ||
-           check_pass_name(context, passes->dump);
-}
-
-static void flush_dump(Driver *driver)
-{
-    Listener *listener = driver->context->listener;
-    if (driver->passes.dump_writer->length > 0)
-        listener->output(listener, writer_text(driver->passes.dump_writer));
-    *driver->passes.dump_writer = (Writer){.arena = driver->context->arena};
+    return !passes->history || !passes->history->pass ||
+           check_pass_name(context, passes->history->pass);
 }
 
 static void tell_listener(void *data, const char *step, size_t done, size_t total)
@@ -173,8 +164,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
     begin_step(context, "optimizing");
     run_graph_passes(driver->module, &driver->passes);
-    flush_dump(driver);
-    return true;
+    return flush_dump(context, driver->passes.history);
 }
 
 bool driver_start(Driver *driver, Context *context, bool training, const char *weights)
@@ -221,7 +211,8 @@ LibraryTarget *driver_add_target(Driver *driver, Device device)
         return NULL;
     begin_step(context, device == DEVICE_CPU ? "planning for the CPU" : "planning for CUDA");
     target->program = run_target_passes(driver->module, &backend->target, &driver->passes);
-    flush_dump(driver);
+    if (!flush_dump(context, driver->passes.history))
+        return NULL;
     target->code = backend->emit(backend, target->program);
     if (records)
         tuning_report(context, records, driver_build(driver), options->tuning, driver->module);

@@ -161,6 +161,9 @@ bool options_check(Context *context)
     if (options->headed && options->headless && strcmp(options->headed, options->headless) == 0)
         return misuse(context, "give --header or --no-header, or name each one's files, as in "
                                "--header=x.csv");
+    if (!options->dump && (options->dump_form || options->dump_function))
+        return misuse(context, "%s needs --dump-ir",
+                      options->dump_form ? "--dump-form" : "--dump-function");
     if (!check_table_paths(context, "--header", options->headed) ||
         !check_table_paths(context, "--no-header", options->headless))
         return false;

@@ -32,6 +32,7 @@ typedef struct {
 
     // Compiling
     const char *output, *weights, *precision, *blas, *cpu, *dump, *emit, *depfile, *graph, *tuning;
+    const char *dump_form, *dump_function;
     StringList definitions, bindings, expectations, targets, archs, skipped_passes;
     int64_t seed, stream_capacity, trials;
     bool unoptimized, strict, no_train, no_stream, no_cache, keep_past, tune;

@@ -118,20 +118,14 @@ static bool is_enabled(const PassOptions *options, const char *name)
     return options->optimize;
 }
 
-static bool is_dumped(const PassOptions *options, const char *name)
+static void record(Module *module, const Target *target, History *history, const char *pass)
 {
-    return options->dump && (strcmp(options->dump, name) == 0 || strcmp(options->dump, "all") == 0);
-}
-
-static void dump(const Module *module, const Target *target, const PassOptions *options,
-                 const char *name)
-{
-    if (!is_dumped(options, name))
+    if (!history)
         return;
-    Writer *writer = options->dump_writer;
-    writer_line(writer, "%s# After %s%s%s", writer->length ? "\n" : "", name,
-                target ? ", for " : "", target ? target->name : "");
-    module_print(writer, module);
+    keep_node_names(module);
+    if (history_wants(history, pass))
+        history_add(history, pass, target ? target->name : NULL,
+                    module_sections(history->arena, module));
 }
 
 static void check(const char *problem, const char *pass)
@@ -153,7 +147,7 @@ static void run_pass(const Pass *pass, Module *module, const Target *target,
             pass->run_with(module, options);
         check(module_problem(module), pass->name);
     }
-    dump(module, target, options, pass->name);
+    record(module, target, options->history, pass->name);
 }
 
 void run_graph_passes(Module *module, const PassOptions *options)
@@ -195,9 +189,9 @@ static const Plan *given_plan(const Module *module, const Function *function)
     return NULL;
 }
 
-// Plans are made one at a time, each in memory of its own. `dumps` has a writer for each pass.
+// Plans are made one at a time, each in memory of its own. `texts` has a list for each pass.
 static Plan *make_plan(Module *module, const Function *function, const Target *target,
-                       const PassOptions *options, Writer *dumps)
+                       const PassOptions *options, SectionList *texts)
 {
     Arena *arena = arena_create();
     Planner planner = {module, target,
@@ -209,8 +203,9 @@ static Plan *make_plan(Module *module, const Function *function, const Target *t
     for (KernelPass which = 0; (int)which < KERNEL_PASS_COUNT; which++) {
         if (!given || which > given->last_pass)
             run_kernel_pass(&planner, options, which);
-        if (is_dumped(options, kernel_pass_names[which]))
-            plan_print(&dumps[which], module, planner.plan);
+        if (history_wants(options->history, kernel_pass_names[which]))
+            LIST_PUSH(module->arena, texts[which],
+                      plan_section(module->arena, module, planner.plan));
     }
     Plan *plan = plan_copy(&(ScalarPool){module->arena, module->sizes, {.arena = arena}}, module,
                            planner.plan);
@@ -221,20 +216,23 @@ static Plan *make_plan(Module *module, const Function *function, const Target *t
 static void run_kernel_passes(Program *program, const Target *target, const PassOptions *options)
 {
     Module *module = program->module;
-    Writer dumps[KERNEL_PASS_COUNT];
-    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++)
-        dumps[i] = (Writer){.arena = module->arena};
+    SectionList texts[KERNEL_PASS_COUNT] = {0};
+    if (options->history) {
+        // These passes leave the module as it is, so each list starts the same, and moves to grow.
+        SectionList sections = module_sections(module->arena, module);
+        sections.capacity = sections.count;
+        for (size_t i = 0; i < KERNEL_PASS_COUNT; i++)
+            texts[i] = sections;
+    }
     FOR_EACH (function, module->functions) {
-        Plan *plan = make_plan(module, function, target, options, dumps);
+        Plan *plan = make_plan(module, function, target, options, texts);
         LIST_PUSH(module->arena, program->plans, plan);
         if (plan->step_kernels)
             LIST_PUSH(module->arena, program->plans, take_step_plan(module->arena, plan));
     }
-    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++) {
-        dump(module, target, options, kernel_pass_names[i]);
-        if (dumps[i].length)
-            writer_append(options->dump_writer, writer_text(&dumps[i]));
-    }
+    for (size_t i = 0; i < KERNEL_PASS_COUNT; i++)
+        if (history_wants(options->history, kernel_pass_names[i]))
+            history_add(options->history, kernel_pass_names[i], target->name, texts[i]);
 }
 
 Program *run_target_passes(const Module *module, const Target *target, const PassOptions *options)

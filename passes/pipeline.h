@@ -2,15 +2,14 @@
 #pragma once
 
 #include "ir/kernel/target.h"
-#include "support/writer.h"
+#include "ir/text/history.h"
 
 typedef struct {
     bool optimize;      // false under -O0
     StringList skipped; // optional passes to leave out, by name
     bool scales_loss;   // since gradients will be rounded to f16
     StoredAs stored;    // for the keys and values that a stream keeps
-    const char *dump;   // the pass after which to print the IR, "all", or NULL
-    Writer *dump_writer;
+    History *history;   // gets the IR's text after each pass that it wants; may be NULL
     // The steps that a stream through attention without a window can hold. 0 leaves streaming out.
     int64_t stream_capacity;
 } PassOptions;

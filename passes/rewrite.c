@@ -14,7 +14,12 @@ void rewrite_function(Module *module, Function *function, Rule *rule, void *cont
         for (int i = 0; i < (node->opcode == OP_SCAN ? 1 : node->operand_count); i++)
             operands[i] = replacements[node->operands[i]->id];
         builder.origin = node->origin;
+        int first_new = (int)function->nodes.count;
         Node *replacement = rule(&builder, node, operands, context);
+        if (replacement && replacement->id >= first_new && !replacement->name) {
+            replacement->purpose = node->purpose;
+            replacement->name = node->name;
+        }
         replacements[node->id] = replacement ? replacement : build_like(&builder, node, operands);
     }
     FOR_EACH (node, old)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,6 +63,11 @@ def find_filecheck():
     """LLVM's FileCheck, which Debian installs under a versioned name."""
     versioned = sorted(Path("/usr/bin").glob("FileCheck-*"))
     return shutil.which("FileCheck") or (str(versioned[-1]) if versioned else None)
+
+
+def without_places(dump):
+    """A dump without its comments of source lines, which reading it back does not keep."""
+    return re.sub(r"  # .+:\d+$", "", dump, flags=re.MULTILINE)
 
 
 class Nnc:

@@ -9,7 +9,7 @@ import pytest
 from interpreter import Interpreter
 from safetensors.numpy import load_file
 
-from helpers import ROOT
+from helpers import ROOT, without_places
 
 OUTPUT_ERROR = {"float32": 2e-5, "float64": 1e-11}  # of the output's norm
 UPDATE_ERROR = {"float32": 2e-3, "float64": 1e-9}  # of the norm of what training changed
@@ -109,4 +109,4 @@ def test_every_dump_parses_back_unchanged(case, nnc):
             "-o",
             "again.ir",
         ).stdout
-        assert again.partition("\n")[2] == dump.partition("\n")[2]
+        assert again.partition("\n")[2] == without_places(dump).partition("\n")[2]

@@ -115,6 +115,7 @@ GIVEN = {
     "cuda": lambda nnc: nnc.write("model.nn", "input x: ff(2)\noutput y = x -> dense(2)"),
     "ensembles": for_ensembles,
     "install": lambda nnc: stem(nnc, "stem.safetensors"),
+    "ir": lambda nnc: nnc.write("mlp.nn", (ROOT / "models/mlp.nn").read_text()),
     "onnx": for_onnx,
     "training": for_training,
 }

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, without_places
 
 SAMPLES = sorted([*ROOT.glob("tests/passes/*.ir"), *ROOT.glob("tests/passes/*.nn")])
 each_sample = pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
@@ -23,7 +23,8 @@ def compile_sample(nnc, path, source, *flags):
     """The dump after each pass, by name, and the generated code."""
     target = setting(path, "TARGET", "cpu")
     form, output = ("cuda", "source.cu") if target == "cuda" else ("c", "source.c")
-    text = nnc(source, "--dump-ir", "--target", target, "--emit", form, "-o", output, *flags).stdout
+    flags = ["--target", target, "--emit", form, "-o", output, *flags]
+    text = nnc(source, "--dump-ir", "--dump-form", "whole", *flags).stdout
     pieces = re.split(r"\n?# After ([\w-]+).*\n", text)
     return dict(zip(pieces[1::2], pieces[2::2], strict=True)), (nnc.folder / output).read_text()
 
@@ -72,7 +73,7 @@ def test_the_dump_after_any_pass_on_kernels_holds_all_that_the_rest_need(name, n
     for place, after in enumerate(names):
         again, same_code = compile_sample(nnc, path, nnc.write("dump.ir", dumps[after]))
         assert [again[later] for later in names[place:]] == [
-            dumps[later] for later in names[place:]
+            without_places(dumps[later]) for later in names[place:]
         ], after
         assert same_code == code, after
 

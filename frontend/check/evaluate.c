@@ -31,6 +31,11 @@ void bind_name(Expander *expander, Name name, Value value)
     }
     if (value.kind == VALUE_TENSOR && !frame->site && (!value.layer->name || !frame->callee))
         value.layer->name = name.text;
+    if (value.kind == VALUE_TENSOR && value.layer->site == frame->site && !value.layer->purpose)
+        value.layer->purpose = name.text;
+    if (value.kind == VALUE_TENSOR && !frame->site)
+        LIST_PUSH(expander->arena, expander->graph->named_values,
+                  (NamedValue){frame->label, name.text, value.layer});
     Binding binding = {value, name.span, expander->order};
     table_put_string(&frame->bindings, name.text,
                      arena_copy(expander->arena, &binding, sizeof binding));

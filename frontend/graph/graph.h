@@ -135,8 +135,9 @@ struct Layer {
     // Reports what keeps a gradient from passing through it. May be NULL.
     void (*check_training)(const Layer *layer, Diagnostics *diagnostics);
 
-    const char *name; // the first that a statement gave it
-    Port *port;       // of an input or target
+    const char *name;    // the first that a statement gave it
+    const char *purpose; // the same, for a statement of the prelude
+    Port *port;          // of an input or target
     Parameter *parameter;
     const Port *target; // one that it depends on
     Layer *successor;   // of a cell's state: its value at the next step
@@ -170,6 +171,13 @@ typedef struct {
     StringList parameters; // that it trains, once check_training has found them
 } GivenOptimizer;
 
+// A tensor that a statement names, or that a def gets as an argument.
+typedef struct {
+    Label *scope; // the def's call, or NULL at the top level
+    const char *name;
+    Layer *layer;
+} NamedValue;
+
 #define RESULT_METRIC "training.metric." // and its name
 
 typedef struct {
@@ -195,6 +203,7 @@ struct Graph {
     PortList ports;
     LIST(NamedEntry) entries;
     LIST(Parameter *) parameters;
+    LIST(NamedValue) named_values;
     StringList ignored; // see Module
     const Symbol *batch;
     const Symbol *length; // stands for a sample's length in masks

@@ -126,6 +126,18 @@ static void enter_layer(Lowering *at, const Layer *layer)
         LIST_PUSH(arena, at->operands, at->nodes[operand->id]);
 }
 
+// A layer that changes nothing gives a node from before it, which may be another site's.
+static void name_value(const Layer *layer, Node *node)
+{
+    Span own = layer->site->span, span = node->origin.span;
+    if (span.source != own.source || span.begin != own.begin || span.end != own.end)
+        return;
+    if (layer == layer->site->last)
+        node->purpose = LAYER_RESULT;
+    else if (layer->purpose)
+        node->purpose = layer->purpose;
+}
+
 static Lowering lower_layers(const Graph *graph, Module *module, Function *function,
                              const bool *needed)
 {
@@ -148,6 +160,7 @@ static Lowering lower_layers(const Graph *graph, Module *module, Function *funct
             if (layer->is_source)
                 node = build_view(builder, node, node->shape,
                                   index_map_identity(at.sizes, node->shape.rank), 0);
+            name_value(layer, node);
             at.nodes[layer->id] = node;
         }
     return at;

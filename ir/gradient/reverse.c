@@ -4,6 +4,7 @@
 #include "ir/gradient/gradient.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     Builder builder;
@@ -148,6 +149,15 @@ static void open_reverse_scans(Backward *backward, NodeList forward)
     }
 }
 
+// A gradient is named after what it is the gradient of, as the node's layer sees that.
+static const char *purpose_of_share(const Node *node, const Node *operand)
+{
+    if (operand->variable)
+        return variable_short_name(operand->variable);
+    const char *own = node->origin.layer, *other = operand->origin.layer;
+    return own && other && strcmp(own, other) == 0 ? operand->purpose : "input";
+}
+
 static void pass_back(Backward *backward, Node *node)
 {
     Builder *builder = &backward->builder;
@@ -170,8 +180,11 @@ static void pass_back(Backward *backward, Node *node)
         attend_gradients(builder, node, build_broadcast(builder, cotangent, node->shape),
                          backward->attended);
     for (int i = 0; i < node->operand_count; i++) {
+        int first_new = (int)builder->function->nodes.count;
         Node *share =
             backward->active[node->operands[i]->id] ? operand_gradient(backward, node, i) : NULL;
+        if (share && share->id >= first_new)
+            share->purpose = purpose_of_share(node, node->operands[i]);
         if (share)
             contribute(backward, node->operands[i], share);
     }

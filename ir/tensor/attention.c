@@ -53,6 +53,9 @@ Node *build_attend(Builder *builder, Yield yield, double scale,
     for (int i = ATTEND_FIRST; i < ATTEND_OPERAND_COUNT; i++)
         if (!complete[i])
             complete[i] = build_constant(builder, neutral[i].element, neutral[i].value);
+    with_purpose(complete[ATTEND_QUERIES], "queries");
+    with_purpose(complete[ATTEND_KEYS], "keys");
+    with_purpose(complete[ATTEND_VALUES], "values");
     Node model = {OP_ATTEND,
                   real,
                   yielded_shape(complete, yield),

@@ -110,21 +110,26 @@ Node *build_total(Builder *builder, Combiner combiner, Node *operand)
 // Softmax ignores a shift, so the shift that keeps exp finite needs no gradient.
 static Node *shift_below_zero(Builder *builder, Node *operand, unsigned axes)
 {
-    Node *largest = build_reduce(builder, COMBINE_MAXIMUM, operand, axes);
-    return build_subtract(builder, operand, build_unary(builder, OP_STOP_GRADIENT, largest));
+    Node *largest = with_purpose(build_reduce(builder, COMBINE_MAXIMUM, operand, axes), "largest");
+    return with_purpose(
+        build_subtract(builder, operand, build_unary(builder, OP_STOP_GRADIENT, largest)),
+        "shifted");
 }
 
 Node *build_softmax(Builder *builder, Node *operand, unsigned axes)
 {
-    Node *powers = build_unary(builder, OP_EXP, shift_below_zero(builder, operand, axes));
-    return build_divide(builder, powers, build_reduce(builder, COMBINE_SUM, powers, axes));
+    Node *powers = with_purpose(
+        build_unary(builder, OP_EXP, shift_below_zero(builder, operand, axes)), "powers");
+    return build_divide(builder, powers,
+                        with_purpose(build_reduce(builder, COMBINE_SUM, powers, axes), "total"));
 }
 
 Node *build_log_softmax(Builder *builder, Node *operand, unsigned axes)
 {
     Node *shifted = shift_below_zero(builder, operand, axes);
-    Node *sum = build_reduce(builder, COMBINE_SUM, build_unary(builder, OP_EXP, shifted), axes);
-    return build_subtract(builder, shifted, build_unary(builder, OP_LOG, sum));
+    Node *powers = with_purpose(build_unary(builder, OP_EXP, shifted), "powers");
+    Node *total = with_purpose(build_reduce(builder, COMBINE_SUM, powers, axes), "total");
+    return build_subtract(builder, shifted, build_unary(builder, OP_LOG, total));
 }
 
 // The variable that reports this fault: one for each message, shared by all the functions.
@@ -151,8 +156,9 @@ void build_fault(Builder *builder, Node *is_bad, const char *message)
                                                     size_axis(module->sizes, 0))
                                       : build_constant(builder, ELEMENT_I32, 0);
     Node *none = build_constant(builder, ELEMENT_I32, INFINITY);
-    Node *first =
-        build_total(builder, COMBINE_MINIMUM, build_select(builder, is_bad, sample, none));
+    Node *first = build_total(builder, COMBINE_MINIMUM,
+                              build_select(builder, with_purpose(is_bad, "is_bad"), sample, none));
+    with_purpose(first, "first_bad");
 
     Variable *variable = fault_variable(module, message);
     for (size_t i = 0; i < builder->function->assignments.count; i++) {

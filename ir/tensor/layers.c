@@ -244,16 +244,17 @@ Node *build_present_mean(Builder *builder, Node *x, unsigned axes, Node *present
 
 Moments build_moments(Builder *builder, Node *x, unsigned axes, Node *present)
 {
-    Node *mean = build_present_mean(builder, x, axes, present);
-    Node *centred = build_subtract(builder, x, mean);
-    Node *squares = build_multiply(builder, centred, centred);
-    return (Moments){mean, build_present_mean(builder, squares, axes, present)};
+    Node *mean = with_purpose(build_present_mean(builder, x, axes, present), "mean");
+    Node *centred = with_purpose(build_subtract(builder, x, mean), "centred");
+    Node *squares = with_purpose(build_multiply(builder, centred, centred), "squares");
+    return (Moments){mean,
+                     with_purpose(build_present_mean(builder, squares, axes, present), "variance")};
 }
 
 Node *build_normalize(Builder *builder, Node *x, Moments moments, Node *scale, double epsilon)
 {
     Node *variance = build_with_constant(builder, OP_ADD, moments.variance, epsilon);
-    Node *deviation = build_unary(builder, OP_SQRT, variance);
+    Node *deviation = with_purpose(build_unary(builder, OP_SQRT, variance), "deviation");
     Node *factor =
         build_divide(builder, scale ? scale : build_constant(builder, x->element, 1), deviation);
     return build_multiply(builder, build_subtract(builder, x, moments.mean), factor);

@@ -31,6 +31,27 @@ Number combiner_identity(Combiner combiner, Element element)
     return number_from(element, element == ELEMENT_BOOL ? identity > 0 : identity);
 }
 
+Node *with_purpose(Node *node, const char *purpose)
+{
+    if (!node->purpose)
+        node->purpose = purpose;
+    return node;
+}
+
+const char *node_label(Arena *arena, const Node *node)
+{
+    const char *layer = node->origin.layer;
+    return layer && node->purpose && *node->purpose
+               ? arena_format(arena, "%s.%s", layer, node->purpose)
+               : layer;
+}
+
+const char *variable_short_name(const Variable *variable)
+{
+    const char *dot = strrchr(variable->name, '.');
+    return dot ? dot + 1 : variable->name;
+}
+
 const char *role_name(Role role)
 {
     static const char *const names[ROLE_COUNT] = {

@@ -133,8 +133,18 @@ struct Node {
 
     Layout layout; // used if the value is stored (choose_layouts)
     Origin origin;
-    int id; // its place in the function
+    const char *purpose; // within its layer: "scores", or LAYER_RESULT; may be NULL
+    const char *name;    // as an earlier dump spelled it, so that later ones agree; may be NULL
+    int id;              // its place in the function
 };
+
+// The purpose of the value that a layer gives, which therefore has the layer's own name.
+#define LAYER_RESULT ""
+
+// Gives the node that purpose, unless it has one.
+Node *with_purpose(Node *node, const char *purpose);
+// Its layer and any purpose: "y.scores". NULL if it belongs to no layer.
+const char *node_label(Arena *arena, const Node *node);
 
 typedef LIST(Node *) NodeList;
 typedef LIST(Variable *) VariableList;
@@ -289,6 +299,8 @@ Function *function_clone(Module *module, const Function *original);
 // Drops what no assignment needs, and numbers the rest again.
 void function_drop_dead_nodes(Function *function);
 
+// What follows its last dot: "bias".
+const char *variable_short_name(const Variable *variable);
 const char *role_name(Role role);
 bool role_is_callers(Role role);
 bool role_is_read_only(Role role);

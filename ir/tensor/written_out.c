@@ -136,15 +136,17 @@ static Node *scores_of(const Writing *writing)
     Node *seen = build_binary(builder, OP_MINIMUM,
                               build_binary(builder, OP_LESS_EQUAL, operands[ATTEND_FIRST], key),
                               build_binary(builder, OP_LESS, key, operands[ATTEND_END]));
-    return build_select(
-        builder, seen,
+    Node *scores = build_select(
+        builder, with_purpose(seen, "seen"),
         build_add(builder, scaled_where_scored(writing, products), operands[ATTEND_BIAS]),
         build_constant(builder, products->element, -INFINITY));
+    return with_purpose(scores, "scores");
 }
 
 static Node *powers_of(Builder *builder, Node *scores, Node *largest)
 {
-    return build_unary(builder, OP_EXP, build_subtract(builder, scores, largest));
+    return with_purpose(build_unary(builder, OP_EXP, build_subtract(builder, scores, largest)),
+                        "powers");
 }
 
 static Node *write_out_forward(const Writing *writing, Yield yield)
@@ -155,14 +157,14 @@ static Node *write_out_forward(const Writing *writing, Yield yield)
     Node *largest = build_with_constant(builder, OP_MAXIMUM,
                                         build_reduce(builder, COMBINE_MAXIMUM, scores, 1U << last),
                                         scores->element == ELEMENT_F32 ? -FLT_MAX : -DBL_MAX);
-    Node *powers = powers_of(builder, scores, largest);
-    Node *total = build_reduce(builder, COMBINE_SUM, powers, 1U << last);
+    Node *powers = powers_of(builder, scores, with_purpose(largest, "largest"));
+    Node *total = with_purpose(build_reduce(builder, COMBINE_SUM, powers, 1U << last), "total");
     Node *inverse =
         build_select(builder, build_with_constant(builder, OP_EQUAL, total, 0), total,
                      build_divide(builder, build_constant(builder, total->element, 1), total));
     if (yield == YIELD_STATISTICS)
         return build_concat(builder, (Node *[]){largest, inverse}, STATISTIC_COUNT, last);
-    Node *weights = build_multiply(builder, powers, inverse);
+    Node *weights = with_purpose(build_multiply(builder, powers, inverse), "weights");
     return sum_over_keys(writing,
                          build_multiply(builder, weights, writing->operands[ATTEND_FACTOR]),
                          writing->values);

@@ -4,7 +4,6 @@
 #include "ir/text/reader.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
-#include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -194,7 +193,9 @@ static void read_node(Body *body)
     const char *start = reader->cursor, *number = NULL, *layer;
     Node model = {0};
     const char *name = read_numbered_name(reader, &layer);
-    model.origin.layer = text_made_safe(reader->arena, layer, ""); // plans and profiles print it
+    const char *stem = layer, *prime = strrchr(name, '\'');
+    model.name = arena_format(reader->arena, "%s%s", name_text(reader->arena, stem),
+                              strcmp(prime, "'1") == 0 ? "" : prime);
     reader_expect(reader, "=");
     model.opcode = read_opcode(reader);
 
@@ -227,6 +228,7 @@ static void read_node(Body *body)
     if (problem || table_get_string(&body->values, name))
         reader_fail(reader, "%s", problem ? problem : "this value is defined twice");
     reader->cursor = end;
+    split_node_name(reader->arena, node, stem, &reader->layers);
     table_put_string(&body->values, name, node);
     next.user = node;
     if (next.name)
@@ -396,6 +398,14 @@ static void read_ensemble(Reader *reader, Ensemble *ensemble)
     ensemble->has_axis = reader_accept(reader, "with_axis");
 }
 
+static void read_layers(Reader *reader)
+{
+    do {
+        const char *layer = read_name(reader);
+        table_put_string(&reader->layers, layer, layer);
+    } while (reader_accept(reader, ","));
+}
+
 static void read_module(Reader *reader)
 {
     reader->cursor += strlen(reader->cursor);
@@ -420,6 +430,8 @@ static void read_module(Reader *reader)
             read_streaming(reader, &module->streaming);
         else if (reader_accept(reader, "ignore"))
             LIST_PUSH(reader->arena, module->ignored, read_string(reader));
+        else if (reader_accept(reader, "layers"))
+            read_layers(reader);
         else if (reader_accept(reader, "ensemble"))
             read_ensemble(reader, &module->ensemble);
         else if (reader_accept(reader, "mixes_samples"))
@@ -447,7 +459,8 @@ static void read_module(Reader *reader)
 Module *module_parse(Arena *arena, const Source *source, const char **error)
 {
     Reader *reader = NEW(arena, Reader);
-    *reader = (Reader){.arena = arena, .source = source, .cursor = source->text};
+    *reader =
+        (Reader){.arena = arena, .source = source, .cursor = source->text, .layers.arena = arena};
     if (setjmp(reader->failure)) {
         *error = reader->error;
         return NULL;

@@ -2,6 +2,9 @@
 #include "ir/tensor/attention.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
+#include "support/diagnostics.h"
+#include "support/file.h"
+#include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -118,8 +121,24 @@ static void print_attributes(Writer *writer, const Node *node)
         writer_print(writer, " axis %d%s", node->axis, node->reverse ? " reverse" : "");
 }
 
-static void print_function(Writer *writer, const Function *function)
+// As a comment. Finding a line takes a search, so `places` remembers each.
+static void print_place(Writer *writer, Span span, Table *places)
 {
+    if (!span.source)
+        return;
+    const char *start = span.source->text + span.begin, *place = table_get_pointer(places, start);
+    if (!place) {
+        place = arena_format(writer->arena, "  # %s:%d",
+                             text_made_safe(writer->arena, path_name(span.source->path), ""),
+                             span_position(span).line);
+        table_put_pointer(places, start, place);
+    }
+    writer_append(writer, place);
+}
+
+void function_print(Writer *writer, const Function *function)
+{
+    Table places = {.arena = writer->arena};
     const char **names = name_nodes(writer->arena, function);
     writer_blank_line(writer);
     const char *kind = function_name(function->kind);
@@ -140,6 +159,7 @@ static void print_function(Writer *writer, const Function *function)
         print_attributes(writer, node);
         writer_append(writer, " ");
         print_type(writer, node->element, &node->shape, &node->layout);
+        print_place(writer, node->origin.span, &places);
         writer_blank_line(writer);
     }
     FOR_EACH (assignment, function->assignments) {
@@ -187,7 +207,7 @@ static void print_size(Writer *writer, const Symbol *size)
     writer_blank_line(writer);
 }
 
-void module_print(Writer *writer, const Module *module)
+void declarations_print(Writer *writer, const Module *module)
 {
     writer_line(writer, "module %s %s", module->name, element_name(module->real));
     FOR_EACH (symbol, module->symbols)
@@ -221,6 +241,12 @@ void module_print(Writer *writer, const Module *module)
     writer_blank_line(writer);
     FOR_EACH (variable, module->variables)
         print_variable(writer, module, variable);
+}
+
+void module_print(Writer *writer, const Module *module)
+{
+    declarations_print(writer, module);
+    layers_print(writer, module);
     FOR_EACH (function, module->functions)
-        print_function(writer, function);
+        function_print(writer, function);
 }

@@ -10,6 +10,7 @@ typedef struct {
     const Source *source;
     const char *cursor;
     Module *module;
+    Table layers; // that the module lists
     int depth;
     bool in_index;
     Table *axes; // within a plan, those in scope, by what read_numbered_name gives

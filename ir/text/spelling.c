@@ -78,16 +78,6 @@ const char *numbered_name(Table *counts, const char *name)
     return ++*count == 1 ? text : arena_format(counts->arena, "%s'%d", text, *count);
 }
 
-const char **name_nodes(Arena *arena, const Function *function)
-{
-    const char **names = NEW_ARRAY(arena, const char *, function->nodes.count);
-    Table counts = {.arena = arena};
-    FOR_EACH (node, function->nodes)
-        if (node->opcode != OP_LOAD && node->opcode != OP_CONSTANT)
-            names[node->id] = numbered_name(&counts, node->origin.layer);
-    return names;
-}
-
 const char *layout_text(Arena *arena, const Layout *layout, int rank)
 {
     Writer writer = {.arena = arena};

@@ -26,9 +26,9 @@ bool is_size_name(const char *name);
 
 // The name, or "value" for NULL, and then 'N from its second time on. `counts` starts empty.
 const char *numbered_name(Table *counts, const char *name);
-// Each node's name, by id: its layer, and then 'N from the layer's second node on. Loads and
-// constants have none, because they are written in place.
-const char **name_nodes(Arena *arena, const Function *function);
+// Gives a node that has been read its layer and purpose. `layers` has the names that the module
+// lists, each under itself.
+void split_node_name(Arena *arena, Node *node, const char *stem, const Table *layers);
 const char *layout_text(Arena *arena, const Layout *layout, int rank);
 // The type of an element-wise operation on scalars where the text gives none.
 Element usual_element(Opcode opcode, const Scalar *const *operands);

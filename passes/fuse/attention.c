@@ -76,8 +76,8 @@ static bool is_matrix(const Fuser *fuser, const Stage *stage, const Access *acce
 
 static Place row_major_place(Fuser *fuser, const Node *node)
 {
-    return (Place){.buffer = buffer_create(fuser->arena, node->origin.layer, node->element,
-                                           node->shape, (Layout){0})};
+    return (Place){.buffer = buffer_create(fuser->arena, node_label(fuser->arena, node),
+                                           node->element, node->shape, (Layout){0})};
 }
 
 static const Scalar *lower_matrix(Fuser *fuser, Site *site, Node *operand, Sides sides)

@@ -30,8 +30,8 @@ Place place_of(Fuser *fuser, const Node *node)
         return state->place = (Place){.buffer = variable_buffer(fuser, node->variable)};
     if (!state->concat)
         return state->place =
-                   (Place){.buffer = buffer_create(fuser->arena, node->origin.layer, node->element,
-                                                   node->shape, node->layout)};
+                   (Place){.buffer = buffer_create(fuser->arena, node_label(fuser->arena, node),
+                                                   node->element, node->shape, node->layout)};
     int which = 0;
     while (state->concat->operands[which] != node)
         which++;

@@ -152,7 +152,7 @@ static Node *accumulate(Update *update, const Variable *parameter, const char *m
         arena_format(builder->module->arena, "%s.%s.%s", update->prefix, parameter->name, moment);
     Node *old = build_load(
         builder, state_variable(builder->module, name, parameter->element, parameter->shape));
-    Node *value = build_add(builder, times(builder, old, decay), term);
+    Node *value = with_purpose(build_add(builder, times(builder, old, decay), term), moment);
     LIST_PUSH(builder->module->arena, update->changes,
               (Assignment){.variable = old->variable, .value = value});
     return value;
@@ -244,12 +244,12 @@ static void try_update(Update *update, Variable *gradient_variable)
     Arena *arena = builder->module->arena;
     size_t place = update->changes.count;
     LIST_PUSH(arena, update->changes, (Assignment){.variable = parameter});
-    Node *value = build_subtract(builder, kept, descent(update, parameter, gradient));
-    update->changes.items[place].value = value;
+    Node *change = with_purpose(descent(update, parameter, gradient), "change");
+    update->changes.items[place].value = with_purpose(build_subtract(builder, kept, change), "new");
     Node *blame = build_blame(builder, find_flaw(update, gradient_variable, place), parameter);
     if (module_find_variable(builder->module, STATE_LOSS_SCALE))
         blame = mark_overflow(builder, blame, build_load(builder, gradient_variable));
-    LIST_PUSH(arena, update->blames, blame);
+    LIST_PUSH(arena, update->blames, with_purpose(blame, "blame"));
 }
 
 static Node *clip_factor(Builder *builder, VariableList gradients, Node *limit)
@@ -294,7 +294,8 @@ static void prepare_moments(Update *update, Node *step)
     update->root_correction =
         build_unary(builder, OP_SQRT, bias_correction(builder, update->beta2, step));
     LIST_PUSH(builder->module->arena, update->corrections,
-              build_add(builder, update->step_size, update->root_correction));
+              build_add(builder, with_purpose(update->step_size, "step_size"),
+                        with_purpose(update->root_correction, "correction")));
 }
 
 // The number of this update. A step that overflows under loss scaling is counted, but is none.
@@ -406,7 +407,7 @@ static void build_update(Module *module, Function *gradient, Function *function)
         try_groups(&update, gradient, gradients, rate, step);
     else
         try_optimizer(&update, &module->optimizer, gradients, rate, step);
-    Node *sound = judge_step(&update, gradients, step);
+    Node *sound = with_purpose(judge_step(&update, gradients, step), "is_sound");
     FOR_EACH (change, update.changes) {
         builder->origin = change.value->origin;
         assign_if(builder, sound, change.variable, change.value);
