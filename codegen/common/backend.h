@@ -43,6 +43,7 @@ typedef struct {
     const char *source;
     int kernel_count;
     Audience audience;
+    StringList early, cooperative; // the names of the kernels that are launched so
 } DeviceUnit;
 
 // A device unit for one architecture. A cubin is followed by the NUL-terminated PTX that it was

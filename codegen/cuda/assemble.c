@@ -2,6 +2,7 @@
 // PTX is made once, for the oldest architecture. Units and architectures are done side by side.
 #include "codegen/cuda/assemble.h"
 
+#include "codegen/cuda/overlap.h"
 #include "runtime/core/call.h"
 #include "support/threads.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     DeviceUnit unit;
     int arch;
     bool to_cubin;
+    bool is_shared;  // it makes PTX as NVRTC gives it, for others to start from
     const char *ptx; // if already made
     Arena *arena;
     Compiled compiled;
@@ -32,6 +34,13 @@ static void run_job(size_t number, void *context)
 {
     const Jobs *all = context;
     Job *job = &all->jobs[number];
+    if (job->arch >= 90 && !job->is_shared && toolkit_can_assemble(all->toolkit)) {
+        if (!job->ptx)
+            job->ptx =
+                toolkit_compile(all->toolkit, job->arena, job->unit.source, job->arch, false).ptx;
+        if (job->ptx)
+            job->ptx = overlapping_ptx(job->arena, &job->unit, job->ptx);
+    }
     if (job->ptx)
         job->compiled = job->to_cubin
                             ? toolkit_assemble(all->toolkit, job->arena, job->ptx, job->arch)
@@ -78,7 +87,8 @@ const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchLis
     LIST(Job) jobs = {0};
     if (one_ptx && archs.count > 1 && toolkit_can_assemble(toolkit))
         FOR_EACH (unit, units)
-            LIST_PUSH(arena, jobs, (Job){unit, archs.items[0], .arena = arena_create()});
+            LIST_PUSH(arena, jobs,
+                      (Job){unit, archs.items[0], .is_shared = true, .arena = arena_create()});
     run_side_by_side(jobs.count, run_job, &(Jobs){toolkit, jobs.items}, watcher,
                      "compiling CUDA to PTX");
     size_t portable = jobs.count;
@@ -114,7 +124,7 @@ const char *compile_to_ptx(Arena *arena, int arch, const char *source, const cha
     const Toolkit *toolkit = toolkit_open(arena, NULL, error);
     if (!toolkit)
         return NULL;
-    Job job = {.unit.source = source, .arch = arch, .arena = arena};
+    Job job = {.unit.source = source, .arch = arch, .is_shared = true, .arena = arena};
     run_side_by_side(1, run_job, &(Jobs){toolkit, &job}, (Watcher){0}, NULL); // for the stack
     if (!job.compiled.ptx)
         *error = failure(arena, arch, &job.compiled);

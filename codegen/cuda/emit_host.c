@@ -1,18 +1,19 @@
 // Prints the C code that launches the kernels.
+#include "codegen/cuda/overlap.h"
 #include "codegen/cuda/routes.h"
 
 static void write_call(Writer *writer, const DeviceCall *call)
 {
     const Launch *launch = &call->launch;
-    bool may_be_empty = size_lower_bound(launch->blocks) < 1;
-    if (may_be_empty)
-        writer_open_block(writer, "if (%s > 0)", size_operand_code(launch->blocks));
+    const char *attribute = launch->cooperative                     ? "NNC_LAUNCH_COOPERATIVE"
+                            : starts_early(&call->function->launch) ? "NNC_LAUNCH_EARLY"
+                                                                    : "0";
     writer_line(
         writer,
-        "call->launch(call, &(nnc_launch){%zu /* %s */, %s, %d, %lld, %zu, %zu}, (int64_t[]){",
+        "call->launch(call, &(nnc_launch){%zu /* %s */, %s, %d, %lld, %zu, %zu, %s}, (int64_t[]){",
         call->function->number, call->function->name, size_code(launch->blocks), launch->threads,
         (long long)launch->shared_bytes, launch->arguments.count + launch->kernel->sizes.count,
-        launch->maps.count);
+        launch->maps.count, attribute);
     FOR_EACH (argument, launch->arguments)
         writer_line(writer, "    (intptr_t)%s,", argument.buffer->identifier);
     FOR_EACH (size, launch->kernel->sizes)
@@ -23,8 +24,6 @@ static void write_call(Writer *writer, const DeviceCall *call)
                     size_code(map.length), size_code(map.lines), size_code(map.matrix.leading),
                     map.box_lines);
     writer_line(writer, "});");
-    if (may_be_empty)
-        writer_close_block(writer);
 }
 
 static void write_branches(Writer *writer, BranchList branches)

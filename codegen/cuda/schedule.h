@@ -101,6 +101,7 @@ typedef struct {
     int64_t scratch_bytes;
     bool hungry;          // for registers: it may need more than 128
     bool gains_on_hopper; // from its instructions, or from its larger shared memory
+    bool cooperative;     // its blocks wait for each other, so they must all be on the GPU at once
     int threads;          // in a block; 0 for THREADS, which any stages can share
 } Schedule;
 
@@ -123,7 +124,8 @@ typedef struct {
     const Size *bytes; // with each argument counted once
     int threads;
     int64_t shared_bytes;
-    bool wide; // whether its sizes and indices have 64 bits
+    bool wide;        // whether its sizes and indices have 64 bits
+    bool cooperative; // some stage is
 } Launch;
 
 typedef LIST(Launch) LaunchList;

@@ -132,8 +132,10 @@ static Launch schedule_launch(const Scheduler *scheduler, const Kernel *kernel, 
         }
         LIST_PUSH(arena, launch.parts, schedule);
         launch.blocks = size_add(launch.blocks, schedule.blocks);
-        FOR_EACH (stage, schedule.stages)
+        FOR_EACH (stage, schedule.stages) {
             launch.threads = stage.threads ? stage.threads : launch.threads;
+            launch.cooperative |= stage.cooperative;
+        }
         if (schedule.shared_bytes > launch.shared_bytes)
             launch.shared_bytes = schedule.shared_bytes;
     }

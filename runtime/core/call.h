@@ -41,11 +41,23 @@ typedef struct {
     int64_t box_lines;
 } nnc_tensor_map;
 
+// A launch has at most one of these.
+enum {
+    // All its blocks run at once, so they may wait for each other. They must fit on the GPU.
+    NNC_LAUNCH_COOPERATIVE = 1,
+    // It may start while the kernel before it is still running, if its PTX begins with
+    // NNC_PTX_THAT_WAITS. This is CUDA's programmatic dependent launch.
+    NNC_LAUNCH_EARLY,
+};
+
+#define NNC_PTX_THAT_WAITS "// Early kernels wait.\n"
+
 // A kernel on a one-dimensional grid. Its parameters are its arguments, then its maps.
 typedef struct {
     int64_t kernel; // its place in Code.kernel_names
     int64_t blocks, threads, shared_bytes;
     int64_t argument_count, map_count;
+    int64_t attribute; // or 0
 } nnc_launch;
 
 // Code for sm_90a runs on Hopper and on no later GPU, so its number is above every architecture's.
@@ -72,6 +84,7 @@ struct nnc_call {
 
     // CUDA.
     int architecture; // that the loaded kernels were compiled for: 80 for sm_80
+    int processors;   // the GPU's, each of which can hold at least one block
     // Queues a kernel, whose arguments are addresses and sizes, and are followed by its maps. After
     // a failure it does nothing, and the call reports the error.
     void (*launch)(nnc_call *call, const nnc_launch *launch, const int64_t *arguments);

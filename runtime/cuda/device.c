@@ -46,6 +46,7 @@ static nnc_status open_gpu(nnc_instance *instance, const nnc_options *options)
     instance->gpu_number = options->gpu;
     instance->device_text = nnc_gpu_text(instance->gpu);
     instance->call.architecture = nnc_gpu_code_architecture(instance->gpu);
+    instance->call.processors = nnc_gpu_processors(instance->gpu);
     instance->call.launch = queue_launch;
     instance->call.has_blas = has_blas;
     instance->call.multiply = multiply;

@@ -49,6 +49,8 @@ nnc_status nnc_driver_open(nnc_driver *driver)
                             functions[i].symbol);
         memcpy((char *)driver + functions[i].offset, &function, sizeof function);
     }
+    void *optional = dlsym(driver->library, "cuGraphAddDependencies_v2");
+    memcpy(&driver->cuGraphAddDependencies, &optional, sizeof optional);
     return initialize(driver);
 }
 

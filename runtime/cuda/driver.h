@@ -15,6 +15,7 @@ enum {
     NNC_CU_NO_BINARY_FOR_GPU = 209,
     NNC_CU_UNSUPPORTED_PTX_VERSION = 222,
 
+    NNC_CU_MULTIPROCESSOR_COUNT = 16,
     NNC_CU_COMPUTE_CAPABILITY_MAJOR = 75,
     NNC_CU_COMPUTE_CAPABILITY_MINOR = 76,
     NNC_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -27,6 +28,10 @@ enum {
     NNC_CU_EVENT_DISABLE_TIMING = 2,
     NNC_CU_CAPTURE_STATUS_NONE = 0,
     NNC_CU_CAPTURE_MODE_RELAXED = 2,
+    NNC_CU_LAUNCH_COOPERATIVE = 2,
+    NNC_CU_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+    NNC_CU_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
+    NNC_CU_DEPENDENCY_PROGRAMMATIC = 1,
     NNC_CU_TENSOR_MAP_UINT16 = 1,
     NNC_CU_TENSOR_MAP_NOT_INTERLEAVED = 0,
     NNC_CU_TENSOR_MAP_SWIZZLE_128B = 3,
@@ -47,6 +52,25 @@ typedef struct {
     void *kernel, *context;
 } nnc_kernel_node;
 
+// CUlaunchAttribute, of those whose value is an int.
+typedef struct {
+    int kind;
+    _Alignas(8) int value[16];
+} nnc_launch_attribute;
+
+// CUlaunchConfig
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    const nnc_launch_attribute *attributes;
+    unsigned attribute_count;
+} nnc_launch_config;
+
+// CUgraphEdgeData
+typedef struct {
+    unsigned char from_port, to_port, type, reserved[5];
+} nnc_edge;
+
 // Each has its name, the suffix of the symbol that has this signature, and its parameters.
 // The driver of CUDA 12.0 has them all.
 #define NNC_DRIVER_FUNCTIONS(X)                                                                   \
@@ -65,9 +89,8 @@ typedef struct {
     X(cuModuleUnload, "", void *module)                                                           \
     X(cuModuleGetFunction, "", void **function, void *module, const char *name)                   \
     X(cuFuncSetAttribute, "", void *function, int attribute, int value)                           \
-    X(cuLaunchKernel, "", void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,      \
-      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,  \
-      void **arguments, void **extra)                                                             \
+    X(cuLaunchKernelEx, "", const nnc_launch_config *config, void *function, void **arguments,    \
+      void **extra)                                                                               \
     X(cuTensorMapEncodeTiled, "", nnc_encoded_map *map, int type, unsigned rank,                  \
       nnc_device_pointer address, const uint64_t *extents, const uint64_t *strides,               \
       const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion,     \
@@ -91,6 +114,7 @@ typedef struct {
     X(cuGraphDestroy, "", void *graph)                                                            \
     X(cuGraphAddKernelNode, "_v2", void **node, void *graph, void *const *dependencies,           \
       size_t dependency_count, const nnc_kernel_node *launch)                                     \
+    X(cuGraphKernelNodeSetAttribute, "", void *node, int kind, const int *value)                  \
     X(cuGraphInstantiateWithFlags, "", void **executable, void *graph, unsigned long long flags)  \
     X(cuGraphExecKernelNodeSetParams, "_v2", void *executable, void *node,                        \
       const nnc_kernel_node *launch)                                                              \
@@ -114,6 +138,9 @@ typedef struct {
 typedef struct {
     void *library;
     NNC_DRIVER_FUNCTIONS(NNC_AS_MEMBER)
+    // NULL before CUDA 12.3.
+    int (*cuGraphAddDependencies)(void *graph, void *const *from, void *const *to,
+                                  const nnc_edge *edges, size_t count);
 } nnc_driver;
 
 // Opens libcuda.so.1 and initialises it. Close it whether or not that works.

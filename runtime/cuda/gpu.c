@@ -22,7 +22,8 @@ static nnc_status find_device(nnc_gpu *gpu)
     NNC_TRY(CALL(gpu, cuDeviceGetAttribute, &major, NNC_CU_COMPUTE_CAPABILITY_MAJOR, gpu->device));
     NNC_TRY(CALL(gpu, cuDeviceGetAttribute, &minor, NNC_CU_COMPUTE_CAPABILITY_MINOR, gpu->device));
     gpu->architecture = 10 * major + minor;
-    return NNC_OK;
+    return CALL(gpu, cuDeviceGetAttribute, &gpu->processors, NNC_CU_MULTIPROCESSOR_COUNT,
+                gpu->device);
 }
 
 // The first image of the newest architecture that is not newer than the GPU.
@@ -77,8 +78,10 @@ static nnc_status load_image(nnc_gpu *gpu, const nnc_image *image, int first_ker
         return refuse_driver(gpu->driver_version, toolkit_version(image->ptx));
     NNC_TRY(nnc_driver_check(&gpu->driver, "cuModuleLoadData", result));
     gpu->kernels[first_kernel].module = module;
+    bool waits = strncmp(image->ptx, NNC_PTX_THAT_WAITS, strlen(NNC_PTX_THAT_WAITS)) == 0;
     for (int i = first_kernel; i < first_kernel + image->kernel_count; i++) {
         gpu->kernels[i].shared_bytes = DEFAULT_SHARED_BYTES;
+        gpu->kernels[i].may_start_early = waits;
         NNC_TRY(CALL(gpu, cuModuleGetFunction, &gpu->kernels[i].function, module,
                      gpu->code->kernel_names[i]));
     }
@@ -181,6 +184,11 @@ const char *nnc_gpu_text(const nnc_gpu *gpu)
 int nnc_gpu_code_architecture(const nnc_gpu *gpu)
 {
     return gpu->code_architecture;
+}
+
+int nnc_gpu_processors(const nnc_gpu *gpu)
+{
+    return gpu->processors;
 }
 
 void nnc_gpu_do_without(nnc_gpu *gpu, const char *what)

@@ -11,6 +11,7 @@ void nnc_gpu_close(nnc_gpu *gpu);
 const char *nnc_gpu_text(const nnc_gpu *gpu);
 // That the loaded kernels were compiled for, which may be older than the GPU's own.
 int nnc_gpu_code_architecture(const nnc_gpu *gpu);
+int nnc_gpu_processors(const nnc_gpu *gpu);
 
 // The other calls go between these, which make the context current and then restore the caller's.
 // Leaving with a failure waits for the stream, so that nothing queued touches the caller's memory.

@@ -42,7 +42,8 @@ typedef struct nnc_graphs {
     Tape tape;
     size_t capacity;
     bool spilled; // the tape was too long, and its start has been launched
-    bool enabled;
+    bool enabled, starts_early;
+    bool may_overlap; // the last item on the tape
     uint64_t calls;
     Graph cache[GRAPH_COUNT];
 } Graphs;
@@ -107,18 +108,34 @@ static nnc_status set_product_node(nnc_gpu *gpu, Graph *graph, size_t number, co
     return status;
 }
 
+static nnc_status add_kernel_node(nnc_gpu *gpu, Graph *graph, size_t number, int64_t attribute,
+                                  const nnc_kernel_node *launch)
+{
+    static const nnc_launch_attribute cooperative = {NNC_CU_LAUNCH_COOPERATIVE, {true}};
+    static const nnc_edge early = {.from_port = NNC_CU_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                   .type = NNC_CU_DEPENDENCY_PROGRAMMATIC};
+    void **node = &graph->nodes[number];
+    bool waits = number > 0 && attribute != NNC_LAUNCH_EARLY;
+    NNC_TRY(CALL(gpu, cuGraphAddKernelNode, node, graph->graph, waits ? node - 1 : NULL, waits,
+                 launch));
+    if (attribute == NNC_LAUNCH_EARLY)
+        return CALL(gpu, cuGraphAddDependencies, graph->graph, node - 1, node, &early, 1);
+    if (attribute == NNC_LAUNCH_COOPERATIVE)
+        return CALL(gpu, cuGraphKernelNodeSetAttribute, *node, cooperative.kind, cooperative.value);
+    return NNC_OK;
+}
+
 static nnc_status set_kernel_node(nnc_gpu *gpu, Graph *graph, size_t number, Item *item)
 {
     void *pointers[item->launch.argument_count + item->launch.map_count + 1];
-    void **node = &graph->nodes[number];
     nnc_encoded_map maps[item->launch.map_count + 1];
     nnc_kernel_node launch;
     NNC_TRY(nnc_gpu_point_to_parameters(gpu, &item->launch, item->arguments, maps, pointers));
     NNC_TRY(nnc_gpu_describe_launch(gpu, &item->launch, pointers, &launch));
     if (graph->executable)
-        return CALL(gpu, cuGraphExecKernelNodeSetParams, graph->executable, *node, &launch);
-    return CALL(gpu, cuGraphAddKernelNode, node, graph->graph, number ? node - 1 : NULL, number > 0,
-                &launch);
+        return CALL(gpu, cuGraphExecKernelNodeSetParams, graph->executable, graph->nodes[number],
+                    &launch);
+    return add_kernel_node(gpu, graph, number, item->launch.attribute, &launch);
 }
 
 static nnc_status set_nodes(nnc_gpu *gpu, Graph *graph, Tape tape)
@@ -179,6 +196,7 @@ static bool bring_up_to_date(nnc_gpu *gpu, Graph *graph, Tape tape)
 static bool is_same_kernel(const Item *held, const Item *item)
 {
     return held->launch.kernel == item->launch.kernel &&
+           held->launch.attribute == item->launch.attribute &&
            (item->launch.kernel != PRODUCT ||
             memcmp(held->arguments, item->arguments, offsetof(nnc_gemm, a)) == 0);
 }
@@ -230,12 +248,20 @@ static nnc_status choose_graph(nnc_gpu *gpu, uint64_t key, Tape tape, Graph **ch
     return replace(gpu, idlest, tape);
 }
 
+static bool is_turned_off(const char *variable)
+{
+    const char *setting = getenv(variable);
+    return setting && strcmp(setting, "0") == 0;
+}
+
 nnc_status nnc_graphs_open(nnc_gpu *gpu)
 {
     if (!(gpu->graphs = calloc(1, sizeof(Graphs))))
         return NNC_OUT_OF_MEMORY();
-    const char *setting = getenv("NNC_GRAPHS");
-    gpu->graphs->enabled = !setting || strcmp(setting, "0") != 0;
+    gpu->graphs->enabled = !is_turned_off("NNC_GRAPHS");
+    // A driver with no early edges could not put such launches in a graph, ours or the caller's.
+    gpu->graphs->starts_early =
+        gpu->driver.cuGraphAddDependencies && !is_turned_off("NNC_EARLY_LAUNCHES");
     return NNC_OK;
 }
 
@@ -257,7 +283,7 @@ void nnc_graphs_close(nnc_gpu *gpu)
 void nnc_gpu_begin_plan(nnc_gpu *gpu)
 {
     gpu->graphs->tape.bytes = gpu->graphs->tape.count = 0;
-    gpu->graphs->spilled = false;
+    gpu->graphs->spilled = gpu->graphs->may_overlap = false;
 }
 
 static nnc_status make_room(nnc_gpu *gpu, size_t bytes)
@@ -281,12 +307,17 @@ static nnc_status make_room(nnc_gpu *gpu, size_t bytes)
 
 nnc_status nnc_gpu_add_launch(nnc_gpu *gpu, const nnc_launch *launch, const int64_t *arguments)
 {
+    Graphs *graphs = gpu->graphs;
     if (launch->blocks <= 0)
         return NNC_OK;
     NNC_TRY(make_room(gpu, item_bytes(launch)));
-    Tape *tape = &gpu->graphs->tape;
+    Tape *tape = &graphs->tape;
     Item *item = item_at(*tape, tape->bytes);
     item->launch = *launch;
+    if (launch->attribute == NNC_LAUNCH_EARLY && !(graphs->starts_early && graphs->may_overlap &&
+                                                   gpu->kernels[launch->kernel].may_start_early))
+        item->launch.attribute = 0;
+    graphs->may_overlap = launch->kernel != PRODUCT && launch->attribute != NNC_LAUNCH_COOPERATIVE;
     memcpy(item->arguments, arguments, item_bytes(launch) - sizeof *item);
     tape->bytes += item_bytes(launch);
     tape->count++;

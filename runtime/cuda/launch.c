@@ -56,11 +56,20 @@ nnc_status nnc_gpu_describe_launch(nnc_gpu *gpu, const nnc_launch *launch, void 
 
 nnc_status nnc_gpu_launch(nnc_gpu *gpu, const nnc_launch *launch, void **arguments)
 {
+    nnc_launch_attribute attribute = {launch->attribute == NNC_LAUNCH_COOPERATIVE
+                                          ? NNC_CU_LAUNCH_COOPERATIVE
+                                          : NNC_CU_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                      {true}};
+    nnc_launch_config config = {.grid = {launch->blocks, 1, 1},
+                                .block = {launch->threads, 1, 1},
+                                .shared_bytes = launch->shared_bytes,
+                                .stream = gpu->stream,
+                                .attributes = &attribute,
+                                .attribute_count = launch->attribute != 0};
     nnc_kernel_node node;
     nnc_status status = nnc_gpu_describe_launch(gpu, launch, arguments, &node);
     if (status == NNC_OK)
-        status = CALL(gpu, cuLaunchKernel, node.function, launch->blocks, 1, 1, launch->threads, 1,
-                      1, launch->shared_bytes, gpu->stream, arguments, NULL);
+        status = CALL(gpu, cuLaunchKernelEx, &config, node.function, arguments, NULL);
     if (status != NNC_OK)
         nnc_add_to_message(" for the kernel %s (%d threads, %d bytes of shared memory)",
                            gpu->code->kernel_names[launch->kernel], (int)launch->threads,

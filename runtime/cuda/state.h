@@ -9,12 +9,13 @@ typedef struct {
     void *function;
     void *module;     // in the first kernel of each
     int shared_bytes; // that it may use
+    bool may_start_early;
 } nnc_loaded_kernel;
 
 struct nnc_gpu {
     nnc_driver driver;
     const nnc_cuda_code *code;
-    int ordinal, device, architecture, code_architecture, driver_version;
+    int ordinal, device, architecture, code_architecture, driver_version, processors;
     void *context, *stream;
     bool capturing; // the caller is capturing the stream during this call
     struct nnc_transfers *transfers;

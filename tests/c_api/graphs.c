@@ -89,7 +89,7 @@ enum { ANY = -1 };
 static void assert_launches(long kernels, long graphs, long instantiations, long updates)
 {
     static long seen[4];
-    assert_calls("cuLaunchKernel", &seen[0], kernels);
+    assert_calls("cuLaunchKernelEx", &seen[0], kernels);
     assert_calls("cuGraphLaunch", &seen[1], graphs);
     assert_calls("cuGraphInstantiateWithFlags", &seen[2], instantiations);
     assert_calls("cuGraphExecKernelNodeSetParams", &seen[3], updates);

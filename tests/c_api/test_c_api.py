@@ -352,6 +352,7 @@ def test_each_driver_call_may_fail(one_life, built, tmp_path):
     )
     unused = {"cuGetErrorName", "cuFuncSetAttribute", "cublasGemmStridedBatchedEx"}
     unused.add("cuTensorMapEncodeTiled")  # only on Hopper, where test_cuda_direct.py fails it
+    unused.add("cuGraphKernelNodeSetAttribute")  # only for cooperative launches
     assert set(declared) - failed <= unused and "cublasGemmEx" in failed
 
 

@@ -95,7 +95,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
         {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
         {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 0},
-        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 0},
+        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, card.architecture >= 60},
     };
     for (size_t i = 0; i < COUNT_OF(answers); i++) {
         if (answers[i].attribute == attribute) {

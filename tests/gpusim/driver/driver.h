@@ -246,6 +246,9 @@ void module_discard(CUmodule module);
 
 // kernel.c
 CUresult launch_prepare(Work *work, const CUDA_KERNEL_NODE_PARAMS *parameters);
+// Refuses a cooperative launch whose blocks do not all fit on the card.
+CUresult launch_set_cooperative(Work *work, bool cooperative);
+CUresult launch_check_overlap(void);
 // Takes and returns the `overlap_time` of the stream.
 Time launch_perform(CUcontext context, const Work *work, Time overlap_time);
 

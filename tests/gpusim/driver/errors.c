@@ -26,6 +26,7 @@ static const Error errors[] = {
     ERROR(CUDA_ERROR_INVALID_HANDLE, "a handle is not valid"),
     ERROR(CUDA_ERROR_ILLEGAL_STATE, "the object is not in a state for this"),
     ERROR(CUDA_ERROR_NOT_FOUND, "there is no such name"),
+    ERROR(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "the blocks cannot all run at once"),
     ERROR(CUDA_ERROR_NOT_READY, "the work is not finished"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel went out of bounds"),
     ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block needs too many registers"),

@@ -115,8 +115,12 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
     Work work;
     TRY(launch_prepare(&work, parameters));
     work.overlaps = step->work.overlaps;
-    replace_work(&step->work, work);
-    return CUDA_SUCCESS;
+    CUresult result = launch_set_cooperative(&work, step->work.launch.cooperative);
+    if (result)
+        free(work.payload);
+    else
+        replace_work(&step->work, work);
+    return result;
 }
 
 // At other sizes cuBLAS may launch another number of kernels, so here it always seems to.
@@ -138,6 +142,8 @@ static CUgraphExecUpdateResultInfo compare(CUgraphExec executable, CUgraph graph
                 .result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, .errorNode = node};
         if (is_other_product(&step->work, &node->work) ||
             node->work.overlaps != step->work.overlaps ||
+            (node->work.kind == WORK_LAUNCH &&
+             node->work.launch.cooperative != step->work.launch.cooperative) ||
             (node->child && compare(step->child, node->child).result))
             return info;
     }

@@ -120,6 +120,52 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                       const CUkernelNodeAttrValue *value)
+{
+    ENTER(NEEDS_SOUND_CONTEXT);
+    if (!value || !handle_is(node, HANDLE_NODE) || node->work.kind != WORK_LAUNCH)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (attribute != CU_KERNEL_NODE_ATTRIBUTE_COOPERATIVE)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "node attribute %d is not simulated", attribute);
+    return launch_set_cooperative(&node->work, value->cooperative);
+}
+
+// Edges have had data since CUDA 12.3, though cuda.h gave this call the plain name only in 13.
+#if CUDA_VERSION >= 12030
+// A node that may start early runs just after the one that it overlaps, so that must be its only
+// dependency.
+static CUresult add_edge(CUgraphNode from, CUgraphNode to, CUgraphEdgeData data)
+{
+    static const CUgraphEdgeData ordinary, early = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                                    .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    bool overlaps = memcmp(&data, &early, sizeof data) == 0;
+    if (from->number >= to->number || (!overlaps && memcmp(&data, &ordinary, sizeof data) != 0) ||
+        to->work.overlaps || (overlaps && to->dependencies.count))
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "such an edge is not simulated");
+    FOR_EACH (dependency, to->dependencies)
+        if (dependency == from->number)
+            return REFUSE(CUDA_ERROR_INVALID_VALUE, "the graph has that edge already");
+    if (overlaps && (from->work.kind != WORK_LAUNCH || to->work.kind != WORK_LAUNCH))
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "a programmatic edge must join two kernels");
+    TRY(overlaps ? launch_check_overlap() : CUDA_SUCCESS);
+    to->work.overlaps = overlaps;
+    LIST_PUSH(driver.arena, to->dependencies, from->number);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   const CUgraphEdgeData *data, size_t count)
+{
+    ENTER(NEEDS_SOUND_CONTEXT);
+    TRY(check_addition(to, graph, from, count));
+    TRY(check_addition(from, graph, to, count));
+    for (size_t i = 0; i < count; i++)
+        TRY(add_edge(from[i], to[i], data ? data[i] : (CUgraphEdgeData){0}));
+    return CUDA_SUCCESS;
+}
+#endif
+
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 {
     ENTER(NEEDS_INIT);

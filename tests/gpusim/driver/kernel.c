@@ -97,6 +97,45 @@ CUresult launch_prepare(Work *work, const CUDA_KERNEL_NODE_PARAMS *parameters)
     return result;
 }
 
+// From sm_80 on, the driver keeps a kilobyte of a processor's shared memory for each block.
+static size_t blocks_on_a_processor(const Work *work)
+{
+    enum { MOST_BLOCKS = 16, REGISTERS = 65536 }; // some cards take up to twice the blocks
+    Card card = driver.settings.card;
+    const Launch *launch = &work->launch;
+    size_t threads = align_up(launch->block[0] * launch->block[1] * launch->block[2], LANES);
+    size_t kept = card.architecture >= 80 ? 1024 : 0;
+    size_t needs[][2] = {{threads, card.threads_per_processor},
+                         {threads * align_up(work->function->registers, 8), REGISTERS},
+                         {launch->kernel->static_shared_bytes + launch->dynamic_shared_bytes + kept,
+                          1024 * card.shared_kilobytes + kept}};
+    size_t blocks = MOST_BLOCKS;
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (blocks * needs[i][0] > needs[i][1])
+            blocks = needs[i][1] / needs[i][0];
+    return blocks;
+}
+
+CUresult launch_set_cooperative(Work *work, bool cooperative)
+{
+    size_t fitting = driver.settings.card.processors * blocks_on_a_processor(work);
+    if (cooperative && driver.settings.card.architecture < 60)
+        return REFUSE(CUDA_ERROR_NOT_SUPPORTED, "a cooperative launch needs sm_60 or later");
+    if (cooperative && launch_blocks(&work->launch) > fitting)
+        return REFUSE(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+                      "cannot launch %s cooperatively: only %zu of its %zu blocks fit at once",
+                      work->launch.kernel->name, fitting, launch_blocks(&work->launch));
+    work->launch.cooperative = cooperative;
+    return CUDA_SUCCESS;
+}
+
+CUresult launch_check_overlap(void)
+{
+    if (driver.settings.card.architecture >= 90)
+        return CUDA_SUCCESS;
+    return REFUSE(CUDA_ERROR_NOT_SUPPORTED, "programmatic dependent launch needs sm_90 or later");
+}
+
 static CUresult error_for(Fault fault)
 {
     switch (fault) {
@@ -151,19 +190,18 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     return stream_submit(stream, work);
 }
 
-static CUresult read_attribute(const CUlaunchAttribute *attribute, bool *overlaps)
+static CUresult apply_attribute(Work *work, const CUlaunchAttribute *attribute)
 {
     const CUlaunchAttributeValue *value = &attribute->value;
     if (attribute->id == CU_LAUNCH_ATTRIBUTE_IGNORE)
         return CUDA_SUCCESS;
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+        return launch_set_cooperative(work, value->cooperative);
     if (attribute->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "launch attribute %d is not simulated",
                       attribute->id);
-    *overlaps = value->programmaticStreamSerializationAllowed;
-    if (*overlaps && driver.settings.card.architecture < 90)
-        return REFUSE(CUDA_ERROR_NOT_SUPPORTED,
-                      "programmatic dependent launch needs sm_90 or later");
-    return CUDA_SUCCESS;
+    work->overlaps = value->programmaticStreamSerializationAllowed;
+    return work->overlaps ? launch_check_overlap() : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
@@ -174,15 +212,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         return CUDA_ERROR_INVALID_VALUE;
     CUstream stream = config->hStream;
     TRY(stream_resolve(&stream));
-    bool overlaps = false;
-    for (unsigned i = 0; i < config->numAttrs; i++)
-        TRY(read_attribute(&config->attrs[i], &overlaps));
     CUDA_KERNEL_NODE_PARAMS parameters = {
         function,          config->gridDimX,  config->gridDimY,  config->gridDimZ,
         config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes,
         arguments,         .extra = extra};
     Work work;
     TRY(launch_prepare(&work, &parameters));
-    work.overlaps = overlaps;
-    return stream_submit(stream, work);
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned i = 0; i < config->numAttrs && !result; i++)
+        result = apply_attribute(&work, &config->attrs[i]);
+    if (result)
+        free(work.payload);
+    return result ? result : stream_submit(stream, work);
 }

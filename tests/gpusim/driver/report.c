@@ -63,6 +63,7 @@ void report_launch(const Work *work, const Counters *counters)
                  work->from_graph ? "true" : "false");
     writer_print(writer, "\"registers\": %u, \"overlaps\": %s, ", work->function->registers,
                  work->overlaps ? "true" : "false");
+    writer_print(writer, "\"cooperative\": %s, ", launch->cooperative ? "true" : "false");
     write_counters(writer, counters);
     writer_append(writer, "}");
 }

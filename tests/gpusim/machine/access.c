@@ -263,7 +263,7 @@ void run_atomic(Warp *warp, const Instruction *instruction)
         memcpy(ROW(char, warp, instruction->d) + lane * size, &old, size);
     }
     if (request.lanes) {
-        global_synchronise(warp->machine, true, true);
+        grid_synchronise(warp, true, true);
         traffic_count_global(warp->machine, &request, true);
     }
 }

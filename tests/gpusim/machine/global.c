@@ -150,7 +150,7 @@ void global_read(Warp *warp, Request *request)
 {
     if (!read_quickly(warp, request))
         read_carefully(warp, request);
-    global_synchronise(warp->machine, false, request->ordered);
+    grid_synchronise(warp, false, request->ordered);
     traffic_count_global(warp->machine, request, false);
 }
 
@@ -266,7 +266,7 @@ ALWAYS_INLINE void write_lanes(const Warp *warp, const Request *request, unsigne
 void global_write(Warp *warp, const Request *request)
 {
     WITH_CONSTANT_SIZE(request->size, write_lanes, warp, request);
-    global_synchronise(warp->machine, request->ordered, false);
+    grid_synchronise(warp, request->ordered, false);
     traffic_count_global(warp->machine, request, true);
 }
 
@@ -284,13 +284,6 @@ void global_write_span(Warp *warp, unsigned lane, uint64_t address, const void *
 }
 
 // ---- Atomics ----
-
-void global_synchronise(Machine *machine, bool writes, bool reads)
-{
-    if (writes && machine->fenced)
-        LIST_LAST(machine->blocks).published = machine->heap->clock;
-    machine->acquired |= reads;
-}
 
 // Like reads, atomics race with plain writes and not with one another.
 void *global_atomic(Warp *warp, unsigned lane, uint64_t address, unsigned size)

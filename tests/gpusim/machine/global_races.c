@@ -16,16 +16,6 @@ static uint32_t tag_of_byte(const History *history, uint64_t offset)
     return word % GLOBAL_TICK == IN_BYTES ? history->bytes[offset] : word;
 }
 
-static size_t block_at(const Machine *machine, Time time)
-{
-    size_t low = 0, high = machine->blocks.count;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(machine->blocks.items[middle].start <= time ? &low : &high) = middle;
-    }
-    return low;
-}
-
 static void report(Access access, const char *cause)
 {
     if (!access.warp->machine->checks.allow_races)
@@ -34,12 +24,15 @@ static void report(Access access, const char *cause)
                    cause);
 }
 
-static bool warp_knows(const Warp *warp, Time time)
+// Of an access by the warp's own block.
+static bool warp_knows(const Warp *warp, const Spell *spell, Time time)
 {
     const Machine *machine = warp->machine;
+    if (time < machine->barrier_time || time >= machine->turn_time)
+        return true;
     if (!machine->kernel->is_asynchronous)
         return false;
-    unsigned other = machine->warps_by_time.items[time - machine->block_time];
+    unsigned other = machine->warps_by_time.items[spell->first_tick + time - spell->start];
     return other == warp->number || time < warp->known.warps[other];
 }
 
@@ -58,18 +51,20 @@ static void check_order(Access access, Times times, uint32_t tag, const char *ve
     if (tag % GLOBAL_TICK == READ_ONLY)
         report(access, "this launch read with ld.global.nc");
     Time time = machine->heap->epoch + tag / GLOBAL_TICK - 1;
-    size_t block = block_at(machine, time);
+    const Spell *spell = grid_spell_at(machine->grid, time);
+    if (tag % GLOBAL_TICK == SYNCHRONISED)
+        return;
     // A fence and an atomic may order the two after all.
-    if (tag % GLOBAL_TICK == SYNCHRONISED ||
-        (machine->acquired && time <= machine->blocks.items[block].published))
+    if (time <= spell->published && spell->published <= access.warp->known.acquired)
         return;
     if (tag >= times.now)
         report(access,
                arena_format(arena, "another lane of the warp %s since its last barrier", verb));
-    if (time < machine->block_time)
-        report(access, arena_format(arena, "block %s %s",
-                                    coordinates_text(machine, block, machine->launch->grid), verb));
-    if (!warp_knows(access.warp, time))
+    if (spell->block != machine->block_number)
+        report(access,
+               arena_format(arena, "block %s %s",
+                            coordinates_text(machine, spell->block, machine->launch->grid), verb));
+    if (!warp_knows(access.warp, spell, time))
         report(access, arena_format(arena, "another warp %s since the last barrier", verb));
 }
 

@@ -15,7 +15,7 @@ enum {
 };
 
 // The tags of the accesses that may be unordered with the running warp's: from `oldest` on, those
-// of kernels that it has not waited for and of earlier blocks; from `barrier` on, those of earlier
+// of kernels that it has not waited for and of earlier spells; from `barrier` on, those of earlier
 // turns; and from `now` on, those of its own lanes.
 typedef struct {
     uint32_t oldest, earlier_blocks, barrier, earlier_turns, now;
@@ -26,10 +26,10 @@ ALWAYS_INLINE Times current_times(const Warp *warp)
 {
     const Machine *machine = warp->machine;
     const Heap *heap = machine->heap;
-    uint32_t oldest = heap_tag(heap, warp->known.kernels);
+    uint32_t oldest = heap_tag(heap, warp->known.settled);
     uint32_t barrier = heap_tag(heap, machine->barrier_time);
     return (Times){oldest,
-                   heap_tag(heap, machine->block_time) - oldest,
+                   heap_tag(heap, machine->spell_time) - oldest,
                    barrier,
                    heap_tag(heap, machine->turn_time) - barrier,
                    heap_tag(heap, heap->clock),
@@ -40,7 +40,8 @@ ALWAYS_INLINE Times current_times(const Warp *warp)
 ALWAYS_INLINE Tags by_other_warp(Times times, Tags tags)
 {
     return (Tags)((tags - times.oldest < times.earlier_blocks) |
-                  (tags - times.barrier < times.earlier_turns));
+                  (tags - times.barrier < times.earlier_turns) |
+                  (tags - times.launch < GLOBAL_TICK));
 }
 
 ALWAYS_INLINE Tags by_other_lane(Times times, Tags tags, Tags own)

@@ -44,7 +44,7 @@ Handler run_barrier;
 typedef enum { BARRIER_SYNC_THREADS, BARRIER_SYNC, BARRIER_ARRIVE } BarrierUse;
 Handler run_warp_barrier, run_fence, run_proxy_fence, run_trap, run_nothing;
 // griddepcontrol
-Handler run_wait_for_kernels, run_launch_dependents;
+Handler run_wait_for_kernels, run_launch_dependents, run_yield;
 
 // On the mbarrier at `details->address`, with the count `a`. An arrival also expects `b` bytes.
 Handler run_mbarrier_init, run_mbarrier_invalidate, run_mbarrier_arrive;

@@ -55,29 +55,55 @@ static unsigned thread_count(const Launch *launch)
     return launch->block[0] * launch->block[1] * launch->block[2];
 }
 
-// As on hardware, registers and local memory start with whatever the last kernel left.
-static void create_warps(Machine *machine)
+static unsigned warp_count(const Launch *launch)
 {
-    const Kernel *kernel = machine->kernel;
-    size_t warp_bytes = align_up(kernel->register_bytes + LANES * kernel->local_bytes, 64);
-    machine->warp_count = (thread_count(machine->launch) + LANES - 1) / LANES;
+    return (thread_count(launch) + LANES - 1) / LANES;
+}
+
+static size_t warp_bytes(const Kernel *kernel)
+{
+    return align_up(kernel->register_bytes + LANES * kernel->local_bytes, 64);
+}
+
+static void create_warps(Machine *machine, unsigned char *storage)
+{
+    machine->warp_count = warp_count(machine->launch);
     machine->warps = NEW_ARRAY(machine->arena, Warp, machine->warp_count);
-    unsigned char *storage =
-        heap_register_files(machine->heap, machine->warp_count * warp_bytes + 64);
-    unsigned char *aligned = storage + -(uintptr_t)storage % 64;
     for (unsigned i = 0; i < machine->warp_count; i++) {
         Warp *warp = &machine->warps[i];
         warp->machine = machine;
         warp->number = i;
         warp->first_thread = i * LANES;
-        warp->registers = aligned + i * warp_bytes;
-        warp->local = warp->registers + kernel->register_bytes;
+        warp->registers = storage + i * warp_bytes(machine->kernel);
+        warp->local = warp->registers + machine->kernel->register_bytes;
         prepare_warp(warp, machine->launch);
     }
 }
 
-static void start_block(Machine *machine)
+// As on hardware, registers and local memory start with whatever the last kernel left.
+static Machine *create_machines(Machine first, size_t count)
 {
+    size_t bytes = warp_count(first.launch) * warp_bytes(first.kernel);
+    unsigned char *storage = heap_register_files(first.heap, count * bytes + 64);
+    storage += -(uintptr_t)storage % 64;
+    Machine *machines = NEW_ARRAY(first.arena, Machine, count);
+    for (size_t i = 0; i < count; i++) {
+        machines[i] = first;
+        create_warps(&machines[i], storage + i * bytes);
+        shared_create(&machines[i]);
+    }
+    return machines;
+}
+
+static void start_block(Machine *machine, size_t number)
+{
+    machine->block_number = number;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        machine->block[axis] = number % machine->launch->grid[axis];
+        number /= machine->launch->grid[axis];
+    }
+    machine->alive_warps = ALL_LANES >> (MAX_WARPS - machine->warp_count);
+    machine->running_warp = machine->idle_rounds = 0;
     FOR_EACH_WARP (warp, machine) {
         unsigned threads = thread_count(machine->launch) - warp->first_thread;
         warp->alive = threads >= LANES ? ALL_LANES : (1U << threads) - 1;
@@ -96,31 +122,21 @@ static void start_block(Machine *machine)
     warpgroups_start_block(machine);
 }
 
-static void run_block(Machine *machine)
+static void run_in_order(Machine *machine)
 {
-    start_block(machine);
-    schedule_block(machine);
-    bulk_copies_end_block(machine);
-    // The next kernel starts only once every block has signalled or ended. If one of them waits
-    // first, the kernels before this one are over by then.
-    if (machine->waited && !machine->signalled_early)
-        machine->outcome->overlap_time = machine->launch_time;
+    if (setjmp(machine->on_fault))
+        return;
+    for (size_t number = 0; number < launch_blocks(machine->launch); number++) {
+        start_block(machine, number);
+        schedule_block(machine);
+    }
 }
 
-static void run_grid(Machine *machine)
+static void run_together(Machine *machines, size_t count)
 {
-    const uint32_t *grid = machine->launch->grid;
-    uint32_t *block = machine->block;
-    for (block[2] = 0; block[2] < grid[2]; block[2]++)
-        for (block[1] = 0; block[1] < grid[1]; block[1]++)
-            for (block[0] = 0; block[0] < grid[0]; block[0]++)
-                run_block(machine);
-}
-
-static void run_until_fault(Machine *machine)
-{
-    if (!setjmp(machine->on_fault))
-        run_grid(machine);
+    for (size_t number = 0; number < count; number++)
+        start_block(&machines[number], number);
+    grid_run_together(machines, count);
 }
 
 void launch_run(const Launch *launch, Heap *heap, int device, Checks checks, Outcome *outcome)
@@ -132,20 +148,26 @@ void launch_run(const Launch *launch, Heap *heap, int device, Checks checks, Out
 
     Time now = heap_start_work(heap);
     *outcome = (Outcome){.overlap_time = launch->overlap_time ? launch->overlap_time : now};
-    Machine machine = {.launch = launch,
-                       .kernel = launch->kernel,
-                       .arena = arena_create(),
-                       .heap = heap,
-                       .device = device,
-                       .checks = checks,
-                       .outcome = outcome,
-                       .overlap_time = outcome->overlap_time,
-                       .launch_time = now};
-    create_warps(&machine);
-    shared_create(&machine);
-    run_until_fault(&machine);
-    traffic_finish(&machine);
-    shared_destroy(&machine);
-    arena_destroy(machine.arena);
+    Machine first = {.launch = launch,
+                     .kernel = launch->kernel,
+                     .arena = arena_create(),
+                     .heap = heap,
+                     .device = device,
+                     .checks = checks,
+                     .outcome = outcome,
+                     .grid = &(Grid){.idle_rounds = 0},
+                     .overlap_time = outcome->overlap_time,
+                     .launch_time = now};
+    size_t count = launch->cooperative ? launch_blocks(launch) : 1;
+    Machine *machines = create_machines(first, count);
+    if (launch->cooperative)
+        run_together(machines, count);
+    else
+        run_in_order(machines);
+    for (size_t i = 0; i < count; i++) {
+        traffic_finish(&machines[i]);
+        shared_destroy(&machines[i]);
+    }
+    arena_destroy(first.arena);
     fesetenv(&environment);
 }

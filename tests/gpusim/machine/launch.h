@@ -41,7 +41,13 @@ typedef struct {
     unsigned registers; // of a thread, when it starts
     // When not 0, work from this time on may be running until the kernel waits for it.
     Time overlap_time;
+    bool cooperative; // all its blocks run at once
 } Launch;
+
+static inline size_t launch_blocks(const Launch *launch)
+{
+    return (size_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+}
 
 typedef struct {
     Fault fault;

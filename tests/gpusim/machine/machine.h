@@ -1,5 +1,6 @@
-// The state of a running kernel. Blocks run one after another. The warps of a block take turns,
-// each as far as its next barrier or wait. The race checks rely on this order.
+// The state of a running kernel. The warps of a block take turns, each as far as its next barrier
+// or wait. Blocks run one after another, except that in a cooperative launch each has a machine,
+// and they run in rounds (grid.c). The race checks rely on this order.
 #pragma once
 
 #include "tests/gpusim/machine/launch.h"
@@ -92,6 +93,7 @@ typedef enum {
     WARP_WAITING,  // after its instruction, until another warp lets it go
     WARP_STALLED,  // it will try the same instruction in its next turn
     WARP_SPINNING, // a test has failed, so its other paths run and then its turn ends
+    WARP_YIELDING, // its turn goes on when the other blocks have run
 } WarpState;
 
 struct Warp {
@@ -102,6 +104,7 @@ struct Warp {
     Mask alive;
     unsigned number, first_thread;
     WarpState state;
+    bool yields; // at the end of this statement
     const Mbarrier *awaited;
     Path paths[LANES];
     unsigned path_count;
@@ -132,10 +135,20 @@ typedef struct {
     Time last_turns[MAX_WARPS]; // when each warp last ran
 } SharedMemory;
 
+// A time in which one block runs: all of it, unless the launch is cooperative.
 typedef struct {
+    size_t block;
     Time start;
-    Time published; // its accesses up to here came before a fence and an atomic
-} BlockHistory;
+    size_t first_tick; // in the block's `warps_by_time`
+    Time published;    // its accesses up to here came before a fence and an atomic
+} Spell;
+
+// What the blocks of a launch share.
+typedef struct {
+    LIST(Spell) spells;
+    size_t first_private; // the first spell that no fence and atomic have followed
+    unsigned idle_rounds; // since a block last wrote something for which another could wait
+} Grid;
 
 struct Machine {
     const Launch *launch;
@@ -151,6 +164,8 @@ struct Machine {
     unsigned warp_count, running_warp;
     Mask alive_warps;
     unsigned idle_rounds; // of turns, since anything happened for which a warp could wait
+    Grid *grid;
+    size_t block_number;
     uint32_t block[3];
     SharedMemory shared;
     Barrier barriers[BARRIER_COUNT];
@@ -161,16 +176,24 @@ struct Machine {
     Mask arrived_at_products[MAX_GROUPS];
     int spare_registers; // that setmaxnreg has given up, counting one thread of each warp
 
-    LIST(BlockHistory) blocks;
+    LIST(size_t) private_spells; // the block's, since its last fence and atomic
     LIST(uint8_t) warps_by_time; // who ran at each tick of the block, in an asynchronous kernel
-    Time overlap_time, launch_time, block_time, barrier_time, turn_time;
-    bool fenced, acquired;        // by the running block
+    Time overlap_time, launch_time, block_time, spell_time, barrier_time, turn_time;
+    bool fenced;                  // by the running block
     bool waited, signalled_early; // its griddepcontrol.wait, and a launch_dependents before that
     LIST(Allocation *) touched;
 };
 
-// schedule.c
+// schedule.c: runs until the block has ended, or yields to the others.
 void schedule_block(Machine *machine);
+
+// grid.c
+void grid_start_spell(Machine *machine);
+// Notes an atomic, or an ordered store or load, in global memory.
+void grid_synchronise(Warp *warp, bool writes, bool reads);
+const Spell *grid_spell_at(const Grid *grid, Time time);
+// Runs the started blocks of a cooperative launch, until all have ended or one has faulted.
+void grid_run_together(Machine *machines, size_t count);
 
 // warp.c: runs until every lane has exited, or the warp's turn ends.
 void warp_run(Warp *warp);

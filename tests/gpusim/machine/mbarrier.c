@@ -121,7 +121,7 @@ static void arrive(Warp *warp, unsigned lane, Mbarrier *barrier, uint32_t count)
 void mbarrier_note_copy(Warp *warp, Mbarrier *barrier, uint32_t bytes)
 {
     // What was copied came from memory, so any wait for earlier kernels was over.
-    barrier->gathered.kernels = later(barrier->gathered.kernels, warp->known.kernels);
+    barrier->gathered.settled = later(barrier->gathered.settled, warp->known.settled);
     barrier->last_copy = (Issue){warp->machine->heap->clock, warp, warp->instruction};
     barrier->bytes -= bytes;
     end_phase_if_complete(warp->machine, barrier);

@@ -48,8 +48,6 @@ void global_read_bytes(Warp *warp, unsigned lane, uint64_t address, void *to, un
 void global_read_span(Warp *warp, unsigned lane, uint64_t address, void *to, unsigned size);
 void global_write_span(Warp *warp, unsigned lane, uint64_t address, const void *from,
                        unsigned size);
-// Notes an atomic or ordered access, by which fenced blocks hand data to one another.
-void global_synchronise(Machine *machine, bool writes, bool reads);
 
 void shared_create(Machine *machine);
 void shared_destroy(Machine *machine);

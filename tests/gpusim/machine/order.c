@@ -35,13 +35,15 @@ Time order_tick(Machine *machine)
 void order_start_block(Machine *machine)
 {
     machine->warps_by_time.count = 0;
-    machine->block_time = machine->barrier_time = order_tick(machine);
-    machine->fenced = machine->acquired = machine->waited = machine->signalled_early = false;
-    LIST_PUSH(machine->arena, machine->blocks, (BlockHistory){.start = machine->block_time});
+    machine->private_spells.count = 0;
+    grid_start_spell(machine);
+    machine->block_time = machine->barrier_time = machine->spell_time;
+    machine->fenced = machine->waited = machine->signalled_early = false;
     FOR_EACH_WARP (warp, machine) {
         for (unsigned i = 0; i < READER_COUNT && machine->kernel->is_asynchronous; i++)
             warp->known.readers[i] = machine->block_time;
-        warp->known.kernels = machine->overlap_time;
+        warp->known.settled = machine->overlap_time;
+        warp->known.acquired = 0;
     }
 }
 
@@ -70,8 +72,14 @@ void order_whole_block(Machine *machine)
     Time now = machine->barrier_time = order_tick(machine);
     Knowledge *all = &machine->warps[0].known;
     if (!machine->kernel->is_asynchronous) {
-        FOR_EACH_WARP (warp, machine)
-            warp->known.kernels = machine->waited ? machine->launch_time : machine->overlap_time;
+        FOR_EACH_WARP (warp, machine) {
+            all->settled = later(all->settled, warp->known.settled);
+            all->acquired = later(all->acquired, warp->known.acquired);
+        }
+        FOR_EACH_WARP (warp, machine) {
+            warp->known.settled = all->settled;
+            warp->known.acquired = all->acquired;
+        }
         return;
     }
     FOR_EACH_WARP (warp, machine) {
@@ -105,12 +113,12 @@ void run_proxy_fence(Warp *warp, const Instruction *instruction)
 void run_wait_for_kernels(Warp *warp, const Instruction *instruction)
 {
     (void)instruction;
-    warp->known.kernels = warp->machine->launch_time;
+    warp->known.settled = later(warp->known.settled, warp->machine->launch_time);
     warp->machine->waited = true;
 }
 
 void run_launch_dependents(Warp *warp, const Instruction *instruction)
 {
     (void)instruction;
-    warp->machine->signalled_early |= warp->known.kernels < warp->machine->launch_time;
+    warp->machine->signalled_early |= warp->known.settled < warp->machine->launch_time;
 }

@@ -17,7 +17,8 @@ typedef struct {
     Time fenced[MAX_WARPS]; // and a proxy fence has followed the warp's writes
     Time readers[READER_COUNT];
     Time copies[MAX_MBARRIERS]; // by the mbarrier on which they complete
-    Time kernels;
+    Time settled;               // by earlier kernels, and by the blocks of a cooperative launch
+    Time acquired;              // what other blocks had published by then
 } Knowledge;
 
 void knowledge_join(Knowledge *into, const Knowledge *other);

@@ -29,9 +29,19 @@ static _Noreturn void report_deadlock(Machine *machine)
                "deadlock: no warp can go on%s", writer_text(&waits));
 }
 
+// The next kernel starts only once every block has signalled or ended. If one of them waits first,
+// the kernels before this one are over by then.
+static void end_block(Machine *machine)
+{
+    bulk_copies_end_block(machine);
+    if (machine->waited && !machine->signalled_early)
+        machine->outcome->overlap_time = machine->launch_time;
+}
+
 static void take_turn(Warp *warp)
 {
-    order_start_turn(warp);
+    if (warp->state != WARP_YIELDING)
+        order_start_turn(warp);
     warp_run(warp);
     if (!warp->alive) {
         warp->machine->alive_warps &= ~(1U << warp->number);
@@ -42,12 +52,16 @@ static void take_turn(Warp *warp)
 
 void schedule_block(Machine *machine)
 {
-    machine->alive_warps = ALL_LANES >> (MAX_WARPS - machine->warp_count);
-    for (machine->idle_rounds = 0; machine->alive_warps; machine->idle_rounds++) {
+    Warp *warp = &machine->warps[machine->running_warp];
+    for (; machine->alive_warps; machine->idle_rounds++, warp = machine->warps) {
         if (machine->idle_rounds == ROUNDS_UNTIL_DEADLOCK)
             report_deadlock(machine);
-        FOR_EACH_WARP (warp, machine)
+        for (; warp < machine->warps + machine->warp_count; warp++) {
             if (warp->alive && warp->state != WARP_WAITING)
                 take_turn(warp);
+            if (warp->state == WARP_YIELDING)
+                return;
+        }
     }
+    end_block(machine);
 }

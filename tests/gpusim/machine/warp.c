@@ -142,6 +142,10 @@ static bool run_path(Warp *warp, const Instruction *code, Path path, uint32_t li
             execute(warp, instruction, active);
             if (warp->state == WARP_RUNNING)
                 break;
+            if (warp->state == WARP_YIELDING) {
+                park(warp, (Path){next - code, path.lanes, false});
+                return true;
+            }
             if (warp->state == WARP_SPINNING) {
                 park(warp, (Path){next - code, path.lanes, true});
                 *spins = true;

@@ -100,6 +100,12 @@ static bool is_fixed_parameter(const Decoder *decoder, const Details *details)
     return operand(decoder, 1)->space == SPACE_PARAMETER && start < limit && start + size <= limit;
 }
 
+// Ends a statement by which a block may wait for another.
+static void let_others_run(Decoder *decoder)
+{
+    add_step(decoder, run_yield)->flow = FLOW_POLL;
+}
+
 void translate_load(Decoder *decoder)
 {
     Type type = take_type(decoder);
@@ -125,6 +131,8 @@ void translate_load(Decoder *decoder)
         if (loaded.row != target->value.row)
             assign(decoder, target, loaded, type);
     }
+    if (details->ordered)
+        let_others_run(decoder);
 }
 
 void translate_store(Decoder *decoder)
@@ -135,6 +143,8 @@ void translate_store(Decoder *decoder)
     decoder->kernel->stores_bytes |=
         details->address.space <= SPACE_GLOBAL && details->count * type.bytes < sizeof(uint32_t);
     add_step(decoder, run_store)->details = details;
+    if (details->ordered)
+        let_others_run(decoder);
 }
 
 static AtomicOperation take_atomic_operation(Decoder *decoder, Type type)
@@ -180,11 +190,13 @@ static Location update_atomically(Decoder *decoder, unsigned address_index)
 void translate_atomic(Decoder *decoder)
 {
     assign(decoder, operand(decoder, 0), update_atomically(decoder, 1), type("b32"));
+    let_others_run(decoder);
 }
 
 void translate_reduction(Decoder *decoder)
 {
     update_atomically(decoder, 0);
+    let_others_run(decoder);
 }
 
 void translate_address_conversion(Decoder *decoder)

@@ -1,0 +1,9 @@
+// From sm_90 on, a kernel's blocks may be set up while the kernel before it still runs.
+#pragma once
+
+#include "codegen/cuda/schedule.h"
+
+// Whether it is asked for with NNC_LAUNCH_EARLY.
+bool starts_early(const Launch *launch);
+// The unit's PTX, for sm_80 or later, as sm_90 and later should have it.
+const char *overlapping_ptx(Arena *arena, const DeviceUnit *unit, const char *ptx);
