@@ -172,3 +172,19 @@ def test_training_goes_on_after_the_largest_step_number(open_model):
         results.append(state(model))
     assert results[1].pop("training.step") == 2**30 + 1
     assert_same(results[0], results[1])
+
+
+def test_a_classifier_stops_at_a_loss_that_is_not_finite(nnc, device):
+    """Its step checks the labels first, and must give the loss even if it ends there."""
+    source = """
+        input x: ff(2)
+        target label: ff(1, dtype = i32)
+        output probs = log(x) -> dense(2) -> softmax
+        train cross_entropy(probs, label) with sgd(0.1)
+    """
+    x = np.ones((6, 2), np.float32)
+    x[3] = -1
+    model = nnc.compile(source, "-O0", device=device)
+    data = model.bind("--data", {"x": x, "label": np.arange(6) % 2})
+    flags = ["--batch", "2", "--no-shuffle", "-o", "w.safetensors"]
+    assert "not finite at step 2" in model.command("train", *data, *flags, status=1).stderr

@@ -47,7 +47,7 @@ static nnc_status take_step(nnc_instance *instance, nnc_request *request)
     NNC_TRY(take_gradient(instance, request));
     // On the CPU looking costs nothing, and a refused step then does not count as training.
     if (instance->model->fault_count > 0)
-        NNC_TRY(nnc_read_results(instance, NULL));
+        NNC_TRY(nnc_read_results(instance, request->loss));
     note_update(instance);
     return perform(instance, NNC_FUNCTION_UPDATE, NNC_FUNCTION_UPDATE, request->kind);
 }
@@ -60,7 +60,7 @@ static nnc_status take_steps(nnc_instance *instance, nnc_request *request)
     bool checks_data = !instance->gpu && instance->model->fault_count > 0;
     for (int64_t taken = 0; taken < request->steps; taken += instance->call.steps) {
         if (taken > 0 && !instance->gpu)
-            NNC_TRY(nnc_read_results(instance, NULL));
+            NNC_TRY(nnc_read_results(instance, request->loss));
         bool alone = !repeats || (checks_data && taken == 0);
         instance->call.steps = alone ? 1 : nnc_minimum(request->steps - taken, MOST_STEPS_AT_ONCE);
         NNC_TRY(take_step(instance, request));
