@@ -2,6 +2,7 @@
 #include "driver/driver.h"
 
 #include "driver/dump.h"
+#include "driver/inspect/watch.h"
 #include "driver/onnx.h"
 #include "driver/sizes.h"
 #include "ir/tensor/samples.h"
@@ -98,12 +99,16 @@ static Module *read_ir(Context *context)
 
 static Module *read_module(Context *context, bool training)
 {
-    if (is_onnx_model(context->options.path))
-        return read_onnx(context);
-    if (path_has_extension(context->options.path, ".ir"))
-        return read_ir(context);
-    const Graph *graph = driver_check(context, training);
-    return graph ? graph_lower(graph) : NULL;
+    const char *path = context->options.path;
+    Graph *graph = NULL;
+    Module *module = NULL;
+    if (is_onnx_model(path))
+        module = read_onnx(context);
+    else if (path_has_extension(path, ".ir"))
+        module = read_ir(context);
+    else if ((graph = driver_check(context, training)) && watch_in_graph(context, graph))
+        module = graph_lower(graph);
+    return module && watch_in_module(context, module, graph) ? module : NULL;
 }
 
 static bool check_pass_name(Context *context, const char *name)
@@ -163,6 +168,11 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     if (members)
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
     begin_step(context, "optimizing");
+    if (context->options.find_nan || context->options.command == COMMAND_VERIFY) {
+        driver->reference = module_clone(driver->module);
+        run_graph_passes(driver->reference,
+                         &(PassOptions){.scales_loss = driver->passes.scales_loss});
+    }
     run_graph_passes(driver->module, &driver->passes);
     return flush_dump(context, driver->passes.history);
 }

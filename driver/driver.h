@@ -12,7 +12,8 @@ typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef struct {
     Context *context;
     PassOptions passes;
-    Module *module; // after the graph passes
+    Module *module;    // after the graph passes
+    Module *reference; // for --find-nan and `nnc verify`: the same, with no optional pass
     Library library;
     Tuning *trial; // if set, takes the place of the tuning file
 } Driver;

@@ -135,6 +135,7 @@ static bool compile_and_load(Model *model, nnc_device device, bool training)
         (cuda && !driver_add_target(&driver, DEVICE_CUDA)))
         return false;
     model->cpu_program = driver.library.cpu.program;
+    model->reference = driver.reference;
     return model_load(model, &driver.library);
 }
 

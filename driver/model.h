@@ -6,6 +6,8 @@
 #include "runtime/descriptor.h"
 #include "support/data/array.h"
 
+typedef struct Inspector Inspector;
+
 typedef struct {
     Context *context;
     void *handle;
@@ -13,7 +15,21 @@ typedef struct {
     nnc_instance *instance;
     const Program *cpu_program; // if it was compiled for the CPU in this run
     int64_t members; // if not 0, it is compiled with this many, as one rank's share of an ensemble
+    const Module *reference; // see Driver
+    Inspector *inspector;    // or NULL
 } Model;
+
+typedef struct {
+    const Model *model;
+    nnc_entry_kind entry;
+    const int64_t *sizes;
+    void *const *tensors;
+} ModelCall;
+
+// Sees each call that inference makes on a dataset, and may fail it.
+struct Inspector {
+    bool (*after_call)(Inspector *inspector, const ModelCall *call);
+};
 
 // Opens the command's library, compiling it first if it is a model's source, loads --weights, and
 // passes it to `use`. With `training`, the model must have a training step.

@@ -2,6 +2,7 @@
 #include "driver/onnx.h"
 
 #include "driver/conditions.h"
+#include "driver/inspect/watch.h"
 #include "frontend/onnx/onnx.h"
 #include "passes/passes.h"
 #include "support/data/data.h"
@@ -52,7 +53,8 @@ Module *read_onnx(Context *context)
     const Options *given = &context->options;
     OnnxOptions options = {.definitions = given->definitions,
                            .double_precision = strcmp(given->precision, "f64") == 0,
-                           .keeps_past = given->keep_past};
+                           .keeps_past = given->keep_past,
+                           .watched = watched_names(context)};
     FOR_EACH (argument, given->bindings) {
         OnnxBinding binding = {0};
         if (!read_binding(context, argument, &binding))

@@ -13,6 +13,7 @@ typedef enum {
     COMMAND_PLAN,
     COMMAND_RUN,
     COMMAND_TRAIN,
+    COMMAND_VERIFY,
     COMMAND_BENCH,
     COMMAND_INFO,
     COMMAND_EXTRACT,
@@ -47,6 +48,14 @@ typedef struct {
     const char *entry;
     double seconds;
     bool train, profile, json;
+
+    // Looking inside
+    StringList watches;
+    const char *library;
+    int64_t checked_samples;
+    double tolerance;
+    bool find_nan, layers;
+    bool watches_layers; // no option: `nnc verify` sets it for its second build
 
     // Training
     const char *split, *log, *resume, *schedule;

@@ -27,6 +27,13 @@ void graph_print_imported(Writer *writer, const Graph *graph);
 // and, with `train`, an optimizer, FUNCTION_EVALUATE and the forward half of FUNCTION_GRADIENT.
 Module *graph_lower(const Graph *graph);
 
+// The names of statements and of layers, and what they stand for; see graph_watch.
+StringList graph_value_names(const Graph *graph);
+// Makes the value of that name an output too, of the named entry unless that is NULL. Returns false
+// if there is no such value. One that cannot be an output is reported.
+bool graph_watch(Graph *graph, const char *name, const char *output, const char *entry,
+                 Diagnostics *diagnostics);
+
 // The picture of `nnc check --graph`, for graphviz. Each launch lists the layers that the passes
 // fused into it for `device`, by the names that graph_lower_for_drawing gave them.
 typedef LIST(StringList) LaunchList;

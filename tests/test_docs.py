@@ -1,7 +1,8 @@
 """Runs the examples of the README and of docs/, each page's in order and in one folder.
 
 A block's language says how it is run, and a file name after the language saves it for the blocks
-that follow. `text` is not an example. `<!-- not run: REASON -->` on the line above excuses one.
+that follow. A `console` block has commands after `$ `, each with lines that it must print.
+`text` is not an example. `<!-- not run: REASON -->` on the line above excuses one.
 """
 
 import os
@@ -81,6 +82,13 @@ def for_cli(nnc):
     train(nnc, "fit", LINE, "x=cars.csv:1..7", "t=cars.csv:mpg")
 
 
+def for_debugging(nnc):
+    x = normal(100, 16)
+    x[41] = 0
+    nnc.write("x.npy", x)
+    nnc.write("label.npy", np.arange(100) % 4)
+
+
 def for_ensembles(nnc):
     cars(nnc)
     nnc.write("x.npy", normal(20, 7))
@@ -113,6 +121,7 @@ GIVEN = {
     "c-api": for_c_api,
     "cli": for_cli,
     "cuda": lambda nnc: nnc.write("model.nn", "input x: ff(2)\noutput y = x -> dense(2)"),
+    "debugging": for_debugging,
     "ensembles": for_ensembles,
     "install": lambda nnc: stem(nnc, "stem.safetensors"),
     "ir": lambda nnc: nnc.write("mlp.nn", (ROOT / "models/mlp.nn").read_text()),
@@ -166,6 +175,19 @@ def run_shell(nnc, example):
     run(nnc, "bash", "-euo", "pipefail", "-c", example.text)
 
 
+def outline(line):
+    """Figures depend on the machine, and the widths of columns on the figures."""
+    return re.sub(r"-?\d[\d.]*(e[-+]\d+)?", "0", line).split()
+
+
+def run_console(nnc, example):
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", example.text, re.MULTILINE):
+        printed = run(nnc, "bash", "-c", f"{command} 2>&1 || true").stdout
+        rest = map(outline, printed.splitlines())
+        for line in shown.splitlines():
+            assert line.strip() in ("", "...") or outline(line) in rest, f"{line}\n\n{printed}"
+
+
 def run_libnnc_program(nnc, example):
     libnnc = [f"-I{BUILD}/include/nnc-compiler", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lnnc"]
     run(nnc, "cc", "-Werror", nnc.write("example.c", example.text), *libnnc, "-lm", "-o", "example")
@@ -206,6 +228,7 @@ RUNNERS = {
     "nnc": run_model,
     "ir": run_ir,
     "sh": run_shell,
+    "console": run_console,
     "c": run_c,
     "python": run_python,
     "make": run_make,

@@ -55,8 +55,10 @@ static void allocate_part(InferenceRun *inference, const DataBinding *output, co
 static bool call(const InferenceRun *inference, nnc_entry_kind entry, const int64_t *sizes)
 {
     const Model *model = inference->dataset->model;
+    ModelCall made = {model, entry, sizes, inference->tensors};
     return model_ok(model,
-                    model->library->call(model->instance, entry, sizes, inference->tensors, NULL));
+                    model->library->call(model->instance, entry, sizes, made.tensors, NULL)) &&
+           (!model->inspector || model->inspector->after_call(model->inspector, &made));
 }
 
 static bool run_at_once(InferenceRun *inference)

@@ -3,6 +3,7 @@
 #include "driver/outputs.h"
 #include "train/ensemble/summary.h"
 #include "train/inference.h"
+#include "train/inspect/watched.h"
 
 static bool deliver(const Model *model, DataBindingList outputs)
 {
@@ -63,7 +64,7 @@ bool predict(Model *model, DataBindingList *outputs)
     if (context->options.entry && !model_find_entry(model, context->options.entry, &entry))
         return false;
     if (!bind_arguments(model, entry, true, "--output", context->options.outputs, outputs) ||
-        !check_outputs(context, *outputs))
+        !start_inspecting(model, outputs) || !check_outputs(context, *outputs))
         return false;
     Dataset dataset;
     bool done = dataset_open(&dataset, model, entry, "--input") && infer(&dataset, *outputs) &&

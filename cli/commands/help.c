@@ -22,7 +22,8 @@ const Command commands[COMMAND_COUNT] = {
                       command_plan},
     [COMMAND_RUN] = {"run MODEL --input NAME=FILE...", "Run a library, or a .nn file, on data",
                      "  nnc run stem.so --input signal=x.npy --output probs=p.npy\n"
-                     "  nnc run fit.nn --weights fit.safetensors --input cars.csv:1..7\n",
+                     "  nnc run fit.nn --weights fit.safetensors --input cars.csv:1..7\n"
+                     "  nnc run stem.nn --input x.npy --watch trunk probs=p.npy --find-nan\n",
                      command_run},
     [COMMAND_TRAIN] = {"train MODEL --data NAME=FILE... -o FILE",
                        "Train a library, or a .nn file, and save its weights",
@@ -30,6 +31,11 @@ const Command commands[COMMAND_COUNT] = {
                        "  nnc train iris.nn --data x=iris.csv:1..4 y=iris.csv:species \\\n"
                        "      --split 70/15/15 --epochs 200 --log iris.jsonl -o iris.safetensors\n",
                        command_train},
+    [COMMAND_VERIFY] = {"verify MODEL.nn --input NAME=FILE...",
+                        "Compare a build with the float64 interpreter, layer by layer",
+                        "  nnc verify stem.nn --weights stem.safetensors --input x.npy\n"
+                        "  nnc verify stem.nn --library stem.so --device cuda --input x.npy\n",
+                        command_verify},
     [COMMAND_BENCH] = {"bench MODEL", "Time one call of a library, or of a .nn file",
                        "  nnc bench stem.so --batch 64 --time 128 --threads 1\n"
                        "  nnc bench stem.nn --train --batch 64 --json\n"

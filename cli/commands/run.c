@@ -1,6 +1,7 @@
 // nnc run: inference from data files to data files.
 #include "cli/commands/commands.h"
 #include "support/text.h"
+#include "train/inspect/watched.h"
 #include "train/predict.h"
 
 static void print_output(Arena *arena, const DataBinding *output)
@@ -18,7 +19,9 @@ static bool run(Model *model)
     DataBindingList outputs;
     if (!predict(model, &outputs))
         return false;
-    if (model->context->options.outputs.count == 0)
+    if (model->context->options.watches.count > 0)
+        fputs(summarize_watched(model->context->arena, outputs), stdout);
+    else if (model->context->options.outputs.count == 0)
         FOR_EACH (output, outputs)
             print_output(model->context->arena, output);
     return true;

@@ -2,6 +2,7 @@
 #include "frontend/onnx/past.h"
 #include "ir/tensor/samples.h"
 #include "ir/tensor/sizes.h"
+#include "ir/tensor/watch.h"
 #include "ir/text/spelling.h"
 #include "support/file.h"
 #include "support/text.h"
@@ -326,6 +327,11 @@ static void import_outputs(Importer *importer, Interface *interface)
                 arena_format(importer->arena, "output '%s'",
                              printable(importer->arena, graph->output[i]->name)),
                 import_output, interface);
+    }
+    FOR_EACH (name, importer->options->watched) {
+        const OnnxValue *value = table_get_string(&interface->scope->values, name);
+        if (value && value->node)
+            add_watched_output(importer->builder, name, value->node);
     }
     infer_size_roles(importer->module);
     const Symbol *batch = module_batch(importer->module);

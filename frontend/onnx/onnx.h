@@ -18,6 +18,8 @@ typedef struct {
     LIST(OnnxBinding) bindings;
     bool double_precision; // f64 for every float
     bool keeps_past;       // a decoder loses its past, its mask and its positions, so as to stream
+    // Values to give as further outputs, if the graph has them; see ir/tensor/watch.h.
+    StringList watched;
 
     // For a model inside another: the outer one's sizes, the shapes that it gives the inputs in
     // order, the one output to keep (NULL if there is only one), and the place for messages. That

@@ -9,11 +9,11 @@ typedef struct {
     int64_t count;
 } Box;
 
-typedef struct {
+struct Tensor {
     Box box;
     Number *elements;
     int changed_in; // the last sweep that gave it other elements
-} Tensor;
+};
 
 typedef struct {
     const Machine *machine;
@@ -59,6 +59,47 @@ static inline int64_t wrapped(int64_t position, int64_t length)
 {
     return (position % length + length) % length;
 }
+
+// A sum of floats keeps what its additions round away, or a long one would drift further than the
+// blocked sums of the back ends, which it is there to judge.
+typedef struct {
+    Number value;
+    double lost;
+} Total;
+
+static inline void total_add_real(Total *total, double term)
+{
+    double before = total->value.real, after = before + term, added = after - before;
+    total->value.real = after;
+    total->lost += (before - (after - added)) + (term - added);
+}
+
+void total_combine(Total *total, Opcode opcode, Element element, Number term);
+Number total_result(Total total);
+
+Box extend_box(const Machine *machine, Box box, const Shape *shape);
+int64_t index_at(const Size *index, const Point *point);
+// False if the element is absent.
+bool follow_map(const IndexMap *map, const Point *from, const Box *box, Point *to);
+
+// One element of one operand.
+typedef struct {
+    int operand; // or -1 for a view's fill
+    int64_t position;
+} Place;
+
+// Whether each element of the result is a copy of one place, and then which.
+bool only_moves(Opcode opcode);
+Place moved_from(const Step *step, const Box *box, Point point);
+
+// The part of a reduction's operand that one element combines, and each point of it in turn.
+Box reduced_box(const Step *step);
+Point reduced_point(const Step *step, const Box *reduced, const Point *result, int64_t position);
+
+typedef struct Contraction Contraction;
+
+Contraction *contraction_create(Arena *arena, const Step *step, const Box *box);
+Number contraction_element(const Contraction *contraction, Point point);
 
 // `result` starts as zeros.
 void interpret_attention(const Step *step, const Box *box, Number *result);

@@ -204,3 +204,11 @@ const char *extents_text(Arena *arena, int rank, const int64_t *extents)
         writer_print(&writer, "%s%lld", d ? ", " : "", (long long)extents[d]);
     return arena_format(arena, "[%s]", writer_text(&writer));
 }
+
+void array_point(const Array *array, int64_t place, int64_t *indices)
+{
+    for (int d = array->rank - 1; d >= 0; d--) {
+        indices[d] = place % array->shape[d];
+        place /= array->shape[d];
+    }
+}

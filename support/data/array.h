@@ -61,6 +61,9 @@ void array_copy(const Array *array, Storage storage, void *destination);
 // The element at a place in row-major order.
 double array_element(const Array *array, int64_t place);
 
+// The indices of that place.
+void array_point(const Array *array, int64_t place, int64_t *indices);
+
 // Passes all the elements in row-major order, a run at a time, until `visit` returns false.
 typedef bool RunVisitor(const double *values, int64_t count, void *context);
 bool array_visit(const Array *array, RunVisitor *visit, void *context);

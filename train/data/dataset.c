@@ -1,6 +1,8 @@
 // Decides which file goes with which tensor, and reads them.
 #include "train/data/dataset.h"
 
+#include "ir/tensor/watch.h"
+
 #include <string.h>
 #include <zlib.h>
 
@@ -21,7 +23,8 @@ static DataBindingList entry_tensors(const Model *model, nnc_entry_kind kind, bo
     for (int i = 0; i < entry->tensor_count; i++) {
         const nnc_tensor *tensor = &model->library->tensors[entry->tensors[i]];
         bool given = tensor->role == NNC_ROLE_INPUT || tensor->role == NNC_ROLE_TARGET;
-        if (outputs ? tensor->role != NNC_ROLE_OUTPUT : !given || tensor_is_split(tensor))
+        bool made = tensor->role == NNC_ROLE_OUTPUT && !watched_value_name(tensor->name);
+        if (outputs ? !made : !given || tensor_is_split(tensor))
             continue;
         DataBinding *binding = NEW(model->context->arena, DataBinding);
         *binding = (DataBinding){.index = entry->tensors[i], .tensor = tensor};

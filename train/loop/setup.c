@@ -178,6 +178,10 @@ bool trainer_start(Trainer *trainer, Model *model)
                          .stepwise = !is_ensemble && !full_batch,
                          .rate = NAN};
     rescue_add(release, trainer);
+    if (context->options.find_nan &&
+        (!trainer->stepwise || ranks_are_many(&context->ranks) || !model->reference))
+        return misuse(context, "--find-nan needs the source of a single model, which trains in "
+                               "batches on one rank");
     if (!check_member_options(model) || !settle_options(trainer))
         return false;
     if (!dataset_open(&trainer->dataset, model, NNC_ENTRY_TRAIN_STEP, "--data")) {

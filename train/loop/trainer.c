@@ -1,4 +1,5 @@
 // The loop over the epochs: it counts them, reports them, and finds why and how the run ends.
+#include "driver/inspect/find_nan.h"
 #include "train/ensemble/results.h"
 #include "train/methods/method.h"
 
@@ -179,6 +180,10 @@ static void report_divergence(Trainer *trainer)
         fail(context, "%s is not finite at step %lld, in epoch %lld", cause, step + 1, epoch);
     else
         fail(context, "the weights are not finite after step %lld", step);
+    ModelCall call;
+    if (context->options.find_nan && step < epoch * trainer->steps_per_epoch &&
+        trainer->method->next_call(trainer->method, &call))
+        explain_failed_step(&call);
 }
 
 static bool write_results(Trainer *trainer)
@@ -217,6 +222,8 @@ static bool conclude(Trainer *trainer)
                     !trainer->full_batch ? "try a lower --lr, clip_norm, or standardized inputs"
                     : diverged           ? "the starting weights must give a finite loss"
                                          : "try more --epochs or --patience");
+    if (stop == NNC_STOP_DIVERGED && trainer->stepwise && !context->options.find_nan)
+        report_help(&context->diagnostics, "--find-nan names the operation where it began");
     if (diverged > 0 && stop != NNC_STOP_DIVERGED && context->ranks.rank == 0)
         report_warning(&context->diagnostics, (Span){0},
                        "%lld of the %lld members diverged, and keep their last finite weights",

@@ -152,6 +152,16 @@ static bool take_next_steps(Descent *descent)
     return taken;
 }
 
+static bool next_call(Method *method, ModelCall *call)
+{
+    Descent *descent = (Descent *)method;
+    Batches *batches = &descent->batches[PART_TRAINING];
+    void **tensors =
+        batches_prepare(batches, NNC_ENTRY_TRAIN_STEP, next_batch(descent->trainer), NULL);
+    *call = (ModelCall){descent->model, NNC_ENTRY_TRAIN_STEP, batches->extents, tensors};
+    return tensors;
+}
+
 // ---- Epochs ----
 
 static bool score(Method *method, SplitPart part)
@@ -413,7 +423,7 @@ Method *descent_create(Trainer *trainer)
 {
     const Cohort *cohort = &trainer->cohort;
     Descent *descent = NEW(trainer->context->arena, Descent);
-    *descent = (Descent){.method = {start, advance, score, tidy, destroy},
+    *descent = (Descent){.method = {start, advance, score, tidy, next_call, destroy},
                          .trainer = trainer,
                          .cohort = cohort,
                          .model = cohort->model,

@@ -208,7 +208,7 @@ Method *full_batch_create(Trainer *trainer)
     const Dataset *dataset = &trainer->dataset;
     Arena *arena = trainer->context->arena;
     FullBatch *full = NEW(arena, FullBatch);
-    *full = (FullBatch){.method = {start, advance, score, NULL, destroy},
+    *full = (FullBatch){.method = {start, advance, score, .destroy = destroy},
                         .trainer = trainer,
                         .cohort = cohort,
                         .model = cohort->model,

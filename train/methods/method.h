@@ -14,6 +14,8 @@ struct Method {
     bool (*score)(Method *method, SplitPart part);
     // Puts back what it set for single calls, as a user of the weights expects it. May be NULL.
     bool (*tidy)(Method *method);
+    // The call that a single model's next step makes. False after an error. May be NULL.
+    bool (*next_call)(Method *method, ModelCall *call);
     void (*destroy)(Method *method);
 };
 
