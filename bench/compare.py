@@ -22,6 +22,7 @@ import pretrained
 from workloads import WORKLOADS, Arrays, Runner, Workload
 
 PEERS = {"torch": "PyTorch", "compile": "torch.compile", "onnx": "ONNX Runtime", "jax": "JAX"}
+PACKAGES = {"torch": "torch", "compile": "torch", "onnx": "onnxruntime", "jax": "jax"}
 SAMPLE_SECONDS = 0.0005  # calls are timed in batches at least this long
 TURN_SECONDS = 0.04
 SCALE, SCALE_GOAL = 10, 11  # that many times the batch should cost at most this many times as much
@@ -284,11 +285,10 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def describe_machine(peers: list[str]) -> None:
+def describe_machine(packages: list[str]) -> None:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processors = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    packages = {"torch": "torch", "compile": "torch", "onnx": "onnxruntime", "jax": "jax"}
-    versions = {f"{packages[peer]} {version(packages[peer])}" for peer in peers}
+    versions = {f"{package} {version(package)}" for package in packages}
     print(", ".join(processors[:1] + sorted(versions)), end="\n\n")
 
 
@@ -298,7 +298,7 @@ def main() -> None:
     peers = [] if options.scaling else options.peers
     trained = not options.scaling and any(w.model == pretrained.MODEL for w in workloads)
     published = pretrained.download() if trained else None
-    describe_machine(peers)
+    describe_machine([PACKAGES[peer] for peer in peers])
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--cpu", options.cpu]
         plan = Plan(options.nnc, flags, Path(folder), workloads, peers, options.rounds, published)

@@ -1,4 +1,7 @@
-"""Published transformers with random weights, as PyTorch exports them to ONNX."""
+"""Published networks with random weights, as PyTorch exports them to ONNX.
+
+The exporter folds each batch norm into its convolution, which is the form that the peers run best.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -17,11 +20,14 @@ def whisper() -> Example:
     return model.encoder, {"input_features": torch.randn(1, 80, 3000)}
 
 
-def vit() -> Example:
+def from_timm(name: str) -> Example:
     import timm
     import torch
 
-    return timm.create_model("vit_small_patch16_224"), {"x": torch.randn(1, 3, 224, 224)}
+    if not timm.is_model(name):
+        raise SystemExit(f"bench: {name} is neither an ONNX file nor a network that timm knows")
+    model = timm.create_model(name)
+    return model, {"x": torch.randn(1, *model.pretrained_cfg["input_size"])}
 
 
 def bert() -> Example:
@@ -39,7 +45,31 @@ def bert() -> Example:
     }
 
 
-NETWORKS = {"whisper": whisper, "vit": vit, "bert": bert}
+TRANSFORMERS = {"bert": bert, "whisper": whisper}
+NETWORKS = [
+    "resnet50",
+    "mobilenetv3_large_100",
+    "efficientnet_b0",
+    "convnext_atto",
+    "vit_small_patch16_224",
+    *TRANSFORMERS,
+]
+
+
+def make_lifelike(module: Any, inputs: dict[str, Any]) -> None:
+    """New networks have biases and scales of 0 or 1, whose work an exporter drops, and batch norms
+    without statistics, under which the values dwindle from layer to layer."""
+    import torch
+
+    norms = [part for part in module.modules() if isinstance(part, torch.nn.BatchNorm2d)]
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+        for norm in norms:
+            norm.momentum = 1
+        if norms:
+            module.train()(torch.randn(4, *inputs["x"].shape[1:]))
 
 
 def export(name: str, folder: Path) -> Path:
@@ -50,7 +80,8 @@ def export(name: str, folder: Path) -> Path:
     import torch
 
     torch.manual_seed(0)
-    module, inputs = NETWORKS[name]()
+    module, inputs = TRANSFORMERS[name]() if name in TRANSFORMERS else from_timm(name)
+    make_lifelike(module, inputs)
     folder.mkdir(parents=True, exist_ok=True)
     torch.onnx.export(module.eval(), (), path, kwargs=inputs, external_data=False, verbose=False)
     with torch.no_grad():

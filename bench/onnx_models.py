@@ -1,31 +1,43 @@
-"""Times ONNX models in nnc, ONNX Runtime and OpenVINO on one core, and checks that they agree.
+"""Times ONNX models in nnc, ONNX Runtime and OpenVINO by turns, and checks that they agree.
 
 All work in buffers that they are given. The first two are called from C, and OpenVINO from Python.
 NAME.npz beside NAME.onnx may hold the inputs (in0, ...) and expected outputs (out0, ...) in graph
-order; otherwise floats are random and integers are 1. Without files, it exports whisper-tiny's
-encoder, ViT and BERT from PyTorch and times those.
+order; otherwise floats are random and integers are 1. A model may also be the name of a network,
+which is exported from PyTorch once. Without any, it takes seven published networks.
 """
 
 import argparse
 import ctypes
+import json
 import os
 import subprocess
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import openvino
-from compare import header, row, take_turn
+from compare import describe_machine, header, new_process, row, take_turn
 
 import exports
 import native
 from workloads import Array, Arrays, Runner
 
-TOLERANCE = 1e-4  # of the largest element
-EXPORTS = native.BENCH.parent / "build/exports"
+# Of the largest element. An operand in bf16 is off by up to 0.4%, in every layer.
+TOLERANCES = {"f32": 1e-4, "bf16": 0.1}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One row of a table."""
+
+    model: Path
+    precision: str
+    library: Path
+    flops: float
 
 
 class Port(ctypes.Structure):
@@ -81,7 +93,9 @@ def peer_runner(harness: native.Harness, path: Path, tensors: Arrays, inputs: in
         port.element_bytes = array.itemsize
     unused = native.describe(np.zeros(1, np.float32))
     library = bytes(native.onnxruntime_library())
-    session = ctypes.c_void_p(harness.c.session_open(library, bytes(path), 1, unused, unused))
+    session = ctypes.c_void_p(
+        harness.c.session_open(library, bytes(path), harness.threads, unused, unused)
+    )
 
     def run(calls: int) -> Array:
         harness.c.session_call_with(session, ports, inputs, len(tensors) - inputs, calls)
@@ -90,11 +104,20 @@ def peer_runner(harness: native.Harness, path: Path, tensors: Arrays, inputs: in
     return run
 
 
-def openvino_runner(path: Path, tensors: Arrays, inputs: int) -> Runner:
+def openvino_has_bf16() -> bool:
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def openvino_runner(contest: Contest, threads: int, tensors: Arrays, inputs: int) -> Runner:
     core = openvino.Core()
-    model = core.read_model(path)
+    model = core.read_model(contest.model)
     model.reshape({name: array.shape for name, array in list(tensors.items())[:inputs]})
-    settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": 1,
+        # Its emulation of bf16 is slower than f32.
+        "INFERENCE_PRECISION_HINT": contest.precision if openvino_has_bf16() else "f32",
+    }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     for name, array in tensors.items():
         request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
@@ -112,49 +135,97 @@ def largest_error(tensors: Arrays, expected: Arrays) -> float:
     return float(np.max([abs(got - want).max() / (abs(want).max() or 1) for got, want in pairs]))
 
 
-def measure(options: argparse.Namespace, folder: Path, path: Path) -> None:
-    library = folder / f"{path.stem}.so"
-    start = time.perf_counter()
-    subprocess.run([options.nnc, path, "-o", library, "--target", "cpu"], check=True)
-    seconds = time.perf_counter() - start
+def prepare(options: argparse.Namespace, folder: Path, model: Path, precision: str) -> Contest:
+    library = folder / f"{model.stem}-{precision}.so"
+    flags = [str(model), "--precision", precision]
+    subprocess.run([options.nnc, *flags, "-o", library, "--target", "cpu"], check=True)
+    sizes = [word for size in options.size for word in ("--size", size)]
+    plan = subprocess.check_output([options.nnc, "plan", *flags, *sizes, "--device=cpu", "--json"])
+    flops = sum(launch["flops"] for launch in json.loads(plan)["launches"])
+    return Contest(model, precision, library, flops)
 
+
+def measure(options: argparse.Namespace, harness: native.Harness, contest: Contest) -> float:
+    """Prints the contest's row, and returns how many times as fast nnc is as the faster peer."""
     sizes = {name: int(length) for name, length in (word.split("=") for word in options.size)}
-    inputs, expected = load_data(path, sizes)
+    inputs, expected = load_data(contest.model, sizes)
     blank = inputs | {name: np.zeros_like(array) for name, array in expected.items()}
     buffers = [{name: native.aligned(a) for name, a in blank.items()} for _ in range(3)]
-    harness = native.Harness(folder, 1)
     runners = [
-        nnc_runner(harness, library, buffers[0]),
-        peer_runner(harness, path, buffers[1], len(inputs)),
-        openvino_runner(path, buffers[2], len(inputs)),
+        nnc_runner(harness, contest.library, buffers[0]),
+        peer_runner(harness, contest.model, buffers[1], len(inputs)),
+        openvino_runner(contest, harness.threads, buffers[2], len(inputs)),
     ]
-    turns = np.array(
-        [[take_turn(run, time.process_time) for run in runners] for _ in range(options.rounds)]
-    )
+    clock = time.process_time if harness.threads == 1 else time.perf_counter
+    best, peak = [float("inf")] * len(runners), 0.0
+    for _ in range(options.rounds):
+        for place, run in enumerate(runners):
+            peak = max(peak, harness.peak_flops())
+            best[place] = min(best[place], take_turn(run, clock))
+            time.sleep(0.1 if harness.threads > 1 else 0)  # until its threads stop spinning
     errors = [largest_error(tensors, expected) for tensors in buffers]
-    if not np.max(errors) < TOLERANCE:
-        raise SystemExit(f"bench: on {path.name}, nnc and its two peers are off by {errors}")
-    best = turns.min(axis=0)
-    times = [f"{1e6 * value:,.{2 if value < 1e-4 else 0}f}" for value in best]
-    lead = best[1:].min() / best[0]
-    row(path.stem, *times, f"{lead:.2f}×", f"{errors[0]:.0e}", f"{seconds:.1f} s")
+    if not np.max(errors) < TOLERANCES[contest.precision]:
+        raise SystemExit(f"bench: on {contest.model.name}, nnc and its peers are off by {errors}")
+    lead = min(best[1:]) / best[0]
+    row(
+        contest.model.stem,
+        *[f"{1e3 * seconds:.3g}" for seconds in best],
+        f"{lead:.2f}×",
+        f"{contest.flops / best[0] / peak / harness.threads:.0%}",
+        f"{errors[0]:.0e}",
+    )
+    return lead
+
+
+def print_tables(
+    options: argparse.Namespace, folder: Path, contests: list[Contest], threads: int
+) -> None:
+    """It needs a process of its own, since the peers count their cores once."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+    harness = native.Harness(folder, threads)
+    for precision in options.precisions:
+        print(f"\n{precision} on {threads} thread{'s' * (threads > 1)}, in ms:\n")
+        peers = ["ONNX Runtime", "OpenVINO"]
+        if precision == "bf16":
+            peers = ["ONNX Runtime, f32", "OpenVINO" if openvino_has_bf16() else "OpenVINO, f32"]
+        header("Network", "nnc", *peers, "Faster by", "Of peak", "Error")
+        leads = [measure(options, harness, c) for c in contests if c.precision == precision]
+        row("Geometric mean", "", "", "", f"{np.exp(np.mean(np.log(leads))):.2f}×", "", "")
+
+
+def parse_options() -> argparse.Namespace:
+    build = native.BENCH.parent / "build"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "models", nargs="*", default=exports.NETWORKS, help="ONNX files, bert, whisper or timm's"
+    )
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--precisions", nargs="+", default=list(TOLERANCES), choices=TOLERANCES)
+    parser.add_argument("--size", action="append", default=[], metavar="AXIS=N", help="otherwise 1")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--exports", type=Path, default=build / "exports", help="keeps them")
+    parser.add_argument("--nnc", type=Path, default=build / "nnc")
+    options = parser.parse_args()
+    cores = len(os.sched_getaffinity(0))
+    if not all(1 <= threads <= cores for threads in options.threads):
+        parser.error(f"--threads must be from 1 to {cores} on this machine")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path)
-    parser.add_argument("--nnc", type=Path, default=native.BENCH.parent / "build/nnc")
-    parser.add_argument("--size", action="append", default=[], metavar="AXIS=N", help="otherwise 1")
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    models = options.models or [exports.export(name, EXPORTS) for name in exports.NETWORKS]
-    times = [f"{name}, µs" for name in ("nnc", "ONNX Runtime", "OpenVINO")]
-    header("Model", *times, "Faster by", "Error", "Compiles in")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
-    with tempfile.TemporaryDirectory() as folder:
-        native.build(Path(folder))
-        for path in models:
-            measure(options, Path(folder), path)
+    options = parse_options()
+    models = [
+        Path(name) if name.endswith(".onnx") else exports.export(name, options.exports)
+        for name in options.models
+    ]
+    describe_machine(["onnxruntime", "openvino"])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        native.build(folder)
+        contests = [prepare(options, folder, m, p) for m in models for p in options.precisions]
+        for threads in options.threads:
+            with new_process() as process:
+                process.submit(print_tables, options, folder, contests, threads).result()
 
 
 if __name__ == "__main__":
