@@ -23,8 +23,10 @@ typedef NNC_VECTOR_OF(uint32_t) nnc_vu32;
 #define NNC_EXP_HIGHEST 710.0
 #endif
 
+#define NNC_LOG2_E ((nnc_real)1.4426950408889634)
 // Adding this rounds to a whole number, and leaves that number in the lowest bits.
 #define NNC_ROUNDER ((nnc_real)(3LL << (NNC_FRACTION_BITS - 1)))
+#define NNC_BIASED (NNC_ROUNDER + NNC_EXPONENT_BIAS)
 
 // One step of Horner's rule.
 NNC_INLINE nnc_vector nnc_horner(nnc_vector sum, nnc_vector x, nnc_real coefficient)
@@ -32,20 +34,21 @@ NNC_INLINE nnc_vector nnc_horner(nnc_vector sum, nnc_vector x, nnc_real coeffici
     return nnc_fma(sum, x, nnc_splat(coefficient));
 }
 
-// Whole numbers, and the same as integers.
-NNC_INLINE nnc_vbool nnc_to_bits(nnc_vector whole)
-{
-    return (nnc_vbool)(whole + NNC_ROUNDER) - (nnc_vbool)nnc_splat(NNC_ROUNDER);
-}
-
+// Integers as whole numbers.
 NNC_INLINE nnc_vector nnc_from_bits(nnc_vbool whole)
 {
     return (nnc_vector)(whole + (nnc_vbool)nnc_splat(NNC_ROUNDER)) - NNC_ROUNDER;
 }
 
-NNC_INLINE nnc_vector nnc_power_of_two(nnc_vbool exponent)
+// 2^whole, from whole + NNC_BIASED. One step past the normal numbers, it gives 0 or infinity.
+NNC_INLINE nnc_vector nnc_power_of_biased(nnc_vector biased)
 {
-    return (nnc_vector)((exponent + NNC_EXPONENT_BIAS) << NNC_FRACTION_BITS);
+    return (nnc_vector)((nnc_vbool)biased << NNC_FRACTION_BITS);
+}
+
+NNC_INLINE nnc_vector nnc_power_of_two(nnc_vector whole)
+{
+    return nnc_power_of_biased(whole + NNC_BIASED);
 }
 
 // value × 2^whole, where the power alone may be out of range.
@@ -55,9 +58,8 @@ NNC_INLINE nnc_vector nnc_scale(nnc_vector value, nnc_vector whole)
     __asm__("vscalef" NNC_PACKED " %1, %0, %0" : "+v"(value) : "v"(whole));
     return value;
 #else
-    nnc_vbool exponent = nnc_to_bits(whole);
-    nnc_vbool half = exponent >> 1;
-    return value * nnc_power_of_two(half) * nnc_power_of_two(exponent - half);
+    nnc_vector half = nnc_horner(whole, nnc_splat(0.5F), NNC_ROUNDER) - NNC_ROUNDER;
+    return value * nnc_power_of_two(half) * nnc_power_of_two(whole - half);
 #endif
 }
 
@@ -66,12 +68,9 @@ NNC_INLINE nnc_vector nnc_with_sign(nnc_vector magnitude, nnc_vector sign)
     return (nnc_vector)((nnc_vbool)magnitude | ((nnc_vbool)sign & (nnc_vbool)nnc_splat(-0.0F)));
 }
 
-// Splits x into whole × ln 2 + r, with |r| <= ln 2 / 2, and returns exp(r) - 1.
-NNC_INLINE nnc_vector nnc_exp_remainder(nnc_vector x, nnc_vector *whole)
+// (exp(r) - 1 - r) / r², for |r| <= ln 2 / 2.
+NNC_INLINE nnc_vector nnc_exp_series(nnc_vector r)
 {
-    *whole = nnc_horner(x, nnc_splat((nnc_real)1.4426950408889634), NNC_ROUNDER) - NNC_ROUNDER;
-    nnc_vector r = nnc_fma(*whole, nnc_splat(-NNC_LN2_HIGH), x);
-    r = nnc_fma(*whole, nnc_splat(-NNC_LN2_LOW), r);
 #if NNC_REAL_BYTES == 4
     nnc_vector sum = nnc_horner(nnc_splat(0.00139464787F), r, 0.00836660154F);
     sum = nnc_horner(sum, r, 0.0416662805F);
@@ -84,7 +83,16 @@ NNC_INLINE nnc_vector nnc_exp_remainder(nnc_vector x, nnc_vector *whole)
     sum = nnc_horner(nnc_horner(sum, r, 1.0 / 120), r, 1.0 / 24);
     sum = nnc_horner(sum, r, 1.0 / 6);
 #endif
-    return nnc_fma(nnc_horner(sum, r, 0.5F), r * r, r);
+    return nnc_horner(sum, r, 0.5F);
+}
+
+// Splits x into whole × ln 2 + r, and returns exp(r) - 1.
+NNC_INLINE nnc_vector nnc_exp_remainder(nnc_vector x, nnc_vector *whole)
+{
+    *whole = nnc_horner(x, nnc_splat(NNC_LOG2_E), NNC_ROUNDER) - NNC_ROUNDER;
+    nnc_vector r = nnc_fma(*whole, nnc_splat(-NNC_LN2_HIGH), x);
+    r = nnc_fma(*whole, nnc_splat(-NNC_LN2_LOW), r);
+    return nnc_fma(nnc_exp_series(r), r * r, r);
 }
 
 NNC_INLINE nnc_vector nnc_exp(nnc_vector x)
@@ -97,25 +105,27 @@ NNC_INLINE nnc_vector nnc_exp(nnc_vector x)
     return (nnc_vector)((nnc_vbool)nnc_scale(fraction, whole) & ~vanishes);
 }
 
-// For x <= 0, as in a softmax. It takes half the work, since a result that would be subnormal may
-// be 0: there the power's exponent field is 0.
+// For the difference of two scores in a softmax, x <= 0. It takes half the work: a result that
+// would be subnormal may be 0, and ln 2 in one piece loses less than rounding x did.
 NNC_INLINE nnc_vector nnc_exp_of_negative(nnc_vector x)
 {
-    nnc_vector whole;
     x = nnc_larger(nnc_splat((nnc_real)(-0.693 * NNC_EXPONENT_BIAS)), x);
-    nnc_vector remainder = nnc_exp_remainder(x, &whole);
-    nnc_vector power =
-        (nnc_vector)((nnc_vbool)(whole + (NNC_ROUNDER + NNC_EXPONENT_BIAS)) << NNC_FRACTION_BITS);
-    return nnc_fma(power, remainder, power);
+    nnc_vector biased = nnc_horner(x, nnc_splat(NNC_LOG2_E), NNC_BIASED);
+    nnc_vector r = nnc_fma(biased - NNC_BIASED, nnc_splat(-NNC_LN2_HIGH - NNC_LN2_LOW), x);
+    nnc_vector power = nnc_power_of_biased(biased);
+    return nnc_fma(power, nnc_fma(nnc_exp_series(r), r * r, r), power);
 }
 
 NNC_INLINE nnc_vector nnc_sigmoid(nnc_vector x)
 {
     // Past 40 the result is 1 in either precision.
-    x = nnc_larger(nnc_splat(-40), nnc_smaller(nnc_splat(NNC_EXP_HIGHEST), -x));
-    nnc_vector whole;
-    nnc_vector fraction = nnc_exp_remainder(x, &whole) + 1;
-    return 1 / (1 + nnc_scale(fraction, whole));
+    x = nnc_smaller(nnc_splat(40), nnc_larger(nnc_splat(-NNC_EXP_HIGHEST), x));
+    nnc_vector biased = nnc_horner(x, nnc_splat(-NNC_LOG2_E), NNC_BIASED);
+    nnc_vector whole = biased - NNC_BIASED;
+    nnc_vector r = nnc_fma(whole, nnc_splat(-NNC_LN2_HIGH), -x);
+    r = nnc_fma(whole, nnc_splat(-NNC_LN2_LOW), r);
+    nnc_vector fraction = nnc_horner(nnc_horner(nnc_exp_series(r), r, 1), r, 1);
+    return 1 / nnc_horner(fraction, nnc_power_of_biased(biased), 1);
 }
 
 // tanh |x| = e / (e + 2), where e = exp(2 |x|) - 1 is formed without cancellation.
@@ -124,11 +134,7 @@ NNC_INLINE nnc_vector nnc_tanh(nnc_vector x)
     nnc_vector twice = nnc_smaller(nnc_splat(40), nnc_abs(x + x));
     nnc_vector whole;
     nnc_vector remainder = nnc_exp_remainder(twice, &whole);
-#if NNC_VECTOR_BYTES == 64
-    nnc_vector power = nnc_scale(nnc_splat(1), whole);
-#else
-    nnc_vector power = nnc_power_of_two(nnc_to_bits(whole));
-#endif
+    nnc_vector power = nnc_power_of_two(whole);
     nnc_vector e = nnc_fma(power, remainder, power - 1);
     return nnc_with_sign(e / (e + 2), x);
 }
@@ -175,11 +181,12 @@ NNC_INLINE nnc_vector nnc_erf(nnc_vector x)
     // erf t = 1 - (1 - u)⁴ for a u that one polynomial fits up to t = 4. Each 2 u - u² below
     // squares 1 - u, without cancellation.
     nnc_vector t = nnc_smaller(nnc_splat(4), nnc_abs(x));
-    nnc_vector u = nnc_horner(nnc_splat(-2.10475378e-06F), t, 2.83508434e-05F);
-    u = nnc_horner(nnc_horner(u, t, -9.29079542e-05F), t, -0.000316030346F);
-    u = nnc_horner(nnc_horner(u, t, 0.00210719625F), t, 0.00108268019F);
-    u = nnc_horner(nnc_horner(u, t, -0.0185626149F), t, -0.0154762305F);
-    u = nnc_horner(nnc_horner(u, t, 0.119367346F), t, 0.282094777F) * t;
+    // Two terms at a time, since what limits this function is the length of its chain.
+    nnc_vector square = t * t, u = nnc_horner(nnc_splat(-2.10475378e-06F), t, 2.83508434e-05F);
+    u = nnc_fma(u, square, nnc_horner(nnc_splat(-9.29079542e-05F), t, -0.000316030346F));
+    u = nnc_fma(u, square, nnc_horner(nnc_splat(0.00210719625F), t, 0.00108268019F));
+    u = nnc_fma(u, square, nnc_horner(nnc_splat(-0.0185626149F), t, -0.0154762305F));
+    u = nnc_fma(u, square, nnc_horner(nnc_splat(0.119367346F), t, 0.282094777F)) * t;
     u = nnc_fma(-u, u, u + u);
     return nnc_with_sign(nnc_fma(-u, u, u + u), x);
 #else
