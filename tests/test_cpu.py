@@ -83,6 +83,14 @@ SHAPES = {
         """,
         [(n, 2100) for n in (1, 2, 7, 301)],
     ),
+    "bands": (
+        """
+        input x: ff(520)
+        target t: ff(1)
+        output y = x -> dense(410) -> tanh -> dense(1)
+        """,
+        [(n, 520) for n in (5, 13, 331)],
+    ),
     "images": (
         """
         input x: cnn(3)

@@ -31,6 +31,10 @@ void emit_attention_bounds(Emitter *emitter)
 
 void emit_attention_tile(Emitter *emitter, const AttentionSchedule *schedule, AttendOperand which)
 {
+    static const char *const assignments[] = {
+        [ATTEND_SCORED] = "&=", [ATTEND_BIAS] = "+=", [ATTEND_FACTOR] = "*="};
+    Writer *writer = emitter->writer;
+    int depth = writer->depth;
     const Stage *stage = &emitter->nest->stage;
     bool owns_keys = stage_sweep(stage) == SWEEP_KEYS;
     const Symbol *own = attention_axis(stage, owns_keys ? ALONG_KEYS : ALONG_QUERIES);
@@ -39,13 +43,20 @@ void emit_attention_tile(Emitter *emitter, const AttentionSchedule *schedule, At
     emitter->vector_axis = own;
     open_loop(emitter, own->name, (Range){"own", "own_end"}, emitter->lanes);
     emit_lane_count(emitter);
-    open_loop(emitter, other->name, (Range){"other", "other_end"}, 1);
-    const char *value = vector_code(emitter, stage->operands.items[which]);
-    writer_line(emitter->writer,
-                "nnc_store(tile + (%s - other) * %d + (%s - own), (nnc_vector)%s);", other->name,
-                schedule->own_rows, own->name, value);
-    writer_close_block(emitter->writer);
-    writer_close_block(emitter->writer);
+    const Scalar *modifier = stage->operands.items[which];
+    ScalarList scalars = {0};
+    scalar_collect(emitter->arena, modifier, &scalars);
+    ScalarList turned = turned_loads(emitter->nest, scalars, own, other);
+    if (turned.count)
+        open_turns(emitter, other, (Range){"other", "other_end"}, turned);
+    else
+        open_loop(emitter, other->name, (Range){"other", "other_end"}, 1);
+    const char *value = vector_code(emitter, modifier);
+    writer_line(writer, "*(%s *)(tile + (%s - other) * %d + (%s - own)) %s %s;",
+                vector_type(emitter, modifier->element), other->name, schedule->own_rows, own->name,
+                assignments[which], value);
+    while (writer->depth > depth)
+        writer_close_block(writer);
 }
 
 static void emit_matrix(Emitter *emitter, const char *field, HeadMatrix matrix)

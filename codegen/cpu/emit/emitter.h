@@ -23,6 +23,7 @@ typedef struct {
     const Symbol *vector_axis; // or NULL
     const Symbol *lane;
     bool partial;                  // whether `count` may be less than all the lanes
+    SizeList assumed;              // guards that hold here, so that vector loads need not test them
     const char **accumulators;     // C for the finished ones
     Table values;                  // by scalar
     LIST(EmittedScalar *) defined; // innermost block last
@@ -65,8 +66,9 @@ void emit_available(Emitter *emitter, ScalarList scalars, Scope scope);
 // These define the scalar if need be, and return a C operand.
 const char *natural_code(Emitter *emitter, const Scalar *scalar);
 const char *vector_code(Emitter *emitter, const Scalar *scalar);
-// Fills an array with the load's vectors at `count` points of a LoopSchedule's `turn_axis`.
-void emit_turned_load(Emitter *emitter, const Scalar *load, const char *array, const char *count);
+// Opens two loops that run through an axis a square at a time, and defines the turned loads in
+// them.
+void open_turns(Emitter *emitter, const Symbol *axis, Range range, ScalarList loads);
 // Computes every store's value, then stores them (or adds them, in a scatter).
 void emit_stores(Emitter *emitter);
 
@@ -98,8 +100,11 @@ typedef struct {
     StoredAs right_stored;
     bool resumes;                         // if `adds` is set, it adds to the sums already there
     bool has_bias, has_addend, rectifies; // see Finish
-    int lines_ahead; // of the right operand, that each step prefetches `ahead` elements on
-    int left_ahead;  // see Walk
+    // What each step prefetches: at first `ahead` bytes after its segment's right operand, and then
+    // `pace` further each time.
+    int bytes_ahead;
+    bool is_unrolled; // once
+    int left_ahead;   // see Walk
 } Microkernel;
 #define MICROKERNEL_VARIABLE INT64_MIN
 

@@ -2,13 +2,27 @@
 // registers, and each vector of the image is loaded once for all the results that it goes into.
 #include "codegen/cpu/emit/emitter.h"
 
+// Most of a block's pixels lie inside the line, wherever the block is.
+static void assume_inside(Emitter *emitter, const FilterSchedule *schedule, int result, int tap)
+{
+    SizePool *pool = emitter->nest->pool;
+    const Symbol *block =
+        symbol_create(pool, "block", size_over_up(schedule->line->extent, schedule->results));
+    const Size *place = size_plus(size_times(block->value, schedule->results), result);
+    FOR_EACH (guard, schedule->image->guards)
+        if (size_is_nonnegative(size_substitute(size_substitute(guard, schedule->line, place),
+                                                schedule->tap, size_constant(pool, tap))))
+            LIST_PUSH(emitter->arena, emitter->assumed, guard);
+}
+
 // Sets `name` to the load for that result and tap, or to 0 if the line ends before the result.
 static void emit_load_at(Emitter *emitter, const FilterSchedule *schedule, const Scalar *load,
                          const char *name, int result, int tap)
 {
     Writer *writer = emitter->writer;
     const Symbol *line = schedule->line;
-    size_t mark = emitter->defined.count;
+    size_t mark = emitter->defined.count, assumed = emitter->assumed.count;
+    assume_inside(emitter, schedule, result, tap);
     writer_line(writer, "%s = nnc_splat(0);", name);
     if (result && !size_is_multiple(line->extent, schedule->results))
         writer_open_block(writer, "if (first + %d < %s)", result, size_code(line->extent));
@@ -20,12 +34,21 @@ static void emit_load_at(Emitter *emitter, const FilterSchedule *schedule, const
     writer_line(writer, "%s = nnc_in_register(%s);", name, code);
     writer_close_block(writer);
     emitter_forget(emitter, mark);
+    emitter->assumed.count = assumed;
 }
 
 static void emit_filter_line(Emitter *emitter, const FilterSchedule *schedule)
 {
     Writer *writer = emitter->writer;
     int taps = (int)schedule->tap->extent->constant;
+    // A line of the image that is all padding is left out.
+    FOR_EACH (guard, schedule->image->guards)
+        if (!size_depends_on(guard, schedule->line) && !size_depends_on(guard, schedule->tap) &&
+            !size_depends_on(guard, emitter->vector_axis))
+            LIST_PUSH(emitter->arena, emitter->assumed, guard);
+    const char *inside = guards_test(emitter->arena, emitter->assumed);
+    if (inside)
+        writer_open_block(writer, "if (%s)", inside);
     writer_line(writer, "nnc_vector pixel, weights[%d];", taps);
     for (int tap = 0; tap < taps; tap++)
         emit_load_at(emitter, schedule, schedule->filter,
@@ -43,6 +66,9 @@ static void emit_filter_line(Emitter *emitter, const FilterSchedule *schedule)
             writer_line(writer, "s%d = nnc_fma(pixel, weights[%d], s%d);", result, tap, result);
         }
     }
+    if (inside)
+        writer_close_block(writer);
+    emitter->assumed.count = 0;
 }
 
 static void emit_sums(Emitter *emitter, const FilterSchedule *schedule)

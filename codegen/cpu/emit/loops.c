@@ -336,22 +336,9 @@ static void emit_folds(const Loops *loops, Scope scope)
 static void emit_turns(const Loops *loops, Scope scope)
 {
     Emitter *emitter = loops->emitter;
-    Arena *arena = emitter->arena;
     Writer *writer = emitter->writer;
     const Symbol *axis = loops->schedule->turn_axis;
-    const char *extent = size_code(axis->extent);
-    open_loop(emitter, "turn", (Range){"0", extent}, emitter->lanes);
-    writer_line(writer, "const int64_t turn_end = nnc_minimum(turn + NNC_LANES, %s);", extent);
-    writer_line(writer, "int64_t %s = turn;", axis->name);
-    FOR_EACH (load, loops->schedule->turned) {
-        EmittedScalar *value = emitter_value(emitter, load);
-        const char *array = arena_format(arena, "turned_%s", value->name);
-        writer_line(writer, "nnc_vector %s[NNC_LANES];", array);
-        emit_turned_load(emitter, load, array, "turn_end - turn");
-        *value = (EmittedScalar){arena_format(arena, "%s[%s - turn]", array, axis->name),
-                                 value->needs, .is_defined = true, .is_vector = true};
-    }
-    writer_open_block(writer, "for (; %s < turn_end; %s++)", axis->name, axis->name);
+    open_turns(emitter, axis, (Range){"0", size_code(axis->extent)}, loops->schedule->turned);
     emit_point(loops, scope | axis_scope(emitter, axis));
     writer_close_block(writer);
     writer_close_block(writer);

@@ -16,17 +16,18 @@ typedef struct {
 
 const char *microkernel_parameters(Arena *arena, const Microkernel *kernel)
 {
-    return arena_format(
-        arena,
-        "nnc_real *sums, int64_t sums_step,\n"
-        "    const nnc_segment *segments, int64_t count, int64_t row, "
-        "int64_t shift%s%s%s%s%s%s%s%s",
-        kernel->resumes ? ", int adds" : "", kernel->has_bias ? ", const nnc_real *bias" : "",
-        kernel->has_addend ? ", const nnc_real *addend, int64_t addend_step" : "",
-        kernel->lines_ahead ? ", int64_t ahead" : "", kernel->partial ? ", int64_t columns" : "",
-        kernel->row_step == MICROKERNEL_VARIABLE ? ", int64_t row_step" : "",
-        kernel->left_step == MICROKERNEL_VARIABLE ? ", int64_t left_step" : "",
-        kernel->right_step == MICROKERNEL_VARIABLE ? ", int64_t right_step" : "");
+    return arena_format(arena,
+                        "nnc_real *sums, int64_t sums_step,\n"
+                        "    const nnc_segment *segments, int64_t count, int64_t row, "
+                        "int64_t shift%s%s%s%s%s%s%s%s",
+                        kernel->resumes ? ", int adds" : "",
+                        kernel->has_bias ? ", const nnc_real *bias" : "",
+                        kernel->has_addend ? ", const nnc_real *addend, int64_t addend_step" : "",
+                        kernel->bytes_ahead ? ", int64_t ahead, int64_t pace" : "",
+                        kernel->partial ? ", int64_t columns" : "",
+                        kernel->row_step == MICROKERNEL_VARIABLE ? ", int64_t row_step" : "",
+                        kernel->left_step == MICROKERNEL_VARIABLE ? ", int64_t left_step" : "",
+                        kernel->right_step == MICROKERNEL_VARIABLE ? ", int64_t right_step" : "");
 }
 
 static const char *step_code(const Printer *printer, int64_t step, const char *parameter)
@@ -69,13 +70,14 @@ static void emit_products(const Printer *printer, int first, int count)
     writer_append(printer->writer, "\n");
 }
 
-static void emit_step(const Printer *printer, int set)
+static void emit_step(const Printer *printer, int step)
 {
     const Microkernel *kernel = printer->kernel;
+    int set = step % printer->sets;
     for (int v = 0; v < kernel->vectors; v++)
-        writer_line(printer->writer, "b%d = %s;", v, right_code(printer, v, set));
+        writer_line(printer->writer, "b%d = %s;", v, right_code(printer, v, step));
     for (int r = 0; r < kernel->rows; r++) {
-        writer_print(printer->writer, "a = nnc_splat(%s);", left_code(printer, r, set));
+        writer_print(printer->writer, "a = nnc_splat(%s);", left_code(printer, r, step));
         emit_products(printer, (set * kernel->rows + r) * kernel->vectors, kernel->vectors);
     }
 }
@@ -113,16 +115,16 @@ static void emit_steps(const Printer *printer, int steps)
 {
     const Microkernel *kernel = printer->kernel;
     writer_open_block(printer->writer, "for (; depth >= %d; depth -= %d)", steps, steps);
-    for (int line = 0; line < kernel->lines_ahead; line++)
-        writer_line(printer->writer,
-                    "__builtin_prefetch((const char *)(right + ahead) + %d, 0, 2);",
-                    line * CACHE_LINE);
+    for (int byte = 0; byte < steps * kernel->bytes_ahead; byte += CACHE_LINE)
+        writer_line(printer->writer, "__builtin_prefetch(wanted + %d, 0, 2);", byte);
+    if (kernel->bytes_ahead)
+        writer_line(printer->writer, "wanted += %d * pace;", steps);
     if (kernel->left_ahead)
         writer_line(printer->writer, "__builtin_prefetch(left + %d);", kernel->left_ahead);
     switch (kernel->pairing) {
     case PAIR_NONE:
-        for (int set = 0; set < steps; set++)
-            emit_step(printer, set);
+        for (int step = 0; step < steps; step++)
+            emit_step(printer, step);
         break;
     case PAIR_STEPS:
         emit_paired_steps(printer);
@@ -141,9 +143,9 @@ static void emit_steps(const Printer *printer, int steps)
 static void emit_depth(const Printer *printer)
 {
     const Microkernel *kernel = printer->kernel;
-    if (printer->sets > 1)
-        emit_steps(printer, printer->sets);
-    if (printer->sets == 1 || (!kernel->even_depth && kernel->pairing == PAIR_NONE))
+    int steps = printer->sets == 1 && kernel->is_unrolled ? 2 : printer->sets;
+    emit_steps(printer, steps);
+    if (steps > 1 && (!kernel->even_depth && kernel->pairing == PAIR_NONE))
         emit_steps(printer, 1);
 }
 
@@ -158,6 +160,8 @@ static void emit_segment(const Printer *printer)
     const Microkernel *kernel = printer->kernel;
     const char *type = kernel->right_stored == STORED_FULL ? "nnc_real" : "uint16_t";
     writer_line(writer, "const %s *right = (const %s *)segment->right + shift;", type, type);
+    if (kernel->bytes_ahead)
+        writer_line(writer, "const char *wanted = (const char *)right + ahead;");
     if (kernel->has_spacing) {
         writer_line(writer, "const nnc_real *left = (const nnc_real *)segment->left[0] + row * %s;",
                     step_code(printer, kernel->row_step, "row_step"));

@@ -123,13 +123,25 @@ static int64_t baked(const Size *step, bool is_shared, Writer *arguments)
     return MICROKERNEL_VARIABLE;
 }
 
+static bool depth_is_cut(const Product *product, const Walk *walk)
+{
+    const Split *pieces = &product->schedule->pieces;
+    return pieces->block && pieces->axes.items[pieces->position] == walk->depth;
+}
+
+// Of one segment.
+static const Size *longest_depth(const Product *product, const Walk *walk)
+{
+    return depth_is_cut(product, walk)
+               ? size_constant(product->pool, product->schedule->pieces.block)
+               : walk->depth->extent;
+}
+
 // A long f32 sum rounds away more of each term as it grows.
 static int run_depth(const Product *product, const Walk *walk)
 {
     enum { RUN_DEPTH = 192 }; // shorter ones cost more than 2% of the time
-    const Split *pieces = &product->schedule->pieces;
-    bool is_cut = pieces->block && pieces->axes.items[pieces->position] == walk->depth;
-    int64_t depth = is_cut ? pieces->block : size_upper_bound(walk->depth->extent);
+    int64_t depth = size_upper_bound(longest_depth(product, walk));
     return product->emitter->nest->real == ELEMENT_F32 && depth > 2 * RUN_DEPTH ? RUN_DEPTH : 0;
 }
 
@@ -151,9 +163,9 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
     if (addend->access)
         writer_print(&more, ", %s, %s", address(product, addend->access, addend->access->offset),
                      size_code(addend->row_step));
-    kernel->lines_ahead = schedule->lookahead.lines;
-    if (kernel->lines_ahead)
-        writer_append(&more, ", ahead");
+    kernel->bytes_ahead = schedule->lookahead.bytes;
+    if (kernel->bytes_ahead)
+        writer_append(&more, ", ahead, pace");
     if (kernel->partial)
         writer_print(&more, ", column_end - %s", schedule->column->name);
     kernel->has_spacing = walk->row_step != NULL;
@@ -172,10 +184,11 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
     bool rows_pair = kernel->rows % 2 == 0 && !kernel->partial;
     if (kernel->rows >= 4 && !is_shared && (walk->pairing != PAIR_ROWS || rows_pair))
         kernel->pairing = walk->pairing;
-    bool is_cut = pieces->block && pieces->axes.items[pieces->position] == walk->depth;
     kernel->run_depth = run_depth(product, walk);
-    kernel->even_depth =
-        !is_cut && !walk->depth_guards.count && size_is_multiple(walk->depth->extent, 4);
+    kernel->even_depth = !walk->depth_guards.count && size_is_multiple(walk->depth->extent, 4) &&
+                         size_is_multiple(longest_depth(product, walk), 4);
+    kernel->is_unrolled = schedule->lookahead.is_dense && kernel->even_depth &&
+                          kernel->pairing == PAIR_NONE && kernel->rows == schedule->block_rows;
     return writer_text(&more);
 }
 
@@ -226,6 +239,36 @@ static Microkernel last_columns(const Product *product)
                          .partial = columns % lanes && !padded};
 }
 
+// Defines `pace` and `ahead`. Blocks that have no share prefetch only what they load anyway.
+static void emit_lookahead(const Product *product, const Walk *walk)
+{
+    const ProductSchedule *schedule = product->schedule;
+    const Lookahead *ahead = &schedule->lookahead;
+    Writer *writer = product->writer;
+    int bytes = buffer_element_bytes(schedule->right->access.buffer);
+    const char *step_bytes = size_code(size_times(walk->right_step, bytes));
+    writer_line(writer, "const int64_t turn = block - %s;",
+                schedule->pieces.block ? "block_begin"
+                : schedule->band_items ? "band_begin"
+                                       : "0");
+    writer_line(writer, "const int64_t sharers = nnc_minimum(%s, %d);",
+                schedule->pieces.block ? "block_end - block_begin"
+                                       : size_code(product_blocks(product->pool, schedule)),
+                ahead->sharers);
+    if (ahead->is_dense)
+        writer_line(writer, "const int64_t pace = (%s - 1) / sharers + 1, share = pace * %s;",
+                    step_bytes, size_operand_code(longest_depth(product, walk)));
+    else
+        writer_line(writer, "const int64_t pace = %s, share = %d;", step_bytes, CACHE_LINE);
+    writer_append(writer, "const int64_t ahead = turn >= sharers ? 0 : turn * share + ");
+    if (ahead->after_last == ahead->next)
+        writer_line(writer, "%" PRId64 ";", bytes * ahead->next);
+    else
+        writer_line(writer, "(column_end < %s ? %" PRId64 " : %" PRId64 ");",
+                    size_code(schedule->column->extent), bytes * ahead->next,
+                    bytes * ahead->after_last);
+}
+
 static void emit_columns(const Product *product, const Walk *walk)
 {
     const ProductSchedule *schedule = product->schedule;
@@ -233,6 +276,8 @@ static void emit_columns(const Product *product, const Walk *walk)
     const Symbol *column = schedule->column;
     int width = schedule->block_vectors * product->emitter->lanes;
     const Size *offset = schedule->right->access.offset;
+    if (schedule->lookahead.bytes)
+        emit_lookahead(product, walk);
     if (schedule->alternation) {
         open_loop(product->emitter, "done", (Range){"0", "column_end - column_begin"}, width);
         writer_line(
@@ -302,32 +347,12 @@ static SymbolList block_axes(const Product *product)
     return axes;
 }
 
-// Once every line has been asked for, blocks prefetch only what they are about to load anyway.
-static void emit_lookahead(const Product *product)
-{
-    const ProductSchedule *schedule = product->schedule;
-    const Lookahead *ahead = &schedule->lookahead;
-    Writer *writer = product->writer;
-    int share = ahead->lines * CACHE_LINE / element_bytes(product->emitter->nest->real);
-    writer_line(writer, "const int64_t turn = %d * %s;", share,
-                schedule->pieces.block ? "(block - block_begin)" : "block");
-    writer_print(writer, "const int64_t ahead = turn >= %d ? 0 : turn + ",
-                 schedule->block_vectors * product->emitter->lanes);
-    if (ahead->after_last == ahead->next)
-        writer_line(writer, "%" PRId64 ";", ahead->next);
-    else
-        writer_line(writer, "(column_end < %s ? %" PRId64 " : %" PRId64 ");",
-                    size_code(schedule->column->extent), ahead->next, ahead->after_last);
-}
-
 static void emit_products(const Product *product)
 {
     const ProductSchedule *schedule = product->schedule;
     Writer *writer = product->writer;
     open_blocks(product);
     writer_line(writer, "int64_t count = 0;");
-    if (schedule->lookahead.lines)
-        emit_lookahead(product);
     if (schedule->within_lines || schedule->has_interior || schedule->finish.store.access)
         emit_digits(product->writer, block_axes(product), "first_row");
     if (schedule->has_interior) {
@@ -404,6 +429,23 @@ static void emit_bounds(const Product *product, const char *name, const Symbol *
                 size_code(begin), name, size_code(end));
 }
 
+// Defines the two items, and `band_begin`, from the place of the item within its outer point. The
+// last band may be shorter.
+static void emit_band(const Product *product, const Symbol *place, const Symbol *row_item,
+                      const Symbol *column_item)
+{
+    const ProductSchedule *schedule = product->schedule;
+    Writer *writer = product->writer;
+    const char *each = size_operand_code(size_times(column_item->extent, schedule->band_items));
+    writer_line(writer, "const int64_t band = %s / %s * %" PRId64 ", within = %s %% %s;",
+                place->name, each, schedule->band_items, place->name, each);
+    writer_line(writer, "const int64_t height = nnc_minimum(%s - band, %" PRId64 ");",
+                size_code(row_item->extent), schedule->band_items);
+    writer_line(writer, "const int64_t %s = within / height, %s = band + within %% height;",
+                column_item->name, row_item->name);
+    writer_line(writer, "const int64_t band_begin = %" PRId64 " * band;", schedule->item_blocks);
+}
+
 // Rows are innermost, so that neighbouring items find the right operand in the cache.
 static void emit_item(const Product *product)
 {
@@ -417,11 +459,17 @@ static void emit_item(const Product *product)
     SymbolList digits = {0};
     FOR_EACH (axis, schedule->outer)
         LIST_PUSH(product->arena, digits, axis);
-    if (!size_is(column_item->extent, 1))
+    if (schedule->band_items)
+        LIST_PUSH(product->arena, digits,
+                  symbol_create(product->pool, "inner_item",
+                                size_multiply(column_item->extent, row_item->extent)));
+    if (!schedule->band_items && !size_is(column_item->extent, 1))
         LIST_PUSH(product->arena, digits, column_item);
-    if (!size_is(row_item->extent, 1))
+    if (!schedule->band_items && !size_is(row_item->extent, 1))
         LIST_PUSH(product->arena, digits, row_item);
     emit_digits(product->writer, digits, "item");
+    if (schedule->band_items)
+        emit_band(product, LIST_LAST(digits), row_item, column_item);
     emit_bounds(product, "block", row_item, schedule->item_blocks, blocks);
     emit_bounds(product, "column", column_item, schedule->item_columns, columns);
 }

@@ -100,6 +100,14 @@ typedef struct {
     bool whole;
 } LaneRange;
 
+static bool is_assumed(const Emitter *emitter, const Size *guard)
+{
+    FOR_EACH (assumed, emitter->assumed)
+        if (assumed == guard)
+            return true;
+    return false;
+}
+
 // Fails unless the guards cut off lanes at the ends only.
 static bool find_lane_range(const Emitter *emitter, SizeList guards, LaneRange *range)
 {
@@ -108,6 +116,8 @@ static bool find_lane_range(const Emitter *emitter, SizeList guards, LaneRange *
     *range = (LaneRange){.first = "0", .end = lane_count(emitter), .whole = !emitter->partial};
     const Size *first = NULL;
     FOR_EACH (guard, guards) {
+        if (is_assumed(emitter, guard))
+            continue;
         const Size *slope = nest_stride(emitter->nest, guard, emitter->vector_axis);
         if (slope && size_is(slope, 0)) {
             LIST_PUSH(arena, uniform, guard);
@@ -147,16 +157,35 @@ static const char *vector_inside(const Emitter *emitter, const Scalar *scalar)
     return unless_zero(emitter, scalar, range.uniform, code);
 }
 
-void emit_turned_load(Emitter *emitter, const Scalar *load, const char *array, const char *count)
+// Fills an array with the load's vectors at the points from `turn` to `turn_end`.
+static void emit_turned_load(Emitter *emitter, const Scalar *load, const char *array)
 {
     LaneRange range;
     find_lane_range(emitter, load->guards, &range);
     if (range.uniform)
         range.end = arena_format(emitter->arena, "%s ? %s : 0", range.uniform, range.end);
-    writer_line(emitter->writer, "nnc_load_turned(%s, &%s, %s, %s, %s, %s);", array,
+    writer_line(emitter->writer, "nnc_load_turned(%s, &%s, %s, %s, %s, turn_end - turn);", array,
                 element_at_point(emitter, &load->access, false),
                 size_code(nest_stride(emitter->nest, load->access.offset, emitter->vector_axis)),
-                range.first, range.end, count);
+                range.first, range.end);
+}
+
+void open_turns(Emitter *emitter, const Symbol *axis, Range range, ScalarList loads)
+{
+    Arena *arena = emitter->arena;
+    Writer *writer = emitter->writer;
+    open_loop(emitter, "turn", range, emitter->lanes);
+    writer_line(writer, "const int64_t turn_end = nnc_minimum(turn + NNC_LANES, %s);", range.end);
+    writer_line(writer, "int64_t %s = turn;", axis->name);
+    FOR_EACH (load, loads) {
+        EmittedScalar *value = emitter_value(emitter, load);
+        const char *array = arena_format(arena, "turned_%s", value->name);
+        writer_line(writer, "nnc_vector %s[NNC_LANES];", array);
+        emit_turned_load(emitter, load, array);
+        *value = (EmittedScalar){arena_format(arena, "%s[%s - turn]", array, axis->name),
+                                 value->needs, .is_defined = true, .is_vector = true};
+    }
+    writer_open_block(writer, "for (; %s < turn_end; %s++)", axis->name, axis->name);
 }
 
 static const char *vector_load(Emitter *emitter, const Scalar *scalar)

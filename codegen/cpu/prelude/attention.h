@@ -21,7 +21,8 @@ typedef struct {
     nnc_storage storage;
 } nnc_rows;
 
-// These are generated. The second writes one line for each of the other side's rows.
+// These are generated. The second changes a tile, which has a line for each of the other side's
+// rows.
 typedef void nnc_bounds_source(const nnc_argument *given, int64_t head, int64_t group,
                                int64_t query, int64_t count, int64_t *first, int64_t *end);
 typedef void nnc_tile_source(const nnc_argument *given, int64_t head, int64_t group, int64_t own,
@@ -126,11 +127,11 @@ typedef struct {
     nnc_real scale;
 } nnc_product;
 
-NNC_INLINE void nnc_multiply_block(nnc_line *results, const nnc_product *product, int first,
-                                   int first_vector, const int rows, const int vectors)
+NNC_INLINE void nnc_multiply_block(nnc_vector *results, const nnc_real *left,
+                                   const nnc_product *product, int first_vector, const int rows,
+                                   const int vectors)
 {
     nnc_vector sums[6][NNC_OWN_VECTORS] = {0};
-    const nnc_real *left = product->left + first * product->result_step;
     const nnc_vector *line = product->lines[0] + first_vector;
     const int64_t result_step = product->result_step, term_step = product->term_step;
 #pragma GCC unroll 2
@@ -147,27 +148,29 @@ NNC_INLINE void nnc_multiply_block(nnc_line *results, const nnc_product *product
                 sums[r][v] = nnc_fma(factor, right[v], sums[r][v]);
         }
     }
-    const nnc_vector *keep = product->keep, scale = nnc_splat(product->scale);
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; r++)
 #pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++) {
-            nnc_vector *result = &results[first + r][first_vector + v];
-            *result =
-                keep ? nnc_fma(*result, keep[first_vector + v], sums[r][v]) : sums[r][v] * scale;
+    for (int v = 0; v < vectors; v++) {
+        const nnc_vector factor =
+            product->keep ? product->keep[first_vector + v] : nnc_splat(product->scale);
+#pragma GCC unroll 6
+        for (int r = 0; r < rows; r++) {
+            nnc_vector *result = &results[r * NNC_OWN_VECTORS + v];
+            *result = product->keep ? nnc_fma(*result, factor, sums[r][v]) : sums[r][v] * factor;
         }
+    }
 }
 
-NNC_INLINE void nnc_multiply_vectors(nnc_line *results, int count, const nnc_product *product,
+NNC_INLINE void nnc_multiply_vectors(nnc_line *results, int count, const nnc_product *given,
                                      int first_vector, const int vectors)
 {
-    int first = 0;
-    for (; count - first >= 6 && count - first != 8; first += 6)
-        nnc_multiply_block(results, product, first, first_vector, 6, vectors);
-    for (; count - first >= 4; first += 4)
-        nnc_multiply_block(results, product, first, first_vector, 4, vectors);
-    for (; first < count; first++)
-        nnc_multiply_block(results, product, first, first_vector, 1, vectors);
+    const nnc_product product = *given; // which the stores cannot change
+    const nnc_real *left = product.left;
+    for (; count >= 6 && count != 8; count -= 6, results += 6, left += 6 * product.result_step)
+        nnc_multiply_block(*results + first_vector, left, &product, first_vector, 6, vectors);
+    for (; count >= 4; count -= 4, results += 4, left += 4 * product.result_step)
+        nnc_multiply_block(*results + first_vector, left, &product, first_vector, 4, vectors);
+    for (; count > 0; count--, results++, left += product.result_step)
+        nnc_multiply_block(*results + first_vector, left, &product, first_vector, 1, vectors);
 }
 
 NNC_SHARED void nnc_multiply(nnc_line *results, int count, const nnc_product *product,
@@ -207,8 +210,8 @@ typedef struct {
     int own_count, other_count;
     nnc_span span;
     // In the scratch memory.
-    nnc_line *scores, *slopes, *modifier; // a line for each row of a tile
-    nnc_line *scored, *valued;            // the own rows that meet the scores, and the values
+    nnc_line *scores, *slopes; // a line for each row of a tile
+    nnc_line *scored, *valued; // the own rows that meet the scores, and the values
     nnc_line *sums, *value_sums;
     nnc_real *spare[2];
 } nnc_block;
@@ -222,8 +225,7 @@ NNC_INLINE nnc_block nnc_open_block(const nnc_attention *attention, int64_t own,
     block.scores = (nnc_line *)scratch;
     block.scored = block.scores + NNC_TILE_ROWS;
     block.value_sums = block.scored + depth;
-    block.modifier = block.value_sums + value_depth;
-    block.slopes = block.modifier + NNC_TILE_ROWS;
+    block.slopes = block.value_sums + value_depth;
     block.valued = block.slopes + NNC_TILE_ROWS;
     block.sums = block.valued + value_depth;
     block.spare[0] = (nnc_real *)(block.sums + depth);
@@ -242,22 +244,12 @@ NNC_INLINE void nnc_fill_lines(nnc_line *lines, int count, nnc_real value)
     for (int r = 0; r < (block)->other_count; r++) \
         for (int v = (block)->span.first; v < (block)->span.end; v++)
 
-typedef enum { NNC_KEEP_WHERE, NNC_ADD, NNC_TIMES_FACTOR } nnc_modification;
-
-NNC_SHARED void nnc_modify(const nnc_block *block, nnc_line *tile, nnc_tile_source *source,
-                           nnc_modification how)
+NNC_INLINE void nnc_modify(const nnc_block *block, nnc_line *tile, nnc_tile_source *source)
 {
-    if (!source)
-        return;
-    source(block->attention->given, block->attention->head, block->group, block->own,
-           block->own + block->own_count, block->other, block->other + block->other_count,
-           (nnc_real *)block->modifier);
-    nnc_line *by = block->modifier;
-    NNC_EACH_SCORE(block, r, v)
-    tile[r][v] = how == NNC_ADD ? tile[r][v] + by[r][v]
-                 : how == NNC_TIMES_FACTOR
-                     ? tile[r][v] * by[r][v]
-                     : (nnc_vector)((nnc_vbool)tile[r][v] & (nnc_vbool)by[r][v]);
+    if (source)
+        source(block->attention->given, block->attention->head, block->group, block->own,
+               block->own + block->own_count, block->other, block->other + block->other_count,
+               (nnc_real *)tile);
 }
 
 NNC_INLINE void nnc_score(const nnc_block *block, nnc_matrix_rows other)
@@ -265,8 +257,8 @@ NNC_INLINE void nnc_score(const nnc_block *block, nnc_matrix_rows other)
     const nnc_attention *attention = block->attention;
     nnc_dot_products(block->scores, other, block->other_count, block->scored, attention->depth,
                      attention->scale, block->span);
-    nnc_modify(block, block->scores, attention->scored, NNC_KEEP_WHERE);
-    nnc_modify(block, block->scores, attention->bias, NNC_ADD);
+    nnc_modify(block, block->scores, attention->scored);
+    nnc_modify(block, block->scores, attention->bias);
 }
 
 typedef struct {
@@ -388,7 +380,7 @@ NNC_SHARED void nnc_add_tile(nnc_softmax *softmax)
         total[v] = nnc_fma(total[v], rescale[v], sum);
         largest[v] = highest;
     }
-    nnc_modify(block, scores, block->attention->factor, NNC_TIMES_FACTOR);
+    nnc_modify(block, scores, block->attention->factor);
     nnc_add_weighted(block->value_sums, block->attention->value_depth, values, count, scores,
                      rescale, block->span);
     block->other += count;
@@ -453,10 +445,10 @@ NNC_SHARED void nnc_attend_block(const nnc_attention *attention, int64_t group, 
 // From weights in `scores` and dO · V in `slopes`, makes the latter the scores' gradient.
 #define NNC_FIND_SLOPES(block, expected)                                                      \
     do {                                                                                      \
-        nnc_modify(block, (block)->slopes, (block)->attention->factor, NNC_TIMES_FACTOR);     \
+        nnc_modify(block, (block)->slopes, (block)->attention->factor);                       \
         NNC_EACH_SCORE(block, r, v)                                                           \
         (block)->slopes[r][v] = (block)->scores[r][v] * ((block)->slopes[r][v] - (expected)); \
-        nnc_modify(block, (block)->slopes, (block)->attention->scored, NNC_KEEP_WHERE);       \
+        nnc_modify(block, (block)->slopes, (block)->attention->scored);                       \
     } while (0)
 
 NNC_SHARED void nnc_query_gradient(const nnc_attention *attention, int64_t group, int64_t query,
@@ -530,7 +522,7 @@ NNC_INLINE void nnc_add_queries(nnc_block *block, const nnc_line ones)
         NNC_FIND_SLOPES(block, expected.data[r * expected.step]);
         nnc_add_weighted(block->sums, depth, queries, count, block->slopes, ones, block->span);
     }
-    nnc_modify(block, block->scores, attention->factor, NNC_TIMES_FACTOR);
+    nnc_modify(block, block->scores, attention->factor);
     if (attention->value_gradient.data)
         nnc_add_weighted(block->value_sums, value_depth, cotangent, count, block->scores, ones,
                          block->span);

@@ -396,10 +396,19 @@ static __attribute__((noinline, unused)) void nnc_load_turned(nnc_vector *turned
     nnc_vector rows[NNC_LANES];
     // A few squares on. The processor does not foresee masked loads, nor so many rows at once.
     int64_t ahead = 4 * NNC_LANES * (stride < 4 * NNC_LANES ? stride : 1);
+    if (NNC_VECTOR_BYTES < 64 && end - first == NNC_LANES && count == NNC_LANES) {
+        // Only AVX-512 masks a load at no cost.
 #pragma GCC unroll 16
-    for (int lane = 0; lane < NNC_LANES; lane++, from += stride) {
-        __builtin_prefetch(from + ahead);
-        rows[lane] = nnc_load_lanes(from, 0, lane >= first && lane < end ? count : 0);
+        for (int lane = 0; lane < NNC_LANES; lane++, from += stride) {
+            __builtin_prefetch(from + ahead);
+            rows[lane] = nnc_load(from);
+        }
+    } else {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < NNC_LANES; lane++, from += stride) {
+            __builtin_prefetch(from + ahead);
+            rows[lane] = nnc_load_lanes(from, 0, lane >= first && lane < end ? count : 0);
+        }
     }
     NNC_TURN_LEVEL(rows, 8 % NNC_LANES)
     NNC_TURN_LEVEL(rows, 4 % NNC_LANES)

@@ -33,7 +33,7 @@ int64_t attention_scratch_bytes(const Stage *stage)
     enum { LINE_BYTES = 256 }; // the longest
     int64_t depths = attention_axis(stage, ALONG_DEPTH)->extent->constant +
                      attention_axis(stage, ALONG_VALUE_DEPTH)->extent->constant;
-    int64_t lines = 3 * TILE_ROWS + 2 * depths;
+    int64_t lines = 2 * TILE_ROWS + 2 * depths;
     return depths * ITEM_BYTES + lines * LINE_BYTES +
            2 * (TILE_ROWS * depths * (int64_t)sizeof(double) + LINE_BYTES);
 }

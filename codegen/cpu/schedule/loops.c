@@ -229,6 +229,16 @@ static bool can_turn(const Nest *nest, const Scalar *load, const Symbol *axis, c
            guards_cut_ends(nest, load->guards, axis) && !sizes_depend_on(load->guards, turn);
 }
 
+ScalarList turned_loads(const Nest *nest, ScalarList scalars, const Symbol *axis,
+                        const Symbol *turn)
+{
+    ScalarList turned = {0};
+    FOR_EACH (scalar, scalars)
+        if (can_turn(nest, scalar, axis, turn))
+            LIST_PUSH(nest->arena, turned, scalar);
+    return turned;
+}
+
 // For element-wise work that stores along one axis what it loads along another.
 static bool schedule_transposition(const Nest *nest, int lanes, LoopSchedule *schedule)
 {
@@ -240,10 +250,7 @@ static bool schedule_transposition(const Nest *nest, int lanes, LoopSchedule *sc
         if (lane_pattern(nest, &store.access, (SizeList){0}, axis, lanes) != LANES_CONTIGUOUS)
             return false;
     FOR_EACH (turn, stage->axes) {
-        ScalarList turned = {0};
-        FOR_EACH (scalar, nest->scalars)
-            if (can_turn(nest, scalar, axis, turn))
-                LIST_PUSH(nest->arena, turned, scalar);
+        ScalarList turned = turned_loads(nest, nest->scalars, axis, turn);
         // Half of a square, or less, is quicker to gather.
         if (!turned.count || 2 * likely_extent(turn->extent) <= lanes ||
             2 * likely_extent(axis->extent) <= lanes)

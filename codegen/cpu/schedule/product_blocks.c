@@ -6,6 +6,9 @@
 enum {
     CACHED_RIGHT_BYTES = 384 * 1024, // of the right operand, that stay in a 512 KB second level
     NEAR_RIGHT_BYTES = 128 * 1024,
+    BAND_BYTES = 256 * 1024,    // of the left operand, that stay there while the right passes by
+    BAND_BLOCKS = 16,           // at least, or fetching the right again would cost more
+    SLOWEST_PACE = 4,           // bytes that a step prefetches: about 2 GB/s
     ITEM_SUMS_BYTES = 8 * 1024, // that stay in the first level until the epilogue
     ITEM_PRODUCTS = 1 << 19,    // make an item worth its overhead
     REUSING_ROWS = 192,         // share a piece of the right operand that came from afar
@@ -132,11 +135,13 @@ static void choose_pieces(const Nest *nest, ProductSchedule *schedule)
     schedule->pieces.axes = axes;
 }
 
-// Large packed weights pass through the cache one panel at a time.
+// Large packed weights pass through the cache one panel at a time. A recurrence's are still there
+// from its last step, if they fit.
 static bool streams_panels(const Nest *nest, const ProductSchedule *schedule)
 {
+    int64_t near = nest->stage.loop ? CACHED_RIGHT_BYTES : NEAR_RIGHT_BYTES;
     return schedule->right->access.buffer->layout.panel && !schedule->pieces.block &&
-           schedule->block_rows > 1 && right_bytes(nest, schedule) > CACHED_RIGHT_BYTES;
+           schedule->block_rows > 1 && right_bytes(nest, schedule) > near;
 }
 
 static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
@@ -166,6 +171,21 @@ static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
     if (size_is_constant(all_blocks))
         blocks = over_up(all_blocks->constant, over_up(all_blocks->constant, blocks));
     schedule->item_blocks = blocks;
+}
+
+static int64_t choose_band(const Nest *nest, const ProductSchedule *schedule)
+{
+    if (!streams_panels(nest, schedule))
+        return 0;
+    // The taps of a window read what its neighbours do.
+    int64_t block_bytes = schedule->block_rows * likely_extent(schedule->walk.depth->extent) *
+                          element_bytes(nest->real);
+    int64_t items = over_up(larger(BAND_BYTES / block_bytes, BAND_BLOCKS), schedule->item_blocks);
+    const Size *all = size_over_up(product_blocks(nest->pool, schedule), schedule->item_blocks);
+    if (!size_is_constant(all))
+        return items;
+    int64_t bands = (all->constant + items / 2) / items;
+    return bands > 1 ? over_up(all->constant, bands) : 0;
 }
 
 // On Ice Lake, 16 columns went from 96 to 160 GFLOP/s.
@@ -231,10 +251,18 @@ static Lookahead choose_lookahead(const Nest *nest, const ProductSchedule *sched
         ahead.next = ahead.after_last =
             right_distance(nest, schedule, pieces->axes.items[pieces->position], pieces->block);
     }
-    int64_t step_bytes = (int64_t)schedule->block_vectors * lanes * element_bytes(nest->real);
+    if (!ahead.next)
+        return ahead;
+    int64_t width = (int64_t)schedule->block_vectors * lanes;
+    int64_t step_bytes = width * buffer_element_bytes(weights);
     int64_t blocks = size_lower_bound(product_blocks(nest->pool, schedule));
-    if (ahead.next)
-        ahead.lines = blocks > 1 && blocks * CACHE_LINE < step_bytes ? 2 : 1;
+    ahead.is_dense = size_is(schedule->walk.right_step, width);
+    ahead.sharers = (int)over_up(step_bytes, ahead.is_dense ? SLOWEST_PACE : CACHE_LINE);
+    ahead.bytes = CACHE_LINE;
+    if (ahead.is_dense && blocks > 1 && blocks * CACHE_LINE < step_bytes)
+        ahead.bytes *= 2;
+    else if (ahead.is_dense && blocks * CACHE_LINE >= 2 * step_bytes)
+        ahead.bytes /= 2;
     return ahead;
 }
 
@@ -254,6 +282,7 @@ void choose_blocks(const Nest *nest, const Processor *processor, RowForm form,
         most = (int)smaller(most, MOST_ROW_POINTERS);
     choose_heights(nest, schedule, most, processor->vector_bytes);
     choose_items(nest, schedule, lanes);
+    schedule->band_items = choose_band(nest, schedule);
     choose_prefetches(nest, schedule);
     const Symbol *step = nest->stage.loop;
     if (step && !size_depends_on(schedule->right->access.offset, step))

@@ -3,6 +3,8 @@
 
 enum {
     MOST_ZEROS = 1 << 20,
+    USUAL_HEIGHT = 6,   // of a block
+    POINTED_DEPTH = 64, // from which a pointer for each row costs next to nothing
     LONG_SEGMENT = 256, // products for each row
 };
 
@@ -91,14 +93,18 @@ static double try_rows(const Nest *nest, const ProductSchedule *schedule, RowFor
     }
     if (!line)
         return 0;
+    if (form == ROWS_POINTED_AT && !point_at_rows(nest, schedule->rows, walk))
+        return 0;
     if (form == ROWS_POINTED_AT)
-        return point_at_rows(nest, schedule->rows, walk) ? 1.2 + 4 / depth : 0;
+        return (depth < POINTED_DEPTH ? 1.2 : 1.03) + 4 / depth;
     if (!space_rows(nest, line, walk))
         return 0;
-    double length = (double)smaller(likely_extent(line->extent), 8);
+    // Each line ends with a block that may be too short to keep the multipliers busy.
+    int64_t length = likely_extent(line->extent);
+    double height = (double)length / (double)over_up(length, USUAL_HEIGHT);
     if (schedule->rows.count == 1)
-        length = 8;
-    return (1 + 1 / depth) * (0.75 + 2 / length);
+        height = USUAL_HEIGHT;
+    return (1 + 1 / depth) * (0.75 + 0.25 * USUAL_HEIGHT / height);
 }
 
 RowForm choose_walk(const Nest *nest, ProductSchedule *schedule)

@@ -46,6 +46,9 @@ typedef enum {
 
 LanePattern lane_pattern(const Nest *nest, const Access *access, SizeList guards,
                          const Symbol *axis, int lanes);
+// The loads among the scalars that are strided along `axis`, but contiguous along `turn`.
+ScalarList turned_loads(const Nest *nest, ScalarList scalars, const Symbol *axis,
+                        const Symbol *turn);
 LoopSchedule schedule_generic(const Nest *nest);
 LoopSchedule schedule_vectors(const Nest *nest, int lanes);
 
@@ -97,12 +100,17 @@ typedef struct {
     bool rectifies;
 } Finish;
 
-// The first blocks that share a stretch of a right operand from afar take turns to fetch the next.
+// The first blocks that share a stretch of a right operand from afar each fetch a share of the next
+// one. Asking for all of it in one block would outrun the memory, and stall.
 typedef struct {
     // In elements: to the next piece or item of columns, and from the last of those to the next
     // outer point.
     int64_t next, after_last;
-    int lines; // that a block fetches at each step; 0 if the operand is near
+    // Of each segment, a block's share is a run of steps if those lie side by side, and otherwise
+    // one cache line of every step.
+    bool is_dense;
+    int sharers; // at most
+    int bytes;   // that a block has to fetch at each step; 0 if the operand is near
 } Lookahead;
 
 // The parallel axes are `outer`, `rows` (which the right operand ignores) and `column` (which the
@@ -118,6 +126,8 @@ typedef struct {
     int block_rows, block_vectors;
     int heights[5]; // falling from block_rows and ending with 0; they make up any shorter block
     int64_t item_blocks, item_columns;
+    // If set, a band of this many items of rows meets all the columns before the next band starts.
+    int64_t band_items;
     Split pieces;
     Walk walk;
     // If `has_interior`, a full block within one line on which every `interior_guard` holds needs
