@@ -2,14 +2,18 @@
 
 The data folder holds vowels/stem.nn, vowels/lstm.nn, mnist/convnet.nn and nuclei/unet.nn, each
 beside train_NAME.npy and test_NAME.npy for its inputs and target. docs/training.md says where the
-data is from.
+data is from. Two tasks save their arrays as PNG files first, and are then trained and scored by
+nnc's commands alone.
 """
 
 import argparse
+import json
+import struct
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +43,7 @@ class Task:
     measure: Callable[[Values, Values], float]
     goal: float  # for the best seed
     inputs: tuple[str, ...] = ("x",)
+    as_pictures: bool = False
 
 
 TASKS = {
@@ -46,11 +51,42 @@ TASKS = {
     "vowels-lstm": Task("vowels", "lstm.nn", 40, 32, accuracy, 0.945, ("x", "lengths")),
     "mnist": Task("mnist", "convnet.nn", 6, 64, accuracy, 0.955),
     "nuclei": Task("nuclei", "unet.nn", 10, 8, dice, 0.964),
+    "mnist-png": Task("mnist", "convnet.nn", 6, 64, accuracy, 0.955, as_pictures=True),
+    "nuclei-png": Task("nuclei", "unet.nn", 10, 8, dice, 0.964, as_pictures=True),
 }
 
 
-def nnc(options: argparse.Namespace, *arguments: object) -> None:
-    subprocess.run([options.nnc, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+def nnc(options: argparse.Namespace, *arguments: object) -> bytes:
+    return subprocess.check_output([options.nnc, *map(str, arguments)])
+
+
+def save_png(path: Path, grey: NDArray[np.uint8]) -> None:
+    header = struct.pack(">IIB4x", grey.shape[1], grey.shape[0], 8)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in grey))
+    file = b"\x89PNG\r\n\x1a\n"
+    for chunk in b"IHDR" + header, b"IDAT" + rows, b"IEND":
+        file += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(file)
+
+
+def save_pictures(folder: Path, part: str, to: Path) -> list[str]:
+    """Saves a subfolder for each class, or pairs with masks. Returns the arguments for --data."""
+    pictures, targets = (np.load(folder / f"{part}_{name}.npy") for name in "xy")
+    has_masks = targets.ndim > 1
+    for number, (picture, target) in enumerate(zip(pictures, targets, strict=True)):
+        save_png(to / ("x" if has_masks else str(target)) / f"{number:05}.png", picture[0])
+        if has_masks:
+            save_png(to / "y" / f"{number:05}.png", 255 * target[0])
+    return [f"x={to}/x", f"y={to}/y"] if has_masks else [str(to)]
+
+
+def score_in(evaluation: bytes, task: Task) -> float:
+    record = json.loads(evaluation)
+    if task.measure is accuracy:
+        return float(record["accuracy"])
+    (_, invented), (missed, found) = record["confusion"]["counts"]
+    return float(2 * found / (2 * found + invented + missed))
 
 
 def reaches_goal(options: argparse.Namespace, name: str, scratch: Path) -> bool:
@@ -58,17 +94,27 @@ def reaches_goal(options: argparse.Namespace, name: str, scratch: Path) -> bool:
     folder = options.data / task.folder
     library, weights, result = scratch / "model.so", scratch / "weights", scratch / "result.npy"
     device = ["--device", options.device, "--threads", options.threads]
-    data = ["--data", *(f"{key}={folder}/train_{key}.npy" for key in (*task.inputs, "y"))]
-    test = ["--output", result, "--input", *(f"{k}={folder}/test_{k}.npy" for k in task.inputs)]
+    if task.as_pictures:
+        # These models divide by 255 themselves. The weights remember that for the test.
+        data = [*save_pictures(folder, "train", scratch / name / "train"), "--white", "255"]
+        test = save_pictures(folder, "test", scratch / name / "test")
+    else:
+        data = [f"{key}={folder}/train_{key}.npy" for key in (*task.inputs, "y")]
+        test = [f"{key}={folder}/test_{key}.npy" for key in task.inputs]
     nnc(options, folder / task.model, "-o", library, "--target", options.device)
     scores = []
     for seed in options.seeds:
         start = time.perf_counter()
         settings = ["--epochs", task.epochs, "--batch", task.batch, "--seed", seed]
-        nnc(options, "train", library, *device, *data, *settings, "-o", weights)
+        nnc(options, "train", library, *device, "--data", *data, *settings, "-o", weights)
         seconds = time.perf_counter() - start
-        nnc(options, "run", library, *device, "--weights", weights, *test)
-        scores.append(task.measure(np.load(result), np.load(folder / "test_y.npy")))
+        trained = [library, *device, "--weights", weights]
+        if task.as_pictures:
+            evaluation = nnc(options, "evaluate", *trained, "--data", *test, "--json")
+            scores.append(score_in(evaluation, task))
+        else:
+            nnc(options, "run", *trained, "--output", result, "--input", *test)
+            scores.append(task.measure(np.load(result), np.load(folder / "test_y.npy")))
         print(f"{name}, seed {seed}: {task.measure.__name__} {scores[-1]:.4f} in {seconds:.1f} s")
     reached = max(scores) >= task.goal
     print(f"{name}: best {max(scores):.4f}, {'reaches' if reached else 'MISSES'} {task.goal}")

@@ -10,9 +10,9 @@ if(SKBUILD)
 endif()
 
 install(TARGETS nnc DESTINATION ${prefix}${CMAKE_INSTALL_BINDIR})
-# Both libraries go in ../lib, where nnc and the Python package look for them.
+# The libraries go in ../lib, where nnc and the Python package look for them.
 cmake_path(SET libraries NORMALIZE ${prefix}${CMAKE_INSTALL_BINDIR}/../lib)
-install(TARGETS libnnc DESTINATION ${libraries})
+install(TARGETS libnnc nnc_codecs DESTINATION ${libraries})
 if(TARGET nnc_mpi)
     set_target_properties(nnc_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS nnc_mpi DESTINATION ${libraries})

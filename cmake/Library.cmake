@@ -7,6 +7,7 @@ set_target_properties(libnnc PROPERTIES
     OUTPUT_NAME nnc SOVERSION 0 LINKER_LANGUAGE C LINK_DEPENDS ${exports}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(libnnc PRIVATE nnc_train)
+add_dependencies(libnnc nnc_codecs)
 target_link_options(libnnc PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
                                    ${NNC_CATCH_BUGS})
 target_link_options(libnnc PRIVATE LINKER:--wrap=stdin) # see driver/no_input.c

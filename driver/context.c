@@ -71,6 +71,17 @@ void end_steps(Context *context)
     context->listener->progress(context->listener, NULL, 0, 0);
 }
 
+static void tell_listener(void *data, const char *step, size_t done, size_t total)
+{
+    Listener *listener = data;
+    listener->progress(listener, step, (int64_t)done, (int64_t)total);
+}
+
+Watcher progress_watcher(Context *context)
+{
+    return (Watcher){tell_listener, context->listener};
+}
+
 DataReader data_reader(Context *context)
 {
     const Options *options = &context->options;

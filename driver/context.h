@@ -6,6 +6,7 @@
 #include "runtime/types.h"
 #include "support/data/data.h"
 #include "support/diagnostics.h"
+#include "support/watcher.h"
 
 #include <jansson.h>
 
@@ -50,6 +51,8 @@ void notify(Context *context, const char *format, ...) PRINTF_LIKE(2, 3);
 // Tells the listener what a compilation is doing, and that it is over.
 void begin_step(Context *context, const char *step);
 void end_steps(Context *context);
+// One that tells it how far a step has come.
+Watcher progress_watcher(Context *context);
 
 // One that reads tables as the options say.
 DataReader data_reader(Context *context);

@@ -146,19 +146,13 @@ static bool choose_passes(Context *context, PassOptions *passes)
            check_pass_name(context, passes->history->pass);
 }
 
-static void tell_listener(void *data, const char *step, size_t done, size_t total)
-{
-    Listener *listener = data;
-    listener->progress(listener, step, (int64_t)done, (int64_t)total);
-}
-
 bool driver_start_share(Driver *driver, Context *context, bool training, int64_t members)
 {
     *driver = (Driver){.context = context, .library.seed = (uint64_t)context->options.seed};
     if (!choose_passes(context, &driver->passes))
         return false;
     driver->library.cache = context->options.no_cache ? NULL : cache_open(context->arena);
-    driver->library.watcher = (Watcher){tell_listener, context->listener};
+    driver->library.watcher = progress_watcher(context);
     begin_step(context, "reading the model");
     driver->module = read_module(context, training);
     if (!driver->module || !apply_expectations(context, driver->module))

@@ -161,7 +161,8 @@ bool model_obtain(Model *model, nnc_device device, bool training)
 bool model_create_instance(Model *model, const nnc_options *options)
 {
     const nnc_descriptor *library = model->library;
-    const char *weights = model->context->options.weights;
+    const Options *given = &model->context->options;
+    const char *weights = given->partial ? NULL : given->weights; // the trainer takes a part
     if (!model_ok(model, library->create(&model->instance, options)))
         return false;
     if (model->members)

@@ -13,6 +13,7 @@ typedef enum {
     COMMAND_PLAN,
     COMMAND_RUN,
     COMMAND_TRAIN,
+    COMMAND_EVALUATE,
     COMMAND_VERIFY,
     COMMAND_BENCH,
     COMMAND_INFO,
@@ -41,6 +42,11 @@ typedef struct {
     // Reading tables
     const char *encoding, *headed, *headless;
 
+    // Pictures and sounds
+    double white;
+    int64_t rate;
+    bool classes;
+
     // Running
     const char *device;
     StringList data, outputs, sizes;
@@ -61,7 +67,8 @@ typedef struct {
     const char *split, *log, *resume, *schedule;
     int64_t epochs, patience, warmup, decay_every;
     double learning_rate, decay;
-    bool no_shuffle;
+    StringList validation, test;
+    bool no_shuffle, partial;
 
     // Ensembles
     const char *samples, *members;

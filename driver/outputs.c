@@ -9,7 +9,7 @@
 static const char meaningful_extensions[] =
     ".nn .ir .onnx .ort .safetensors .pt .pth .pb .h5 .hdf5 .keras .tflite .gguf .pkl .mat .npy "
     ".npz .csv .tsv .txt .xls .xlsx .parquet .json .jsonl .so .a .o .dll .dylib .exe .wasm .h .c "
-    ".cpp .cu .ptx .cubin .py .dot .svg .png .pdf .html .md .zip .gz";
+    ".cpp .cu .ptx .cubin .py .dot .svg .png .jpg .jpeg .wav .pdf .html .md .zip .gz";
 
 static bool names_file(Context *context, StringList arguments, const char *path)
 {
@@ -26,6 +26,8 @@ static bool reads_file(Context *context, const char *path)
 {
     const Options *options = &context->options;
     return names_file(context, options->data, path) ||
+           names_file(context, options->validation, path) ||
+           names_file(context, options->test, path) ||
            names_file(context, options->bindings, path) ||
            names_file(context, options->sweeps, path) ||
            (options->samples &&

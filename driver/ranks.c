@@ -1,11 +1,10 @@
 // Finds out whether mpirun started this process, and only then opens MPI.
 #include "driver/ranks.h"
 
-#include "support/file.h"
+#include "support/modules.h"
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,28 +20,12 @@ static bool has_fellows(void)
     return false;
 }
 
-// Beside the command or libnnc, as they are built, or in the lib folder next to theirs. MPI's own
-// components need its symbols to be global.
-static void *open_library(Arena *arena)
-{
-    Dl_info symbol;
-    struct link_map *holder;
-    dladdr1(open_library, &symbol, (void **)&holder, RTLD_DL_LINKMAP);
-    char path[PATH_MAX] = "";
-    if (!realpath(*holder->l_name ? holder->l_name : "/proc/self/exe", path))
-        return dlopen(COLLECTIVES_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
-    const char *folder = path_folder(arena, path);
-    const char *library = arena_format(arena, "%s/" COLLECTIVES_LIBRARY, folder);
-    if (!file_exists(library))
-        library = arena_format(arena, "%s/../lib/" COLLECTIVES_LIBRARY, folder);
-    return dlopen(library, RTLD_NOW | RTLD_GLOBAL);
-}
-
 const char *ranks_start(Arena *arena, Ranks *ranks)
 {
     if (!has_fellows())
         return NULL;
-    void *library = open_library(arena);
+    // MPI's own components need its symbols to be global.
+    void *library = open_module(arena, COLLECTIVES_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
     const Collectives *collectives = library ? dlsym(library, COLLECTIVES_SYMBOL) : NULL;
     if (!collectives)
         return arena_format(arena,

@@ -100,7 +100,8 @@ install_nvrtc() {
 configure_build() {
     install_packages gcc:cc libc6-dev binutils:objcopy cmake:cmake ninja-build:ninja flex:flex \
         bison:bison pkg-config:pkg-config check libjansson-dev zlib1g-dev \
-        libmd-dev libutf8proc-dev libprotobuf-c-dev protobuf-c-compiler:protoc-c libonnx-dev
+        libmd-dev libutf8proc-dev libprotobuf-c-dev protobuf-c-compiler:protoc-c libonnx-dev \
+        libpng-dev libturbojpeg0-dev libexif-dev libsndfile1-dev
     if [ "${NNC_CUDA:-}" = off ]; then
         configure -DNNC_CUDA=OFF "$@"
         say "NNC_CUDA=off: building for the CPU only"

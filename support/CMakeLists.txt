@@ -1,6 +1,6 @@
 find_path(NNC_MD_INCLUDE_DIR sha2.h REQUIRED)
 find_library(NNC_MD_LIBRARY md REQUIRED)
-nnc_component(support LINKS m Threads::Threads ${NNC_MD_LIBRARY})
+nnc_component(support LINKS m Threads::Threads ${CMAKE_DL_LIBS} ${NNC_MD_LIBRARY})
 target_include_directories(nnc_support SYSTEM PRIVATE ${NNC_MD_INCLUDE_DIR})
 add_subdirectory(data)
 add_subdirectory(onnx)

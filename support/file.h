@@ -30,6 +30,7 @@ const char *file_check_writable(Arena *arena, const char *path);
 
 bool file_exists(const char *path);
 bool file_is_regular(const char *path);
+bool file_is_folder(const char *path);
 // Whether both paths lead to one file, which need not exist yet.
 bool file_is_same(Arena *arena, const char *first, const char *second);
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from media import wav, write_classes
 from onnx_graphs import normal, parse, rename, save
 
 from helpers import BUILD, ROOT, TIMEOUT, cuda_skip_reason, environment
@@ -95,6 +96,13 @@ def for_ensembles(nnc):
     nnc.write("t.npy", normal(20, 1))
 
 
+def for_media(nnc):
+    write_classes(nnc, "pets/train")
+    write_classes(nnc, "pets/test", seed=1)
+    for number, word in enumerate(["no", "no", "yes", "yes"]):
+        nnc.write(f"words/{word}/{number}.wav", wav(np.float32(normal(100 + 30 * number))))
+
+
 def for_onnx(nnc):
     text = """(int64[batch_size, time] input_ids) => (last_hidden_state) {
         last_hidden_state = Gather(table, input_ids) }"""
@@ -109,10 +117,11 @@ def for_onnx(nnc):
 
 def for_training(nnc):
     source = STEM.replace("signal", "x").replace("label", "y").replace("rnn(12)", "ff(4)")
-    nnc.write("iris.nn", source.replace(" -> global_avgpool", ""))
+    nnc.write("iris.nn", source.replace("global_avgpool", 'dense(4, name = "body")'))
     rows = normal(21, 4)
     species = ["setosa", "versicolor", "virginica"] * 7
-    write_table(nnc, "iris.csv", "a b c d species", np.column_stack([rows, species]))
+    for name in "iris.csv", "held.csv":
+        write_table(nnc, name, "a b c d species", np.column_stack([rows, species]))
     write_table(nnc, "new.csv", "a b c d", rows)
 
 
@@ -125,6 +134,7 @@ GIVEN = {
     "ensembles": for_ensembles,
     "install": lambda nnc: stem(nnc, "stem.safetensors"),
     "ir": lambda nnc: nnc.write("mlp.nn", (ROOT / "models/mlp.nn").read_text()),
+    "media": for_media,
     "onnx": for_onnx,
     "training": for_training,
 }

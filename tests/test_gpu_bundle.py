@@ -74,6 +74,7 @@ def test_it_brings_every_library_but_the_system_s_own(rehearse):
         headers = subprocess.check_output(["readelf", "-d", rehearse.folder / "build" / program])
         needed = set(re.findall(r"NEEDED.*\[(lib.*)\]", headers.decode()))
         assert needed - carried == {"libc.so.6", "libm.so.6"}
+    assert (rehearse.folder / "build/libnnc_codecs.so").exists() and "libsndfile.so.1" in carried
 
 
 def test_a_second_run_does_only_what_the_first_left(rehearse):

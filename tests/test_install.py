@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from media import png, read_png
 from safetensors.numpy import save_file
 
 from helpers import BUILD, ROOT
@@ -119,6 +120,13 @@ class Project:
         return float(run(self.folder / "build/app", folder="/"))
 
 
+def check_pictures(compiler, folder):
+    (folder / "negative.nn").write_text("input x: cnn(1)\noutput y = 1 - x")
+    (folder / "in.png").write_bytes(png([[0, 55]]))
+    run(compiler, "run", "negative.nn", "--input", "in.png", "--output", "out.png", folder=folder)
+    assert read_png(folder / "out.png").ravel().tolist() == [255, 200]
+
+
 def check_prefix(prefix, folder, generator, linkage):
     """Moves an install, and builds an application with it."""
     moved = prefix.rename(prefix.with_name(f"moved {prefix.name}"))
@@ -130,6 +138,7 @@ def check_prefix(prefix, folder, generator, linkage):
     assert project.result() == 2
     assert f"nnc_DIR:PATH={moved}/" in (folder / "build/CMakeCache.txt").read_text()
     assert "Compiling the model" not in project.build()
+    check_pictures(moved / "bin/nnc", folder)
     return project
 
 
@@ -162,7 +171,10 @@ def test_fetch_content_install_and_debian_package(repository, tmp_path):
     if not is_debian:
         pytest.skip("all but the .deb passed, which needs dpkg-dev")
     [package] = tmp_path.glob("nnc_*.deb")
-    assert "libjansson" in run("dpkg-deb", "--field", package, "Depends", folder=tmp_path)
+    depends = run("dpkg-deb", "--field", package, "Depends", folder=tmp_path)
+    assert all(
+        f"lib{name}" in depends for name in ["jansson", "png", "turbojpeg", "exif", "sndfile"]
+    )
     run("dpkg-deb", "--extract", package, "unpacked", folder=tmp_path)
     check_prefix(tmp_path / "unpacked/usr", tmp_path / "debian app", "Unix Makefiles", "SHARED")
 
@@ -198,8 +210,10 @@ def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
         assert Path(module).is_relative_to(prefix)
         assert Path(module).with_name("py.typed").exists()
         assert (Path(compiler), result) == (prefix / "bin/nnc", "42.0")
+        check_pictures(compiler, tmp_path)
     needed = run("readelf", "--dynamic", compiler, prefix / "lib/libnnc.so.0", folder=tmp_path)
     linked_in = ["jansson", "libmd", "protobuf", "utf8proc", "libz", "PATH)"]
-    assert [name for name in linked_in if name in needed] == []
+    opened_later = ["png", "jpeg", "exif", "sndfile"]
+    assert [name for name in linked_in + opened_later if name in needed] == []
     finding = "find_package(nnc 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}"
     assert Project(tmp_path / "app", *finding).result() == 2

@@ -1,8 +1,14 @@
 // Inference on a whole dataset. Batches and chunks are the same thing along different axes.
 #include "train/inference.h"
 
+#include "train/media/collection.h"
+#include "train/media/gallery.h"
+
 #include <assert.h>
 #include <string.h>
+
+// Without --batch, so that a folder of any size can be run.
+enum { FILES_IN_A_BATCH = 32 };
 
 typedef struct {
     const Dataset *dataset;
@@ -68,19 +74,63 @@ static bool run_at_once(InferenceRun *inference)
     return call(inference, inference->dataset->entry, inference->dataset->sizes);
 }
 
+// Once some outputs are named, nothing is done with the others, unless there is a summary to give.
+static bool is_kept_whole(const Dataset *dataset, const DataBinding *output)
+{
+    const Options *options = &dataset->model->context->options;
+    return options->watches.count > 0 ||
+           (output->argument ? !output->gallery : options->outputs.count == 0);
+}
+
+static bool feed_samples(InferenceRun *inference, const DataBinding *input, int64_t first,
+                         int64_t count)
+{
+    if (!binding_is_in_files(input)) {
+        feed(inference, input, input->tensor->sample_axis, first, count);
+        return true;
+    }
+    void **buffer = &inference->buffers[input->index];
+    if (!*buffer)
+        *buffer = allocate_tensor(inference->dataset->model->context->arena,
+                                  array_bytes(&input->array) / (size_t)input->array.shape[0] *
+                                      (size_t)count);
+    inference->tensors[input->index] = *buffer;
+    return collection_decode(input->collection, NULL, first, count, *buffer);
+}
+
+static bool take_samples(const InferenceRun *inference, const DataBinding *output, int64_t first,
+                         int64_t count)
+{
+    if (output->array.data)
+        collect(inference, output, output->tensor->sample_axis, first, count);
+    if (output->array.data || !output->gallery)
+        return true;
+    Array part = output->array;
+    part.data = inference->tensors[output->index];
+    part.shape[0] = count;
+    return gallery_write(output->gallery, &part, first);
+}
+
 static bool run_in_batches(InferenceRun *inference, int64_t batch)
 {
     const Dataset *dataset = inference->dataset;
-    FOR_EACH (output, inference->outputs)
+    FOR_EACH (output, inference->outputs) {
         allocate_part(inference, output, dataset_sizes(dataset, batch));
+        output->array = model_tensor_layout(dataset->model, output->index, dataset->sizes);
+        if (is_kept_whole(dataset, output))
+            output->array.data =
+                allocate_tensor(dataset->model->context->arena, array_bytes(&output->array));
+    }
     for (int64_t first = 0; first < dataset->samples; first += batch) {
         int64_t count = dataset->samples - first < batch ? dataset->samples - first : batch;
         FOR_EACH (input, dataset->bindings)
-            feed(inference, input, input->tensor->sample_axis, first, count);
+            if (!feed_samples(inference, input, first, count))
+                return false;
         if (!call(inference, dataset->entry, dataset_sizes(dataset, count)))
             return false;
         FOR_EACH (output, inference->outputs)
-            collect(inference, output, output->tensor->sample_axis, first, count);
+            if (!take_samples(inference, output, first, count))
+                return false;
     }
     return true;
 }
@@ -167,22 +217,26 @@ static bool run_as_stream(InferenceRun *inference, int64_t chunk)
     return true;
 }
 
-// --batch is there to save memory, and must not change the result.
-static bool choose_batches(const Dataset *dataset, DataBindingList outputs, bool *in_batches)
+// --batch is there to save memory, and must not change the result. `batch` stays 0 for one call.
+static bool choose_batches(const Dataset *dataset, DataBindingList outputs, int64_t *batch)
 {
     Context *context = dataset->model->context;
     const nnc_descriptor *library = dataset->model->library;
-    if (context->options.batch == 0 || context->options.batch >= dataset->samples)
+    int64_t given = context->options.batch;
+    bool has_files = dataset_collection(dataset) && !context->options.stream;
+    int64_t wanted = given || !has_files ? given : FILES_IN_A_BATCH;
+    if (wanted == 0 || wanted >= dataset->samples)
         return true;
     FOR_EACH (output, outputs)
         if (output->tensor->sample_axis < 0)
-            return misuse(context, "--batch cannot be used: '%s' is one result for all the samples",
+            return !given ||
+                   misuse(context, "--batch cannot be used: '%s' is one result for all the samples",
                           output->tensor->name);
     const char *layer = library->mixing_layer;
-    if (layer)
+    if (layer && given)
         notify(context, "all the samples run in one call despite --batch: %s may combine them",
                layer);
-    *in_batches = !layer;
+    *batch = layer ? 0 : wanted;
     return true;
 }
 
@@ -191,16 +245,19 @@ bool infer(const Dataset *dataset, DataBindingList outputs)
     const Model *model = dataset->model;
     const Options *options = &model->context->options;
     Arena *arena = model->context->arena;
-    bool in_batches = false;
-    if (!choose_batches(dataset, outputs, &in_batches))
+    int64_t batch = 0;
+    if (!choose_batches(dataset, outputs, &batch))
         return false;
-    const int64_t *sizes = in_batches ? dataset_sizes(dataset, options->batch) : dataset->sizes;
-    if (!model_ok(model, model->library->check_sizes(dataset->entry, sizes)))
+    const int64_t *sizes = batch ? dataset_sizes(dataset, batch) : dataset->sizes;
+    if (!model_ok(model, model->library->check_sizes(dataset->entry, sizes)) ||
+        (!batch && !dataset_load(dataset)))
         return false;
 
     size_t count = (size_t)model->library->tensor_count;
     InferenceRun inference = {dataset, outputs, NEW_ARRAY(arena, void *, count),
                               NEW_ARRAY(arena, void *, count)};
+    if (batch)
+        return run_in_batches(&inference, batch);
     FOR_EACH (output, outputs) {
         output->array = model_tensor_layout(model, output->index, dataset->sizes);
         output->array.data = inference.tensors[output->index] =
@@ -208,5 +265,5 @@ bool infer(const Dataset *dataset, DataBindingList outputs)
     }
     if (options->stream && dataset->samples > 0)
         return run_as_stream(&inference, options->stream);
-    return in_batches ? run_in_batches(&inference, options->batch) : run_at_once(&inference);
+    return run_at_once(&inference);
 }

@@ -1,22 +1,33 @@
 #include "train/predict.h"
 
 #include "driver/outputs.h"
+#include "ir/tensor/watch.h"
+#include "train/data/classes.h"
 #include "train/ensemble/summary.h"
 #include "train/inference.h"
 #include "train/inspect/watched.h"
+#include "train/media/gallery.h"
 
-static bool deliver(const Model *model, DataBindingList outputs)
+static bool gives_classes(const Context *context, const DataBinding *output)
 {
+    return context->options.classes && !watched_value_name(output->tensor->name);
+}
+
+static bool deliver(const Dataset *dataset, DataBinding *output)
+{
+    const Model *model = dataset->model;
     Context *context = model->context;
-    FOR_EACH (output, outputs) {
-        output->array.titles = output_classes(model, output->tensor);
-        if (context->options.summary)
-            output->array = summarize_members(model, &output->array);
-        if (output->argument &&
-            !data_write(context->arena, &context->diagnostics, output->argument, &output->array))
-            return false;
-    }
-    return true;
+    if (!output->array.data)
+        return true;
+    if (output->gallery)
+        return gallery_write(output->gallery, &output->array, 0);
+    if (gives_classes(context, output))
+        return !output->argument || write_classes(dataset, output);
+    output->array.titles = output_classes(model, output->tensor);
+    if (context->options.summary)
+        output->array = summarize_members(model, &output->array);
+    return !output->argument ||
+           data_write(context->arena, &context->diagnostics, output->argument, &output->array);
 }
 
 static bool check_outputs(Context *context, DataBindingList outputs)
@@ -32,7 +43,8 @@ static bool check_outputs(Context *context, DataBindingList outputs)
                 return misuse(context, "'%s' is named twice, so one use would be lost", path);
         if (path_has_extension(output->argument, ".npz"))
             return misuse(context, "results are written as .npy or CSV, not as .npz");
-        if (!check_output_as(context, output->argument,
+        if (!is_gallery_path(context, output->argument) &&
+            !check_output_as(context, output->argument,
                              (Format){"an .npy array", ".npy .csv .tsv"}))
             return false;
         LIST_PUSH(context->arena, paths, output->argument);
@@ -40,17 +52,34 @@ static bool check_outputs(Context *context, DataBindingList outputs)
     return true;
 }
 
-static void warn_if_untrained(const Model *model)
+// How each output is to be written, as far as that depends on the data.
+static bool plan_outputs(const Dataset *dataset, DataBindingList outputs)
 {
-    Diagnostics *diagnostics = &model->context->diagnostics;
-    for (int i = 0; i < model->library->variable_count; i++) {
-        if (model->library->variables[i].role == NNC_ROLE_PARAMETER &&
-            !model->library->is_trained(model->instance)) {
-            report_warning(diagnostics, (Span){0}, "the weights are untrained initial values");
-            report_help(diagnostics, "give trained ones with --weights FILE");
-            return;
+    Context *context = dataset->model->context;
+    FOR_EACH (output, outputs) {
+        if (!output->argument)
+            continue;
+        if (is_gallery_path(context, output->argument)) {
+            if (!(output->gallery = gallery_create(dataset, output)))
+                return false;
+        } else if (gives_classes(context, output) && !check_class_output(dataset->model, output)) {
+            return false;
         }
     }
+    return true;
+}
+
+static bool run_on(const Dataset *dataset, DataBindingList outputs)
+{
+    const Options *options = &dataset->model->context->options;
+    bool prints_classes = options->classes && options->outputs.count == 0;
+    const DataBinding *printed = prints_classes ? find_class_output(dataset->model, outputs) : NULL;
+    if ((prints_classes && !printed) || !plan_outputs(dataset, outputs) || !infer(dataset, outputs))
+        return false;
+    FOR_EACH (output, outputs)
+        if (!deliver(dataset, output))
+            return false;
+    return !printed || write_classes(dataset, printed);
 }
 
 bool predict(Model *model, DataBindingList *outputs)
@@ -58,6 +87,8 @@ bool predict(Model *model, DataBindingList *outputs)
     Context *context = model->context;
     if (context->options.summary && !model->library->members)
         return misuse(context, "--summary needs an ensemble");
+    if (context->options.classes && model->library->members)
+        return misuse(context, "--classes needs a single model; nnc extract saves one member");
     if (context->options.stream && context->options.entry)
         return misuse(context, "give --stream or --entry, not both: an entry does not stream");
     nnc_entry_kind entry = NNC_ENTRY_RUN;
@@ -67,8 +98,8 @@ bool predict(Model *model, DataBindingList *outputs)
         !start_inspecting(model, outputs) || !check_outputs(context, *outputs))
         return false;
     Dataset dataset;
-    bool done = dataset_open(&dataset, model, entry, "--input") && infer(&dataset, *outputs) &&
-                deliver(model, *outputs);
+    DataRequest request = {entry, "--input", context->options.data, false};
+    bool done = dataset_open(&dataset, model, request) && run_on(&dataset, *outputs);
     dataset_close(&dataset);
     if (done)
         warn_if_untrained(model);

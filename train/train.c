@@ -28,7 +28,7 @@ static bool check_options_apply(Context *context)
     for (const Option *option = option_table; option->name; option++) {
         bool opens = option->compiles || strcmp(option->name, "--device") == 0 ||
                      strcmp(option->name, "--threads") == 0 ||
-                     strcmp(option->name, "--weights") == 0;
+                     (strcmp(option->name, "--weights") == 0 && !context->options.partial);
         if (opens && options_given(&context->options, option->name))
             return misuse(context, "%s does not apply here: the model is already loaded",
                           option->name);
@@ -64,6 +64,23 @@ static bool take_classes(Context *context, const char *const *classes, Array *ar
     return true;
 }
 
+// "validation.x" is the x of --validation, unless a tensor has that whole name.
+static const char *option_for(const nnc_descriptor *library, const char **name)
+{
+    static const char *const flags[] = {"--validation", "--test"};
+    for (int i = 0; i < library->tensor_count; i++)
+        if (strcmp(library->tensors[i].name, *name) == 0)
+            return "--data";
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        const char *word = flags[i] + strlen("--");
+        if (strncmp(*name, word, strlen(word)) == 0 && (*name)[strlen(word)] == '.') {
+            *name += strlen(word) + 1;
+            return flags[i];
+        }
+    }
+    return "--data";
+}
+
 static bool take_array(Context *context, const nnc_descriptor *library, const nnc_array *given)
 {
     const char *name = arena_format(context->arena, "the array '%s'", given->name);
@@ -71,10 +88,11 @@ static bool take_array(Context *context, const nnc_descriptor *library, const nn
         return misuse(context, "%s has no data, or an impossible type or shape", name);
     Array array = array_over(given->data, storage_of(given->element), given->rank, given->shape);
     array.name = name;
+    const char *tensor = given->name, *option = option_for(library, &tensor);
     bool takes_words = false;
     for (int i = 0; i < library->tensor_count; i++)
-        takes_words |= strcmp(library->tensors[i].name, given->name) == 0 &&
-                       tensor_is_label(&library->tensors[i]);
+        takes_words |=
+            strcmp(library->tensors[i].name, tensor) == 0 && tensor_is_label(&library->tensors[i]);
     if (given->classes && !takes_words)
         return misuse(context, "%s holds class names, which only a target of labels takes", name);
     if (given->classes && !take_classes(context, given->classes, &array))
@@ -82,7 +100,7 @@ static bool take_array(Context *context, const nnc_descriptor *library, const nn
     LIST_PUSH(context->arena, context->arrays, array);
     if (strcmp(given->name, "training.samples") == 0)
         return options_set(context, "--samples", name);
-    return options_set(context, "--data", arena_format(context->arena, "%s=%s", given->name, name));
+    return options_set(context, option, arena_format(context->arena, "%s=%s", tensor, name));
 }
 
 static bool take_source(Context *context, const nnc_training *training)

@@ -61,7 +61,9 @@ typedef struct {
 
 // Data in the host's memory, row-major. Any element type will do if the values fit the tensor's.
 typedef struct {
-    const char *name; // of an input or target; or "training.samples", in place of --samples
+    // That of an input or target, after "validation." or "test." if it is for those options; or
+    // "training.samples", in place of --samples.
+    const char *name;
     const void *data;
     nnc_element element;
     int rank;

@@ -19,6 +19,7 @@ PROGRAMS = [
     "nnc",
     "libnnc.so",
     "libnnc.so.0",
+    "libnnc_codecs.so",
     "tests/reference/reference",
     "tests/unit/test_cuda_mappings",
 ]

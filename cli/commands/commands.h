@@ -17,6 +17,7 @@ bool command_check(Context *context);
 bool command_plan(Context *context);
 bool command_run(Context *context);
 bool command_train(Context *context);
+bool command_evaluate(Context *context);
 bool command_verify(Context *context);
 bool command_bench(Context *context);
 bool command_info(Context *context);

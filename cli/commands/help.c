@@ -23,14 +23,22 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_RUN] = {"run MODEL --input NAME=FILE...", "Run a library, or a .nn file, on data",
                      "  nnc run stem.so --input signal=x.npy --output probs=p.npy\n"
                      "  nnc run fit.nn --weights fit.safetensors --input cars.csv:1..7\n"
-                     "  nnc run stem.nn --input x.npy --watch trunk probs=p.npy --find-nan\n",
+                     "  nnc run stem.nn --input x.npy --watch trunk probs=p.npy --find-nan\n"
+                     "  nnc run pets.nn --weights pets.safetensors --input new/*.jpg --classes\n",
                      command_run},
-    [COMMAND_TRAIN] = {"train MODEL --data NAME=FILE... -o FILE",
-                       "Train a library, or a .nn file, and save its weights",
-                       "  nnc train stem.so --data signal=x.npy label=y.npy -o stem.safetensors\n"
-                       "  nnc train iris.nn --data x=iris.csv:1..4 y=iris.csv:species \\\n"
-                       "      --split 70/15/15 --epochs 200 --log iris.jsonl -o iris.safetensors\n",
-                       command_train},
+    [COMMAND_TRAIN] =
+        {"train MODEL --data NAME=FILE... -o FILE",
+         "Train a library, or a .nn file, and save its weights",
+         "  nnc train stem.so --data signal=x.npy label=y.npy -o stem.safetensors\n"
+         "  nnc train iris.nn --data x=iris.csv:1..4 y=iris.csv:species \\\n"
+         "      --split 70/15/15 --epochs 200 --log iris.jsonl -o iris.safetensors\n"
+         "  nnc train pets.nn --data pets/train --test pets/test -o pets.safetensors\n",
+         command_train},
+    [COMMAND_EVALUATE] = {"evaluate MODEL --weights FILE --data NAME=FILE...",
+                          "Give the loss, accuracy and metrics of weights on data",
+                          "  nnc evaluate pets.nn --weights pets.safetensors --data pets/test\n"
+                          "  nnc evaluate stem.so --data signal=x.npy label=y.npy --json\n",
+                          command_evaluate},
     [COMMAND_VERIFY] = {"verify MODEL.nn --input NAME=FILE...",
                         "Compare a build with the float64 interpreter, layer by layer",
                         "  nnc verify stem.nn --weights stem.safetensors --input x.npy\n"

@@ -21,7 +21,7 @@ static bool run(Model *model)
         return false;
     if (model->context->options.watches.count > 0)
         fputs(summarize_watched(model->context->arena, outputs), stdout);
-    else if (model->context->options.outputs.count == 0)
+    else if (model->context->options.outputs.count == 0 && !model->context->options.classes)
         FOR_EACH (output, outputs)
             print_output(model->context->arena, output);
     return true;

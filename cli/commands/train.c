@@ -1,8 +1,10 @@
 // nnc train: shows a run, and stops it on a signal. Lines go to standard output, and the bar to
 // standard error.
 #include "cli/commands/commands.h"
+#include "support/text.h"
 #include "train/ensemble/results.h"
 #include "train/ensemble/spread.h"
+#include "train/media/sources.h"
 
 #include <math.h>
 #include <signal.h>
@@ -127,7 +129,10 @@ static bool show_epoch(const nnc_epoch *epoch, void *data)
 
 static void show_start(const Trainer *trainer)
 {
-    if (trainer->cohort.whole->library->members || !trainer->context->options.split)
+    const Options *options = &trainer->context->options;
+    fputs(text_made_safe(trainer->context->arena, describe_media(&trainer->dataset), "\n"), stdout);
+    if (trainer->cohort.whole->library->members ||
+        (!options->split && options->validation.count + options->test.count == 0))
         return;
     printf("%lld samples train, %lld validate and %lld test\n",
            (long long)trainer->parts[PART_TRAINING]->count,
@@ -169,6 +174,8 @@ static void show_end(const Trainer *trainer)
     if (!isnan(trainer->outcome.test.loss)) {
         printf("test");
         print_score("", trainer->outcome.test);
+        for (size_t i = 0; trainer->metrics[i].name; i++)
+            printf("  %s %.6g", trainer->metrics[i].name, trainer->metric_means[PART_TEST][i]);
         putchar('\n');
     }
     if (trainer->cohort.whole->library->members)

@@ -96,6 +96,8 @@ class Model:
         epochs: int | None = None,
         batch: int | None = None,
         split: str | Sequence[float] | None = None,
+        validation: object = None,
+        test: object = None,
         patience: int | None = None,
         shuffle: bool = True,
         seed: int | None = None,
@@ -108,6 +110,9 @@ class Model:
         samples: object = None,
         encoding: str | None = None,
         header: bool | None = None,
+        white: float | None = None,
+        picture_size: tuple[int, int] | None = None,
+        partial_weights: StrPath | None = None,
         output: StrPath | None = None,
         resume: StrPath | None = None,
         log: StrPath | None = None,
@@ -117,12 +122,15 @@ class Model:
     ) -> History:
         """Does what `nnc train` does, and leaves the model with the weights to keep.
 
-        The data are arrays or files: in order, by name, or in one dictionary. `callback` is given
-        each epoch, and stops the run by returning False. After an exception from it, or Ctrl-C,
-        the run first keeps and saves its work.
+        The data are arrays, files or folders: in order, by name, or in one dictionary. So are
+        `validation` and `test`, with a tuple for an order. `callback` is given each epoch, and
+        stops the run by returning False. After an exception from it, or Ctrl-C, the run first
+        keeps and saves its work.
         """
         run = TrainingRun(self._open)
         run.add_data(data, named)
+        run.add_held_out("validation", validation)
+        run.add_held_out("test", test)
         if seed is None and resume is None:
             seed = self._open.seed
         run.add_options(
@@ -140,6 +148,10 @@ class Model:
                 "--warmup": warmup,
                 "--encoding": encoding,
                 "--header" if header else "--no-header": None if header is None else "all",
+                "--white": white,
+                "--size": picture_size and "height={},width={}".format(*picture_size),
+                "--weights": partial_weights,
+                "--partial": None if partial_weights is None else "",
                 "-o": output,
                 "--resume": resume,
                 "--log": log,

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, takewhile
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -91,6 +92,11 @@ def _text(value: object) -> str:
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 
+def _finds_its_tensors(path: str) -> bool:
+    """An archive names its own arrays, and a folder is for the input that can take its files."""
+    return path.endswith(".npz") or Path(path).is_dir()
+
+
 class TrainingRun:
     """Collects the data and the options, and then runs once."""
 
@@ -134,21 +140,24 @@ class TrainingRun:
         self._arrays.append(given)
         self._owners.append(array)
 
-    def add_data(self, ordered: Sequence[object], named: Mapping[str, object]) -> None:
+    def add_data(
+        self, ordered: Sequence[object], named: Mapping[str, object], part: str = "data"
+    ) -> None:
         names = [
             tensor.name
             for tensor in self._instance.library.tensors
             if tensor.role in ("input", "target") and tensor.name != "training.split"
         ]
+        taker = "train" if part == "data" else part
         first = ordered[0] if len(ordered) == 1 else None
         if isinstance(first, Mapping):
             pairs = list(first.items())
-        elif isinstance(first, str | os.PathLike) and _text(first).endswith(".npz"):
-            self.add_options({"--data": first})  # it names its own arrays
+        elif isinstance(first, str | os.PathLike) and _finds_its_tensors(_text(first)):
+            self.add_options({f"--{part}": first})
             pairs = []
         elif len(ordered) > len(names):
             raise ArgumentError(
-                f"train takes {', '.join(names)}, but is given {len(ordered)} arrays"
+                f"{taker} takes {', '.join(names)}, but is given {len(ordered)} arrays"
             )
         else:
             pairs = list(zip(names, ordered, strict=False))
@@ -158,9 +167,13 @@ class TrainingRun:
                     f"'{name}' is no option of train, nor one of {', '.join(names)}"
                 )
             if isinstance(value, str | os.PathLike):
-                self.add_options({"--data": f"{name}={_text(value)}"})
+                self.add_options({f"--{part}": f"{name}={_text(value)}"})
             else:
-                self._add_array(name, value)
+                self._add_array(name if part == "data" else f"{part}.{name}", value)
+
+    def add_held_out(self, part: str, data: object) -> None:
+        if data is not None:
+            self.add_data(data if isinstance(data, tuple | list) else [data], {}, part)
 
     def add_members(self, sweep: Mapping[str, Sequence[float] | StrPath], samples: object) -> None:
         for name, values in sweep.items():

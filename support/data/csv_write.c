@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void write_number(Writer *writer, double value, Storage storage)
+void csv_write_number(Writer *writer, double value, Storage storage)
 {
     char text[40];
     bool single = storage == STORAGE_F32;
@@ -30,11 +30,11 @@ const char *csv_without_formulas(Arena *arena, const char *text)
     return writer_text(&writer);
 }
 
-static void write_title(Writer *writer, const char *title)
+void csv_write_text(Writer *writer, const char *text)
 {
-    const char *quote = strpbrk(title, separators) || strchr(title, '"') ? "\"" : "";
+    const char *quote = strpbrk(text, separators) || strchr(text, '"') ? "\"" : "";
     writer_append(writer, quote);
-    for (const char *at = csv_without_formulas(writer->arena, title); *at; at++)
+    for (const char *at = csv_without_formulas(writer->arena, text); *at; at++)
         writer_print(writer, "%s%c", *at == '"' ? "\"" : "", *at);
     writer_append(writer, quote);
 }
@@ -42,13 +42,13 @@ static void write_title(Writer *writer, const char *title)
 void csv_write(Writer *writer, const Array *array, char delimiter)
 {
     FOR_EACH (title, array->titles) {
-        write_title(writer, title);
+        csv_write_text(writer, title);
         writer_print(writer, "%c", title_index + 1 < array->titles.count ? delimiter : '\n');
     }
     int64_t count = array_count(array);
     int64_t width = array->rank > 0 && count > 0 ? count / array->shape[0] : 1;
     for (int64_t place = 0; place < count; place++) {
-        write_number(writer, array_element(array, place), array->storage);
+        csv_write_number(writer, array_element(array, place), array->storage);
         writer_print(writer, "%c", (place + 1) % width ? delimiter : '\n');
     }
 }

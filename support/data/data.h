@@ -60,6 +60,9 @@ bool csv_read(const DataFile *file, Array *array);
 Bytes npy_header(Arena *arena, const Array *array);
 // A line for each index of the first axis, after a line of titles if the array has `titles`.
 void csv_write(Writer *writer, const Array *array, char delimiter);
+// One cell: with the fewest digits that read back to the same bits; or quoted, and as no formula.
+void csv_write_number(Writer *writer, double value, Storage storage);
+void csv_write_text(Writer *writer, const char *text);
 // Puts a ' wherever a spreadsheet might see the start of a formula.
 const char *csv_without_formulas(Arena *arena, const char *text);
 

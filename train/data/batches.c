@@ -67,6 +67,7 @@ bool batches_create(Batches *batches, const Dataset *dataset, const Cohort *coho
     batches->taken = NEW_ARRAY(arena, Batch, (size_t)cohort->count);
     batches->samples = cohort_numbers(cohort);
     batches->losses = cohort_numbers(cohort);
+    batches->accuracies = cohort_numbers(cohort);
     batches->feeder =
         feeder_create(dataset, cohort, batches->subsets, capacity, batches->count == 1);
     return true;
@@ -93,6 +94,17 @@ void batches_shuffle(Batches *batches, int64_t seed, int64_t epoch)
                     seed + (batches->stride ? cohort->first + i : 0), epoch);
 }
 
+// The same part of the batch after the numbered one, if there is any.
+static void foresee_next(Batches *batches, int64_t number, int64_t first, int64_t most)
+{
+    int64_t left =
+        size_of_batch(batches, batches->subsets->count, *batches->counts, number + 1) - first;
+    if (left > 0)
+        feeder_foresee(batches->feeder,
+                       (Batch){batches->orders + (number + 1) * wanted_size(batches) + first,
+                               left < most ? left : most});
+}
+
 void **batches_prepare(Batches *batches, nnc_entry_kind entry, int64_t number, const bool *active)
 {
     for (int64_t i = 0; i < batches->cohort->count; i++) {
@@ -105,9 +117,13 @@ void **batches_prepare(Batches *batches, nnc_entry_kind entry, int64_t number, c
     int64_t size = batches->sizes[number];
     extents_for(batches, size);
     // Fitting leaves out what is not finite, and knows nothing of each member's count.
-    return cohort_set_samples(batches->cohort, batches->samples)
-               ? feeder_tensors(batches->feeder, batches->taken, size, entry == NNC_ENTRY_FIT)
-               : NULL;
+    void **tensors =
+        cohort_set_samples(batches->cohort, batches->samples)
+            ? feeder_tensors(batches->feeder, batches->taken, size, entry == NNC_ENTRY_FIT)
+            : NULL;
+    if (tensors)
+        foresee_next(batches, number, 0, INT64_MAX);
+    return tensors;
 }
 
 static bool call(Batches *batches, nnc_entry_kind entry, void **tensors)
@@ -131,7 +147,10 @@ bool batches_call_on_part(Batches *batches, nnc_entry_kind entry, int64_t number
 {
     Batch part = {batches->orders + number * wanted_size(batches) + first, count};
     extents_for(batches, count);
-    return call(batches, entry, feeder_tensors(batches->feeder, &part, count, false));
+    void **tensors = feeder_tensors(batches->feeder, &part, count, false);
+    if (tensors)
+        foresee_next(batches, number, first, count);
+    return call(batches, entry, tensors);
 }
 
 bool read_losses(const Model *model, nnc_status status, double *losses, int64_t count)

@@ -19,6 +19,7 @@ typedef struct {
     Batch *taken;
     // Of the latest call: the samples that counted, and the loss, not finite where it diverged.
     double *samples, *losses;
+    double *accuracies; // room for read_accuracies
 } Batches;
 
 // For calls of `entry`, whose sizes it checks. `subsets` has one for every member, and may all be

@@ -2,6 +2,7 @@
 #include "train/data/dataset.h"
 
 #include "ir/tensor/watch.h"
+#include "train/media/sources.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -14,6 +15,46 @@ bool tensor_is_split(const nnc_tensor *tensor)
 bool tensor_is_label(const nnc_tensor *tensor)
 {
     return tensor->meaning && strcmp(tensor->meaning, "label") == 0;
+}
+
+bool tensor_is_length(const nnc_tensor *tensor)
+{
+    return tensor->meaning && strcmp(tensor->meaning, "length") == 0;
+}
+
+bool tensor_is_whole(const nnc_tensor *tensor)
+{
+    return tensor->element == NNC_BOOL || tensor->element == NNC_I32 || tensor->element == NNC_I64;
+}
+
+int64_t range_end(const Model *model, const nnc_tensor *tensor)
+{
+    const nnc_descriptor *library = model->library;
+    int64_t *sizes = NEW_ARRAY(model->context->arena, int64_t, (size_t)library->size_count);
+    int64_t low, end;
+    return library->range((int)(tensor - library->tensors), sizes, &low, &end) && end > 0 ? end : 0;
+}
+
+static bool has_parameters(const Model *model)
+{
+    for (int i = 0; i < model->library->variable_count; i++)
+        if (model->library->variables[i].role == NNC_ROLE_PARAMETER)
+            return true;
+    return false;
+}
+
+bool has_trained_parameters(const Model *model)
+{
+    return has_parameters(model) && model->library->is_trained(model->instance);
+}
+
+void warn_if_untrained(const Model *model)
+{
+    Diagnostics *diagnostics = &model->context->diagnostics;
+    if (!has_parameters(model) || has_trained_parameters(model))
+        return;
+    report_warning(diagnostics, (Span){0}, "the weights are untrained initial values");
+    report_help(diagnostics, "give trained ones with --weights FILE");
 }
 
 static DataBindingList entry_tensors(const Model *model, nnc_entry_kind kind, bool outputs)
@@ -67,6 +108,8 @@ static bool bind_unnamed(Context *context, const char *flag, const char *argumen
         misuse(context, "the model has nothing called '%s' for %s", name, flag);
         return suggest(context, name, tensor_names(arena, bindings, false));
     }
+    if (reads && bind_unnamed_media(arena, argument, bindings))
+        return true;
     StringList unbound = tensor_names(arena, bindings, true);
     if (unbound.count == 0)
         return misuse(context, "%s %s is one file too many", flag, argument);
@@ -104,7 +147,7 @@ bool bind_arguments(Model *model, nnc_entry_kind entry, bool outputs, const char
     return true;
 }
 
-static bool read_file(Dataset *dataset, DataBinding *binding, bool training)
+static bool read_numbers(Dataset *dataset, DataBinding *binding)
 {
     const nnc_tensor *tensor = binding->tensor;
     DataUse use = {.tensor = tensor->name,
@@ -114,31 +157,53 @@ static bool read_file(Dataset *dataset, DataBinding *binding, bool training)
     for (int d = 0; d < tensor->rank; d++)
         use.one_column &= d == tensor->sample_axis || tensor->axes[d].extent == 1;
     return data_read(&dataset->reader, binding->argument, &use, &binding->file) &&
-           check_column_order(dataset, binding, training) &&
-           (binding->file.words.count == 0 || number_classes(dataset, binding, training));
+           check_column_order(dataset, binding) &&
+           (binding->file.words.count == 0 || number_classes(dataset, binding));
 }
 
-bool dataset_open(Dataset *dataset, Model *model, nnc_entry_kind entry, const char *flag)
+static bool check_all_bound(const Dataset *dataset)
 {
-    Context *context = model->context;
-    *dataset = (Dataset){.model = model, .entry = entry, .reader = data_reader(context)};
-    if (!bind_arguments(model, entry, false, flag, context->options.data, &dataset->bindings))
-        return false;
+    Context *context = dataset->model->context;
     StringList missing = tensor_names(context->arena, dataset->bindings, true);
-    if (missing.count > 0) {
-        misuse(context, "no data is given for %s", join_words(context->arena, missing, ", "));
-        report_help(&context->diagnostics, "add %s %s=FILE", flag, missing.items[0]);
-        return false;
-    }
+    if (missing.count == 0)
+        return true;
+    misuse(context, "no data is given for %s", join_words(context->arena, missing, ", "));
+    report_help(&context->diagnostics, "add %s %s=FILE", dataset->flag, missing.items[0]);
+    return false;
+}
 
-    bool training = entry != NNC_ENTRY_RUN && entry < NNC_ENTRY_COUNT, valid = true;
+bool dataset_open(Dataset *dataset, Model *model, DataRequest request)
+{
+    *dataset = (Dataset){model, request.entry, request.flag, request.teaches,
+                         .reader = data_reader(model->context)};
+    if (!bind_arguments(model, request.entry, false, request.flag, request.arguments,
+                        &dataset->bindings))
+        return false;
+    find_origins(dataset);
+    if (!check_all_bound(dataset))
+        return false;
+
+    bool training = request.entry != NNC_ENTRY_RUN && request.entry < NNC_ENTRY_COUNT, valid = true;
     FOR_EACH (binding, dataset->bindings)
-        valid &= read_file(dataset, binding, training);
-    if (!valid || !match_shapes(dataset) || !read_sample_counts(dataset))
+        if (binding->origin == ORIGIN_NUMBERS)
+            valid &= read_numbers(dataset, binding);
+    if (!valid || !open_media(dataset) || !match_shapes(dataset) ||
+        !check_order_of_files(dataset) || !read_sample_counts(dataset))
         return false;
     FOR_EACH (binding, dataset->bindings)
-        valid &= check_values(dataset, binding, training);
+        if (!binding->collection)
+            valid &= check_values(dataset, binding, training);
+        else if (binding->tensor->sample_axis < 0) // every call takes all of it
+            valid &= binding_load(binding);
     return valid;
+}
+
+const struct Collection *dataset_collection(const Dataset *dataset)
+{
+    FOR_EACH (binding, dataset->bindings)
+        if (binding->collection)
+            return binding->collection;
+    return NULL;
 }
 
 void dataset_close(Dataset *dataset)

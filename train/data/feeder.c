@@ -1,6 +1,9 @@
 // Brings batches to the device. On a GPU, data that fits is uploaded once and stays there: all of a
-// tensor whose first axis is its samples, and any other if it is one batch.
+// tensor whose first axis is its samples, and any other if it is one batch. Pictures and sounds
+// stay in their files, and the next batch is decoded while the model works on this one.
 #include "train/data/feeder.h"
+
+#include "train/media/collection.h"
 
 #include <string.h>
 
@@ -18,6 +21,8 @@ typedef struct {
     bool settled;        // it was uploaded, or did not fit
     void *resident;      // on the GPU, or NULL
     void *picked;        // a shuffled batch on the GPU, beside `resident`
+    Decoding *decoding;  // of pictures or sounds, into `ahead`; or NULL
+    char *ahead;
 } Supply;
 
 struct Feeder {
@@ -50,6 +55,10 @@ static Supply *create_supply(const Feeder *feeder, const DataBinding *binding)
     }
     size_t samples = axis < 0 ? 1 : (size_t)(supply->lanes * feeder->capacity);
     supply->staging = allocate_tensor(arena, samples * supply->sample_bytes);
+    if (binding_is_in_files(binding)) {
+        supply->decoding = decoding_create(arena, binding->collection, feeder->capacity);
+        supply->ahead = allocate_tensor(arena, samples * supply->sample_bytes);
+    }
     if (axis < 0)
         array_copy(&supply->array, supply->storage, supply->staging);
     return supply;
@@ -69,6 +78,11 @@ Feeder *feeder_create(const Dataset *dataset, const Cohort *cohort, const Subset
                        .tensors = NEW_ARRAY(arena, void *, (size_t)model->library->tensor_count)};
     FOR_EACH (binding, dataset->bindings)
         LIST_PUSH(arena, feeder->supplies, create_supply(feeder, binding));
+    // Unless the caller marks them otherwise, all the samples count.
+    for (int i = 0; i < model->library->tensor_count; i++)
+        if (tensor_is_split(&model->library->tensors[i]))
+            feeder->tensors[i] =
+                allocate_tensor(arena, (size_t)(cohort->count * capacity) * sizeof(int32_t));
     return feeder;
 }
 
@@ -84,6 +98,8 @@ void feeder_destroy(Feeder *feeder)
     if (!feeder)
         return;
     FOR_EACH (supply, feeder->supplies) {
+        if (supply->decoding)
+            decoding_cancel(supply->decoding);
         release(feeder->cohort->model, &supply->resident);
         release(feeder->cohort->model, &supply->picked);
     }
@@ -127,6 +143,34 @@ static void gather(const Feeder *feeder, const Supply *supply, const Batch *batc
                 array_copy(&sample, supply->storage, next);
         }
     }
+}
+
+static void start_decoding(const Feeder *feeder, Supply *supply, Batch batch)
+{
+    decoding_cancel(supply->decoding);
+    for (int64_t i = 0; i < batch.count; i++)
+        supply->decoding->rows[i] = feeder->subsets->rows[batch.places[i]];
+    decoding_start(supply->decoding, batch.count, supply->ahead);
+}
+
+static bool decode(const Feeder *feeder, Supply *supply, Batch batch)
+{
+    bool foreseen = supply->decoding->count == batch.count;
+    for (int64_t i = 0; foreseen && i < batch.count; i++)
+        foreseen = supply->decoding->rows[i] == feeder->subsets->rows[batch.places[i]];
+    if (!foreseen)
+        start_decoding(feeder, supply, batch);
+    char *decoded = supply->ahead;
+    supply->ahead = supply->staging;
+    supply->staging = decoded;
+    return decoding_finish(supply->decoding);
+}
+
+void feeder_foresee(Feeder *feeder, Batch batch)
+{
+    FOR_EACH (supply, feeder->supplies)
+        if (supply->decoding && batch.count > 0)
+            start_decoding(feeder, supply, batch);
 }
 
 // Data fits if as much again stays free, for workspace that is yet to be asked for.
@@ -193,6 +237,12 @@ void **feeder_tensors(Feeder *feeder, const Batch *batches, int64_t size, bool b
     bool is_the_one = feeder->one_batch && size == feeder->capacity && !blank;
     bool repeated = is_the_one && feeder->repeats;
     FOR_EACH (supply, feeder->supplies) {
+        if (supply->decoding) {
+            if (!repeated && !decode(feeder, supply, (Batch){batches->places, size}))
+                return NULL;
+            feeder->tensors[supply->index] = supply->staging;
+            continue;
+        }
         bool may_stay = supply->axis == 0 || (supply->axis > 0 && repeated);
         if (may_stay && feeder->on_gpu && feeder->called && !supply->settled &&
             !settle(feeder, supply))

@@ -22,3 +22,5 @@ void feeder_destroy(Feeder *feeder);
 // The tensors for a call on `size` samples, valid until the next. A member whose batch has fewer is
 // filled up with its first sample, or with NaN if `blank`. Returns NULL after an error.
 void **feeder_tensors(Feeder *feeder, const Batch *batches, int64_t size, bool blank);
+// Starts decoding the pictures and sounds that the next call is likely to ask for.
+void feeder_foresee(Feeder *feeder, Batch batch);

@@ -1,23 +1,11 @@
-// Names that the weights remember from their training data: of classes, and of columns. Each kind
-// is a key of the metadata, and holds JSON: {"tensor": ["name", …]}.
+// Names that the weights remember from their training data: of classes, and of columns. Each is a
+// list for each tensor: {"tensor": ["name", …]}.
 #include "support/data/encoding.h"
 #include "train/data/dataset.h"
+#include "train/data/metadata.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static const char classes_key[] = "classes", columns_key[] = "columns";
-
-// A new reference, never NULL.
-static json_t *saved_lists(const Model *model, const char *key)
-{
-    const char *text = model->library->get_metadata(model->instance, key);
-    json_t *lists = text ? json_loads(text, 0, NULL) : NULL;
-    if (json_is_object(lists))
-        return lists;
-    json_decref(lists);
-    return json_object();
-}
 
 static StringList names_in(Arena *arena, const json_t *list)
 {
@@ -29,21 +17,29 @@ static StringList names_in(Arena *arena, const json_t *list)
 
 static StringList saved_names(const Model *model, const char *key, const nnc_tensor *tensor)
 {
-    json_t *lists = saved_lists(model, key);
+    json_t *lists = metadata_by_tensor(model, key);
     StringList names = names_in(model->context->arena, json_object_get(lists, tensor->name));
-    json_decref(lists);
+    json_let_go(lists);
     return names;
+}
+
+StringList class_names(const Model *model, const nnc_tensor *target)
+{
+    return saved_names(model, CLASSES_KEY, target);
 }
 
 static bool save_names(const Model *model, const char *key, const nnc_tensor *tensor,
                        StringList names)
 {
-    json_t *lists = saved_lists(model, key), *list = json_array();
-    FOR_EACH (name, names)
-        json_array_append_new(list, json_string(name));
-    json_object_set_new(lists, tensor->name, list);
-    const char *text = json_text(model->context->arena, lists);
-    return model_ok(model, model->library->set_metadata(model->instance, key, text));
+    return metadata_set_for_tensor(model, key, tensor->name, words_json(names));
+}
+
+const char *some_names_text(Arena *arena, StringList names)
+{
+    enum { MOST_SHOWN = 20 };
+    StringList shown = {names.items, names.count < MOST_SHOWN ? names.count : MOST_SHOWN, 0};
+    return arena_format(arena, "%s%s", join_words(arena, shown, ", "),
+                        shown.count < names.count ? ", …" : "");
 }
 
 static int compare_names(const void *left, const void *right)
@@ -51,27 +47,61 @@ static int compare_names(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-// Sorted, so that the numbers do not depend on the order of the rows.
-static bool adopt_classes(const Model *model, const DataBinding *binding)
+static int compare_numerals(const void *left, const void *right)
 {
+    double first = strtod(*(const char *const *)left, NULL);
+    double second = strtod(*(const char *const *)right, NULL);
+    return first == second ? compare_names(left, right) : first < second ? -1 : 1;
+}
+
+static bool are_numerals(StringList names)
+{
+    FOR_EACH (name, names)
+        if (name[strspn(name, "0123456789")])
+            return false;
+    return true;
+}
+
+// A target that is no label holds a distribution, or one number for two classes.
+static int64_t count_classes(const Model *model, const nnc_tensor *target)
+{
+    if (tensor_is_whole(target) || tensor_is_label(target))
+        return range_end(model, target);
+    int64_t width =
+        target->rank > target->sample_axis + 1 ? target->axes[target->rank - 1].extent : 1;
+    return width == 1 ? 2 : width;
+}
+
+// Sorted, so that the numbers do not depend on the order of the rows. Weights that were trained on
+// numbered labels can take a folder's names too, if there is one for each class.
+static bool adopt_classes(const Dataset *dataset, DataBinding *binding)
+{
+    const Model *model = dataset->model;
     Context *context = model->context;
     Vocabulary distinct = {.places.arena = context->arena};
     FOR_EACH (word, binding->file.words)
         vocabulary_place(&distinct, name_composed(context->arena, word));
-    StringList names = distinct.words;
-    qsort(names.items, names.count, sizeof *names.items, compare_names);
+    StringList names = binding->classes = distinct.words;
+    bool of_folders = binding->origin == ORIGIN_SUBFOLDERS;
+    bool numbered = of_folders && are_numerals(names);
+    if (names.count > 1)
+        qsort(names.items, names.count, sizeof *names.items,
+              numbered ? compare_numerals : compare_names);
 
-    int64_t *sizes = NEW_ARRAY(context->arena, int64_t, (size_t)model->library->size_count);
-    int64_t low, end;
-    if (model->library->range(binding->index, sizes, &low, &end) && (int64_t)names.count > end) {
-        enum { MOST_SHOWN = 20 };
-        StringList shown = {names.items, names.count < MOST_SHOWN ? names.count : MOST_SHOWN, 0};
-        return fail(context, "%s names %zu classes, but the model has %lld: %s%s",
-                    binding->argument, names.count, (long long)end,
-                    join_words(context->arena, shown, ", "),
-                    shown.count < names.count ? ", …" : "");
-    }
-    return save_names(model, classes_key, binding->tensor, names);
+    int64_t count = (int64_t)names.count, wanted = count_classes(model, binding->tensor);
+    const char *shown = some_names_text(context->arena, names);
+    const char *mismatch = arena_format(
+        context->arena, "%s names %zu class%s, but the model has %lld: %s", binding->argument,
+        names.count, count == 1 ? "" : "es", (long long)wanted, shown);
+    if (wanted && (count > wanted || (count < wanted && !dataset->teaches)))
+        return fail(context, "%s", mismatch);
+    if (count < wanted && of_folders)
+        report_warning(&context->diagnostics, (Span){0}, "%s", mismatch);
+    if (!dataset->teaches && !numbered)
+        report_warning(&context->diagnostics, (Span){0},
+                       "the weights know no class names, so those of %s are numbered in order: %s",
+                       binding->argument, shown);
+    return !dataset->teaches || save_names(model, CLASSES_KEY, binding->tensor, names);
 }
 
 // For each word, the number of its class, or -1. Saved names need not be composed, so one that is
@@ -92,14 +122,27 @@ static const int32_t *match_classes(Arena *arena, StringList words, StringList c
     return numbers;
 }
 
-bool number_classes(const Dataset *dataset, DataBinding *binding, bool training)
+static bool needs_own_classes(const Dataset *dataset, const DataBinding *binding)
 {
-    const Model *model = dataset->model;
-    Context *context = model->context;
-    if (training && saved_names(model, classes_key, binding->tensor).count == 0 &&
-        !adopt_classes(model, binding))
+    Context *context = dataset->model->context;
+    if (binding->classes.count == 0)
+        return dataset->teaches || binding->origin == ORIGIN_SUBFOLDERS;
+    // A part of some weights may be on its way to another task.
+    const int32_t *matches = match_classes(context->arena, binding->file.words, binding->classes);
+    for (size_t i = 0;
+         dataset->teaches && context->options.partial && i < binding->file.words.count; i++)
+        if (matches[i] < 0)
+            return true;
+    return false;
+}
+
+bool number_classes(const Dataset *dataset, DataBinding *binding)
+{
+    Context *context = dataset->model->context;
+    binding->classes = class_names(dataset->model, binding->tensor);
+    if (needs_own_classes(dataset, binding) && !adopt_classes(dataset, binding))
         return false;
-    StringList classes = saved_names(model, classes_key, binding->tensor);
+    StringList classes = binding->classes;
     Array *file = &binding->file;
     const int32_t *matches = match_classes(context->arena, file->words, classes);
     int64_t count = array_count(file);
@@ -110,7 +153,9 @@ bool number_classes(const Dataset *dataset, DataBinding *binding, bool training)
         numbers[place] = matches[index];
         if (numbers[place] < 0) {
             fail(context, "%s: the weights know no class called '%s'",
-                 place_text(context->arena, file, place), word);
+                 binding->origin == ORIGIN_SUBFOLDERS ? file->name
+                                                      : place_text(context->arena, file, place),
+                 word);
             return suggest(context, word, classes);
         }
     }
@@ -132,20 +177,38 @@ StringList output_classes(const Model *model, const nnc_tensor *output)
     int alike = 0;
     for (int i = 0; i < model->library->tensor_count; i++)
         alike += row_width(&model->library->tensors[i]) == row_width(output);
-    json_t *lists = saved_lists(model, classes_key);
+    json_t *lists = metadata_by_tensor(model, CLASSES_KEY);
     StringList names = {0};
     if (alike == 1 && json_object_size(lists) == 1)
         names = names_in(model->context->arena, json_object_iter_value(json_object_iter(lists)));
-    json_decref(lists);
+    json_let_go(lists);
     return (int64_t)names.count == row_width(output) ? names : (StringList){0};
 }
 
-bool check_column_order(const Dataset *dataset, const DataBinding *binding, bool training)
+StringList names_for_scores(const Model *model, const nnc_tensor *output)
+{
+    int64_t width = output->axes[1].extent;
+    json_t *lists = metadata_by_tensor(model, CLASSES_KEY);
+    StringList names = {0};
+    int fitting = 0;
+    for (void *item = json_object_iter(lists); item; item = json_object_iter_next(lists, item)) {
+        int64_t count = (int64_t)json_array_size(json_object_iter_value(item));
+        bool alone = json_object_size(lists) == 1;
+        if ((count == (width == 1 ? 2 : width) ||
+             (alone && (count < width || tensor_is_whole(output)))) &&
+            fitting++ == 0)
+            names = names_in(model->context->arena, json_object_iter_value(item));
+    }
+    json_let_go(lists);
+    return fitting == 1 ? names : (StringList){0};
+}
+
+bool check_column_order(const Dataset *dataset, const DataBinding *binding)
 {
     const Model *model = dataset->model;
     Context *context = model->context;
     StringList now = binding->file.titles,
-               before = saved_names(model, columns_key, binding->tensor);
+               before = saved_names(model, COLUMNS_KEY, binding->tensor);
     if (now.count < 2)
         return true;
     // Other names may well mean the same things; a known name in another place does not.
@@ -164,5 +227,5 @@ bool check_column_order(const Dataset *dataset, const DataBinding *binding, bool
             return false;
         }
     }
-    return !training || save_names(model, columns_key, binding->tensor, now);
+    return !dataset->teaches || save_names(model, COLUMNS_KEY, binding->tensor, now);
 }

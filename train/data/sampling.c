@@ -51,7 +51,16 @@ static bool parse_split(Context *context, double *percentages)
 bool check_split(Context *context)
 {
     double percentages[PART_COUNT] = {0};
-    return parse_split(context, percentages);
+    const Options *options = &context->options;
+    if (!parse_split(context, percentages))
+        return false;
+    if (percentages[PART_VALIDATION] > 0 && options->validation.count > 0)
+        return misuse(context, "--split and --validation both give samples to validate on; for a "
+                               "test alone, write --split 85/0/15");
+    if (percentages[PART_TEST] > 0 && options->test.count > 0)
+        return misuse(context, "--split and --test both give samples to test on; for validation "
+                               "alone, write --split 85/15");
+    return true;
 }
 
 static int64_t share(int64_t samples, double percentage)

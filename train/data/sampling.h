@@ -13,7 +13,7 @@ typedef struct {
 // on.
 typedef enum { PART_TRAINING, PART_VALIDATION, PART_TEST, PART_SAMPLED, PART_COUNT } SplitPart;
 
-// Whether --split is well formed, to be asked before the data is read.
+// Whether --split is well formed and agrees with --validation and --test. It needs no data.
 bool check_split(Context *context);
 bool split_samples(Context *context, int64_t samples, int64_t seed, Subset parts[PART_COUNT]);
 // At most 1,000 of them, spread evenly.

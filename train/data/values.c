@@ -30,11 +30,6 @@ const char *place_text(Arena *arena, const Array *file, int64_t place)
                : arena_format(arena, "%s, at %s", row, extents_text(arena, file->rank, index));
 }
 
-static bool holds_lengths(const nnc_tensor *tensor)
-{
-    return tensor->meaning && strcmp(tensor->meaning, "length") == 0;
-}
-
 // Whether the element lies past the end of its sequence, where `mask` lets it hold anything. The
 // library knows exactly which do; this errs towards yes, and leaves the rest to the library.
 static bool may_be_absent(const Dataset *dataset, const DataBinding *binding, int64_t place)
@@ -50,7 +45,7 @@ static bool may_be_absent(const Dataset *dataset, const DataBinding *binding, in
     int64_t step = (time_is_last ? place : place / shape[2]) % steps;
     FOR_EACH (lengths, dataset->bindings) {
         int64_t low, end;
-        if (!holds_lengths(lengths->tensor) ||
+        if (!tensor_is_length(lengths->tensor) ||
             !dataset->model->library->range(lengths->index, dataset->sizes, &low, &end))
             continue;
         double length = array_element(&lengths->array, sample % array_count(&lengths->array));

@@ -180,7 +180,9 @@ static bool run_on_data(Verifier *verifier)
     if (!read_instance(model, &verifier->values) ||
         !bind_arguments(model, NNC_ENTRY_RUN, true, "--output", (StringList){0}, &outputs))
         return false;
-    bool done = dataset_open(&dataset, model, NNC_ENTRY_RUN, "--input");
+    bool done =
+        dataset_open(&dataset, model,
+                     (DataRequest){NNC_ENTRY_RUN, "--input", model->context->options.data, false});
     verifier->samples = dataset.samples;
     done = done && infer(&dataset, outputs);
     dataset_close(&dataset);

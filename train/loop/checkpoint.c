@@ -36,6 +36,8 @@ bool checkpoint_save(const Model *model, const Standing *standing, const char *p
             json_array_append_new(steps, json_real(standing->earlier_steps[member]));
         json_object_set_new(run, "earlier_steps", steps);
     }
+    if (standing->has_validation)
+        json_object_set_new(run, "validation", json_true());
     if (standing->checksum)
         json_object_set_new(run, "checksum", json_integer(standing->checksum));
     char *text = json_dumps(run, JSON_COMPACT); // with every digit
@@ -83,6 +85,7 @@ bool checkpoint_resume(const Model *model, Standing *standing)
     json_t *run = json_loads(text, 0, NULL);
     *standing =
         (Standing){.samples = count_in(run, "samples"),
+                   .has_validation = json_is_true(json_object_get(run, "validation")),
                    .checksum = (uint32_t)json_integer_value(json_object_get(run, "checksum")),
                    .epoch = count_in(run, "epoch"),
                    .step = count_in(run, "step"),

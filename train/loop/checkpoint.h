@@ -6,6 +6,7 @@
 // With the instance's variables and the settings, all that the rest of a run depends on.
 typedef struct {
     int64_t samples;      // in the data
+    bool has_validation;  // of its own, from --validation
     uint32_t checksum;    // of the data, under scg and lm; or 0
     int64_t epoch;        // finished so far
     int64_t step;         // likewise

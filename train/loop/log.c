@@ -77,7 +77,7 @@ void log_epoch(TrainingLog *log, const nnc_epoch *epoch)
 }
 
 void log_outcome(TrainingLog *log, const Model *model, const nnc_outcome *outcome,
-                 int64_t kept_step, json_t *members)
+                 int64_t kept_step, json_t *details)
 {
     static const char *const reasons[] = {
         [NNC_STOP_NONE] = "interrupted",   [NNC_STOP_PATIENCE] = "patience",
@@ -90,8 +90,7 @@ void log_outcome(TrainingLog *log, const Model *model, const nnc_outcome *outcom
     set_measure(line, "kept_validation_loss", outcome->validation.loss);
     set_measure(line, "test_loss", outcome->test.loss);
     set_measure(line, "test_accuracy", outcome->test.accuracy);
-    if (members)
-        json_object_set_new(line, "members", members);
+    json_object_update(line, details);
     write_line(log, line);
 }
 

@@ -13,8 +13,8 @@ typedef struct {
 // The file keeps its lines for the first `epochs_done` epochs, and loses the rest.
 bool log_open(TrainingLog *log, Context *context, int64_t epochs_done);
 void log_epoch(TrainingLog *log, const nnc_epoch *epoch);
-// Takes the reference to `members`, which says how those of an ensemble fared, or is NULL.
+// `details` has further fields for the line, such as how the members of an ensemble fared.
 void log_outcome(TrainingLog *log, const Model *model, const nnc_outcome *outcome,
-                 int64_t kept_step, json_t *members);
+                 int64_t kept_step, json_t *details);
 // Returns whether all of it was written.
 bool log_close(TrainingLog *log);

@@ -5,6 +5,7 @@
 #include "support/rescue.h"
 #include "train/ensemble/settings.h"
 #include "train/loop/agreement.h"
+#include "train/loop/partial.h"
 #include "train/methods/method.h"
 
 #include <math.h>
@@ -28,6 +29,11 @@ bool trainer_check_options(Context *context)
     const Options *options = &context->options;
     if (options->weights && options->resume)
         return misuse(context, "give --weights or --resume, not both: a checkpoint has weights");
+    if (options->partial && !options->weights)
+        return misuse(context, "--partial needs --weights FILE");
+    if (options->samples && options->validation.count + options->test.count > 0)
+        return misuse(context, "--samples counts only the samples of --data, so it cannot go with "
+                               "--validation or --test; use --split");
     if (options->log && options->members &&
         file_is_same(context->arena, options->log, options->members))
         return misuse(context, "'%s' is named twice, so one use would be lost", options->log);
@@ -53,8 +59,9 @@ static void warn_of_idle_options(const Trainer *trainer)
                                              "--decay", "--decay-every", "--warmup"};
     const Options *options = &trainer->context->options;
     Diagnostics *diagnostics = &trainer->context->diagnostics;
-    if (options_given(options, "--patience") && !options->split)
-        report_warning(diagnostics, (Span){0}, "--patience has no effect without --split");
+    if (options_given(options, "--patience") && !options->split && options->validation.count == 0)
+        report_warning(diagnostics, (Span){0},
+                       "--patience has no effect without --split or --validation");
     if ((options_given(options, "--decay") || options_given(options, "--decay-every")) &&
         strcmp(options->schedule, "step") != 0)
         report_warning(diagnostics, (Span){0},
@@ -74,11 +81,75 @@ static bool settle_options(Trainer *trainer)
         warn_of_idle_options(trainer);
     else if (!checkpoint_resume(model, &trainer->standing))
         return false;
+    if (trainer->standing.has_validation && context->options.validation.count == 0)
+        return misuse(context, "'%s' was validated on data of its own, so give --validation again",
+                      context->options.resume);
+    trainer->standing.has_validation = context->options.validation.count > 0;
     return !trainer->full_batch || options_given(&context->options, "--patience") ||
            options_set(context, "--patience", arena_format(context->arena, "%d", SEARCH_PATIENCE));
 }
 
-// ---- Members ----
+// ---- Data ----
+
+// The tensors are those of a step for all three, so that the same arguments fit.
+static bool open_data(Trainer *trainer, Model *model)
+{
+    const Options *options = &trainer->context->options;
+    const DataRequest requests[] = {
+        [PART_TRAINING] = {NNC_ENTRY_TRAIN_STEP, "--data", options->data, true},
+        [PART_VALIDATION] = {NNC_ENTRY_TRAIN_STEP, "--validation", options->validation, false},
+        [PART_TEST] = {NNC_ENTRY_TRAIN_STEP, "--test", options->test, false}};
+    for (SplitPart part = 0; part < PART_COUNT; part++)
+        trainer->sources[part] = &trainer->dataset;
+    if (!dataset_open(&trainer->dataset, model, requests[PART_TRAINING]))
+        return false;
+    for (SplitPart part = PART_VALIDATION; part <= PART_TEST; part++) {
+        Dataset *own = &trainer->held_out[part];
+        if (requests[part].arguments.count == 0)
+            continue;
+        if (!dataset_open(own, model, requests[part]))
+            return false;
+        if (own->samples == 0)
+            return fail(trainer->context, "the data of %s has no samples", own->flag);
+        if (!trainer->full_batch)
+            trainer->sources[part] = own;
+        else if (!dataset_append(&trainer->dataset, own))
+            return false;
+    }
+    return !trainer->full_batch || dataset_load(&trainer->dataset);
+}
+
+// Under scg and lm they are the last rows of the one dataset. Returns how many those are.
+static int64_t take_held_out(const Trainer *trainer, Subset parts[PART_COUNT])
+{
+    int64_t appended = 0;
+    for (SplitPart part = PART_TEST; part > PART_TRAINING; part--) {
+        int64_t count = trainer->held_out[part].samples, first = 0;
+        if (trainer->full_batch) {
+            appended += count;
+            first = trainer->dataset.samples - appended;
+        }
+        if (count > 0)
+            parts[part] = (Subset){count_up(trainer->context->arena, first + count) + first, count};
+    }
+    return appended;
+}
+
+static void create_records(Trainer *trainer)
+{
+    Arena *arena = trainer->context->arena;
+    int64_t total = trainer->cohort.total;
+    trainer->metrics = metrics_of(trainer->cohort.whole);
+    trainer->records = NEW_ARRAY(arena, MemberRecord, (size_t)total);
+    for (SplitPart part = 0; part < PART_COUNT; part++) {
+        trainer->parts[part] = NEW_ARRAY(arena, Subset, (size_t)total);
+        trainer->metric_means[part] = NEW_ARRAY(arena, double, count_metrics(trainer->metrics));
+        for (size_t i = 0; trainer->metrics[i].name; i++)
+            trainer->metric_means[part][i] = NAN;
+        for (int64_t member = 0; member < total; member++)
+            trainer->records[member].scores[part] = (nnc_score){NAN, NAN};
+    }
+}
 
 static bool split_data(Trainer *trainer)
 {
@@ -96,23 +167,21 @@ static bool split_data(Trainer *trainer)
     if (trainer->in_step && dataset->counts)
         return misuse(context, "with %s, --samples needs data that is not shared",
                       trainer->cohort.whole->library->optimizer);
-    trainer->metrics = metrics_of(trainer->cohort.whole);
-    trainer->records = NEW_ARRAY(context->arena, MemberRecord, (size_t)total);
-    for (SplitPart part = 0; part < PART_COUNT; part++)
-        trainer->parts[part] = NEW_ARRAY(context->arena, Subset, (size_t)total);
-    Subset parts[PART_COUNT] = {0};
+    create_records(trainer);
+    Subset parts[PART_COUNT] = {0}, held_out[PART_COUNT] = {0};
+    int64_t to_split = dataset->samples - take_held_out(trainer, held_out);
     for (int64_t member = 0; member < total; member++) {
-        int64_t samples = dataset->counts ? dataset->counts[member] : dataset->samples;
+        int64_t samples = dataset->counts ? dataset->counts[member] : to_split;
         if ((member == 0 || !trainer->in_step) &&
             !split_samples(context, samples, context->options.seed + member, parts))
             return false;
-        for (SplitPart part = 0; part < PART_COUNT; part++) {
-            trainer->parts[part][member] = parts[part];
-            trainer->records[member].scores[part] = (nnc_score){NAN, NAN};
-        }
+        for (SplitPart part = 0; part < PART_COUNT; part++)
+            trainer->parts[part][member] = held_out[part].count ? held_out[part] : parts[part];
     }
     return true;
 }
+
+// ---- Members ----
 
 // Of an ensemble, before it is shared out.
 static bool prepare_members(Trainer *trainer)
@@ -184,7 +253,9 @@ bool trainer_start(Trainer *trainer, Model *model)
                                "batches on one rank");
     if (!check_member_options(model) || !settle_options(trainer))
         return false;
-    if (!dataset_open(&trainer->dataset, model, NNC_ENTRY_TRAIN_STEP, "--data")) {
+    if (context->options.partial && !load_partial_weights(model, context->options.weights))
+        return false;
+    if (!open_data(trainer, model)) {
         context->library_status = NNC_ERROR_DATA;
         return false;
     }
@@ -205,4 +276,6 @@ void trainer_destroy(Trainer *trainer)
     rescue_forget(trainer);
     release(trainer);
     dataset_close(&trainer->dataset);
+    for (SplitPart part = 0; part < PART_COUNT; part++)
+        dataset_close(&trainer->held_out[part]);
 }

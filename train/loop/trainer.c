@@ -2,6 +2,7 @@
 #include "driver/inspect/find_nan.h"
 #include "train/ensemble/results.h"
 #include "train/methods/method.h"
+#include "train/report/comparison.h"
 
 #include <math.h>
 
@@ -108,6 +109,10 @@ static bool end_epoch(Trainer *trainer, double seconds)
     const nnc_callbacks *callbacks = &trainer->callbacks;
     if (!trainer->full_batch)
         keep_best(trainer);
+    for (size_t i = 0; trainer->metrics[i].name; i++) {
+        trainer->metrics[i].training = trainer->metric_means[PART_SAMPLED][i];
+        trainer->metrics[i].validation = trainer->metric_means[PART_VALIDATION][i];
+    }
     nnc_epoch epoch = {.epoch = trainer->standing.epoch,
                        .step = trainer->standing.step,
                        .training = mean_score(trainer, PART_TRAINING),
@@ -186,6 +191,23 @@ static void report_divergence(Trainer *trainer)
         explain_failed_step(&call);
 }
 
+// On the samples that training had the least to do with.
+static bool compare_kept(const Trainer *trainer, json_t *record)
+{
+    static const char *const names[] = {"training", "validation", "test"};
+    nnc_stop stop = trainer->outcome.stop;
+    if (!trainer->log.file || stop == NNC_STOP_NONE || stop == NNC_STOP_DIVERGED)
+        return true;
+    SplitPart part = PART_TEST;
+    while (part > PART_TRAINING && trainer->parts[part]->count == 0)
+        part--;
+    Subset samples = *trainer->parts[part];
+    return compare_with_truth(trainer->sources[part],
+                              part == PART_TRAINING ? thin_out(trainer->context->arena, samples)
+                                                    : samples,
+                              names[part], record);
+}
+
 static bool write_results(Trainer *trainer)
 {
     const Model *model = trainer->cohort.model;
@@ -193,10 +215,20 @@ static bool write_results(Trainer *trainer)
     bool is_ensemble = model->library->members > 0;
     int64_t kept_step =
         trainer->stepwise ? trainer->kept_standing.step : trainer->outcome.kept_epoch;
-    log_outcome(&trainer->log, model, &trainer->outcome, kept_step,
-                is_ensemble ? members_json(trainer) : NULL);
-    return !options->members || trainer->context->ranks.rank > 0 ||
-           write_member_table(trainer, options->members);
+    json_t *details = json_hold(json_object());
+    for (size_t i = 0; trainer->metrics[i].name; i++)
+        if (isfinite(trainer->metric_means[PART_TEST][i]))
+            json_object_set_new(
+                details,
+                arena_format(model->context->arena, "test_metric_%s", trainer->metrics[i].name),
+                json_real(trainer->metric_means[PART_TEST][i]));
+    if (is_ensemble)
+        json_object_set_new(details, "members", members_json(trainer));
+    bool compared = compare_kept(trainer, details);
+    log_outcome(&trainer->log, model, &trainer->outcome, kept_step, details);
+    json_let_go(details);
+    return compared && (!options->members || trainer->context->ranks.rank > 0 ||
+                        write_member_table(trainer, options->members));
 }
 
 static bool conclude(Trainer *trainer)

@@ -9,7 +9,7 @@
 #include "train/ensemble/cohort.h"
 #include "train/loop/destination.h"
 #include "train/loop/log.h"
-#include "train/loop/metrics.h"
+#include "train/loop/scoring.h"
 
 // Every rank has those of all the members.
 typedef struct {
@@ -25,14 +25,17 @@ typedef struct Method Method;
 typedef struct {
     Context *context;
     Dataset dataset;
+    Dataset held_out[PART_COUNT];       // what --validation and --test give; the others are empty
+    const Dataset *sources[PART_COUNT]; // whose rows each part has
     Cohort cohort;
     Model shard;               // this rank's members, if they are not all
     Subset *parts[PART_COUNT]; // by member
     MemberRecord *records;
     nnc_metric *metrics;
-    bool full_batch; // under scg and lm
-    bool stepwise;   // a single model under another optimizer: it can stop and save within an epoch
-    bool in_step;    // shared data makes the members take the same samples at each step
+    double *metric_means[PART_COUNT]; // by metric: the latest, or NaN
+    bool full_batch;                  // under scg and lm
+    bool stepwise; // a single model under another optimizer: it can stop and save within an epoch
+    bool in_step;  // shared data makes the members take the same samples at each step
     Method *method;
     int64_t steps_per_epoch;
     double rate; // the mean over the members at the latest step, or NaN

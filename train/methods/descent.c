@@ -25,6 +25,7 @@ typedef struct {
     Batches batches[PART_COUNT];
     bool *active; // it takes part in this epoch
     double *base_rates, *rates, *loss_sums, *numbers, *more_numbers;
+    nnc_score *scores;
 
     // For a single model.
     Parallel *parallel;  // under mpirun, or NULL
@@ -167,28 +168,14 @@ static bool next_call(Method *method, ModelCall *call)
 static bool score(Method *method, SplitPart part)
 {
     Descent *descent = (Descent *)method;
-    MemberRecord *records = own_records(descent->trainer);
+    Trainer *trainer = descent->trainer;
     Batches *batches = &descent->batches[part];
-    double *accuracies = descent->numbers;
     if (part == PART_TRAINING)
         batches_unshuffle(batches); // so that its rounding does not depend on the latest epoch
+    if (!score_batches(batches, descent->scores, trainer->metrics, trainer->metric_means[part]))
+        return false;
     for (int64_t i = 0; i < descent->cohort->count; i++)
-        records[i].scores[part] = batches->count ? (nnc_score){0, 0} : (nnc_score){NAN, NAN};
-    for (int64_t number = 0; number < batches->count; number++) {
-        if (!batches_call(batches, NNC_ENTRY_EVALUATE, number) ||
-            !read_accuracies(descent->cohort, accuracies))
-            return false;
-        for (int64_t i = 0; i < descent->cohort->count; i++) {
-            double weight = batches->samples[i] / (double)batches->subsets[i].count;
-            if (weight == 0)
-                continue;
-            double loss = isfinite(batches->losses[i]) ? batches->losses[i] : INFINITY;
-            records[i].scores[part].loss += weight * loss;
-            records[i].scores[part].accuracy += weight * accuracies[i];
-            if (!metrics_add(descent->trainer->metrics, descent->model, part, weight, number == 0))
-                return false;
-        }
-    }
+        own_records(trainer)[i].scores[part] = descent->scores[i];
     return true;
 }
 
@@ -374,9 +361,10 @@ static bool create_batches(Descent *descent)
             thin_out(trainer->context->arena, trainer->parts[PART_TRAINING][member]);
     for (SplitPart part = 0; part < PART_COUNT; part++) {
         bool trains = part == PART_TRAINING;
-        if (!batches_create(
-                &descent->batches[part], &trainer->dataset, descent->cohort, trainer->parts[part],
-                trains ? NNC_ENTRY_TRAIN_STEP : NNC_ENTRY_EVALUATE, trains && !trainer->in_step))
+        if (!batches_create(&descent->batches[part], trainer->sources[part], descent->cohort,
+                            trainer->parts[part],
+                            trains ? NNC_ENTRY_TRAIN_STEP : NNC_ENTRY_EVALUATE,
+                            trains && !trainer->in_step))
             return false;
     }
     trainer->steps_per_epoch = descent->batches[PART_TRAINING].count;
@@ -423,16 +411,18 @@ Method *descent_create(Trainer *trainer)
 {
     const Cohort *cohort = &trainer->cohort;
     Descent *descent = NEW(trainer->context->arena, Descent);
-    *descent = (Descent){.method = {start, advance, score, tidy, next_call, destroy},
-                         .trainer = trainer,
-                         .cohort = cohort,
-                         .model = cohort->model,
-                         .active = NEW_ARRAY(trainer->context->arena, bool, (size_t)cohort->count),
-                         .base_rates = cohort_numbers(cohort),
-                         .rates = cohort_numbers(cohort),
-                         .loss_sums = cohort_numbers(cohort),
-                         .numbers = cohort_numbers(cohort),
-                         .more_numbers = cohort_numbers(cohort),
-                         .window = FEWEST_QUEUED_STEPS};
+    *descent =
+        (Descent){.method = {start, advance, score, tidy, next_call, destroy},
+                  .trainer = trainer,
+                  .cohort = cohort,
+                  .model = cohort->model,
+                  .active = NEW_ARRAY(trainer->context->arena, bool, (size_t)cohort->count),
+                  .base_rates = cohort_numbers(cohort),
+                  .rates = cohort_numbers(cohort),
+                  .loss_sums = cohort_numbers(cohort),
+                  .numbers = cohort_numbers(cohort),
+                  .more_numbers = cohort_numbers(cohort),
+                  .scores = NEW_ARRAY(trainer->context->arena, nnc_score, (size_t)cohort->count),
+                  .window = FEWEST_QUEUED_STEPS};
     return &descent->method;
 }

@@ -1,4 +1,4 @@
-// Line charts over epochs.
+// Line charts over epochs, and scatter plots.
 #include "train/report/chart.h"
 
 #include <math.h>
@@ -61,7 +61,7 @@ static bool has_tick(const Scale *scale, int number)
     return number < 20 && tick(scale, number) <= scale->high + 1e-6 * scale->step;
 }
 
-static void write_axes(Writer *writer, const Scale *x, const Scale *y)
+static void write_axes(Writer *writer, const Scale *x, const Scale *y, const char *x_title)
 {
     for (int i = 0; has_tick(y, i); i++) {
         double value = y->logarithmic ? pow(10, tick(y, i)) : tick(y, i), at = locate(y, value);
@@ -69,11 +69,13 @@ static void write_axes(Writer *writer, const Scale *x, const Scale *y)
         writer_line(writer, "<text x='%d' y='%.1f' text-anchor='end'>%.6g</text>", LEFT - 8, at + 4,
                     value);
     }
-    for (int i = 0; has_tick(x, i); i++)
-        writer_line(writer, "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>",
-                    locate(x, tick(x, i)), BOTTOM + 18, tick(x, i));
-    writer_line(writer, "<text x='%d' y='%d' text-anchor='middle'>epoch</text>", (LEFT + RIGHT) / 2,
-                HEIGHT - 6);
+    for (int i = 0; has_tick(x, i); i++) {
+        double value = x->logarithmic ? pow(10, tick(x, i)) : tick(x, i);
+        writer_line(writer, "<text x='%.1f' y='%d' text-anchor='middle'>%.10g</text>",
+                    locate(x, value), BOTTOM + 18, value);
+    }
+    writer_line(writer, "<text x='%d' y='%d' text-anchor='middle'>%s</text>", (LEFT + RIGHT) / 2,
+                HEIGHT - 6, x_title);
 }
 
 static void write_series(Writer *writer, const Series *series, const Scale *x, const Scale *y)
@@ -119,7 +121,7 @@ void chart_write(Writer *writer, const Chart *chart)
     write_caption(writer, chart, y.logarithmic);
     writer_line(writer, "<svg viewBox='0 0 %d %d' role='img' aria-label='%s by epoch'>", WIDTH,
                 HEIGHT, chart->title);
-    write_axes(writer, &x, &y);
+    write_axes(writer, &x, &y, "epoch");
     if (chart->marked >= low.x && chart->marked <= high.x) {
         double at = locate(&x, chart->marked);
         writer_line(writer, "<path class='mark' d='M%.1f %dV%d'/>", at, TOP, BOTTOM);
@@ -130,4 +132,30 @@ void chart_write(Writer *writer, const Chart *chart)
         if (chart->series[i].points.count > 0)
             write_series(writer, &chart->series[i], &x, &y);
     writer_line(writer, "</svg>\n</figure>");
+}
+
+void scatter_write(Writer *writer, const char *title, const char *subject, const Series *series)
+{
+    double low = INFINITY, high = -INFINITY;
+    FOR_EACH (point, series->points) {
+        low = fmin(low, fmin(point.x, point.y));
+        high = fmax(high, fmax(point.x, point.y));
+    }
+    if (low > high)
+        return;
+    Scale y = value_scale(low, high), x = y;
+    x.from = LEFT;
+    x.to = RIGHT;
+    writer_line(writer, "<figure class='scatter'><figcaption><b>%s</b><span>%s</span></figcaption>",
+                title, subject);
+    writer_line(writer, "<svg viewBox='0 0 %d %d' role='img' aria-label='%s against the truth'>",
+                WIDTH, HEIGHT, title);
+    write_axes(writer, &x, &y, "truth");
+    writer_line(writer, "<path class='mark' d='M%d %dL%d %d'/>\n<g class='%s'>", LEFT, BOTTOM,
+                RIGHT, TOP, series->name);
+    FOR_EACH (point, series->points)
+        writer_line(writer,
+                    "<circle cx='%.1f' cy='%.1f' r='2.5'><title>%.5g for %.5g</title></circle>",
+                    locate(&x, point.x), locate(&y, point.y), point.y, point.x);
+    writer_line(writer, "</g></svg>\n</figure>");
 }

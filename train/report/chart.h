@@ -1,4 +1,4 @@
-// Line charts over epochs, as inline SVG that the page's style sheet colours.
+// Line charts over epochs and scatter plots, as inline SVG that the page's style sheet colours.
 #pragma once
 
 #include "support/list.h"
@@ -24,3 +24,5 @@ typedef struct {
 
 // Writes nothing if there are no points.
 void chart_write(Writer *writer, const Chart *chart);
+// Predictions (y) against the truth (x), on one scale. The texts are HTML.
+void scatter_write(Writer *writer, const char *title, const char *subject, const Series *series);

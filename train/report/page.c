@@ -3,7 +3,9 @@
 
 #include "support/embedded.h"
 #include "train/report/chart.h"
+#include "train/report/html.h"
 #include "train/report/members.h"
+#include "train/report/truth.h"
 
 #include <math.h>
 #include <stdbool.h>
@@ -43,12 +45,7 @@ static double number_in(const json_t *record, const char *key)
 
 static void write_text(Writer *writer, const char *text)
 {
-    for (; *text; text++) {
-        if (strchr("&<>'\"", *text))
-            writer_print(writer, "&#%d;", *text);
-        else
-            writer_print(writer, "%c", *text);
-    }
+    writer_append(writer, html_text(writer->arena, text));
 }
 
 static void write_summary(Writer *writer, const json_t *epochs, const json_t *ending)
@@ -103,6 +100,19 @@ static void write_member_figures(Writer *writer, const json_t *members)
     write_figure(writer, "Test loss", mean_in(members, "test_loss"));
 }
 
+static void write_test_metrics(Writer *writer, const json_t *ending)
+{
+    static const char prefix[] = "test_metric_";
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)ending, key, value)
+    {
+        if (strncmp(key, prefix, strlen(prefix)) == 0)
+            writer_line(writer, "<div><dt>Test %s</dt><dd>%.4g</dd></div>",
+                        html_text(writer->arena, key + strlen(prefix)), json_number_value(value));
+    }
+}
+
 // The starting weights may be the ones kept, and have no line either.
 static void write_figures(Writer *writer, const json_t *epochs, const json_t *ending)
 {
@@ -122,6 +132,7 @@ static void write_figures(Writer *writer, const json_t *epochs, const json_t *en
     write_figure(writer, validated ? "Validation accuracy" : "Training accuracy",
                  number_in(shown, validated ? "validation_accuracy" : "accuracy"));
     write_figure(writer, "Test accuracy", number_in(ending, "test_accuracy"));
+    write_test_metrics(writer, ending);
 }
 
 static void write_chart(Writer *writer, Chart chart, const char *key, const json_t *epochs)
@@ -196,6 +207,7 @@ void page_write(Writer *writer, const char *title, const json_t *epochs, const j
     write_chart(writer, (Chart){"Learning rate", .from_zero = true}, "learning_rate", epochs);
     write_chart(writer, (Chart){"Seconds an epoch", .from_zero = true}, "seconds", epochs);
     writer_line(writer, "</main>");
+    truth_write(writer, ending);
     members_write(writer, members);
     write_table(writer, epochs);
     writer_line(writer, "</html>");
