@@ -137,6 +137,10 @@ static bool choose_passes(Context *context, PassOptions *passes)
                             .scales_loss = strcmp(options->precision, "f16") == 0,
                             .stored = storage_for(operand_format(options->precision)),
                             .history = dump_history(context)};
+    if (options->quantize && strcmp(options->precision, "f64") == 0)
+        return misuse(context, "--quantize does not go with --precision f64");
+    if (options->quantize)
+        passes->weight_bits = strcmp(options->quantize, "int4") == 0 ? 4 : 8;
     if (options->command == COMMAND_COMPILE ? !options->no_stream : options->stream > 0)
         passes->stream_capacity = options->stream_capacity;
     FOR_EACH (name, passes->skipped)
@@ -159,6 +163,8 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
         return false;
     driver->library.mixing_layer = find_mixing_layer(driver->module);
     Ensemble *ensemble = &driver->module->ensemble;
+    if (ensemble->members && driver->passes.weight_bits)
+        return misuse(context, "--quantize does not apply to an ensemble; extract a member first");
     if (members)
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
     begin_step(context, "optimizing");

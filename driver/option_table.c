@@ -160,6 +160,8 @@ const Option option_table[] = {
      .help = "the processor to compile for; otherwise this one", .compiles = true},
     {"--precision", "f32|f64|tf32|bf16|f16", INTO(CHOICE, precision), GENERATING | CHECK,
      .help = "the last three use tensor cores, with f32 sums", .preset = "f32", .compiles = true},
+    {"--quantize", "int8|int4", INTO(CHOICE, quantize), GENERATING & ~TRAIN,
+     .help = "round the weights that inference multiplies by", .compiles = true},
     {"--blas", "auto|off", INTO(CHOICE, blas), GENERATING,
      .help = "whether large matrix products use cuBLAS, if it is there", .preset = "auto", .compiles = true},
     {"-D", "NAME=VALUE", INTO(LIST, definitions), GENERATING | CHECK,

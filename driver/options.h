@@ -33,7 +33,8 @@ typedef struct {
     bool help;
 
     // Compiling
-    const char *output, *weights, *precision, *blas, *cpu, *dump, *emit, *depfile, *graph, *tuning;
+    const char *output, *weights, *precision, *quantize, *blas, *cpu, *dump, *emit, *depfile,
+        *graph, *tuning;
     const char *dump_form, *dump_function;
     StringList definitions, bindings, expectations, targets, archs, skipped_passes;
     int64_t seed, stream_capacity, trials;

@@ -37,6 +37,12 @@ static void add_loss_scale(Module *module, const PassOptions *options)
         scale_loss(module);
 }
 
+static void quantize(Module *module, const PassOptions *options)
+{
+    if (options->weight_bits)
+        quantize_weights(module, options->weight_bits);
+}
+
 static const Pass graph_passes[] = {
     {"lower", .run = require_rows_to_gather},
     {"recognize-attention", .run = recognize_attention, .optional = true},
@@ -55,11 +61,13 @@ static const Pass graph_passes[] = {
     {"stream-step", .run = add_stream_step, .optional = true},
     {"tidy-stream", .run = tidy_stream, .optional = true},
     {"ensemble", .run = add_member_axis},
+    {"quantize", .run_with = quantize},
 };
 
 static const Pass target_passes[] = {
     {"expand-attention", .run_for = expand_attention},
     {"split-attention", .run_for = split_attention, .optional = true},
+    {"pack-products", .run_for = pack_products, .optional = true},
     {"winograd", .run_for = use_winograd, .optional = true},
     {"pad-inputs", .run_for = pad_inputs, .optional = true},
     {"choose-layouts", .run_for = choose_layouts, .optional = true},

@@ -1,5 +1,7 @@
 #include "passes/rewrite.h"
 
+#include "ir/tensor/words.h"
+
 void rewrite_function(Module *module, Function *function, Rule *rule, void *context)
 {
     if (!function)
@@ -85,7 +87,7 @@ bool *find_fixed_values(const Module *module, const Function *function)
 {
     bool *fixed = NEW_ARRAY(module->arena, bool, function->nodes.count);
     FOR_EACH (node, function->nodes) {
-        fixed[node->id] = !varies_by_call(module, node);
+        fixed[node->id] = !varies_by_call(module, node) && !unpacks_in_kernel(node);
         for (int i = 0; i < node->operand_count; i++)
             fixed[node->id] &= fixed[node->operands[i]->id];
     }

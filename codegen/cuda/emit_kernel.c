@@ -118,7 +118,7 @@ static void open_loop(Emitter *emitter, const PartSchedule *part, const Symbol *
 static void emit_locals(Emitter *emitter, const Part *part)
 {
     FOR_EACH (local, part->locals) {
-        const char *type = element_c_type(local->element);
+        const char *type = buffer_type(local);
         writer_line(emitter->writer, "%s *const %s = (%s *)(shared + %s);", type,
                     name_buffer(emitter, local), type, size_code(local->offset));
     }

@@ -16,9 +16,8 @@ const char *format_code(OperandFormat format)
 const char *buffer_type(const Buffer *buffer)
 {
     static const char *const types[] = {
-        [STORED_BF16] = "Stored<Bf16>", [STORED_F16] = "Stored<F16>"};
-    return buffer_is_narrow(buffer) ? types[buffer->layout.stored]
-                                    : element_c_type(buffer->element);
+        [STORED_BF16] = "Stored<Bf16>", [STORED_F16] = "Stored<F16>", [STORED_U8] = "Byte"};
+    return buffer->layout.stored ? types[buffer->layout.stored] : element_c_type(buffer->element);
 }
 
 void emit_device_library(Writer *writer, LaunchList launches, bool trains)

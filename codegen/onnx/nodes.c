@@ -61,14 +61,15 @@ static const char *write_index_node(Exporter *exporter, const Node *node)
 // ---- Element by element ----
 
 static const char *const operator_names[OPCODE_COUNT] = {
-    [OP_NEGATE] = "Neg",  [OP_ABS] = "Abs",         [OP_RELU] = "Relu",
-    [OP_FLOOR] = "Floor", [OP_EXP] = "Exp",         [OP_LOG] = "Log",
-    [OP_SQRT] = "Sqrt",   [OP_SIN] = "Sin",         [OP_COS] = "Cos",
-    [OP_TANH] = "Tanh",   [OP_SIGMOID] = "Sigmoid", [OP_ERF] = "Erf",
-    [OP_ADD] = "Add",     [OP_SUBTRACT] = "Sub",    [OP_MULTIPLY] = "Mul",
-    [OP_DIVIDE] = "Div",  [OP_POWER] = "Pow",       [OP_MINIMUM] = "Min",
-    [OP_MAXIMUM] = "Max", [OP_LESS] = "Less",       [OP_LESS_EQUAL] = "LessOrEqual",
-    [OP_EQUAL] = "Equal", [OP_SELECT] = "Where",
+    [OP_NEGATE] = "Neg",     [OP_ABS] = "Abs",         [OP_RELU] = "Relu",
+    [OP_FLOOR] = "Floor",    [OP_EXP] = "Exp",         [OP_LOG] = "Log",
+    [OP_SQRT] = "Sqrt",      [OP_SIN] = "Sin",         [OP_COS] = "Cos",
+    [OP_TANH] = "Tanh",      [OP_SIGMOID] = "Sigmoid", [OP_ERF] = "Erf",
+    [OP_ADD] = "Add",        [OP_SUBTRACT] = "Sub",    [OP_MULTIPLY] = "Mul",
+    [OP_DIVIDE] = "Div",     [OP_POWER] = "Pow",       [OP_MINIMUM] = "Min",
+    [OP_MAXIMUM] = "Max",    [OP_LESS] = "Less",       [OP_LESS_EQUAL] = "LessOrEqual",
+    [OP_EQUAL] = "Equal",    [OP_SELECT] = "Where",    [OP_ROUND] = "Round",
+    [OP_AND] = "BitwiseAnd",
 };
 
 // log(1 + x) × x / ((1 + x) − 1), in which the rounding of the sum cancels.
@@ -82,6 +83,20 @@ static const char *write_log1p(Exporter *exporter, const char *x, Element elemen
     const char *rounded = APPLY(exporter, "Where", is_tiny, x, corrected);
     const char *is_exact = APPLY(exporter, "Equal", kept, x);
     return APPLY(exporter, "Where", is_exact, plain, rounded);
+}
+
+// ONNX shifts only unsigned integers, so this multiplies or divides by a power of two.
+static const char *write_shift(Exporter *exporter, Opcode opcode, const char *x, const char *count)
+{
+    count = APPLY(exporter, "BitwiseAnd", count, write_scalar(exporter, ELEMENT_I32, 31));
+    const char *power = APPLY(exporter, "Pow", write_scalar(exporter, ELEMENT_F64, 2), count);
+    if (opcode == OP_SHIFT_RIGHT) {
+        x = APPLY(exporter, "Div", write_cast(exporter, x, ELEMENT_I32, ELEMENT_F64), power);
+        return write_cast(exporter, APPLY(exporter, "Floor", x), ELEMENT_F64, ELEMENT_I32);
+    }
+    x = write_cast(exporter, x, ELEMENT_I32, ELEMENT_I64);
+    x = APPLY(exporter, "Mul", x, write_cast(exporter, power, ELEMENT_F64, ELEMENT_I64));
+    return write_cast(exporter, x, ELEMENT_I64, ELEMENT_I32);
 }
 
 static const char *write_pointwise(Exporter *exporter, const Node *node)
@@ -98,6 +113,8 @@ static const char *write_pointwise(Exporter *exporter, const Node *node)
         return write_cast(exporter, inputs[0], from, node->element);
     if (opcode == OP_LOG1P)
         return write_log1p(exporter, inputs[0], from);
+    if (opcode == OP_SHIFT_LEFT || opcode == OP_SHIFT_RIGHT)
+        return write_shift(exporter, opcode, inputs[0], inputs[1]);
     if (from != ELEMENT_BOOL)
         return add_operation(exporter, operator_names[opcode], inputs, (size_t)count, 1)->output[0];
     if (opcode == OP_MINIMUM || opcode == OP_MAXIMUM)

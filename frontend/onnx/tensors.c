@@ -1,5 +1,6 @@
 // ONNX's element types, and its stored tensors as variables.
 #include "frontend/onnx/importer.h"
+#include "ir/tensor/words.h"
 #include "runtime/core/half.h"
 
 #include <math.h>
@@ -206,36 +207,30 @@ Node *constant_tensor(Importer *importer, const char *name, Element element, Sha
                            shape);
 }
 
-// The IR has no short integers, so the library holds several in each i32. Taking them apart is work
-// on constants, which runs once.
+// The library holds several short integers in each word.
 static Node *packed_tensor(Importer *importer, const char *name, const StoredType *type,
                            Shape shape, const int32_t *values)
 {
     Builder *builder = importer->builder;
     const Size *count = shape_count(importer->module->sizes, &shape);
-    int64_t each = 32 / type->bits, word_count = (count->constant + each - 1) / each;
+    // A zero point for each channel is often the same for all.
+    if (memcmp(values, values + 1, (size_t)(count->constant - 1) * sizeof *values) == 0)
+        return build_filled(importer, ELEMENT_I32, shape, values[0]);
+    int64_t each = WORD_BITS / type->bits, word_count = (count->constant + each - 1) / each;
     uint32_t *words = NEW_ARRAY(importer->arena, uint32_t, (size_t)word_count);
-    int32_t *powers = NEW_ARRAY(importer->arena, int32_t, (size_t)each);
     for (int64_t i = 0; i < count->constant; i++)
         words[i / each] |= (uint32_t)(values[i] - type->narrow.low) << i % each * type->bits;
-    for (int i = 0; i < each; i++)
-        powers[i] = 1 << i * type->bits;
-    const Size *one = fixed_size(importer, 1);
-    Node *packed = constant_tensor(importer, name, ELEMENT_I32,
-                                   SHAPE(fixed_size(importer, word_count), one), words);
-    Node *divisors = constant_tensor(importer, "powers", ELEMENT_I32,
-                                     SHAPE(one, fixed_size(importer, each)), powers);
-    Node *digits = build_modulo(builder,
-                                build_quotient(builder, build_cast(builder, packed, ELEMENT_I64),
-                                               build_cast(builder, divisors, ELEMENT_I64)),
-                                fixed_size(importer, 1 << type->bits));
-    digits = build_with_constant(builder, OP_ADD, build_cast(builder, digits, ELEMENT_I32),
-                                 (double)type->narrow.low);
-    digits = reshape_to(importer, digits, SHAPE(fixed_size(importer, word_count * each)));
+    Node *packed =
+        constant_tensor(importer, name, ELEMENT_I32,
+                        SHAPE(fixed_size(importer, word_count), fixed_size(importer, 1)), words);
+    Node *fields =
+        build_with_constant(builder, OP_ADD, build_fields(builder, packed, type->bits, false),
+                            (double)type->narrow.low);
+    fields = reshape_to(importer, fields, SHAPE(fixed_size(importer, word_count * each)));
     return reshape_to(importer,
                       word_count * each == count->constant
-                          ? digits
-                          : build_slice(builder, digits, 0, fixed_size(importer, 0), count),
+                          ? fields
+                          : build_slice(builder, fields, 0, fixed_size(importer, 0), count),
                       shape);
 }
 

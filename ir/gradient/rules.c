@@ -101,6 +101,10 @@ Node *pointwise_gradient(Builder *builder, Node *node, Node *cotangent, int whic
     case OP_CAST:
         return build_cast(builder, g, x->element);
     case OP_FLOOR:
+    case OP_ROUND:
+    case OP_AND:
+    case OP_SHIFT_LEFT:
+    case OP_SHIFT_RIGHT:
     case OP_LESS:
     case OP_LESS_EQUAL:
     case OP_EQUAL:

@@ -16,6 +16,8 @@ static double real_result(Opcode opcode, double x, double y)
         return x < 0 ? 0 : x;
     case OP_FLOOR:
         return floor(x);
+    case OP_ROUND:
+        return rint(x);
     case OP_EXP:
         return exp(x);
     case OP_LOG:
@@ -75,6 +77,12 @@ static uint64_t integer_result(Opcode opcode, int64_t x, int64_t y)
         return x < y ? x : y;
     case OP_MAXIMUM:
         return x > y ? x : y;
+    case OP_AND:
+        return (uint64_t)(x & y);
+    case OP_SHIFT_LEFT:
+        return (uint64_t)x << (y & 31);
+    case OP_SHIFT_RIGHT:
+        return (uint64_t)(x >> (y & 31));
     case OP_RANDOM:
         return nnc_random((int32_t)x, (int32_t)y);
     default:

@@ -39,9 +39,10 @@ static inline int buffer_element_bytes(const Buffer *buffer)
     return stored_bytes(buffer->element, &buffer->layout);
 }
 
+// Whether it holds floats in 16 bits.
 static inline bool buffer_is_narrow(const Buffer *buffer)
 {
-    return buffer->layout.stored != STORED_FULL;
+    return stored_is_half(buffer->layout.stored);
 }
 
 typedef LIST(Buffer *) BufferList;

@@ -12,6 +12,7 @@
     X(ABS, "abs", 1, TYPING_NUMBER)                                                               \
     X(RELU, "relu", 1, TYPING_NUMBER)                                                             \
     X(FLOOR, "floor", 1, TYPING_FLOAT)                                                            \
+    X(ROUND, "round", 1, TYPING_FLOAT) /* to nearest, with ties to even */                        \
     X(EXP, "exp", 1, TYPING_FLOAT)                                                                \
     X(LOG, "log", 1, TYPING_FLOAT)                                                                \
     X(LOG1P, "log1p", 1, TYPING_FLOAT)                                                            \
@@ -28,6 +29,9 @@
     X(POWER, "power", 2, TYPING_FLOAT)                                                            \
     X(MINIMUM, "minimum", 2, TYPING_ANY)                                                          \
     X(MAXIMUM, "maximum", 2, TYPING_ANY)                                                          \
+    X(AND, "and", 2, TYPING_I32)                 /* bit by bit */                                 \
+    X(SHIFT_LEFT, "shift_left", 2, TYPING_I32)   /* by a count modulo 32 */                       \
+    X(SHIFT_RIGHT, "shift_right", 2, TYPING_I32) /* likewise, and keeps the sign */               \
     X(LESS, "less", 2, TYPING_COMPARISON)                                                         \
     X(LESS_EQUAL, "less_equal", 2, TYPING_COMPARISON)                                             \
     X(EQUAL, "equal", 2, TYPING_COMPARISON)                                                       \

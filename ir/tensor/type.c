@@ -224,17 +224,21 @@ bool layout_equal(const Layout *left, const Layout *right, const Shape *shape)
 const char *stored_name(StoredAs stored)
 {
     static const char *const names[] = {
-        [STORED_FULL] = "full", [STORED_BF16] = "bf16", [STORED_F16] = "f16"};
+        [STORED_FULL] = "full", [STORED_BF16] = "bf16", [STORED_F16] = "f16", [STORED_U8] = "u8"};
     return names[stored];
 }
 
 int stored_bytes(Element element, const Layout *layout)
 {
+    if (layout->stored == STORED_U8)
+        return 1;
     return layout->stored == STORED_FULL ? element_bytes(element) : (int)sizeof(uint16_t);
 }
 
 const char *stored_c_type(Element element, const Layout *layout)
 {
+    if (layout->stored == STORED_U8)
+        return "uint8_t";
     return layout->stored == STORED_FULL ? element_c_type(element) : "uint16_t";
 }
 

@@ -62,10 +62,16 @@ int index_map_plain_axis(const IndexMap *map, int d);
 // The first d whose index involves the axis, or -1.
 int index_map_find(const IndexMap *map, int axis);
 
-// How f32 elements are kept in memory. A store rounds them to nearest, and a load widens them
-// again, so arithmetic never sees another type.
-typedef enum { STORED_FULL, STORED_BF16, STORED_F16 } StoredAs;
-enum { STORED_AS_COUNT = STORED_F16 + 1 };
+// How elements are kept in memory; arithmetic never sees another type than their own. The 16-bit
+// forms are for f32: a store rounds to nearest, and a load widens again. A byte is for an i32 from
+// 0 to 255. Weights of 8 and 4 bits are fields of i32 words instead (quantized.h).
+typedef enum { STORED_FULL, STORED_BF16, STORED_F16, STORED_U8 } StoredAs;
+enum { STORED_AS_COUNT = STORED_U8 + 1 };
+
+static inline bool stored_is_half(StoredAs stored)
+{
+    return stored == STORED_BF16 || stored == STORED_F16;
+}
 
 const char *stored_name(StoredAs stored); // "bf16"
 

@@ -188,8 +188,10 @@ static const char *scan_problem(const Node *node)
 
 const char *layout_problem(const Layout *layout, Element element, int rank)
 {
-    if (layout->stored != STORED_FULL && element != ELEMENT_F32)
+    if (stored_is_half(layout->stored) && element != ELEMENT_F32)
         return "only f32 is stored in 16 bits";
+    if (layout->stored == STORED_U8 && element != ELEMENT_I32)
+        return "only i32 is stored in u8";
     unsigned seen = 0;
     for (int position = 0; position < rank; position++) {
         int axis = layout_axis(layout, position);

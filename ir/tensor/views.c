@@ -18,6 +18,32 @@ bool view_is_permutation(const Node *view, int *order)
     return true;
 }
 
+const Size *index_extreme(const Node *node, const Size *index, bool greatest)
+{
+    SizePool *pool = index->pool;
+    int rank = node->shape.rank;
+    const Size *corner[2 * MAX_RANK];
+    for (int axis = 0; axis < rank + node->summed.rank; axis++) {
+        const Size *extent =
+            axis < rank ? node->shape.extents[axis] : node->summed.extents[axis - rank];
+        const Size *step = size_coefficient(index, size_as_symbol(size_axis(pool, axis)));
+        corner[axis] =
+            (step->constant > 0) == greatest ? size_plus(extent, -1) : size_constant(pool, 0);
+    }
+    return size_apply(index, corner);
+}
+
+bool view_is_whole(const Node *view)
+{
+    const IndexMap *map = &view->maps[0];
+    for (int d = 0; d < map->rank; d++)
+        if (map->divisor[d] || !size_is_nonnegative(index_extreme(view, map->index[d], false)) ||
+            !size_is_below(index_extreme(view, map->index[d], true),
+                           view->operands[0]->shape.extents[d]))
+            return false;
+    return true;
+}
+
 static int skip_units(const Shape *shape, int axis)
 {
     while (axis < shape->rank && size_is(shape->extents[axis], 1))

@@ -7,6 +7,11 @@
 // order[d], or -1 for a new axis of extent 1.
 bool view_is_permutation(const Node *view, int *order);
 
+// The least or the greatest value of an index of one of the node's maps.
+const Size *index_extreme(const Node *node, const Size *index, bool greatest);
+// Whether none of the view's elements can be absent.
+bool view_is_whole(const Node *view);
+
 // A reshape only mixes the axes within runs: `from` [from_begin, from_end) holds the same elements
 // as `to` [to_begin, to_end). Axes of extent 1 lie inside runs or in none.
 typedef struct {

@@ -326,7 +326,7 @@ Layout read_layout(Reader *reader, int rank)
     if (reader_accept(reader, "in"))
         while (!reader_accept(reader, stored_name(layout.stored)))
             if ((int)++layout.stored == STORED_AS_COUNT)
-                reader_fail(reader, "expected bf16 or f16");
+                reader_fail(reader, "expected bf16, f16 or u8");
     return layout;
 }
 

@@ -3,6 +3,7 @@
 //
 // Guarantees stages in an order that can run, in which a recurrence's are neighbours, with every
 // access given by its index. Each is a kernel of its own.
+#include "ir/tensor/words.h"
 #include "passes/fuse/fuser.h"
 
 #include <string.h>
@@ -69,11 +70,24 @@ static void add_accumulator(Fuser *fuser, const Node *node, Site *site, Accumula
     fuser->epoch++;
 }
 
+// Packed weights are taken apart by the contraction itself, whatever that costs.
+static void provide_packed(Fuser *fuser, Node *node)
+{
+    if (!opcode_is_pointwise(node->opcode))
+        provide(fuser, node, USE_REPEATED);
+    else
+        for (int i = 0; i < node->operand_count; i++)
+            provide_packed(fuser, node->operands[i]);
+}
+
 static void fuse_contraction(Fuser *fuser, Node *node)
 {
     for (int i = 0; i < 2; i++)
-        provide(fuser, node->operands[i],
-                fuser->planner->target->copies_operands ? USE_PROLOGUE : USE_LOADED);
+        if (is_unpacked(node->operands[i]))
+            provide_packed(fuser, node->operands[i]);
+        else
+            provide(fuser, node->operands[i],
+                    fuser->planner->target->copies_operands ? USE_PROLOGUE : USE_LOADED);
     Site *site = open_site(fuser, node, last_site(fuser));
     site->stage->anchor = ANCHOR_CONTRACT;
     const Size *point[2 * MAX_RANK];

@@ -66,7 +66,8 @@ bool place_local(Planner *planner, Part *part, Buffer *buffer)
         bytes->constant > planner->target->local_bytes - part->local_bytes)
         return false;
     buffer->kind = BUFFER_LOCAL;
-    buffer->layout.stored = STORED_FULL; // on chip, narrowing would only cost instructions
+    if (buffer_is_narrow(buffer)) // on chip, rounding would only cost instructions
+        buffer->layout.stored = STORED_FULL;
     buffer->offset = size_constant(sizes, part->local_bytes);
     part->local_bytes +=
         aligned_bytes(sizes, buffer->element, &buffer->shape, &buffer->layout)->constant;

@@ -6,6 +6,7 @@
 // otherwise.
 #include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/words.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -281,7 +282,7 @@ static Node *lay_out_contraction(Chooser *chooser, Builder *builder, const Node 
     bool transposed = chooser->target->copies_operands && sums_contiguously(chooser, &contract);
     // A product with one row streams its weights best a row at a time, which is how they lie.
     bool decodes = module_function(chooser->module, FUNCTION_STREAM_STEP) && transposed;
-    if (vector.axis >= 0 && sides[1]->opcode != OP_COPY &&
+    if (vector.axis >= 0 && sides[1]->opcode != OP_COPY && !is_unpacked(sides[1]) &&
         ((weights && chooser->inference && !decodes) ||
          !(transposed || is_innermost(strides_of(chooser, sides[1]), vector.operand_axis))))
         sides[1] = pack(chooser, builder, &contract, vector, weights);

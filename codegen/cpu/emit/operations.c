@@ -16,6 +16,7 @@ static const Spelling spellings[OPCODE_COUNT] = {
     [OP_NEGATE] = {.any = "-$A"},
     [OP_ABS] = {.real = "nnc_abs($A)", .integer = INTEGER_SELECT("$A < 0", "-$A", "$A")},
     [OP_RELU] = {.real = "nnc_relu($A)", .integer = "$A & ($A > 0)"},
+    [OP_ROUND] = {.real = "nnc_round($A)"},
     [OP_EXP] = {.real = "nnc_exp($A)", .rounds = true},
     [OP_LOG] = {.real = "nnc_log($A)", .rounds = true},
     [OP_LOG1P] = {.real = "nnc_log1p($A)", .rounds = true},
@@ -29,6 +30,9 @@ static const Spelling spellings[OPCODE_COUNT] = {
     [OP_DIVIDE] = {.real = "$A / $B"},
     [OP_MINIMUM] = {.real = "nnc_min($A, $B)", .integer = INTEGER_SELECT("$A < $B", "$A", "$B")},
     [OP_MAXIMUM] = {.real = "nnc_max($A, $B)", .integer = INTEGER_SELECT("$A > $B", "$A", "$B")},
+    [OP_AND] = {.integer = "$A & $B"},
+    [OP_SHIFT_LEFT] = {.integer = "(nnc_vi32)((nnc_vu32)$A << ($B & 31))"},
+    [OP_SHIFT_RIGHT] = {.integer = "$A >> ($B & 31)"},
     [OP_LESS] = {.real = "$A < $B", .integer = "NNC_CONVERT($T, $A < $B)"},
     [OP_LESS_EQUAL] = {.real = "$A <= $B", .integer = "NNC_CONVERT($T, $A <= $B)"},
     [OP_EQUAL] = {.real = "$A == $B", .integer = "NNC_CONVERT($T, $A == $B)"},
@@ -51,7 +55,9 @@ static const char *vector_pattern(const Operation *operation, Element real)
     Opcode opcode = operation->opcode;
     const Spelling *spelling = &spellings[opcode];
     if (operation_saturates(operation))
-        return NULL;
+        return real == ELEMENT_F32 && operation->from == real && operation->to == ELEMENT_I32
+                   ? "nnc_truncate($A)"
+                   : NULL;
     if (opcode == OP_CAST) {
         if (operation->from == operation->to)
             return "$A";

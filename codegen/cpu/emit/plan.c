@@ -3,6 +3,7 @@
 
 #include "codegen/common/serials.h"
 #include "codegen/cpu/emit/emitter.h"
+#include "codegen/cpu/emit/packed.h"
 #include "codegen/cpu/emit/steps.h"
 #include "codegen/cpu/profile.h"
 #include "codegen/cpu/schedule/tile_memory.h"
@@ -146,7 +147,8 @@ static Effort stage_effort(const Context *context, const Schedule *schedule)
     FunctionKind function = context->plan->function;
     if (!context->options->optimize)
         return EFFORT_LIGHT;
-    if (function == FUNCTION_RUN || schedule->kind == SCHEDULE_ATTENTION)
+    if (function == FUNCTION_RUN || schedule->kind == SCHEDULE_ATTENTION ||
+        schedule->kind == SCHEDULE_PACKED)
         return EFFORT_FULL;
     // A stage with parameters may be one of many tiles or steps.
     bool is_brief = size_is_constant(schedule->work) && schedule->work->constant < BRIEF_WORK;
@@ -178,6 +180,10 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
         break;
     case SCHEDULE_PRODUCT:
         emit_product(&emitter, &schedule.product, microkernel_source, context);
+        break;
+    case SCHEDULE_PACKED:
+        emit_packed(&emitter, &schedule.packed);
+        routine.packed = schedule.packed.kernel;
         break;
     case SCHEDULE_FILTER:
         emit_filter(&emitter, &schedule.filter);

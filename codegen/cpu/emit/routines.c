@@ -104,6 +104,8 @@ static void write_unit(const Routines *routines, RoutineList members, Code *code
         for (const EmbeddedFile *file = cpu_attention; file->path; file++)
             writer_print(&writer, "\n%s", file->text);
     }
+    if (first->packed)
+        writer_print(&writer, "\n%s", packed_kernel_source(arena, first->packed, first->processor));
     writer_blank_line(&writer);
     write_prototypes(&writer, routines, members);
     FOR_EACH (member, members)
@@ -156,7 +158,7 @@ void routines_write_units(const Routines *routines, Code *code)
         RoutineList group = {0};
         FOR_EACH (routine, routines->routines)
             if (routine->processor == first->processor && routine->effort == first->effort &&
-                routine->attends == first->attends) {
+                routine->attends == first->attends && routine->packed == first->packed) {
                 LIST_PUSH(routines->arena, group, routine);
                 table_put_pointer(&written, routine, routine);
             }

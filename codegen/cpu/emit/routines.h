@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/common/backend.h"
-#include "codegen/cpu/processor.h"
+#include "codegen/cpu/packed_kernels.h"
 
 // How hard the C compiler tries. Each level takes half as long again as the one before; the last
 // makes a stage only about 2% faster.
@@ -16,7 +16,8 @@ typedef struct {
     StringList own_names; // identifiers in the body that another function may spell differently
     const Processor *processor;
     Effort effort;
-    bool attends; // it calls the prelude's kernels for that
+    bool attends;               // it calls the prelude's kernels for that
+    const PackedKernel *packed; // that it calls, or NULL
 } Routine;
 
 // Set `arena` (in the tables too) and `real`, and zero the rest.

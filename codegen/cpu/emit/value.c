@@ -273,6 +273,9 @@ static const char *whole_transfer(Emitter *emitter, const Access *access, const 
     if (access->buffer->element == ELEMENT_BOOL)
         return loads ? arena_format(arena, "%s = nnc_load_bools(&%s)", name, element)
                      : arena_format(arena, "nnc_store_bools(&%s, %s)", element, name);
+    if (access->buffer->layout.stored == STORED_U8)
+        return loads ? arena_format(arena, "%s = nnc_load_bytes(&%s)", name, element)
+                     : arena_format(arena, "nnc_store_bytes(&%s, %s)", element, name);
     const char *whole = arena_format(arena, "NNC_UNALIGNED(%s, &%s)",
                                      vector_type(emitter, access->buffer->element), element);
     return arena_format(arena, "%s = %s", loads ? name : whole, loads ? whole : name);
@@ -302,9 +305,13 @@ static void define_vector(Emitter *emitter, const Scalar *scalar, const char *na
     code = code_at_point(emitter, scalar, true);
     if (scalar->element == ELEMENT_BOOL)
         code = arena_format(emitter->arena, "-(%s)", code);
-    const char *whole = scalar->kind == SCALAR_LOAD && !scalar->guards.count
-                            ? whole_transfer(emitter, &scalar->access, name, true)
-                            : NULL;
+    const char *whole =
+        scalar->kind == SCALAR_LOAD && !sizes_depend_on(scalar->guards, emitter->vector_axis)
+            ? whole_transfer(emitter, &scalar->access, name, true)
+            : NULL;
+    const char *inside = whole ? guards_test(emitter->arena, scalar->guards) : NULL;
+    if (inside)
+        whole = arena_format(emitter->arena, "(void)(%s && (%s, 1))", inside, whole);
     writer_line(emitter->writer, "%s %s = {0};", type, name);
     emit_lane_by_lane(emitter, arena_format(emitter->arena, "%s[lane] = %s", name, code), whole);
 }

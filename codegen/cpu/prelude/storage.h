@@ -1,4 +1,4 @@
-// Numbers that are stored in 16 bits, and worked on in single precision. Follows maths.h.
+// Numbers that are stored in 16 or 8 bits, and worked on in 32. Follows maths.h.
 
 typedef enum { NNC_FULL, NNC_BF16, NNC_F16 } nnc_storage;
 typedef NNC_VECTOR_OF(uint16_t) nnc_vhalves;
@@ -79,3 +79,53 @@ NNC_INLINE uint16_t nnc_narrow_one(nnc_storage storage, nnc_real value)
 {
     return nnc_narrow(storage, nnc_splat(value))[0];
 }
+
+// ---- Quantized numbers ----
+
+// To nearest, with ties to even.
+NNC_INLINE nnc_vector nnc_round(nnc_vector value)
+{
+#if NNC_VECTOR_BYTES == 64
+    __asm__("vrndscale" NNC_PACKED " $8, %0, %0" : "+v"(value));
+    return value;
+#elif NNC_VECTOR_BYTES == 32
+    __asm__("vround" NNC_PACKED " $8, %0, %0" : "+x"(value));
+    return value;
+#else
+    // From this size on, every number is whole.
+    nnc_vector large = nnc_splat(NNC_REAL_BYTES == 4 ? 0x1p23 : 0x1p52), size = nnc_abs(value);
+    nnc_vbool sign = (nnc_vbool)value ^ (nnc_vbool)size;
+    return nnc_select(size < large, (nnc_vector)((nnc_vbool)(size + large - large) | sign), value);
+#endif
+}
+
+#if NNC_REAL_BYTES == 4
+
+// nnc_to_i32 in each lane.
+NNC_INLINE nnc_vi32 nnc_truncate(nnc_vector value)
+{
+    nnc_vbool is_large = value >= 0x1p31F, is_small = value < -0x1p31F;
+    nnc_vbool fits = (value < 0x1p31F) & ~is_small;
+    return NNC_CONVERT(nnc_vi32, (nnc_vector)((nnc_vbool)value & fits)) | (is_large & INT32_MAX) |
+           (is_small & INT32_MIN);
+}
+
+NNC_INLINE nnc_vi32 nnc_load_bytes(const uint8_t *from)
+{
+    return -nnc_load_bools(from);
+}
+
+NNC_INLINE void nnc_store_bytes(uint8_t *to, nnc_vi32 value)
+{
+#if NNC_VECTOR_BYTES == 32 // GCC would narrow them one by one
+    typedef int32_t four __attribute__((vector_size(16)));
+    four high;
+    __asm__("vextracti128 $1, %1, %0" : "=x"(high) : "x"(value));
+    __asm__("vpackusdw %0, %x1, %0\n\tvpackuswb %0, %0, %0" : "+x"(high) : "x"(value));
+    __builtin_memcpy(to, &high, NNC_LANES);
+#else
+    nnc_store_bools(to, -value);
+#endif
+}
+
+#endif

@@ -58,6 +58,12 @@ Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
     }
     const Size *points =
         size_multiply(axes_count(pool, nest->stage.axes), axes_count(pool, nest->stage.reduced));
+    if (optimize && schedule_packed(nest, processor, &schedule.packed)) {
+        schedule.kind = SCHEDULE_PACKED;
+        schedule.items = packed_items(pool, &schedule.packed);
+        schedule.work = size_times(points, 2);
+        return schedule;
+    }
     if (optimize && schedule_filter(nest, schedule.lanes, &schedule.filter)) {
         schedule.kind = SCHEDULE_FILTER;
         schedule.items = split_count(pool, &schedule.filter.items);
@@ -82,6 +88,8 @@ const char *schedule_summary(const Schedule *schedule)
     const Nest *nest = schedule->nest;
     if (schedule->kind == SCHEDULE_ATTENTION)
         return sweep_name(stage_sweep(&nest->stage));
+    if (schedule->kind == SCHEDULE_PACKED)
+        return packed_summary(nest->arena, &schedule->packed);
     if (schedule->kind == SCHEDULE_FILTER)
         return arena_format(nest->arena, "sliding filter %d×%d", schedule->filter.results,
                             schedule->lanes);

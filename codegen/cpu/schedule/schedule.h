@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/processor.h"
 #include "codegen/cpu/schedule/nest.h"
+#include "codegen/cpu/schedule/packed.h"
 #include "ir/kernel/attention.h"
 #include "ir/kernel/target.h"
 
@@ -187,7 +188,13 @@ int64_t attention_scratch_bytes(const Stage *stage);
 
 // ---- Any of these (schedule.c) ----
 
-typedef enum { SCHEDULE_LOOPS, SCHEDULE_PRODUCT, SCHEDULE_FILTER, SCHEDULE_ATTENTION } ScheduleKind;
+typedef enum {
+    SCHEDULE_LOOPS,
+    SCHEDULE_PRODUCT,
+    SCHEDULE_PACKED,
+    SCHEDULE_FILTER,
+    SCHEDULE_ATTENTION
+} ScheduleKind;
 
 typedef struct {
     const Nest *nest;
@@ -195,6 +202,7 @@ typedef struct {
     ScheduleKind kind;
     LoopSchedule loops;
     ProductSchedule product;
+    PackedSchedule packed;
     FilterSchedule filter;
     AttentionSchedule attention;
     const Size *items; // independent pieces of work

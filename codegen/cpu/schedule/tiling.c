@@ -106,7 +106,7 @@ static bool shares_operand(const Stage *contraction, const Symbol *row)
 {
     const Scalar *const *operands = contraction->accumulators.items[0].term->operands;
     for (int side = 0; side < 2; side++)
-        if (operands[side]->kind == SCALAR_LOAD && !access_uses(&operands[side]->access, row))
+        if (!scalar_depends_on(size_pool_arena(row->value->pool), operands[side], row))
             return true;
     return false;
 }

@@ -92,6 +92,40 @@ template <int WIDTH, class T> DEVICE void store(T *address, Vector<T, WIDTH> vec
     *(Vector<T, WIDTH> *)address = vector;
 }
 
+// An integer from 0 to 255.
+struct Byte {
+    uint8_t bits;
+
+    DEVICE operator int() const
+    {
+        return bits;
+    }
+
+    DEVICE void operator=(int value)
+    {
+        bits = value;
+    }
+};
+
+template <int WIDTH> DEVICE Vector<int, WIDTH> load(const Byte *address)
+{
+    const auto bytes = load<WIDTH>(&address->bits);
+    Vector<int, WIDTH> wide;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+        wide.lanes[lane] = bytes.lanes[lane];
+    return wide;
+}
+
+template <int WIDTH> DEVICE void store(Byte *address, Vector<int, WIDTH> wide)
+{
+    Vector<uint8_t, WIDTH> bytes;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++)
+        bytes.lanes[lane] = wide.lanes[lane];
+    store(&address->bits, bytes);
+}
+
 template <int WIDTH, class T> DEVICE Vector<T, WIDTH> splat(T value)
 {
     Vector<T, WIDTH> vector;

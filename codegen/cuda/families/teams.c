@@ -49,6 +49,20 @@ static Schedule scatter_schedule(const Scheduler *scheduler, const Stage *stage)
     return schedule;
 }
 
+// With packed weights, the innermost axis counts the fields of a word. A thread then takes
+// neighbouring fields, and so loads its word once.
+static const Symbol *field_axis(const Stage *stage, ScalarList streamed)
+{
+    FOR_EACH (scalar, streamed)
+        if (scalar->kind == SCALAR_POINTWISE && scalar->operands[1] &&
+            (scalar->opcode == OP_SHIFT_LEFT || scalar->opcode == OP_SHIFT_RIGHT) &&
+            scalar->operands[1]->kind == SCALAR_INDEX)
+            FOR_EACH (axis, stage->reduced)
+                if (size_depends_on(scalar->operands[1]->index, axis))
+                    return axis;
+    return NULL;
+}
+
 static Schedule reduce_schedule(const Scheduler *scheduler, const Stage *stage)
 {
     Arena *arena = size_pool_arena(scheduler->pool);
@@ -61,6 +75,9 @@ static Schedule reduce_schedule(const Scheduler *scheduler, const Stage *stage)
     }
     const Symbol *axis = axis_to_coalesce(scheduler, widest_load(scheduler, stage, streamed),
                                           stage->axes, stage->reduced);
+    const Symbol *field = field_axis(stage, streamed);
+    if (field && symbols_contain(stage->reduced, axis))
+        axis = field;
     Schedule schedule = generic_schedule(stage);
     if (symbols_contain(stage->reduced, axis)) {
         schedule.kind = SCHEDULE_REDUCE_ALONG;

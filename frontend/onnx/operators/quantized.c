@@ -1,6 +1,7 @@
 // Quantized operators, with ONNX's exact rounding. An operator on quantized values takes them
 // apart, does what its float twin does, and quantizes the result.
 #include "frontend/onnx/formulas.h"
+#include "ir/tensor/extremes.h"
 
 // A tensor's operands: its integers, its scale and its zero point. Those that it lacks are -1.
 typedef struct {
@@ -10,6 +11,29 @@ typedef struct {
 static Places from(int first)
 {
     return (Places){first, first + 1, first + 2};
+}
+
+// Each element `times` times along the axis, up to that length.
+static Node *repeat_each(Importer *importer, Node *node, int axis, int64_t times,
+                         const Size *length)
+{
+    Builder *builder = importer->builder;
+    check_rank(importer, node->shape.rank + 1);
+    if (size_is_constant(length) && times > length->constant)
+        times = length->constant;
+    Shape once = {0}, whole = node->shape;
+    for (int d = 0; d < node->shape.rank; d++) {
+        shape_append(&once, node->shape.extents[d]);
+        if (d == axis)
+            shape_append(&once, fixed_size(importer, 1));
+    }
+    Shape repeated = once;
+    repeated.extents[axis + 1] = fixed_size(importer, times);
+    check_shape(importer, &repeated);
+    whole.extents[axis] = size_times(whole.extents[axis], times);
+    node = build_broadcast(builder, build_reshape(builder, node, once), repeated);
+    return build_slice(builder, build_reshape(builder, node, whole), axis, fixed_size(importer, 0),
+                       length);
 }
 
 // One number for all of x, one for each place along an axis, or one for each block along it.
@@ -28,10 +52,8 @@ static Node *spread_over(const OnnxCall *call, int position, const Node *x, int6
             x->shape, "a scale or a zero point");
     Shape blocks = x->shape;
     blocks.extents[axis] = size_over_up(blocks.extents[axis], block);
-    Node *numbers = build_index(call->builder, ELEMENT_I32, SHAPE(x->shape.extents[axis]),
-                                size_over(axis_size(importer, 0), block));
-    return build_take(importer, fit_shape(importer, node, blocks, "a scale or a zero point"), axis,
-                      numbers);
+    return repeat_each(importer, fit_shape(importer, node, blocks, "a scale or a zero point"), axis,
+                       block, x->shape.extents[axis]);
 }
 
 static Node *scale_of(const OnnxCall *call, Places places, const Node *x, int64_t axis)
@@ -41,15 +63,28 @@ static Node *scale_of(const OnnxCall *call, Places places, const Node *x, int64_
     return spread_over(call, places.scale, x, axis);
 }
 
+// A clamp changes nothing, but tells the passes what only the file's type says.
+static Node *within_type(const OnnxCall *call, Node *x, const Narrow *narrow)
+{
+    if (!narrow ||
+        extremes_are_within(node_extremes(x), (double)narrow->low, (double)narrow->end - 1))
+        return x;
+    x = build_with_constant(call->builder, OP_MAXIMUM, x, (double)narrow->low);
+    return build_with_constant(call->builder, OP_MINIMUM, x, (double)narrow->end - 1);
+}
+
 // The integers less their zero point, as i32.
 static Node *centred(const OnnxCall *call, Places places, int64_t axis)
 {
     Node *x = operand(call, places.values);
     if (x->element != ELEMENT_I32)
         refuse(call->importer, "%s needs integers of at most 32 bits", call->row->name);
+    x = within_type(call, x, call->operands[places.values].narrow);
     if (!has_operand(call, places.zero) || !operand_like(call, places.zero, x))
         return x;
-    return build_subtract(call->builder, x, spread_over(call, places.zero, x, axis));
+    return build_subtract(call->builder, x,
+                          within_type(call, spread_over(call, places.zero, x, axis),
+                                      call->operands[places.zero].narrow));
 }
 
 static Node *dequantize(const OnnxCall *call, Places places, int64_t axis)
@@ -64,8 +99,9 @@ static Node *quantize_by(OnnxCall *call, Node *x, Node *scale, Node *zero, const
     if (!narrow || narrow->element != ELEMENT_I32)
         refuse(call->importer, "%s gives only integers of 4, 8 or 16 bits", call->row->name);
     call->narrow = narrow;
+    Node *steps = FORMULA(call, "_steps", build_cast(call->builder, x, scale->element), scale);
     Node *whole =
-        FORMULA(call, "_quantize", build_cast(call->builder, x, scale->element), scale,
+        FORMULA(call, "_saturate", build_unary(call->builder, OP_ROUND, steps),
                 zero ? zero : plain_number(call, 0), plain_number(call, (double)narrow->low),
                 plain_number(call, (double)narrow->end - 1));
     return build_cast(call->builder, whole, ELEMENT_I32);
@@ -112,8 +148,9 @@ static Quantized quantize_by_range(OnnxCall *call, Node *x)
     Node *least = build_total(builder, COMBINE_MINIMUM, x);
     Node *scale = FORMULA(call, "_dynamic_scale", least, build_total(builder, COMBINE_MAXIMUM, x));
     Node *zero = FORMULA(call, "_dynamic_zero", least, scale);
-    return (Quantized){quantize_by(call, x, scale, zero, unsigned_bytes(call)), scale,
-                       build_cast(builder, zero, ELEMENT_I32)};
+    return (Quantized){
+        quantize_by(call, x, scale, zero, unsigned_bytes(call)), scale,
+        within_type(call, build_cast(builder, zero, ELEMENT_I32), unsigned_bytes(call))};
 }
 
 static Node *import_dynamic_quantize(OnnxCall *call)
@@ -136,7 +173,8 @@ static Node *centred_bytes(const OnnxCall *call, Places places, int64_t axis)
     return centred(call, places, axis);
 }
 
-// A sum of 256 products of bytes is below 2^24, so the back ends' fast f32 kernels give it exactly.
+// Weights get integer kernels (passes/precision/pack_products.c). Between two inputs, a sum of 256
+// products of bytes is below 2^24, so the back ends' f32 kernels give it exactly.
 static Node *multiply_bytes(const OnnxCall *call, Node *left, Node *right)
 {
     enum { EXACT_TERMS = 256, MOST_PIECES = 64 };
@@ -147,7 +185,8 @@ static Node *multiply_bytes(const OnnxCall *call, Node *left, Node *right)
     int left_axis = left->shape.rank - 1,
         right_axis = right->shape.rank > 1 ? right->shape.rank - 2 : 0;
     const Size *depth = left->shape.extents[left_axis];
-    if (depth != right->shape.extents[right_axis] || !size_is_constant(depth) || !depth->constant ||
+    if (!facts_of(importer, right).from_inputs || depth != right->shape.extents[right_axis] ||
+        !size_is_constant(depth) || !depth->constant ||
         depth->constant > (int64_t)EXACT_TERMS * MOST_PIECES)
         return delegate(call, "MatMul", NULL, NODES(left, right));
     Element real = importer->module->real;
@@ -167,13 +206,10 @@ static Node *multiply_bytes(const OnnxCall *call, Node *left, Node *right)
     return sum;
 }
 
-// In f64, which holds every sum exactly.
 static Node *convolve_bytes(const OnnxCall *call, Places input, Places weights)
 {
-    Builder *builder = call->builder;
-    Node *x = build_cast(builder, centred_bytes(call, input, 1), ELEMENT_F64);
-    Node *filters = build_cast(builder, centred_bytes(call, weights, 0), ELEMENT_F64);
-    return build_cast(builder, delegate(call, "Conv", NULL, NODES(x, filters)), ELEMENT_I32);
+    return delegate(call, "Conv", NULL,
+                    NODES(centred_bytes(call, input, 1), centred_bytes(call, weights, 0)));
 }
 
 static Node *import_integer_matmul(OnnxCall *call)
@@ -293,15 +329,14 @@ static Node *unpack_rows(const OnnxCall *call, int position, int64_t rows, int64
     int64_t each = 8 / bits, bytes = (count + each - 1) / each;
     if (call->operands[position].narrow != unsigned_bytes(call))
         refuse(importer, "%s needs its numbers packed in uint8", call->row->name);
-    int32_t *powers = NEW_ARRAY(importer->arena, int32_t, (size_t)each);
-    for (int i = 0; i < each; i++)
-        powers[i] = 1 << i * bits;
-    Node *digits = FORMULA(
-        call, "_digit",
-        reshape_to(importer, operand(call, position),
-                   shape_from_extents(importer, 3, (int64_t[]){rows, bytes, 1})),
-        constant_tensor(importer, "powers", ELEMENT_I32, SHAPE(fixed_size(importer, each)), powers),
-        plain_number(call, 1 << bits));
+    Node *packed = reshape_to(importer, operand(call, position),
+                              shape_from_extents(importer, 3, (int64_t[]){rows, bytes, 1}));
+    Node *shifts = build_index(call->builder, ELEMENT_I32,
+                               shape_from_extents(importer, 3, (int64_t[]){1, 1, each}),
+                               size_times(axis_size(importer, 2), bits));
+    Node *digits = build_with_constant(call->builder, OP_AND,
+                                       build_binary(call->builder, OP_SHIFT_RIGHT, packed, shifts),
+                                       (1 << bits) - 1);
     digits = reshape_to(importer, digits,
                         shape_from_extents(importer, 2, (int64_t[]){rows, bytes * each}));
     return build_slice(call->builder, digits, 1, fixed_size(importer, 0),
@@ -322,7 +357,8 @@ static Node *import_block_matmul(OnnxCall *call)
     Shape whole = shape_from_extents(importer, 3, (int64_t[]){rows, blocks, block}),
           per_block = whole;
     per_block.extents[2] = fixed_size(importer, 1);
-    Node *x = operand(call, INPUT), *zeros = plain_number(call, 1 << (bits - 1));
+    Node *x = operand(call, INPUT),
+         *zeros = build_constant(call->builder, ELEMENT_I32, 1 << (bits - 1));
     if (!element_is_float(x->element))
         refuse(importer, "MatMulNBits needs floats on the left");
     if (has_operand(call, ZEROS))
@@ -332,9 +368,11 @@ static Node *import_block_matmul(OnnxCall *call)
                                : unpack_rows(call, ZEROS, rows, blocks, bits),
                            per_block);
     Node *weights =
-        FORMULA(call, "_scale",
-                reshape_to(importer, unpack_rows(call, WEIGHTS, rows, blocks * block, bits), whole),
-                zeros, reshape_to(importer, operand_like(call, SCALES, x), per_block));
+        reshape_to(importer, unpack_rows(call, WEIGHTS, rows, blocks * block, bits), whole);
+    weights =
+        build_subtract(call->builder, build_cast(call->builder, weights, zeros->element), zeros);
+    weights = build_multiply(call->builder, build_cast(call->builder, weights, x->element),
+                             reshape_to(importer, operand_like(call, SCALES, x), per_block));
     weights = reshape_to(importer, weights,
                          shape_from_extents(importer, 2, (int64_t[]){rows, blocks * block}));
     weights = build_slice(call->builder, weights, 1, fixed_size(importer, 0),

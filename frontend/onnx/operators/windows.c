@@ -261,7 +261,7 @@ static Node *import_max_pool(OnnxCall *call)
 #define GEOMETRY "auto_pad dilations kernel_shape pads strides "
 
 const Operator window_operators[] = {
-    {"Conv", import_conv, TAKES_FLOATS, 2, 3, GEOMETRY "group", 0},
+    {"Conv", import_conv, TAKES_NUMBERS, 2, 3, GEOMETRY "group", 0},
     {"ConvTranspose", import_conv_transpose, TAKES_FLOATS, 2, 3,
      GEOMETRY "group output_padding output_shape", 0},
     {"AveragePool", import_average_pool, TAKES_FLOATS, 1, 1, GEOMETRY "ceil_mode count_include_pad",

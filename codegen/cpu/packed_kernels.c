@@ -1,0 +1,64 @@
+#include "codegen/cpu/packed_kernels.h"
+
+#include "support/embedded.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+extern const EmbeddedFile cpu_packed[];
+
+// The best first. The last for each kind of operands runs anywhere.
+static const PackedKernel table[] = {
+    {"widened", OPERANDS_WIDENED, NULL, sizeof(float), .reads_in_place = true},
+    {"pairs", OPERANDS_BYTES, NULL, .gathered_bytes = sizeof(int16_t)},
+};
+
+// Then plain C takes the place of its instructions, so that any machine can test it.
+static bool stands_in(const PackedKernel *kernel)
+{
+    const char *name = getenv("NNC_STAND_IN");
+    return name && strcmp(name, kernel->name) == 0;
+}
+
+static bool has_feature(const Processor *processor, const char *wanted)
+{
+    for (const char *const *feature = processor->features; *feature; feature++)
+        if (strcmp(*feature, wanted) == 0)
+            return true;
+    return false;
+}
+
+const PackedKernel *packed_kernel_for(const Processor *processor, PackedOperands operands)
+{
+    const PackedKernel *best = NULL;
+    for (const PackedKernel *kernel = table; kernel < table + COUNT_OF(table); kernel++)
+        if (kernel->operands == operands &&
+            (stands_in(kernel) ||
+             (!best && (!kernel->feature || has_feature(processor, kernel->feature)))))
+            best = kernel;
+    return best;
+}
+
+int packed_block_rows(const Processor *processor)
+{
+    enum { OTHER_REGISTERS = 4, MOST_ROWS = 12 }; // two of the right, one of the left, a product
+    int rows = (processor->registers - OTHER_REGISTERS) / 2;
+    return rows < MOST_ROWS ? rows : MOST_ROWS;
+}
+
+static const char *file_text(Arena *arena, const char *name)
+{
+    const char *path = arena_format(arena, "codegen/cpu/prelude/packed/%s.h", name);
+    const EmbeddedFile *file = cpu_packed;
+    while (strcmp(file->path, path) != 0)
+        file++;
+    return file->text;
+}
+
+const char *packed_kernel_source(Arena *arena, const PackedKernel *kernel,
+                                 const Processor *processor)
+{
+    return arena_format(arena, "#define NNC_BLOCK_ROWS %d\n#define NNC_STAND_IN %d\n\n%s\n%s",
+                        packed_block_rows(processor), stands_in(kernel),
+                        file_text(arena, "interface"), file_text(arena, kernel->name));
+}

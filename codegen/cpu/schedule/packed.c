@@ -1,0 +1,234 @@
+#include "codegen/cpu/schedule/packed.h"
+
+#include "codegen/cpu/schedule/product.h"
+#include "ir/tensor/words.h"
+
+enum {
+    ITEM_ROWS = 96,    // share each chunk of the weights once it is expanded
+    ITEM_COLUMNS = 64, // a multiple of every panel
+    GATHERED_BYTES = SUMS_BYTES - ITEM_ROWS * ITEM_COLUMNS * sizeof(int32_t),
+};
+
+// ---- The operands ----
+
+// The scalar's operand of that number if it is such an operation, and otherwise NULL.
+static const Scalar *operand_of(const Scalar *scalar, Opcode opcode, int which)
+{
+    return scalar && scalar->kind == SCALAR_POINTWISE && scalar->opcode == opcode
+               ? scalar->operands[which]
+               : NULL;
+}
+
+static bool is_load(const Scalar *scalar, StoredAs stored)
+{
+    return scalar && scalar->kind == SCALAR_LOAD && !scalar->access.displacement &&
+           scalar->access.buffer->layout.stored == stored;
+}
+
+static bool is_number(const Scalar *scalar, int64_t value)
+{
+    return scalar && scalar->kind == SCALAR_CONSTANT && scalar->number.integer == value;
+}
+
+// The reduced axis that counts the fields of a word, if the shift is first + step × that.
+static const Symbol *field_axis(const Nest *nest, const Scalar *shift, int bits, int first,
+                                int step)
+{
+    FOR_EACH (axis, nest->stage.reduced)
+        if (shift && shift->kind == SCALAR_INDEX && size_is(axis->extent, WORD_BITS / bits) &&
+            shift->index == size_plus(size_times(axis->value, step), first))
+            return axis;
+    return NULL;
+}
+
+// These return the axis of the fields, or NULL.
+static const Symbol *match_widened(const Nest *nest, const Scalar *right, PackedSchedule *schedule)
+{
+    const Scalar *centred = operand_of(operand_of(right, OP_MULTIPLY, 0), OP_CAST, 0);
+    const Scalar *fields = operand_of(centred, OP_SUBTRACT, 0);
+    const Scalar *shifted = operand_of(fields, OP_AND, 0), *mask = operand_of(fields, OP_AND, 1);
+    int bits = schedule->bits = is_number(mask, UINT8_MAX) ? 8 : 4;
+    schedule->words = operand_of(shifted, OP_SHIFT_RIGHT, 0);
+    schedule->zeros = operand_of(centred, OP_SUBTRACT, 1);
+    schedule->scales = operand_of(right, OP_MULTIPLY, 1);
+    return is_number(mask, (1 << bits) - 1) && is_load(schedule->left, STORED_FULL) &&
+                   is_load(schedule->zeros, STORED_U8) && is_load(schedule->scales, STORED_FULL)
+               ? field_axis(nest, operand_of(shifted, OP_SHIFT_RIGHT, 1), bits, 0, bits)
+               : NULL;
+}
+
+static const Symbol *match_bytes(const Nest *nest, const Scalar *right, PackedSchedule *schedule)
+{
+    const Scalar *raised = operand_of(right, OP_SHIFT_RIGHT, 0);
+    int bits = schedule->bits = 8, top = WORD_BITS - bits;
+    schedule->words = operand_of(raised, OP_SHIFT_LEFT, 0);
+    return is_number(operand_of(right, OP_SHIFT_RIGHT, 1), top) &&
+                   is_load(schedule->left, STORED_U8)
+               ? field_axis(nest, operand_of(raised, OP_SHIFT_LEFT, 1), bits, top, -bits)
+               : NULL;
+}
+
+// ---- The axes ----
+
+static bool steps_by(const Nest *nest, const Scalar *load, const Symbol *axis, int64_t step)
+{
+    const Size *stride = nest_stride(nest, load->access.offset, axis);
+    return stride && size_is(stride, step);
+}
+
+static bool uses(const Scalar *load, const Symbol *axis)
+{
+    return load &&
+           (size_depends_on(load->access.offset, axis) || sizes_depend_on(load->guards, axis));
+}
+
+// Kernels read whole vectors of columns, up to the end of a panel.
+static bool lies_in_panels(const Scalar *load, const Symbol *column, int64_t width)
+{
+    if (!load)
+        return true;
+    const Size *offset = load->access.offset;
+    int64_t panel = load->access.buffer->layout.panel;
+    return panel && panel % width == 0 && !load->guards.count &&
+           offset_is_contiguous(offset, column, width) &&
+           size_is_multiple(size_substitute(offset, column, size_constant(offset->pool, 0)), width);
+}
+
+static bool find_parallel_axes(const Nest *nest, PackedSchedule *schedule, int64_t width)
+{
+    FOR_EACH (axis, nest->stage.axes)
+        if (!uses(schedule->words, axis) && !uses(schedule->zeros, axis) &&
+            !uses(schedule->scales, axis))
+            LIST_PUSH(nest->arena, schedule->rows, axis);
+        else if (!schedule->column && !uses(schedule->left, axis) &&
+                 lies_in_panels(schedule->words, axis, width) &&
+                 lies_in_panels(schedule->zeros, axis, width) &&
+                 lies_in_panels(schedule->scales, axis, width))
+            schedule->column = axis;
+        else
+            LIST_PUSH(nest->arena, schedule->outer, axis);
+    return schedule->column;
+}
+
+// The reduced axes but that of the fields, innermost first, if they go through a column's words.
+static bool order_by_words(const Nest *nest, PackedSchedule *schedule, const Symbol *field,
+                           SymbolList *order)
+{
+    int64_t panel = schedule->words->access.buffer->layout.panel;
+    schedule->word_count = 1;
+    for (size_t round = 1; round < nest->stage.reduced.count; round++)
+        FOR_EACH (axis, nest->stage.reduced)
+            if (size_is_constant(axis->extent) && !symbols_contain(*order, axis) &&
+                steps_by(nest, schedule->words, axis, panel * schedule->word_count)) {
+                LIST_PUSH(nest->arena, *order, axis);
+                schedule->word_count *= axis->extent->constant;
+            }
+    return order->count + 1 == nest->stage.reduced.count && !uses(schedule->words, field) &&
+           !uses(schedule->zeros, field) && !uses(schedule->scales, field);
+}
+
+// How far the load moves from block to block along these axes; -1 if that varies.
+static int64_t block_step(const Nest *nest, const Scalar *load, SymbolList blocks)
+{
+    int64_t panel = load ? load->access.buffer->layout.panel : 0;
+    int64_t step = blocks.count && uses(load, blocks.items[0]) ? panel : 0, expected = step;
+    FOR_EACH (axis, blocks) {
+        if (!steps_by(nest, load, axis, expected))
+            return -1;
+        expected *= axis->extent->constant;
+    }
+    return step;
+}
+
+static bool find_blocks(const Nest *nest, PackedSchedule *schedule, SymbolList order)
+{
+    schedule->block_words = 1;
+    while (order.count && !uses(schedule->zeros, *order.items) &&
+           !uses(schedule->scales, *order.items)) {
+        schedule->block_words *= (*order.items)->extent->constant;
+        order = (SymbolList){order.items + 1, order.count - 1, 0};
+    }
+    schedule->zero_step = block_step(nest, schedule->zeros, order);
+    schedule->scale_step = block_step(nest, schedule->scales, order);
+    return schedule->zero_step >= 0 && schedule->scale_step >= 0;
+}
+
+// A run goes on for as long as the left operand steps evenly, and its guards do not change.
+static bool find_runs(const Nest *nest, PackedSchedule *schedule, const Symbol *field,
+                      SymbolList order)
+{
+    const Scalar *left = schedule->left;
+    schedule->left_step = nest_stride(nest, left->access.offset, field);
+    if (!schedule->left_step || sizes_depend_on(left->guards, field))
+        return false;
+    schedule->run_length = field->extent->constant;
+    size_t joined = 0;
+    for (; joined < order.count && !sizes_depend_on(left->guards, order.items[joined]) &&
+           nest_stride(nest, left->access.offset, order.items[joined]) ==
+               size_times(schedule->left_step, schedule->run_length);
+         joined++)
+        schedule->run_length *= order.items[joined]->extent->constant;
+    FOR_EACH_REVERSED (axis, order)
+        if (axis_index >= joined)
+            LIST_PUSH(nest->arena, schedule->taps, axis);
+    return true;
+}
+
+static const Size *find_row_step(const Nest *nest, const PackedSchedule *schedule)
+{
+    if (!schedule->kernel->reads_in_place || schedule->taps.count || schedule->rows.count > 1 ||
+        schedule->left->guards.count || !size_is(schedule->left_step, 1))
+        return NULL;
+    return schedule->rows.count
+               ? nest_stride(nest, schedule->left->access.offset, schedule->rows.items[0])
+               : size_constant(nest->pool, 0);
+}
+
+static int64_t choose_item_rows(const PackedSchedule *schedule, int64_t block_rows)
+{
+    int64_t row_bytes =
+        schedule->word_count * (WORD_BITS / schedule->bits) * schedule->kernel->gathered_bytes;
+    int64_t rows = schedule->row_step ? ITEM_ROWS : smaller(GATHERED_BYTES / row_bytes, ITEM_ROWS);
+    return rows < block_rows ? rows : rows / block_rows * block_rows;
+}
+
+bool schedule_packed(const Nest *nest, const Processor *processor, PackedSchedule *schedule)
+{
+    const Stage *stage = &nest->stage;
+    if (stage->anchor != ANCHOR_CONTRACT || stage->guards.count || nest->real != ELEMENT_F32)
+        return false;
+    const Scalar *term = stage->accumulators.items[0].term;
+    PackedOperands operands = term->element == ELEMENT_I32 ? OPERANDS_BYTES : OPERANDS_WIDENED;
+    *schedule = (PackedSchedule){packed_kernel_for(processor, operands), term->operands[0],
+                                 .item_columns = ITEM_COLUMNS};
+    const Symbol *field = (operands == OPERANDS_BYTES ? match_bytes : match_widened)(
+        nest, term->operands[1], schedule);
+    SymbolList order = {0};
+    if (!field || !is_load(schedule->words, STORED_FULL) ||
+        !find_parallel_axes(nest, schedule, 2 * processor_lanes(processor, nest->real)) ||
+        !order_by_words(nest, schedule, field, &order) || !find_blocks(nest, schedule, order) ||
+        !find_runs(nest, schedule, field, order))
+        return false;
+    schedule->row_step = find_row_step(nest, schedule);
+    schedule->item_rows = choose_item_rows(schedule, packed_block_rows(processor));
+    return schedule->item_rows > 0;
+}
+
+const Size *packed_row_items(SizePool *pool, const PackedSchedule *schedule)
+{
+    return size_over_up(axes_count(pool, schedule->rows), schedule->item_rows);
+}
+
+const Size *packed_items(SizePool *pool, const PackedSchedule *schedule)
+{
+    return size_multiply(
+        size_multiply(axes_count(pool, schedule->outer), packed_row_items(pool, schedule)),
+        size_over_up(schedule->column->extent, schedule->item_columns));
+}
+
+const char *packed_summary(Arena *arena, const PackedSchedule *schedule)
+{
+    return schedule->kernel->operands == OPERANDS_BYTES
+               ? arena_format(arena, "integer product by %s", schedule->kernel->name)
+               : arena_format(arena, "product with int%d weights", schedule->bits);
+}

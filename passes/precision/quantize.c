@@ -1,0 +1,137 @@
+// Rounds the weights that inference multiplies by or gathers from, under --quantize.
+//
+// The rounded weights are a new value, so the parameters stay exact for `get`, `save` and training,
+// and `prepare` rounds whatever has been loaded. Assumes that norms are folded into the weights.
+#include "ir/tensor/views.h"
+#include "passes/passes.h"
+#include "passes/precision/quantized.h"
+#include "passes/rewrite.h"
+
+enum {
+    BLOCK = 32,          // weights of 4 bits that share a scale and a zero point
+    LEAST_WEIGHTS = 4096 // fewer would save nothing that shows
+};
+
+typedef struct {
+    int bits;
+    const bool *fixed, *learned;
+} Quantizer;
+
+static Node *build_whole(Builder *builder, Node *value, double low, double high)
+{
+    value = build_with_constant(builder, OP_MAXIMUM, value, low);
+    return build_cast(builder, build_with_constant(builder, OP_MINIMUM, value, high), ELEMENT_I32);
+}
+
+// A scale of 0 has only zeros to round. NaN and infinity stay in the scale, and so in the results.
+static Node *build_steps(Builder *builder, Node *value, Node *scale)
+{
+    Node *is_zero = build_with_constant(builder, OP_EQUAL, scale, 0);
+    Node *divisor = build_select(builder, is_zero, build_constant(builder, ELEMENT_F32, 1), scale);
+    return build_unary(builder, OP_ROUND, build_divide(builder, value, divisor));
+}
+
+// Symmetric, so that products of integers need no sums of their rows.
+static Node *round_to_8_bits(Builder *builder, Node *weights, unsigned summed)
+{
+    Node *largest =
+        build_reduce(builder, COMBINE_MAXIMUM, build_unary(builder, OP_ABS, weights), summed);
+    Node *scale = build_with_constant(builder, OP_DIVIDE, largest, INT8_MAX);
+    Node *integers =
+        build_whole(builder, build_steps(builder, weights, scale), -INT8_MAX, INT8_MAX);
+    return build_multiply(builder, build_cast(builder, integers, ELEMENT_F32), scale);
+}
+
+// Sixteen steps from each block's least weight to its greatest, one of which is 0.
+static Node *round_to_4_bits(Builder *builder, Node *weights, int depth)
+{
+    enum { LAST_STEP = 15 };
+    SizePool *pool = builder->module->sizes;
+    const Size *start = size_constant(pool, 0), *length = weights->shape.extents[depth];
+    const Size *count = size_over_up(length, BLOCK);
+    Node *padded = build_slice(builder, weights, depth, start, size_times(count, BLOCK));
+    Shape shape = {0};
+    for (int d = 0; d < weights->shape.rank; d++) {
+        if (d == depth)
+            shape_append(&shape, count);
+        shape_append(&shape, d == depth ? size_constant(pool, BLOCK) : weights->shape.extents[d]);
+    }
+    Node *blocks = build_reshape(builder, padded, shape);
+    unsigned within = 1U << (depth + 1);
+    Node *above =
+        build_unary(builder, OP_RELU, build_reduce(builder, COMBINE_MAXIMUM, blocks, within));
+    Node *below = build_unary(
+        builder, OP_RELU,
+        build_unary(builder, OP_NEGATE, build_reduce(builder, COMBINE_MINIMUM, blocks, within)));
+    Node *scale =
+        build_with_constant(builder, OP_DIVIDE, build_add(builder, above, below), LAST_STEP);
+    Node *zero = build_steps(builder, below, scale);
+    Node *integers = build_whole(
+        builder, build_add(builder, build_steps(builder, blocks, scale), zero), 0, LAST_STEP);
+    Node *centred = build_subtract(builder, integers, build_whole(builder, zero, 0, LAST_STEP));
+    Node *rounded = build_multiply(builder, build_cast(builder, centred, ELEMENT_F32), scale);
+    return build_slice(builder, build_reshape(builder, rounded, padded->shape), depth, start,
+                       length);
+}
+
+// Beneath any transposition, so that a tied embedding is rounded once.
+static Node *round_weights(Builder *builder, Node *weights, WeightAxes axes, int bits)
+{
+    int rank = weights->shape.rank, order[MAX_RANK];
+    bool turns = weights->opcode == OP_VIEW && weights->operands[0]->shape.rank == rank &&
+                 view_is_permutation(weights, order);
+    for (int d = 0; turns && d < rank; d++)
+        turns = order[d] >= 0;
+    if (turns) {
+        for (int place = 0; place < rank; place++)
+            axes.order[place] = order[axes.order[place]];
+        return build_permute(builder, round_weights(builder, weights->operands[0], axes, bits),
+                             order);
+    }
+    if (bits == 4 && axes.depth >= BLOCK && rank < MAX_RANK)
+        return round_to_4_bits(builder, weights, axes.order[rank - 1]);
+    unsigned summed = 0;
+    for (int place = axes.column_place + 1; place < rank; place++)
+        summed |= 1U << axes.order[place];
+    return round_to_8_bits(builder, weights, summed);
+}
+
+static Node *quantize(Builder *builder, const Node *node, Node *const *operands, void *context)
+{
+    const Quantizer *quantizer = context;
+    int which = weight_operand(node);
+    WeightAxes axes;
+    if (node->element != ELEMENT_F32 || !find_weight_axes(node, quantizer->fixed, &axes) ||
+        !quantizer->learned[node->operands[which]->id] ||
+        axes.groups * axes.columns * axes.taps * axes.depth < LEAST_WEIGHTS ||
+        take_apart(builder, operands[which], &(Quantized){0}))
+        return NULL;
+    Node *sides[] = {operands[0], operands[1]};
+    sides[which] = round_weights(builder, sides[which], axes, quantizer->bits);
+    return build_like(builder, node, sides);
+}
+
+// By node id: whether weights go into it. Tables such as a Fourier transform's stay exact.
+static const bool *find_learned_values(Arena *arena, const Function *function)
+{
+    bool *learned = NEW_ARRAY(arena, bool, function->nodes.count);
+    FOR_EACH (node, function->nodes) {
+        learned[node->id] = node->variable && (node->variable->role == ROLE_PARAMETER ||
+                                               node->variable->role == ROLE_STATISTIC);
+        for (int i = 0; i < node->operand_count; i++)
+            learned[node->id] |= learned[node->operands[i]->id];
+    }
+    return learned;
+}
+
+void quantize_weights(Module *module, int bits)
+{
+    FOR_EACH (function, module->functions) {
+        if (!function_is_inference(function->kind))
+            continue;
+        Quantizer quantizer = {bits, find_fixed_values(module, function),
+                               find_learned_values(module->arena, function)};
+        rewrite_function(module, function, quantize, &quantizer);
+    }
+    share_common_values(module);
+}
