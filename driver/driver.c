@@ -5,6 +5,7 @@
 #include "driver/inspect/watch.h"
 #include "driver/onnx.h"
 #include "driver/sizes.h"
+#include "ir/tensor/found.h"
 #include "ir/tensor/samples.h"
 #include "ir/text/text.h"
 #include "support/file.h"
@@ -169,9 +170,14 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
     begin_step(context, "optimizing");
     if (context->options.find_nan || context->options.command == COMMAND_VERIFY) {
+        if (module_finds_sizes(driver->module) && module_phases(driver->module).count > 1)
+            return misuse(context, "'%s' is cut into phases; dump it before split-phases",
+                          context->options.path);
         driver->reference = module_clone(driver->module);
-        run_graph_passes(driver->reference,
-                         &(PassOptions){.scales_loss = driver->passes.scales_loss});
+        // The interpreter is told the sizes that the library found, so it needs no phases.
+        if (!module_finds_sizes(driver->module))
+            run_graph_passes(driver->reference,
+                             &(PassOptions){.scales_loss = driver->passes.scales_loss});
     }
     run_graph_passes(driver->module, &driver->passes);
     return flush_dump(context, driver->passes.history);

@@ -4,8 +4,10 @@
 #include "driver/conditions.h"
 #include "driver/inspect/watch.h"
 #include "frontend/onnx/onnx.h"
+#include "ir/tensor/found.h"
 #include "passes/passes.h"
 #include "support/data/data.h"
+#include "support/text.h"
 
 #include <string.h>
 
@@ -54,6 +56,7 @@ Module *read_onnx(Context *context)
     OnnxOptions options = {.definitions = given->definitions,
                            .double_precision = strcmp(given->precision, "f64") == 0,
                            .keeps_past = given->keep_past,
+                           .most_turns = given->max_turns,
                            .watched = watched_names(context)};
     FOR_EACH (argument, given->bindings) {
         OnnxBinding binding = {0};
@@ -68,6 +71,8 @@ Module *read_onnx(Context *context)
 
 void describe_onnx(Writer *writer, const Module *module)
 {
+    OutputLengthList lengths;
+    module = callers_view(module, &lengths);
     long long counts[ROLE_COUNT] = {0};
     FOR_EACH (variable, module->variables) {
         if (!role_is_callers(variable->role)) {
@@ -79,6 +84,9 @@ void describe_onnx(Writer *writer, const Module *module)
         writer_line(writer, " %s %s", element_name(variable->element),
                     shape_text(module->arena, &variable->shape));
     }
+    FOR_EACH (length, lengths)
+        writer_line(writer, "finds  %s%s%s", text_made_safe(module->arena, length.symbol->name, ""),
+                    length.most ? " <= " : "", length.most ? size_text(length.most) : "");
     FOR_EACH (requirement, module->requirements)
         if (condition_is_telling(module, requirement_index))
             writer_line(writer, "needs  %s %s %s", size_text(requirement.left),

@@ -2,6 +2,7 @@
 #include "driver/profile.h"
 
 #include "driver/driver.h"
+#include "driver/finding.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -46,6 +47,19 @@ static void raise_peak(Profile *profile)
         profile->peak = fmax(profile->peak, profile->measure_peak());
 }
 
+// Found sizes are those of the latest call. A stream's position counts as 0.
+static int64_t *symbol_values(const Model *model, const int64_t *sizes)
+{
+    SymbolList symbols = model->cpu_program->module->symbols;
+    int64_t *values = NEW_ARRAY(model->context->arena, int64_t, symbols.count);
+    FOR_EACH (symbol, symbols)
+        if (symbol->is_found)
+            values[symbol_index] = model_found_size(model, symbol);
+        else if ((int)symbol_index < model->library->size_count)
+            values[symbol_index] = sizes[symbol_index];
+    return values;
+}
+
 Profile *profile_start(const Model *model, const int64_t *sizes)
 {
     Arena *arena = model->context->arena;
@@ -57,11 +71,8 @@ Profile *profile_start(const Model *model, const int64_t *sizes)
         fail(model->context, "the library does not export its timers; check CC and CFLAGS");
         return NULL;
     }
-    // A module may have one symbol more than its library has sizes: the position in a stream.
     const Program *program = model->cpu_program;
-    size_t count = (size_t)model->library->size_count;
-    int64_t *symbols = NEW_ARRAY(arena, int64_t, count + 1);
-    memcpy(symbols, sizes, count * sizeof *symbols);
+    const int64_t *symbols = symbol_values(model, sizes);
     FOR_EACH (plan, program->plans)
         add_timings(profile, program->module, plan, symbols);
     memset(profile->timers, 0, profile_timer_count(program) * sizeof *profile->timers);

@@ -145,7 +145,13 @@ int64_t *choose_library_sizes(Context *context, const nnc_descriptor *library)
         size->expected = (Expectation){library->sizes[i].expected, library->sizes[i].expected};
         LIST_PUSH(context->arena, sizes, size);
     }
-    return choose_values(context, sizes);
+    int64_t *values = choose_values(context, sizes);
+    if (!values || !library->found)
+        return values;
+    library->found->suggest(values);
+    FOR_EACH (setting, context->options.sizes) // which may raise a capacity
+        set_size(context, sizes, setting, values);
+    return values;
 }
 
 const char *sizes_text(Arena *arena, StringList names, const int64_t *sizes)

@@ -1,6 +1,7 @@
 #include "driver/survey.h"
 
 #include "driver/sizes.h"
+#include "ir/tensor/found.h"
 
 #include <string.h>
 
@@ -23,6 +24,8 @@ static bool check_requirements(Context *context, const Survey *survey)
     FOR_EACH (requirement, module->requirements) {
         if (!context->options.train && (requirement.training_only || requirement.uses_targets))
             continue;
+        if (size_is_found(requirement.left) || size_is_found(requirement.right))
+            continue; // such sizes are only guessed here
         const Symbol *chunk = context->options.stream ? module->streaming.time : NULL;
         if (chunk &&
             (size_depends_on(requirement.left, chunk) || size_depends_on(requirement.right, chunk)))
@@ -39,16 +42,13 @@ static bool check_requirements(Context *context, const Survey *survey)
     return true;
 }
 
-static void add_launches(Arena *arena, Survey *survey, FunctionKind function)
+static void add_plan(Arena *arena, Survey *survey, const Plan *plan)
 {
     const Program *program = survey->target.program;
     Backend *backend = survey->target.backend;
-    const Plan *plan = program_plan(program, function);
-    if (!plan)
-        return;
     FOR_EACH (kernel, plan->kernels) {
         Launch launch = {.kernel = kernel,
-                         .function = function,
+                         .function = plan->function,
                          .layers = kernel_layers(arena, kernel),
                          .report = backend->report(backend, program, kernel, survey->sizes),
                          .flops = evaluate(survey, kernel_flops(program->module->sizes, kernel)),
@@ -64,6 +64,18 @@ static void add_launches(Arena *arena, Survey *survey, FunctionKind function)
     int64_t workspace_bytes = evaluate(survey, plan->workspace_bytes);
     if (workspace_bytes > survey->workspace_bytes)
         survey->workspace_bytes = workspace_bytes;
+}
+
+static void add_launches(Arena *arena, Survey *survey, FunctionKind function)
+{
+    const Program *program = survey->target.program;
+    const Module *module = program->module;
+    FOR_EACH (plan, program->plans)
+        if (module_finds_sizes(module) &&
+            function_is_early_phase(module, module_find_function(module, plan->name)))
+            add_plan(arena, survey, plan);
+    if (program_plan(program, function))
+        add_plan(arena, survey, program_plan(program, function));
 }
 
 // Registers and spills are known only once the code is assembled.

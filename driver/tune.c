@@ -8,6 +8,7 @@
 #include "driver/sizes.h"
 #include "driver/tuning_file.h"
 #include "driver/workload.h"
+#include "ir/tensor/found.h"
 #include "support/file.h"
 
 #include <math.h>
@@ -81,6 +82,9 @@ static bool choose_tuned_sizes(Tuner *tuner, const Module *module)
     if (!module_function(module, tuner->training ? FUNCTION_GRADIENT : FUNCTION_RUN))
         return fail(context, "%s has no %s to tune", context->options.path,
                     tuner->training ? "train statement, so no training step" : "inference");
+    if (module_finds_sizes(module))
+        return fail(context, "%s finds a length from its data, so made-up data cannot tune it",
+                    context->options.path);
     FOR_EACH (symbol, module->symbols)
         LIST_PUSH(context->arena, tuner->size_names, arena_string(context->arena, symbol->name));
     tuner->sizes = choose_sizes(context, module);

@@ -69,6 +69,17 @@ static nnc_status make_room_in_stream(Workload *workload)
     return restart ? model->library->reset(model->instance, workload->sizes) : NNC_OK;
 }
 
+static nnc_status call_once(const Workload *workload, nnc_entry_kind entry)
+{
+    const nnc_descriptor *library = workload->model->library;
+    nnc_instance *instance = workload->model->instance;
+    if (!library->found)
+        return library->call(instance, entry, workload->sizes, workload->tensors, NULL);
+    int64_t lengths[library->size_count + 1];
+    memcpy(lengths, workload->sizes, (size_t)library->size_count * sizeof *lengths);
+    return library->found->run(instance, lengths, workload->tensors);
+}
+
 static bool time_calls(Workload *workload, nnc_entry_kind entry, int64_t count, double *seconds)
 {
     const Model *model = workload->model;
@@ -78,8 +89,7 @@ static bool time_calls(Workload *workload, nnc_entry_kind entry, int64_t count, 
         if (entry == NNC_ENTRY_STREAM)
             status = make_room_in_stream(workload);
         if (status == NNC_OK)
-            status = model->library->call(model->instance, entry, workload->sizes,
-                                          workload->tensors, NULL);
+            status = call_once(workload, entry);
         if (status == NNC_OK)
             status = model->library->wait(model->instance);
     }

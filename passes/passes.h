@@ -15,6 +15,7 @@ void remove_dead_code(Module *module);
 void fold_norms(Module *module);
 void split_moments(Module *module);
 void join_step(Module *module);
+void split_phases(Module *module);
 void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches);
 void add_stream_step(Module *module);
 void add_member_axis(Module *module);

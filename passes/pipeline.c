@@ -57,6 +57,7 @@ static const Pass graph_passes[] = {
     {"fold-norms", .run = fold_norms, .optional = true},
     {"split-moments", .run = split_moments, .optional = true},
     {"join-step", .run = join_step, .optional = true},
+    {"split-phases", .run = split_phases},
     {"stream", .run_with = add_stream},
     {"stream-step", .run = add_stream_step, .optional = true},
     {"tidy-stream", .run = tidy_stream, .optional = true},

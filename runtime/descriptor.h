@@ -94,6 +94,17 @@ typedef struct {
 
 typedef struct nnc_instance nnc_instance;
 
+// For a model that finds lengths during a call. Each such length of its outputs is one of the last
+// sizes. It goes into `run` as the capacity that the outputs have, and comes back as the length.
+typedef struct {
+    int first_length; // among the sizes; size_count if the outputs have none
+    // Fills in capacities for a first call, from the other sizes.
+    void (*suggest)(int64_t *sizes);
+    // In place of `call`. The outputs are dense at the lengths that come back. If one passes its
+    // capacity, the lengths come back too, with NNC_ERROR_SIZE, and nothing is written.
+    nnc_status (*run)(nnc_instance *instance, int64_t *sizes, void *const *tensors);
+} nnc_finding;
+
 // `sizes` always has size_count elements and `tensors` tensor_count, in the descriptor's order;
 // those that an entry does not take are ignored. docs/c-api.md describes each call.
 typedef struct nnc_descriptor {
@@ -197,6 +208,8 @@ typedef struct nnc_descriptor {
     int64_t (*position)(const nnc_instance *instance, int64_t sample);
 
     const nnc_size *sizes; // in the order of size_names
+
+    const nnc_finding *found; // or NULL
 } nnc_descriptor;
 
 typedef const nnc_descriptor *nnc_describe_function(void);

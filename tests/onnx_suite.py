@@ -207,7 +207,8 @@ def interpret(nnc, path, inputs, bound=()):
         raise Refused(check.stderr)
     with Interpreter(path, optimize=True) as machine:
         outputs = machine.run({n: array for n, array in inputs.items() if n not in bound})
-        if any(machine[name] != np.iinfo(np.int32).max for name in machine.names("result")):
+        faults = [name for name in machine.names("result") if not name.endswith("_length")]
+        if any(machine[name] != np.iinfo(np.int32).max for name in faults):
             raise Refused("a fault at run time")
     return outputs
 

@@ -41,21 +41,20 @@ def test_scan_along_any_axis_in_either_direction(nnc):
     agree(nnc, parse(text, **WEIGHTS), {"x": x, "first": first}, expected)
 
 
-DOUBLING = """(float x) => (y) {{
-    go = Less(x, limit) y{} = Loop<body = body (i, c, v) => (on, next{}) {{
-        next = Add(v, v) on = Less(next, limit) out = Neg(next) }}>(turns, go, x) }}"""
+DOUBLING = """(float x) => (y) {
+    go = Less(x, limit) y = Loop<body = body (i, c, v) => (on, next) {
+        next = Add(v, v) on = Less(next, limit) }>(turns, go, x) }"""
 
 
 def test_a_loop_that_the_data_ends(nnc):
-    model = parse(DOUBLING.format("", ""), limit=np.float32(100), turns=5)
+    model = parse(DOUBLING, limit=np.float32(100), turns=5)
     for x, y in [(30, 120), (1, 32), (200, 200)]:
         agree(nnc, model, {"x": np.float32(x)}, {"y": np.float32(y)})
 
-    endless = parse(DOUBLING.format("", ""), limit=np.float32(100), turns=2**63 - 1)
-    assert "needs a number of turns" in nnc.error("check", save(nnc, endless))
-    gathering = parse(DOUBLING.format(", all", ", out"), limit=np.float32(100), turns=5)
-    with pytest.raises(Refused, match="at run time"):
-        interpret(nnc, save(nnc, gathering), {"x": np.float32(30)})
+    endless = parse(DOUBLING, limit=np.float32(100), turns=2**63 - 1)
+    assert execute(nnc, save(nnc, endless), {"x": np.float32(1)}, ["y"], "cpu")["y"] == 128
+    with pytest.raises(Refused, match="passes 1024 turns"):
+        execute(nnc, save(nnc, endless), {"x": np.float32(0)}, ["y"], "cpu")
 
 
 def test_a_loop_that_fills_a_sequence_is_unrolled(nnc):

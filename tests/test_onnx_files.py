@@ -77,11 +77,11 @@ def test_bind_makes_an_input_constant(nnc):
 
 def test_every_problem_is_listed(nnc):
     text = """(float[2, 3] x, string[1] s) => (y) {
-        a = NonZero(x) b = NonZero(a) c = own.Magic(b) d = Relu<shiny=1>(c) y = MatMul(x, x) }"""
+        a = Det(x) b = Det(a) c = own.Magic(b) d = Relu<shiny=1>(c) y = MatMul(x, x) }"""
     message = refusal(nnc, text)
     for part in [
         "input 's': the element type string is not supported",
-        "node 'a', node 'b': the operator NonZero is not supported",
+        "node 'a', node 'b': the operator Det is not supported",
         "node 'c': the operator own.Magic is not supported",
         "node 'd': the attribute 'shiny' of Relu is not supported",
         "node 'y': the first factor's inner length is 3, but must be 2",

@@ -72,7 +72,7 @@ SYMBOLIC = {
     "branch on the rank": (
         """s = Shape(x) r = Size(s) c = Equal(r, four)
            y = If<then_branch = a () => (t) { t = Neg(x) },
-                  else_branch = b () => (e) { e = NonZero(x) }>(c)""",
+                  else_branch = b () => (e) { e = Det(x) }>(c)""",
         {"four": 4},
     ),
 }

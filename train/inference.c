@@ -1,6 +1,7 @@
 // Inference on a whole dataset. Batches and chunks are the same thing along different axes.
 #include "train/inference.h"
 
+#include "driver/finding.h"
 #include "train/media/collection.h"
 #include "train/media/gallery.h"
 
@@ -109,6 +110,23 @@ static bool take_samples(const InferenceRun *inference, const DataBinding *outpu
     part.data = inference->tensors[output->index];
     part.shape[0] = count;
     return gallery_write(output->gallery, &part, first);
+}
+
+static bool run_finding_lengths(InferenceRun *inference)
+{
+    const Dataset *dataset = inference->dataset;
+    const Model *model = dataset->model;
+    FOR_EACH (input, dataset->bindings)
+        feed(inference, input, -1, 0, 0);
+    int64_t *sizes = dataset_sizes(dataset, dataset->samples);
+    if (!model_run_finding(model, sizes, inference->tensors))
+        return false;
+    FOR_EACH (output, inference->outputs) {
+        output->array = model_tensor_layout(model, output->index, sizes);
+        output->array.data = inference->tensors[output->index];
+    }
+    ModelCall made = {model, NNC_ENTRY_RUN, sizes, inference->tensors};
+    return !model->inspector || model->inspector->after_call(model->inspector, &made);
 }
 
 static bool run_in_batches(InferenceRun *inference, int64_t batch)
@@ -258,6 +276,8 @@ bool infer(const Dataset *dataset, DataBindingList outputs)
                               NEW_ARRAY(arena, void *, count)};
     if (batch)
         return run_in_batches(&inference, batch);
+    if (model->library->found && !options->stream)
+        return run_finding_lengths(&inference);
     FOR_EACH (output, outputs) {
         output->array = model_tensor_layout(model, output->index, dataset->sizes);
         output->array.data = inference.tensors[output->index] =

@@ -118,6 +118,8 @@ typedef struct {
     int64_t bytes;
 } Address;
 
+// Its place in nnc_call.tensors, where the kept variables follow the caller's tensors.
+int binding_number(const Module *module, const Variable *variable);
 Address buffer_address(const Module *module, const Table *offsets, const Buffer *buffer);
 
 // Calls `write_launch` for each kernel, inside any loop from the host.

@@ -118,6 +118,18 @@ static Address address_within(Arena *arena, const char *memory, const Size *offs
     return (Address){arena_format(arena, "(%s + %s)", memory, name ? name : size_code(offset)), 0};
 }
 
+int binding_number(const Module *module, const Variable *variable)
+{
+    int number = 0;
+    bool is_kept = variable->role == ROLE_KEPT, is_before = true;
+    FOR_EACH (other, module->variables) {
+        is_before &= other != variable;
+        number += role_is_callers(other->role) ? is_before || is_kept
+                                               : is_before && is_kept && other->role == ROLE_KEPT;
+    }
+    return number;
+}
+
 Address buffer_address(const Module *module, const Table *offsets, const Buffer *buffer)
 {
     Arena *arena = module->arena;
@@ -126,12 +138,9 @@ Address buffer_address(const Module *module, const Table *offsets, const Buffer 
         return address_within(arena, "call->workspace", buffer->offset,
                               table_get_pointer(offsets, buffer->offset));
     variable = variable->whole ? variable->whole : variable;
-    if (role_is_callers(variable->role)) {
-        int number = 0;
-        for (size_t i = 0; module->variables.items[i] != variable; i++)
-            number += role_is_callers(module->variables.items[i]->role);
-        return (Address){arena_format(arena, "call->tensors[%d]", number), 0};
-    }
+    if (role_is_callers(variable->role) || variable->role == ROLE_KEPT)
+        return (Address){arena_format(arena, "call->tensors[%d]", binding_number(module, variable)),
+                         0};
     if (variable->role == ROLE_STREAM)
         return address_within(arena, "call->stream", variable->stream_offset, NULL);
     char *role = arena_string(arena, role_name(variable->role));

@@ -236,6 +236,35 @@ static void write_entry_call(const Output *output, nnc_entry_kind kind)
                                             : entry_texts[kind].comment});
 }
 
+// The outputs' lengths go in and come back through pointers.
+static void write_finding_call(const Output *output)
+{
+    const Interface *interface = output->interface;
+    Arena *arena = interface->arena;
+    StringList parameters = {0}, values = {0};
+    Writer checks = {.arena = arena}, answers = {.arena = arena};
+    LIST_PUSH(arena, parameters, MODEL);
+    FOR_EACH (name, interface->size_identifiers) {
+        bool is_length = (int)name_index >= interface->first_length;
+        LIST_PUSH(arena, values, is_length ? arena_format(arena, "*%s", name) : name);
+        LIST_PUSH(arena, parameters, arena_format(arena, "int64_t %s", LIST_LAST(values)));
+        if (!is_length)
+            continue;
+        writer_line(&checks, "NNC_REQUIRE(%s, \"%s\");", name, name);
+        writer_line(&answers, "*%s = nnc_sizes[%zu];", name, name_index);
+    }
+    const char *tensors = pass_tensors(interface, NNC_ENTRY_RUN, &parameters);
+    const char *body =
+        arena_format(arena,
+                     "%sint64_t nnc_sizes[] = {%s};\n"
+                     "nnc_status nnc_outcome = nnc_run_finding(" INSTANCE ", nnc_sizes,\n    %s);\n"
+                     "%sreturn nnc_outcome;",
+                     writer_text(&checks), values.count ? join(arena, values, ", ") : "1", tensors,
+                     writer_text(&answers));
+    write_call(output, (TypedCall){"nnc_status ", "run", join(arena, parameters, ", "), body,
+                                   entry_texts[NNC_ENTRY_RUN].comment});
+}
+
 static void write_steps_call(const Output *output)
 {
     const Interface *interface = output->interface;
@@ -312,7 +341,10 @@ void write_calls(Writer *writer, const Interface *interface, bool define)
 {
     Output output = {writer, interface, define};
     write_all(&output, lifetime_calls, COUNT_OF(lifetime_calls));
-    write_entry_call(&output, NNC_ENTRY_RUN);
+    if (interface->finds_sizes)
+        write_finding_call(&output);
+    else
+        write_entry_call(&output, NNC_ENTRY_RUN);
     for (int kind = NNC_ENTRY_COUNT; kind < interface->entry_count; kind++)
         write_entry_call(&output, kind);
     write_shape_call(&output);

@@ -121,7 +121,7 @@ bool entry_determines(const Interface *interface, const Entry *entry, const Size
 void add_entries(Interface *interface, const Program *program)
 {
     Arena *arena = interface->arena;
-    FunctionList functions = program->module->functions;
+    FunctionList functions = interface->module->functions;
     interface->entries = NEW_ARRAY(arena, Entry, NNC_ENTRY_COUNT + functions.count);
     interface->entry_count = NNC_ENTRY_COUNT;
     FOR_EACH (function, functions) {

@@ -18,8 +18,7 @@ static bool has_loss(const Interface *interface)
 
 static bool has_large_weights(const Interface *interface)
 {
-    const Library *library = interface->library;
-    const Program *program = library->cpu.program ? library->cpu.program : library->cuda.program;
+    const Program *program = interface_program(interface->library);
     return program->arena_bytes[ROLE_PARAMETER] + program->arena_bytes[ROLE_STATISTIC] +
                program->arena_bytes[ROLE_CONSTANT] >=
            NNC_LARGE_WEIGHTS;
@@ -127,6 +126,7 @@ void write_listed_calls(Writer *writer, const Interface *interface)
 {
     bool trains = has_entry(interface, NNC_ENTRY_TRAIN_STEP);
     writer_line(writer, "NNC_COMMON_CALLS,");
+    write_group(writer, "SIZED", !interface->finds_sizes);
     write_group(writer, "TRAINING", trains);
     write_group(writer, "PICKING", trains && interface->library->cuda.program);
     write_group(writer, "STREAM", has_entry(interface, NNC_ENTRY_STREAM));

@@ -40,6 +40,23 @@ static void write_rows(Writer *writer, const Interface *interface, VariableList 
     }
 }
 
+static const char finding_usage[] =
+    "// `run` finds these lengths. Pass each as the capacity that the outputs have room for, and "
+    "it\n"
+    "// comes back as the length, at which they are dense. If one passes its capacity, `run` "
+    "writes\n"
+    "// only the lengths and returns NNC_ERROR_SIZE, so that you can make room and call again.\n";
+
+static void write_lengths(Writer *writer, const Interface *interface)
+{
+    if (interface->lengths.count)
+        writer_print(writer, "//\n%s", finding_usage);
+    FOR_EACH (length, interface->lengths)
+        writer_line(writer, "//   %s is %s%s", comment_text(interface->arena, length.symbol->name),
+                    length.most ? "at most " : "not bounded by the model",
+                    length.most ? size_text(length.most) : "");
+}
+
 static void write_variables(Writer *writer, const Interface *interface)
 {
     VariableList listed = {0};
@@ -66,6 +83,7 @@ const char *header_text(const Interface *interface)
     const char *name = interface->module->name;
     writer_line(writer, "// The model %s, compiled by nnc " NNC_VERSION ".\n//", name);
     write_rows(writer, interface, interface->tensors);
+    write_lengths(writer, interface);
     writer_print(writer, "//\n%s", usage);
     const char *refusal = interface->module->streaming.refusal;
     if (refusal)

@@ -145,6 +145,8 @@ static void sort_variables(Interface *interface)
             LIST_PUSH(interface->arena, interface->chunks, variable);
         else if (role_is_callers(variable->role))
             LIST_PUSH(interface->arena, interface->tensors, variable);
+        else if (variable->role == ROLE_KEPT)
+            interface->kept_count++;
         else if (variable->role != ROLE_DERIVED && variable->role != ROLE_STREAM &&
                  variable->role != ROLE_CONSTANT)
             LIST_PUSH(interface->arena, interface->variables, variable);
@@ -172,16 +174,24 @@ static void assert_same_variables(const Module *module, const Module *other)
     }
 }
 
+const Program *interface_program(const Library *library)
+{
+    return library->cpu.program ? library->cpu.program : library->cuda.program;
+}
+
 Interface interface_of(Arena *arena, const Library *library)
 {
-    const Program *program = library->cpu.program ? library->cpu.program : library->cuda.program;
+    const Program *program = interface_program(library);
     assert(program);
     if (library->cuda.program)
         assert_same_variables(program->module, library->cuda.program->module);
-    Interface interface = {.arena = arena, .library = library, .module = program->module};
-    FOR_EACH (symbol, program->module->symbols)
+    Interface interface = {
+        .arena = arena, .library = library, .finds_sizes = module_finds_sizes(program->module)};
+    interface.module = callers_view(program->module, &interface.lengths);
+    FOR_EACH (symbol, interface.module->symbols)
         if (symbol != program->module->streaming.position)
             LIST_PUSH(arena, interface.sizes, symbol);
+    interface.first_length = (int)(interface.sizes.count - interface.lengths.count);
     sort_variables(&interface);
     interface.sample_size = find_sample_size(&interface);
     add_entries(&interface, program);

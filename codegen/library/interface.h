@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/library/library.h"
+#include "ir/tensor/found.h"
 #include "runtime/descriptor.h"
 
 typedef LIST(int) IndexList;
@@ -15,8 +16,12 @@ typedef struct {
 typedef struct {
     Arena *arena;
     const Library *library;
-    const Module *module; // either target's: they differ only in derived variables
-    SymbolList sizes;     // but a stream's position
+    const Module *module;     // either target's: they differ only in derived variables
+    SymbolList sizes;         // but a stream's position
+    bool finds_sizes;         // then `module` is the caller's view of that, and …
+    OutputLengthList lengths; // … these are its last sizes
+    int first_length;
+    size_t kept_count;
     VariableList tensors;
     VariableList chunks;    // a stream's outputs, which kernels find after the tensors
     VariableList variables; // the constants come last …
@@ -28,6 +33,8 @@ typedef struct {
     StringList size_identifiers, tensor_identifiers; // of parameters, in C and C++
 } Interface;
 
+// Either target's.
+const Program *interface_program(const Library *library);
 Interface interface_of(Arena *arena, const Library *library);
 
 // -1 if it is not there.
@@ -63,6 +70,8 @@ const char *check_model_name(const Interface *interface);
 const char *header_text(const Interface *interface);
 // streaming.c: defines `streaming`, for a model that has that entry.
 void write_streaming_table(Writer *writer, const Interface *interface);
+// phases.c: defines `finding` and nnc_run_finding, for a model that finds sizes.
+void write_phase_tables(Writer *writer, const Interface *interface);
 // usages.c: defines a table of nnc_usage for one target.
 void write_usages(Writer *writer, const Interface *interface, const Program *program,
                   const char *name);

@@ -301,14 +301,15 @@ static void open_code(Tables *tables, const Program *program, const char *target
     if (usages)
         writer_line(tables->writer, ".program.usages = %s,", usages);
     for (int kind = 0; kind < FUNCTION_KIND_COUNT; kind++)
-        if (program_plan(program, kind) && !function_streams(kind))
+        if (program_plan(program, kind) && !function_streams(kind) &&
+            !(kind == FUNCTION_RUN && tables->interface->finds_sizes))
             writer_line(tables->writer, ".program.plans[NNC_FUNCTION_%s] = %s,",
                         function_words[kind],
                         plan_code(&tables->formulas, program, target, program_plan(program, kind)));
     writer_line(tables->writer, ".program.named_plans = %s,",
                 named_plans_code(tables, program, target));
     for (int role = 0; role < ROLE_COUNT; role++)
-        if (!role_is_callers(role) && role != ROLE_STREAM)
+        if (!role_is_callers(role) && role != ROLE_STREAM && role != ROLE_KEPT)
             writer_line(tables->writer, ".program.arena_bytes[NNC_ARENA_%s] = %" PRId64 ",",
                         role_words[role], program->arena_bytes[role]);
 }
@@ -397,6 +398,8 @@ static void write_descriptor(const Tables *tables)
     writer_line(writer, ".size_count = %zu, .size_names = size_names, .sample_size = %d,",
                 interface->sizes.count, interface->sample_size);
     writer_line(writer, ".sizes = size_facts,");
+    if (interface->finds_sizes)
+        writer_line(writer, ".found = &finding,");
     if (library->mixing_layer)
         writer_line(writer, ".mixing_layer = %s,", quoted(tables, library->mixing_layer));
     const Streaming *streaming = &module->streaming;
@@ -429,7 +432,8 @@ static void write_model(const Tables *tables, const LibraryData *data, int fault
     write_extras(writer, tables->interface, data);
     writer_line(writer, ".seed = %" PRIu64 "U,\n.metadata = metadata, .ignored = ignored,",
                 library->seed);
-    writer_line(writer, ".least_sizes = least_sizes,");
+    writer_line(writer, ".least_sizes = least_sizes, .binding_count = %zu,",
+                tables->interface->tensors.count + tables->interface->kept_count);
     writer_line(writer, ".formula_count = %d, .compute = compute, .tensors = tensor_formulas,",
                 tables->formulas.count);
     writer_line(writer, ".requirement_count = %zu, .requirements = requirements,",
@@ -474,6 +478,8 @@ const char *tables_text(const Interface *interface, const LibraryData *data)
     write_formulas(&writer, &tables.formulas, "compute");
     if (interface->entries[NNC_ENTRY_STREAM].name)
         write_streaming_table(&writer, interface);
+    if (interface->finds_sizes)
+        write_phase_tables(&writer, interface);
     writer_append(&writer, bound_calls);
     write_descriptor(&tables);
     write_model(&tables, data, fault_count);

@@ -2,6 +2,7 @@
 #include "codegen/onnx/export.h"
 
 #include "codegen/onnx/exporter.h"
+#include "ir/tensor/found.h"
 
 // The versions of the file format that came with the two opsets.
 enum { USUAL_FORMAT = 8, ATTENTION_FORMAT = 11 };
@@ -101,6 +102,11 @@ static bool pack_model(Exporter *exporter, Bytes *file)
 
 bool onnx_export(Module *module, Diagnostics *diagnostics, Bytes *file)
 {
+    if (module_finds_sizes(module)) {
+        report_error(diagnostics, (Span){0},
+                     "a model that finds a length from its data cannot be written as ONNX");
+        return false;
+    }
     Function *function = module_function(module, FUNCTION_RUN);
     if (function)
         keep_only_outputs(function);

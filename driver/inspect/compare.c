@@ -2,13 +2,30 @@
 
 #include <math.h>
 
+// The interpreter works at the library's sizes, and finds each again from the earlier ones.
+static const char *find_wrong_length(Arena *arena, Machine *machine)
+{
+    FOR_EACH (symbol, machine->module->symbols) {
+        if (!symbol->is_found)
+            continue;
+        long long found = machine->sizes[symbol_index];
+        long long expected =
+            machine_variable(machine, module_find_variable(machine->module, symbol->name))->integer;
+        if (found != expected)
+            return arena_format(arena, "%s is %lld, but %lld in the interpreter", symbol->name,
+                                found, expected);
+    }
+    return NULL;
+}
+
 Trial try_in_interpreter(const ModelCall *call, int64_t first_sample, const Table *values)
 {
     const Model *model = call->model;
     Arena *arena = model->context->arena, *scratch = arena_create();
-    Trial trial = {*call, first_sample, {.arena = arena}};
+    Trial trial = {*call, first_sample, .expected.arena = arena};
     Machine *machine = machine_for_call(scratch, call, values);
     machine_run(machine, call_function(call));
+    trial.wrong_length = find_wrong_length(arena, machine);
     TensorNumbers outputs = call_tensors(scratch, call, NNC_ROLE_OUTPUT);
     FOR_EACH (tensor, outputs) {
         const Variable *variable =

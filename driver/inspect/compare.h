@@ -6,8 +6,9 @@
 // One call on a few samples, and what the interpreter made of it.
 typedef struct {
     ModelCall call;
-    int64_t first_sample; // in the data
-    Table expected;       // by the name of an output: its elements, as doubles
+    int64_t first_sample;     // in the data
+    Table expected;           // by the name of an output: its elements, as doubles
+    const char *wrong_length; // says which found size the two differ in, if they do
 } Trial;
 
 typedef LIST(Trial) TrialList;

@@ -1,5 +1,6 @@
 #include "driver/inspect/replay.h"
 
+#include "driver/finding.h"
 #include "ir/tensor/watch.h"
 
 #include <math.h>
@@ -128,10 +129,13 @@ Machine *machine_for_call(Arena *arena, const ModelCall *call, const Table *valu
     const nnc_descriptor *library = call->model->library;
     const Module *module = call->model->reference;
     int64_t *sizes = NEW_ARRAY(arena, int64_t, module->symbols.count);
-    FOR_EACH (symbol, module->symbols)
+    FOR_EACH (symbol, module->symbols) {
         for (int i = 0; i < library->size_count; i++)
             if (strcmp(symbol->name, library->size_names[i]) == 0)
                 sizes[symbol_index] = call->sizes[i];
+        if (symbol->is_found)
+            sizes[symbol_index] = model_found_size(call->model, symbol);
+    }
     Machine *machine = NEW(arena, Machine);
     *machine = (Machine){arena, module, sizes, .values.arena = arena, .goes_by_steps = true};
     FOR_EACH (variable, module->variables)

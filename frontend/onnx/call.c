@@ -1,5 +1,5 @@
 // A node's operands, attributes and results, each checked as it is asked for.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/found.h"
 
 #include <string.h>
 
@@ -159,13 +159,27 @@ int64_t known_integer(const OnnxCall *call, int position)
     return known_integers(call, position).items[0];
 }
 
+static SizeList found_sizes(const OnnxCall *call, int position)
+{
+    const Size *count = operand_of_rank(call, position, 1, 1)->shape.extents[0];
+    if (!size_is_constant(count))
+        require_known(call, position);
+    check_rank(call->importer, count->constant);
+    SizeList sizes = {0};
+    for (int64_t i = 0; i < count->constant; i++)
+        LIST_PUSH(call->importer->arena, sizes, operand_length(call, position, i, NULL));
+    return sizes;
+}
+
 Shape known_shape(const OnnxCall *call, int position)
 {
-    SizeList extents = known_sizes(call, position);
+    Facts facts = facts_of(call->importer, operand(call, position));
+    SizeList extents =
+        facts.from_inputs ? found_sizes(call, position) : known_sizes(call, position);
     check_rank(call->importer, (int64_t)extents.count);
     Shape shape = {0};
     FOR_EACH (extent, extents) {
-        require_length(call->importer, extent, !size_is_constant(extent), "a length");
+        require_length(call->importer, extent, least_length(extent), "a length");
         shape_append(&shape, extent);
     }
     check_shape(call->importer, &shape);

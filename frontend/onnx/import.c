@@ -1,4 +1,5 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
+#include "frontend/onnx/found.h"
 #include "frontend/onnx/past.h"
 #include "ir/tensor/samples.h"
 #include "ir/tensor/sizes.h"
@@ -72,7 +73,6 @@ static const Size *defined_size(Importer *importer, const char *axis)
 
 static Symbol *new_symbol(Importer *importer, const char *axis)
 {
-    enum { MOST_SYMBOLS = 256 };
     Module *module = importer->module;
     if (module->symbols.count == MOST_SYMBOLS)
         refuse(importer, "the model has more than %d symbolic axes", MOST_SYMBOLS);
@@ -413,6 +413,7 @@ static void import_model(Importer *importer, void *found)
     import_inputs(importer, &interface, false);
     check_options(importer, &interface);
     import_nodes(importer, interface.scope, graph->n_node, graph->node);
+    declare_found_sizes(importer);
     (importer->options->sizes ? import_chosen_output : import_outputs)(importer, &interface);
     if (importer->problems.count)
         return;

@@ -69,6 +69,21 @@ typedef struct {
     StringList places;
 } Problem;
 
+enum { MOST_SYMBOLS = 256 };
+
+// A length that the call finds (found.h).
+typedef struct {
+    const Symbol *symbol;
+    Node *count, *guard;
+    Origin origin;
+} FoundSize;
+
+// The places of a mask's true elements.
+typedef struct {
+    const Node *mask, *guard;
+    Node *places;
+} Selection;
+
 // The names of a graph, a branch or a call of a function.
 typedef struct Scope Scope;
 struct Scope {
@@ -101,6 +116,8 @@ typedef struct {
     Node *guard;               // if set, checks apply only where this scalar is true
     CheckList *postponed;      // if set, checks are put here: a loop's body is being traced
     bool *has_failed;          // if set, refusals only set it: another way is left to try
+    LIST(FoundSize) found;
+    LIST(Selection) selections;
     Diagnostics *diagnostics;
 
     LIST(Problem *) problems;
@@ -118,7 +135,8 @@ _Noreturn void refuse(Importer *importer, const char *format, ...) PRINTF_LIKE(2
 // Returns false if `work` refused.
 bool attempt(Importer *importer, const char *place, void (*work)(Importer *, void *),
              void *context);
-// Returns false, and leaves no problem or requirement behind, if `work` or any part of it refused.
+// Returns false, and leaves no problem, requirement or size behind, if `work` or any part of it
+// refused.
 bool try_quietly(Importer *importer, void (*work)(Importer *, void *), void *context);
 // Returns whether there were no problems.
 bool report_problems(const Importer *importer, Diagnostics *diagnostics);
@@ -221,7 +239,9 @@ void require_length(Importer *importer, const Size *size, int64_t least, const c
 // Returns the simpler of the two.
 const Size *require_equal(Importer *importer, const Size *left, const Size *right,
                           const char *what);
-// ⌈distance / step⌉, or 0 if that is negative. One that varies is required to be at least 1.
+// 1 for a length that varies with the caller's sizes alone, which must not be empty; else 0.
+int64_t least_length(const Size *length);
+// ⌈distance / step⌉, or 0 if that is negative. It is required to be at least its least_length.
 const Size *count_steps(Importer *importer, const Size *distance, int64_t step);
 // The length that two axes broadcast to. A run-time length never broadcasts.
 const Size *broadcast_extent(Importer *importer, const Size *left, const Size *right);

@@ -49,8 +49,8 @@ struct Operator {
 #define FAMILIES(X) \
     X(activation) X(attention) X(bit) X(classical) X(constant) X(control) X(einsum) \
     X(elementwise) X(fused) X(indexing) X(loop) X(loss) X(norm) X(product) X(quantized) \
-    X(random) X(ranking) X(recurrent) X(reduction) X(resize) X(rotary) X(sampling) X(sequence) \
-    X(shaping) X(signal) X(slicing) X(window)
+    X(random) X(ranking) X(recurrent) X(reduction) X(resize) X(rotary) X(sampling) X(selection) \
+    X(sequence) X(shaping) X(signal) X(slicing) X(suppression) X(window)
 // clang-format on
 #define AS_DECLARATION(family) extern const Operator family##_operators[];
 FAMILIES(AS_DECLARATION)
@@ -105,6 +105,7 @@ SizeList known_sizes(const OnnxCall *call, int position);
 const Size *known_size(const OnnxCall *call, int position);
 int64_t known_integer(const OnnxCall *call, int position);
 IntegerList known_integers(const OnnxCall *call, int position);
+// Its lengths may also be left to the call, though not its rank.
 Shape known_shape(const OnnxCall *call, int position);
 RealList known_reals(const OnnxCall *call, int position);
 // A list that was the attribute `name` before it became an operand in the opset `since`. It is
@@ -176,7 +177,5 @@ Node *join_heads(const OnnxCall *call, Node *x);
 Node *checked_indices(Importer *importer, Node *indices, const Size *length);
 // result[…, i, …] = x[…, indices[i], …], for indices that are in range and of any rank.
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices);
-// A Slice whose starts only the call knows; NULL unless its lengths are known when compiling.
-Node *try_moving_slice(const OnnxCall *call, IntegerList axes, IntegerList steps);
 // Reports, at each call, what `message` says of a sample for which is_bad has a true element.
 void check_at_run_time(Importer *importer, Node *is_bad, const char *message);

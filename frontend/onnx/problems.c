@@ -62,12 +62,22 @@ bool attempt(Importer *importer, const char *place, void (*work)(Importer *, voi
 bool try_quietly(Importer *importer, void (*work)(Importer *, void *), void *context)
 {
     bool has_failed = false, *outer = importer->has_failed;
-    size_t requirement_count = importer->module->requirements.count;
+    size_t requirement_count = importer->module->requirements.count,
+           found_count = importer->found.count, selection_count = importer->selections.count;
+    Function earlier = *importer->builder->function;
+    earlier.assignments.items = arena_copy(importer->arena, earlier.assignments.items,
+                                           earlier.assignments.count * sizeof(Assignment));
+    earlier.assignments.capacity = earlier.assignments.count;
     importer->has_failed = &has_failed;
     attempt(importer, importer->place, work, context);
     importer->has_failed = outer;
-    if (has_failed)
+    if (has_failed) {
         importer->module->requirements.count = requirement_count;
+        importer->found.count = found_count;
+        importer->selections.count = selection_count;
+        importer->builder->function->assignments =
+            earlier.assignments; // checks may use those sizes
+    }
     return !has_failed;
 }
 

@@ -2,6 +2,7 @@
 // wants them to be one expression: so two that may be equal are required to be, and joined by a
 // view.
 #include "frontend/onnx/importer.h"
+#include "ir/tensor/found.h"
 
 #include <string.h>
 
@@ -17,15 +18,23 @@ const Size *axis_size(const Importer *importer, int position)
 
 // ---- Requirements ----
 
+static bool is_found_elsewhere(const Symbol *symbol, const void *size)
+{
+    return symbol->is_found && !size_depends_on(size, symbol);
+}
+
+// A requirement on a found size is checked only once that is found, too late for earlier work.
 bool is_at_least(const Importer *importer, const Size *size, int64_t least)
 {
     const Size *excess = size_plus(size, -least);
     if (size_is_constant(excess) || size_is_nonnegative(excess))
         return size_is_nonnegative(excess);
-    FOR_EACH (requirement, importer->module->requirements)
-        if (size_is_nonnegative(
-                size_subtract(excess, size_subtract(requirement.left, requirement.right))))
+    FOR_EACH (requirement, importer->module->requirements) {
+        const Size *margin = size_subtract(requirement.left, requirement.right);
+        if (!size_find_symbol(margin, is_found_elsewhere, size) &&
+            size_is_nonnegative(size_subtract(excess, margin)))
             return true;
+    }
     return false;
 }
 
@@ -57,11 +66,19 @@ const Size *require_equal(Importer *importer, const Size *left, const Size *righ
     return strlen(size_text(left)) < strlen(size_text(right)) ? left : right;
 }
 
+int64_t least_length(const Size *length)
+{
+    return !size_is_constant(length) && !size_is_found(length);
+}
+
 const Size *count_steps(Importer *importer, const Size *distance, int64_t step)
 {
     if (is_at_least(importer, size_times(distance, -1), 0))
         return fixed_size(importer, 0);
-    require_length(importer, distance, 1, "the distance from the start to the end");
+    if (size_is_found(distance) && !is_at_least(importer, distance, 0))
+        distance = size_maximum(distance, fixed_size(importer, 0));
+    require_length(importer, distance, least_length(distance),
+                   "the distance from the start to the end");
     return size_over_up(distance, step);
 }
 

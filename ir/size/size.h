@@ -33,6 +33,8 @@ typedef struct Symbol {
     int64_t least;
     SizeRole role;
     Expectation expected;
+    bool is_found;    // by the call itself; see ir/tensor/found.h
+    const Size *most; // that a found size can be, or NULL. No proof rests on it
 } Symbol;
 
 typedef LIST(const Symbol *) SymbolList;

@@ -1,5 +1,7 @@
 #include "ir/tensor/module.h"
 
+#include "ir/tensor/found.h"
+
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -60,7 +62,7 @@ const char *role_name(Role role)
         [ROLE_STATISTIC] = "statistic", [ROLE_GRADIENT] = "gradient",
         [ROLE_STATE] = "state",         [ROLE_RESULT] = "result",
         [ROLE_DERIVED] = "derived",     [ROLE_STREAM] = "stream",
-        [ROLE_CONSTANT] = "constant",
+        [ROLE_KEPT] = "kept",           [ROLE_CONSTANT] = "constant",
     };
     return names[role];
 }
@@ -138,7 +140,7 @@ Variable *module_find_variable(const Module *module, const char *name)
 const Symbol *module_batch(const Module *module)
 {
     FOR_EACH (symbol, module->symbols)
-        if (symbol->role == COUNTS_SAMPLES && !module->mixes_samples)
+        if (symbol->role == COUNTS_SAMPLES && !module->mixes_samples && !module_finds_sizes(module))
             return symbol;
     return NULL;
 }

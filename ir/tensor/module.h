@@ -10,7 +10,7 @@ typedef enum {
     ROLE_INPUT,
     ROLE_TARGET,
     ROLE_OUTPUT,
-    // The instance's. Their shapes are constant, but for a stream's.
+    // The instance's. Their shapes are constant, but for a stream's and a phase's.
     ROLE_PARAMETER, // trained, and saved with the weights
     ROLE_STATISTIC, // saved with the weights: running means, frozen parameters
     ROLE_GRADIENT,  // of the parameter `subject`, and named after it: "probs.weight.gradient"
@@ -18,6 +18,7 @@ typedef enum {
     ROLE_RESULT,    // left on the device until the host asks: the RESULT_ names below, and faults
     ROLE_DERIVED,  // made by FUNCTION_PREPARE, or packed from `subject` by the runtime; never saved
     ROLE_STREAM,   // what FUNCTION_STREAM remembers; zeros at a reset. Its shape has run-time sizes
+    ROLE_KEPT,     // from one phase of a call to later ones (found.h); likewise
     ROLE_CONSTANT, // fixed `data`; never saved
 } Role;
 enum { ROLE_COUNT = ROLE_CONSTANT + 1 };
@@ -276,7 +277,7 @@ Module *module_clone(const Module *module);
 Variable *module_add_variable(Module *module, const char *name, Role role, Element element,
                               Shape shape);
 Variable *module_find_variable(const Module *module, const char *name);
-// The size that counts samples, unless the module mixes them. May be NULL.
+// The size that counts samples, unless the module mixes them or finds sizes. May be NULL.
 const Symbol *module_batch(const Module *module);
 // An empty function, which takes the place of any with that name.
 Function *module_add_named_function(Module *module, const char *name, FunctionKind kind);

@@ -355,6 +355,7 @@ const char *module_problem(const Module *module)
         const char *problem =
             layout_problem(&variable->layout, variable->element, variable->shape.rank);
         if (!role_is_callers(variable->role) && variable->role != ROLE_STREAM &&
+            variable->role != ROLE_KEPT &&
             !size_is_constant(shape_count(module->sizes, &variable->shape)))
             problem = "its shape is not constant";
         if (variable->layout.stored != STORED_FULL && module->real != ELEMENT_F32)

@@ -1,5 +1,6 @@
 // What the passes and the runtime assume of a module's variables and functions. The front ends
 // keep these rules by construction, so only a module that was read from text is checked.
+#include "ir/tensor/found.h"
 #include "ir/text/text.h"
 
 #include <string.h>
@@ -78,5 +79,5 @@ const char *interface_problem(const Module *module)
     }
     if (!module_function(module, FUNCTION_STREAM) != !module->streaming.position)
         return "a `streams` line and a stream function go together";
-    return NULL;
+    return found_sizes_problem(module);
 }

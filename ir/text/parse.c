@@ -366,6 +366,9 @@ static void declare_size(Reader *reader)
         symbol->expected = (Expectation){
             low, reader_accept(reader, "to") ? read_integer(reader, low, INT32_MAX) : low};
     }
+    symbol->is_found = reader_accept(reader, "found");
+    if (symbol->is_found && reader_accept(reader, "up_to"))
+        symbol->most = read_size(reader);
     LIST_PUSH(reader->arena, module->symbols, symbol);
 }
 

@@ -204,6 +204,10 @@ static void print_size(Writer *writer, const Symbol *size)
         writer_print(writer, " expect %" PRId64, size->expected.low);
     if (size->expected.high > size->expected.low)
         writer_print(writer, " to %" PRId64, size->expected.high);
+    if (size->is_found)
+        writer_append(writer, " found");
+    if (size->most)
+        writer_print(writer, " up_to %s", size_text(size->most));
     writer_blank_line(writer);
 }
 

@@ -98,7 +98,8 @@ void plan_arenas(Program *program)
     Module *module = program->module;
     program->stream_bytes = size_constant(module->sizes, 0);
     FOR_EACH (variable, module->variables) {
-        if (role_is_callers(variable->role) || variable->role == ROLE_GRADIENT || variable->whole)
+        if (role_is_callers(variable->role) || variable->role == ROLE_GRADIENT ||
+            variable->role == ROLE_KEPT || variable->whole)
             continue;
         const Size *bytes =
             aligned_bytes(module->sizes, variable->element, &variable->shape, &variable->layout);

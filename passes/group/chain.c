@@ -256,7 +256,7 @@ static bool reads_only_weights(const Participant *participant)
 {
     FOR_EACH (load, participant->loads) {
         const Variable *variable = load->access.buffer->variable;
-        if (!variable || role_is_callers(variable->role))
+        if (!variable || role_is_callers(variable->role) || variable->role == ROLE_KEPT)
             return false;
     }
     return participant->stage->anchor == ANCHOR_NONE;

@@ -4,6 +4,7 @@
 // n that follows p. So strides need no state but p. Steps from before the chunk come from a ring,
 // and a reduction over time keeps its running result. Guarantees the results of the whole run.
 #include "ir/tensor/attention.h"
+#include "ir/tensor/found.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/stream/streamer.h"
@@ -325,6 +326,10 @@ void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
                          .builder.module = module,
                          .sizes = module->sizes,
                          .caches = caches};
+    if (module_finds_sizes(module)) {
+        module->streaming.refusal = "it finds a length from its data";
+        return;
+    }
     if (!run || module_function(module, FUNCTION_STREAM) ||
         !choose_time(module, &streamer.analysis))
         return;

@@ -94,6 +94,14 @@ class Entry(Structure):
     ]
 
 
+class Finding(Structure):
+    _fields_ = [
+        ("first_length", c_int),
+        ("suggest", CFUNCTYPE(None, c_void_p)),
+        ("run", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)),
+    ]
+
+
 class Descriptor(Structure):
     _fields_ = [
         ("abi_version", c_uint32),
@@ -156,4 +164,5 @@ class Descriptor(Structure):
         ("reset_sample", CFUNCTYPE(c_int, c_void_p, c_int64)),
         ("position", CFUNCTYPE(c_int64, c_void_p, c_int64)),
         ("sizes", c_void_p),
+        ("found", POINTER(Finding)),
     ]

@@ -1,6 +1,7 @@
 """One entry of a library: matches arrays to its tensors, works out the sizes, and calls it."""
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,11 +44,16 @@ class Call:
         if not entry.name:
             self.library.check(api.check_sizes(kind, self.sizes))  # which says why it is missing
         self.name = decode(entry.name)
-        self.needed_sizes: list[int] = entry.sizes[: entry.size_count]
+        self.finding = api.found.contents if api.found else None
+        given = self.finding.first_length if self.finding else api.size_count
+        self.needed_sizes: list[int] = [s for s in entry.sizes[: entry.size_count] if s < given]
+        self.lengths = range(given, api.size_count)  # of outputs, which the call finds
         self.tensors = {n: self.library.tensors[n] for n in entry.tensors[: entry.tensor_count]}
         self.numbers = {tensor.name: number for number, tensor in self.tensors.items()}
         self.read = [n for n, tensor in self.tensors.items() if tensor.role in ("input", "target")]
         self.written = [number for number in self.tensors if number not in self.read]
+        names = {self.library.size_names[size] for size in self.lengths}
+        self.found = [n for n in self.written if names.intersection(self.tensors[n].shape)]
         # Most calls repeat the shapes of the one before.
         self.given_shapes: dict[int, Shape] | None = None
         self.result_shapes: dict[int, Shape] = {}
@@ -65,6 +71,8 @@ class Call:
                 raise self._refuse(f"'{name}' is unknown")
             if self.numbers[name] in values:
                 raise self._refuse(f"{name} is given twice")
+            if self.numbers[name] in self.found:
+                raise self._refuse(f"the call finds the length of {name}, so it makes that array")
             values[self.numbers[name]] = value
         for number in self.read:
             if number not in values:
@@ -81,6 +89,8 @@ class Call:
             if name not in found:
                 raise SizeError(f"no axis of the arrays gives the size {name}")
             self.sizes[size] = found[name]
+        if self.finding:
+            self.finding.suggest(self.sizes)
         self.library.check(self.instance.api.check_sizes(self.kind, self.sizes))
 
     def _shape_of(self, number: int) -> Shape:
@@ -103,12 +113,39 @@ class Call:
         if self.kind != EntryKind.STREAM:  # whose results vary from chunk to chunk
             self.given_shapes = given
 
-    def _allocate(self, number: int, on_gpu: bool) -> Any:
-        shape, dtype = self.result_shapes[number], self.tensors[number].dtype
+    def _allocate(self, number: int, shape: Shape, on_gpu: bool) -> Any:
+        dtype = self.tensors[number].dtype
         return DeviceArray(self.instance, shape, dtype) if on_gpu else np.empty(shape, dtype)
 
     def _take(self, number: int, value: object) -> Buffer:
         return take(self.instance, value, self.tensors[number], number in self.written)
+
+    def _cut(self, number: int, result: Any) -> Any:
+        """To the lengths that the call has found, at which the result is dense."""
+        shape = self._shape_of(number)
+        if isinstance(result, DeviceArray):
+            result.shape = shape
+            return result
+        return result.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
+
+    def _run_finding(self, values: dict[int, object], on_gpu: bool) -> None:
+        """If a length passes its capacity, the library says what it is, and is called again."""
+        assert self.finding
+        self.finding.suggest(self.sizes)
+        while True:
+            capacities = self.sizes[:]
+            for number in self.found:
+                values[number] = self._allocate(number, self._shape_of(number), on_gpu)
+                self.addresses[number] = self._take(number, values[number]).address
+            try:
+                self.instance.do(self.finding.run, self.sizes, self.addresses)
+                break
+            except SizeError:
+                if all(self.sizes[size] <= capacities[size] for size in self.lengths):
+                    raise
+                self.library.check(self.instance.api.check_sizes(self.kind, self.sizes))
+        for number in self.found:
+            values[number] = self._cut(number, values[number])
 
     def __call__(
         self,
@@ -127,12 +164,14 @@ class Call:
             if shapes != self.given_shapes:
                 self._settle_shapes(shapes)
             for number in self.written:
-                if number not in values:
-                    values[number] = self._allocate(number, on_gpu)
+                if number not in values and number not in self.found:
+                    values[number] = self._allocate(number, self.result_shapes[number], on_gpu)
                     buffers[number] = self._take(number, values[number])
             for number, buffer in buffers.items():
                 self.addresses[number] = buffer.address
-            if steps is None:
+            if self.finding:
+                self._run_finding(values, on_gpu)
+            elif steps is None:
                 instance.do(api.call, self.kind, self.sizes, self.addresses, loss)
             else:
                 instance.do(api.train_steps, steps, self.sizes, self.addresses, loss)

@@ -18,8 +18,6 @@ nnc_device nnc_device_of(const nnc_instance *instance);
 const char *nnc_device_text_of(const nnc_instance *instance);
 bool nnc_has_trained_weights(const nnc_instance *instance);
 bool nnc_has_fitted_statistics(const nnc_instance *instance);
-nnc_status nnc_call_entry(nnc_instance *instance, nnc_entry_kind kind, const int64_t *sizes,
-                          void *const *tensors, void *loss);
 nnc_status nnc_wait_for_calls(nnc_instance *instance);
 nnc_status nnc_get_variable(nnc_instance *instance, const char *name, void *data, size_t bytes);
 nnc_status nnc_set_variable(nnc_instance *instance, const char *name, const void *data,
@@ -32,18 +30,25 @@ nnc_status nnc_allocate_for_caller(nnc_instance *instance, size_t bytes, void **
 void nnc_release_for_caller(nnc_instance *instance, void *memory);
 nnc_status nnc_copy_for_caller(nnc_instance *instance, void *to, const void *from, size_t bytes);
 
-#define NNC_COMMON_CALLS                                                                        \
-    .error = nnc_message, .destroy = nnc_destroy_instance, .device = nnc_device_of,             \
-    .device_text = nnc_device_text_of, .is_trained = nnc_has_trained_weights,                   \
-    .is_fitted = nnc_has_fitted_statistics, .call = nnc_call_entry, .wait = nnc_wait_for_calls, \
-    .get = nnc_get_variable, .set = nnc_set_variable, .save = nnc_save_weights,                 \
-    .load = nnc_load_weights, .get_metadata = nnc_get_text, .set_metadata = nnc_set_text,       \
-    .allocate = nnc_allocate_for_caller, .release = nnc_release_for_caller,                     \
+#define NNC_COMMON_CALLS                                                                         \
+    .error = nnc_message, .destroy = nnc_destroy_instance, .device = nnc_device_of,              \
+    .device_text = nnc_device_text_of, .is_trained = nnc_has_trained_weights,                    \
+    .is_fitted = nnc_has_fitted_statistics, .wait = nnc_wait_for_calls, .get = nnc_get_variable, \
+    .set = nnc_set_variable, .save = nnc_save_weights, .load = nnc_load_weights,                 \
+    .get_metadata = nnc_get_text, .set_metadata = nnc_set_text,                                  \
+    .allocate = nnc_allocate_for_caller, .release = nnc_release_for_caller,                      \
     .copy = nnc_copy_for_caller
 
 // Each call below has a second form, NAME_refused, for the descriptor of a model that lacks it.
 
-// ---- For a model that trains ----
+// ---- For a model whose caller knows all the sizes ----
+
+nnc_status nnc_call_entry(nnc_instance *instance, nnc_entry_kind kind, const int64_t *sizes,
+                          void *const *tensors, void *loss);
+
+#define NNC_SIZED_CALLS(X) X(call, nnc_call_entry)
+
+// ---- For one that trains ----
 
 nnc_status nnc_update_weights(nnc_instance *instance);
 nnc_status nnc_set_rate(nnc_instance *instance, double rate);
@@ -98,6 +103,7 @@ nnc_status nnc_restore_stream(nnc_instance *instance, const void *data, size_t b
 #define NNC_REFUSED(field, function) .field = function##_refused,
 
 #define NNC_DECLARE_REFUSED(field, function) typeof(function) function##_refused;
+NNC_SIZED_CALLS(NNC_DECLARE_REFUSED)
 NNC_TRAINING_CALLS(NNC_DECLARE_REFUSED)
 NNC_PICKING_CALLS(NNC_DECLARE_REFUSED)
 NNC_STREAM_CALLS(NNC_DECLARE_REFUSED)

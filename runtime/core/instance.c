@@ -70,8 +70,8 @@ static nnc_status allocate_tables(nnc_instance *instance)
         sizing->values = allocate_table(formula_count, sizeof(int64_t), &complete);
         sizing->tensors = streaming ? streaming->tensors : model->tensors;
     }
-    instance->bindings = allocate_table(descriptor->tensor_count, sizeof(nnc_binding), &complete);
-    instance->tensors = allocate_table(descriptor->tensor_count, sizeof(void *), &complete);
+    instance->bindings = allocate_table(model->binding_count, sizeof(nnc_binding), &complete);
+    instance->tensors = allocate_table(model->binding_count, sizeof(void *), &complete);
     instance->call.tensors = instance->tensors;
     return complete ? NNC_OK : NNC_OUT_OF_MEMORY();
 }
@@ -123,7 +123,7 @@ static void release_device_memory(nnc_instance *instance)
         instance->extras.store->close(instance);
     nnc_release(instance, instance->workspace.data);
     nnc_release(instance, instance->stream.state.data);
-    for (int i = 0; instance->bindings && i < instance->descriptor->tensor_count; i++)
+    for (int i = 0; instance->bindings && i < instance->model->binding_count; i++)
         nnc_release(instance, instance->bindings[i].staging.data);
 }
 

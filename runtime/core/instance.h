@@ -172,6 +172,8 @@ nnc_status nnc_initialize_variables(nnc_instance *instance, bool may_be_captured
 nnc_status nnc_check_entry(const nnc_descriptor *descriptor, nnc_entry_kind kind);
 // … and says why it has not.
 nnc_status nnc_refuse_entry(const nnc_descriptor *descriptor, nnc_entry_kind kind);
+// If it is not met, this leaves its message.
+bool nnc_meets_requirement(const nnc_requirement *requirement, const int64_t *values);
 // Checks the request's sizes, and fills in its entry's sizing.
 nnc_status nnc_take_sizes(nnc_instance *instance, const nnc_request *request);
 

@@ -183,6 +183,7 @@ struct nnc_model {
     const char *const *ignored;  // patterns of names that a file may hold besides, then NULL
 
     const int64_t *least_sizes; // 0 or 1 for each
+    int binding_count;          // the caller's tensors, and those that are kept between phases
     int formula_count;
     void (*compute)(const int64_t *sizes, int64_t *values);
     const nnc_tensor_formulas *tensors;

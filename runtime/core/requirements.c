@@ -17,6 +17,15 @@ static void explain_requirement(const char *text, int64_t left, int64_t right)
     }
 }
 
+bool nnc_meets_requirement(const nnc_requirement *requirement, const int64_t *values)
+{
+    int64_t left = values[requirement->left], right = values[requirement->right];
+    if (requirement->exact ? left == right : left >= right)
+        return true;
+    explain_requirement(requirement->message, left, right);
+    return false;
+}
+
 bool nnc_meets_requirements(const nnc_model *model, nnc_entry_kind kind, const int64_t *values)
 {
     bool training = kind == NNC_ENTRY_GRADIENT || kind == NNC_ENTRY_TRAIN_STEP;
@@ -27,11 +36,8 @@ bool nnc_meets_requirements(const nnc_model *model, nnc_entry_kind kind, const i
             (kind >= NNC_ENTRY_COUNT && !requirement->binds[kind - NNC_ENTRY_COUNT]) ||
             (requirement->uses_time && kind == NNC_ENTRY_STREAM))
             continue;
-        int64_t left = values[requirement->left], right = values[requirement->right];
-        if (requirement->exact ? left != right : left < right) {
-            explain_requirement(requirement->message, left, right);
+        if (!nnc_meets_requirement(requirement, values))
             return false;
-        }
     }
     return true;
 }

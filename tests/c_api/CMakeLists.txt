@@ -4,8 +4,8 @@ set(examples ${PROJECT_SOURCE_DIR}/models)
 set(curve_flags --precision f64)
 set(gpt2_flags -D layers=1)
 set(headers)
-foreach(model net.nn line.nn scaled.nn flow.nn recall.ir wide.nn pair.ir ${examples}/stem.nn
-              ${examples}/curve.nn ${examples}/gpt2.nn)
+foreach(model net.nn line.nn scaled.nn flow.nn recall.ir wide.nn pair.ir voice.ir
+              ${examples}/stem.nn ${examples}/curve.nn ${examples}/gpt2.nn)
     cmake_path(GET model STEM name)
     add_custom_command(
         OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${name}.h

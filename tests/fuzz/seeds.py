@@ -50,8 +50,10 @@ def ir():
 
 def onnx():
     from onnx_suite import DATA
+    from test_onnx_lengths import whole_models
 
-    return [path.read_bytes() for path in sorted(DATA.glob("*/*/model.onnx"))]
+    yield from (path.read_bytes() for path in sorted(DATA.glob("*/*/model.onnx")))
+    yield from (model.SerializeToString() for model in whole_models())
 
 
 def npy():

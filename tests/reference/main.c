@@ -11,6 +11,7 @@
 #include "frontend/frontend.h"
 #include "frontend/onnx/onnx.h"
 #include "ir/interpret/interpret.h"
+#include "ir/tensor/found.h"
 #include "ir/text/text.h"
 #include "passes/pipeline.h"
 #include "support/file.h"
@@ -104,15 +105,34 @@ static void set_variable(Machine *machine, int64_t *sizes)
     table_put_pointer(&machine->values, variable, elements);
 }
 
-static void call_function(Machine *machine)
+static void run_early_phases(Machine *machine, int64_t *sizes)
+{
+    const Module *module = machine->module;
+    FOR_EACH (function, module->functions) {
+        if (!function_is_early_phase(module, function))
+            continue;
+        machine_run(machine, function);
+        FOR_EACH (symbol, module->symbols) {
+            const Variable *result = module_find_variable(module, symbol->name);
+            if (!symbol->is_found || !function_assigned(function, result))
+                continue;
+            sizes[symbol_index] = machine_variable(machine, result)->integer;
+            if (sizes[symbol_index] < symbol->least || sizes[symbol_index] > INT32_MAX)
+                fail("a found size is out of range");
+        }
+    }
+}
+
+static void call_function(Machine *machine, int64_t *sizes)
 {
     const Module *module = machine->module;
     const char *name = next_word();
     FOR_EACH (variable, module->variables) // the sizes may have changed
-        if (variable->role == ROLE_OUTPUT)
+        if (variable->role == ROLE_OUTPUT || variable->role == ROLE_KEPT)
             table_put_pointer(&machine->values, variable, NULL);
     const Function *function = module_find_function(module, name);
     if (function) {
+        run_early_phases(machine, sizes);
         machine_run(machine, function);
         return;
     }
@@ -154,7 +174,7 @@ int main(int argc, char **argv)
         else if (strcmp(command, "bits") == 0)
             machine.bits = (int)strtol(next_word(), NULL, 10);
         else if (strcmp(command, "call") == 0)
-            call_function(&machine);
+            call_function(&machine, sizes);
         else
             print_variable(&machine, strcmp(command, "get") == 0);
     }

@@ -3,6 +3,7 @@
 #include "train/inspect/verify.h"
 
 #include "driver/driver.h"
+#include "driver/finding.h"
 #include "driver/inspect/compare.h"
 #include "ir/tensor/watch.h"
 #include "support/columns.h"
@@ -230,7 +231,7 @@ static Discrepancy show_outputs(const Verifier *verifier)
 // ---- Layers ----
 
 // The probe's call on the inputs of the build's.
-static ModelCall call_for_probe(const Model *probe, const ModelCall *original)
+static bool call_probe(const Model *probe, const ModelCall *original, ModelCall *made)
 {
     Arena *arena = probe->context->arena;
     const nnc_descriptor *library = probe->library, *other = original->model->library;
@@ -246,12 +247,15 @@ static ModelCall call_for_probe(const Model *probe, const ModelCall *original)
         for (int j = 0; j < other->tensor_count; j++)
             if (strcmp(library->tensors[tensor].name, other->tensors[j].name) == 0)
                 tensors[tensor] = original->tensors[j];
+    *made = call;
+    if (library->found)
+        return model_run_finding(probe, sizes, tensors);
     TensorNumbers outputs = call_tensors(arena, &call, NNC_ROLE_OUTPUT);
     FOR_EACH (tensor, outputs) {
         Array array = call_array(&call, tensor);
         tensors[tensor] = allocate_tensor(arena, array_bytes(&array));
     }
-    return call;
+    return model_ok(probe, library->call(probe->instance, call.entry, sizes, tensors, NULL));
 }
 
 // Gives the first that differs, which has no name if none does.
@@ -262,9 +266,8 @@ static bool show_layers(Verifier *verifier, const Trial *original, Discrepancy *
     Table values;
     if (!open_probe(verifier) || !read_instance(probe, &values))
         return false;
-    ModelCall call = call_for_probe(probe, &original->call);
-    if (!model_ok(probe, probe->library->call(probe->instance, call.entry, call.sizes, call.tensors,
-                                              NULL)))
+    ModelCall call;
+    if (!call_probe(probe, &original->call, &call))
         return false;
     Trial trial = try_in_interpreter(&call, original->first_sample, &values);
     DiscrepancyList layers = find_discrepancies(context->arena, (TrialList){&trial, 1, 1});
@@ -304,6 +307,10 @@ static bool compare(Verifier *verifier)
 {
     if (!run_on_data(verifier))
         return false;
+    FOR_EACH (trial, verifier->trials)
+        if (trial.wrong_length)
+            return fail(verifier->context, "a length that the call finds differs: %s",
+                        trial.wrong_length);
     Discrepancy worst = show_outputs(verifier), first = {0};
     bool agrees = worst.error <= verifier->tolerance;
     if ((verifier->context->options.layers || !agrees) &&

@@ -1,5 +1,6 @@
 // Operators that make a tensor from attributes or from shapes.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/formulas.h"
+#include "frontend/onnx/found.h"
 
 #include <math.h>
 
@@ -74,11 +75,29 @@ static Node *import_size(OnnxCall *call)
                       extent_product(call->importer, shape, 0, shape->rank));
 }
 
+// Floats are divided in f64, as NumPy and ONNX Runtime do it.
+static const Size *find_range_length(const OnnxCall *call, Node *start, Node *limit, Node *delta)
+{
+    Builder *builder = call->builder;
+    check_at_run_time(call->importer, build_with_constant(builder, OP_EQUAL, delta, 0),
+                      "has a Range with a step of 0");
+    bool real = element_is_float(start->element);
+    Element own = real ? start->element : ELEMENT_I64, wide = real ? ELEMENT_F64 : ELEMENT_I64;
+    Node *distance =
+        build_subtract(builder, build_cast(builder, limit, own), build_cast(builder, start, own));
+    Node *count = FORMULA(call, real ? "_real_steps" : "_steps_within",
+                          build_cast(builder, distance, wide), build_cast(builder, delta, wide));
+    return find_length(call, build_cast(builder, count, ELEMENT_I64), NULL);
+}
+
 // ⌈(limit - start) / delta⌉, which may be a run-time size.
 static const Size *range_length(const OnnxCall *call, Node *start, Node *limit, Node *delta)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
+    if (facts_of(importer, start).from_inputs || facts_of(importer, limit).from_inputs ||
+        facts_of(importer, delta).from_inputs)
+        return find_range_length(call, start, limit, delta);
     double step = known_reals(call, 2).items[0];
     if (step == 0 || !(fabs(step) < 0x1p53))
         refuse(importer, "the step of Range cannot be %g", step);

@@ -1,6 +1,6 @@
 // Nodes that stand for other nodes: If, and calls of the model's own functions. Both are inlined,
 // and set their results themselves.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/found.h"
 
 #include <string.h>
 
@@ -68,6 +68,27 @@ static void take_branch(const OnnxCall *call, bool branch)
         call->results[i] = outputs[i];
 }
 
+// Along an axis where the branches differ, the call finds the length of the one that it takes.
+// Lengths in the caller's sizes are taken to be two ways of writing the same.
+static void match_lengths(const OnnxCall *call, Node **if_true, Node **if_false)
+{
+    Builder *builder = call->builder;
+    Node *condition = condition_of(call, true);
+    const Size *zero = fixed_size(call->importer, 0);
+    for (int d = 0; d < (*if_true)->shape.rank; d++) {
+        const Size *left = (*if_true)->shape.extents[d], *right = (*if_false)->shape.extents[d];
+        bool differ = size_is_constant(size_subtract(left, right)) &&
+                      facts_of(call->importer, condition).from_inputs;
+        if (left == right || !(differ || size_is_found(left) || size_is_found(right)))
+            continue;
+        Node *chosen = build_select(builder, condition, build_size(builder, ELEMENT_I64, left),
+                                    build_size(builder, ELEMENT_I64, right));
+        const Size *length = find_length(call, chosen, size_maximum(left, right));
+        *if_true = build_slice(builder, *if_true, d, zero, length);
+        *if_false = build_slice(builder, *if_false, d, zero, length);
+    }
+}
+
 // Both are computed, but only the one that is chosen can report bad data.
 static void take_both_branches(Importer *importer, void *context)
 {
@@ -84,6 +105,8 @@ static void take_both_branches(Importer *importer, void *context)
         if (!if_true || !if_false || if_true->element != if_false->element)
             refuse(importer,
                    "branches that the call chooses between must give tensors of one type");
+        if (if_true->shape.rank == if_false->shape.rank)
+            match_lengths(call, &if_true, &if_false);
         if_false = fit_shape(importer, if_false, if_true->shape,
                              "the output of the else branch, which the call may choose,");
         call->results[i] =

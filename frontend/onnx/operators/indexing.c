@@ -2,6 +2,7 @@
 // and otherwise from the call.
 #include "frontend/onnx/formulas.h"
 #include "ir/interpret/estimate.h"
+#include "ir/tensor/found.h"
 
 #include <string.h>
 
@@ -33,7 +34,14 @@ Node *checked_indices(Importer *importer, Node *indices, const Size *length)
     Builder *builder = importer->builder;
     if (element_is_float(indices->element) || indices->element == ELEMENT_BOOL)
         refuse(importer, "the indices must be integers");
-    if (!size_is(extent_product(importer, &indices->shape, 0, indices->shape.rank), 0))
+    const Size *count = extent_product(importer, &indices->shape, 0, indices->shape.rank);
+    if (size_is_found(count))
+        module_require(
+            importer->module,
+            (Requirement){length, size_minimum(count, fixed_size(importer, 1)),
+                          .message = arena_format(importer->arena, "%s indexes an empty axis",
+                                                  builder->origin.layer)});
+    else if (!size_is(count, 0))
         require_length(importer, length, 1, "the length of the indexed axis");
     Node *end = build_size(builder, indices->element, length);
     Node *places = build_select(builder, build_with_constant(builder, OP_LESS, indices, 0),

@@ -1,10 +1,11 @@
 // Loop and Scan. A body is imported once and becomes a recurrence, if it can be. Otherwise it is
 // imported again for each turn.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/found.h"
 #include "frontend/onnx/steps.h"
 #include "ir/tensor/recurrence.h"
 
 enum { MOST_UNROLLED = 1024, MOST_TURNS = 1 << 24 }; // exporters write "no limit" as more than that
+enum { USUAL_TURNS = 1024 };                         // of a Loop that has no limit of its own
 
 // How Scan goes through one of its inputs, or lays out one of its outputs.
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     const Onnx__GraphProto *body;
     bool is_scan;
     const Size *turns; // at most; NULL if only the condition ends it
+    Node *is_capped;   // if set and true, `turns` is only our limit, and reaching it is an error
     Node *condition;   // before the first turn
     const OnnxValue *initial, *scanned;
     size_t carried_count, scanned_count, gathered_count;
@@ -96,10 +98,57 @@ static void give_gathered(const Loop *loop, size_t position, Node *stack, const 
         (OnnxValue){move_axis(importer, stack, 0, (int)course.axis), .narrow = narrow};
 }
 
-static void check_goes_on(const Loop *loop, Node *is_running)
+static bool depends_on_data(Importer *importer, Node *node)
 {
-    check_at_run_time(loop->call->importer, build_not(loop->call->builder, is_running),
-                      "ends a Loop before its last turn, which would shorten its outputs");
+    bool *seen = NEW_ARRAY(importer->arena, bool, importer->builder->function->nodes.count);
+    NodeList reached = {&node, 1, 1};
+    FOR_EACH (source, reached) {
+        if (source->variable &&
+            (source->variable->role == ROLE_INPUT || source->variable->role == ROLE_STATE))
+            return true;
+        for (int i = 0; i < source->operand_count && !seen[source->id]; i++)
+            LIST_PUSH(importer->arena, reached, source->operands[i]);
+        seen[source->id] = true;
+    }
+    return false;
+}
+
+// Of `count` turns, `taken` were needed. Exporters often add a counter that says again what the
+// number of turns does, and that is not worth a length of its own.
+static void cut_gathered(const Loop *loop, const Size *count, Node *taken)
+{
+    OnnxCall *call = loop->call;
+    Builder *builder = call->builder;
+    if (!loop->gathered_count)
+        return;
+    if (!loop->is_capped && !depends_on_data(call->importer, taken)) {
+        check_at_run_time(
+            call->importer,
+            build_binary(builder, OP_LESS, taken, build_size(builder, ELEMENT_I32, count)),
+            "ends a Loop before its last turn, which would shorten its outputs");
+        return;
+    }
+    const Size *length = find_length(call, taken, count);
+    for (size_t i = 0; i < loop->gathered_count; i++) {
+        Node **stack = &call->results[loop->carried_count + i].node;
+        *stack = build_slice(builder, *stack, 0, fixed_size(call->importer, 0), length);
+    }
+}
+
+static int64_t turn_limit(const Importer *importer)
+{
+    return importer->options->most_turns ? importer->options->most_turns : USUAL_TURNS;
+}
+
+static void check_has_ended(const Loop *loop, Node *goes_on)
+{
+    Importer *importer = loop->call->importer;
+    if (loop->is_capped)
+        check_at_run_time(
+            importer, build_binary(importer->builder, OP_MINIMUM, loop->is_capped, goes_on),
+            arena_format(importer->arena,
+                         "has a Loop that passes %lld turns; --max-turns N allows more",
+                         (long long)turn_limit(importer)));
 }
 
 static Node *next_like(Importer *importer, OnnxValue next, const Node *before)
@@ -190,8 +239,11 @@ static void import_as_recurrence(Importer *importer, void *context)
         check_at_run_time(importer,
                           build_total(builder, COMBINE_MAXIMUM, all_steps(&steps, check.is_bad)),
                           check.message);
-    if (may_stop && loop->gathered_count)
-        check_goes_on(loop, build_total(builder, COMBINE_MINIMUM, all_steps(&steps, is_running)));
+    check_has_ended(loop, last_step(&steps, all_steps(&steps, goes_on)));
+    if (may_stop)
+        cut_gathered(loop, loop->turns,
+                     build_total(builder, COMBINE_SUM,
+                                 build_cast(builder, all_steps(&steps, is_running), ELEMENT_I32)));
 }
 
 // ---- Turn by turn ----
@@ -211,24 +263,21 @@ static void stack_turns(const Loop *loop, const Turn *turns, size_t count, size_
                   first->narrow);
 }
 
-static void unroll(const Loop *loop)
+static void unroll(Importer *importer, void *context)
 {
-    Importer *importer = loop->call->importer;
+    const Loop *loop = context;
     Builder *builder = importer->builder;
     Node *is_running = loop->condition, *outer_guard = importer->guard;
     OnnxValue *carried =
         arena_copy(importer->arena, loop->initial, loop->carried_count * sizeof(OnnxValue));
     LIST(Turn) turns = {0};
+    Node *taken = build_constant(builder, ELEMENT_I32, 0);
     while (!is_known_as(importer, is_running, false) &&
            !(loop->turns && size_is(loop->turns, (int64_t)turns.count))) {
         bool is_certain = is_known_as(importer, is_running, true);
         if (!is_certain && !loop->turns)
-            refuse(
-                importer,
-                "a Loop whose condition only the call knows needs a number of turns, of at most %d",
-                MOST_TURNS);
-        if (!is_certain && loop->gathered_count)
-            check_goes_on(loop, is_running);
+            refuse(importer, "only the call knows when the Loop ends");
+        taken = build_add(builder, taken, build_cast(builder, is_running, ELEMENT_I32));
         if (!is_certain)
             add_guard(importer, is_running);
         Turn turn =
@@ -236,7 +285,13 @@ static void unroll(const Loop *loop)
         importer->guard = outer_guard;
         if (!turn.condition)
             return;
-        if (turns.count == MOST_UNROLLED || (loop->turns && !size_is_constant(loop->turns)))
+        bool is_fixed = !loop->turns || size_is_constant(loop->turns);
+        if (loop->is_capped && is_fixed && !importer->options->most_turns)
+            refuse(importer,
+                   "a Loop that is no recurrence needs a number of turns, of at most %d; "
+                   "--max-turns N gives one",
+                   MOST_UNROLLED);
+        if (turns.count == MOST_UNROLLED || !is_fixed)
             refuse(importer,
                    "a loop that is no recurrence needs a fixed number of turns, of at most %d; -D "
                    "AXIS=LENGTH fixes an axis",
@@ -253,6 +308,8 @@ static void unroll(const Loop *loop)
     }
     for (size_t i = 0; i < loop->gathered_count; i++)
         stack_turns(loop, turns.items, turns.count, i);
+    check_has_ended(loop, is_running);
+    cut_gathered(loop, fixed_size(importer, (int64_t)turns.count), taken);
     for (size_t i = 0; i < loop->carried_count; i++)
         loop->call->results[i] = carried[i];
 }
@@ -271,10 +328,36 @@ static Node *import_turns(Loop loop)
         if (!is_imported(*value))
             refuse(call->importer, "%s lacks a first value", call->row->name);
     loop.gathered_count = call->node->n_output - loop.carried_count;
-    bool repeats = loop.turns && size_upper_bound(loop.turns) > 1;
-    if (!repeats || !try_quietly(call->importer, import_as_recurrence, &loop))
-        unroll(&loop);
+    if (!loop.turns) {
+        if (try_quietly(call->importer, unroll, &loop)) // constants may end it
+            return NULL;
+        loop.turns = fixed_size(call->importer, turn_limit(call->importer));
+        loop.is_capped = build_constant(call->builder, ELEMENT_BOOL, 1);
+    }
+    if (size_upper_bound(loop.turns) <= 1 ||
+        !try_quietly(call->importer, import_as_recurrence, &loop))
+        unroll(call->importer, &loop);
     return NULL;
+}
+
+// A recurrence has at least one step, which a number of 0 leaves without effect.
+static void find_turns(Loop *loop, Node *number)
+{
+    Importer *importer = loop->call->importer;
+    Builder *builder = importer->builder;
+    int64_t limit = turn_limit(importer), most = importer->options->most_turns ? limit : MOST_TURNS;
+    loop->is_capped =
+        build_binary(builder, OP_LESS, build_constant(builder, ELEMENT_I64, (double)most), number);
+    loop->condition = build_binary(
+        builder, OP_MINIMUM, loop->condition,
+        build_binary(builder, OP_LESS, build_constant(builder, ELEMENT_I64, 0), number));
+    Node *steps = build_select(builder, loop->is_capped,
+                               build_constant(builder, ELEMENT_I64, (double)limit), number);
+    const Size *one = fixed_size(importer, 1);
+    loop->turns =
+        size_maximum(find_length(loop->call, build_with_constant(builder, OP_MAXIMUM, steps, 0),
+                                 fixed_size(importer, most)),
+                     one);
 }
 
 static Node *import_loop(OnnxCall *call)
@@ -285,7 +368,11 @@ static Node *import_loop(OnnxCall *call)
                  .carried_count = (size_t)call->operand_count - CARRIED};
     loop.condition = has_operand(call, CONDITION) ? as_condition(importer, operand(call, CONDITION))
                                                   : build_constant(call->builder, ELEMENT_BOOL, 1);
-    if (has_operand(call, TURNS)) {
+    Node *number = has_operand(call, TURNS) ? scalar_operand(call, TURNS) : NULL;
+    if (number &&
+        (facts_of(importer, number).from_inputs || size_is_found(known_size(call, TURNS)))) {
+        find_turns(&loop, integer_at(call, TURNS, 0));
+    } else if (number) {
         loop.turns = size_maximum(known_size(call, TURNS), fixed_size(importer, 0));
         if (size_lower_bound(loop.turns) > MOST_TURNS)
             loop.turns = NULL;

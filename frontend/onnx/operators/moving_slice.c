@@ -1,8 +1,9 @@
-// Slice at a place that only the call knows. Its length is known if the start and the end differ
-// by a known amount, as in x[i : i + n].
+// Slice by bounds that only the call knows. Its length is known if the start and the end differ by
+// a known amount, as in x[i : i + n], and is otherwise found.
 #include "frontend/onnx/formulas.h"
+#include "frontend/onnx/found.h"
 
-enum { STARTS = 1, ENDS };
+enum { STARTS = 1, ENDS, STEPS = 4 };
 
 // factor × unknown + offset.
 typedef struct {
@@ -71,36 +72,74 @@ static Node *take_window(const OnnxCall *call, Node *x, int axis, size_t number,
                       build_add(builder, offsets, FORMULA(call, "_from_start", start, length)));
 }
 
-Node *try_moving_slice(const OnnxCall *call, IntegerList axes, IntegerList steps)
+static Node *take_found(const OnnxCall *call, Node *x, int axis, size_t number, Node *step)
+{
+    Importer *importer = call->importer;
+    Builder *builder = call->builder;
+    const Size *extent = x->shape.extents[axis];
+    if (size_is(extent, 0))
+        return x;
+    check_at_run_time(importer, build_with_constant(builder, OP_EQUAL, step, 0),
+                      "has a Slice with a step of 0");
+    bool is_dense = step->opcode == OP_CONSTANT && step->number.integer == 1;
+    step = FORMULA(call, "_clamp_both_ways", step, plain_number(call, INT32_MAX));
+    Node *length = build_size(builder, ELEMENT_I64, extent);
+    Node *given = integer_at(call, STARTS, (int64_t)number);
+    Node *start = FORMULA(call, "_slice_start", given, step, length);
+    Node *end = FORMULA(call, "_slice_end", integer_at(call, ENDS, (int64_t)number), step, length);
+    const Size *count = find_length(
+        call, FORMULA(call, "_steps_within", build_subtract(builder, end, start), step), extent);
+    if (is_dense && given->opcode == OP_CONSTANT && given->number.integer == 0)
+        return build_slice(builder, x, axis, fixed_size(importer, 0), count);
+    Node *offsets =
+        build_multiply(builder, build_positions(importer, ELEMENT_I64, SHAPE(count), 0), step);
+    return build_take(importer, x, axis,
+                      build_cast(builder, build_add(builder, start, offsets), ELEMENT_I32));
+}
+
+static Node *take_known(const OnnxCall *call, Node *x, int axis, Line start, Line end, int64_t step)
+{
+    Importer *importer = call->importer;
+    const Size *sizes[] = {start.offset, end.offset, fixed_size(importer, axis),
+                           fixed_size(importer, step)};
+    Node *operands[1 + COUNT_OF(sizes)] = {x};
+    for (size_t k = 0; k < COUNT_OF(sizes); k++)
+        operands[1 + k] =
+            build_broadcast(call->builder, build_size(call->builder, ELEMENT_I64, sizes[k]),
+                            SHAPE(fixed_size(importer, 1)));
+    return delegate(call, "Slice", NULL, operands, COUNT_OF(operands));
+}
+
+static Node *slice_axis(const OnnxCall *call, Node *x, int axis, size_t number)
+{
+    Node *step = has_operand(call, STEPS) ? integer_at(call, STEPS, (int64_t)number)
+                                          : build_constant(call->builder, ELEMENT_I64, 1);
+    Line start = bound_of(call, STARTS, number), end = bound_of(call, ENDS, number);
+    if (step->opcode == OP_CONSTANT && !start.factor && !end.factor)
+        return take_known(call, x, axis, start, end, step->number.integer);
+    if (step->opcode == OP_CONSTANT && step->number.integer > 0 &&
+        step->number.integer <= INT32_MAX && start.factor == end.factor &&
+        start.unknown.node == end.unknown.node && start.unknown.position == end.unknown.position)
+        return take_window(call, x, axis, number, size_subtract(end.offset, start.offset),
+                           step->number.integer);
+    return take_found(call, x, axis, number, step);
+}
+
+Node *import_moving_slice(const OnnxCall *call, IntegerList axes)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *starts = operand_of_rank(call, STARTS, 1, 1);
     const Size *count = starts->shape.extents[0];
-    if (element_is_float(starts->element) || !size_is_constant(count) ||
-        (size_t)count->constant > axes.count ||
-        (steps.count && steps.count != (size_t)count->constant) ||
-        !shape_equal(&starts->shape, &operand_like(call, ENDS, starts)->shape))
-        return NULL;
-    for (size_t i = 0; i < (size_t)count->constant; i++) {
-        Line start = bound_of(call, STARTS, i), end = bound_of(call, ENDS, i);
-        int64_t step = steps.count ? steps.items[i] : 1;
-        if (!start.factor && !end.factor) {
-            Shape one = SHAPE(fixed_size(importer, 1));
-            const Size *sizes[] = {start.offset, end.offset, fixed_size(importer, axes.items[i]),
-                                   fixed_size(importer, step)};
-            Node *operands[1 + COUNT_OF(sizes)] = {x};
-            for (size_t k = 0; k < COUNT_OF(sizes); k++)
-                operands[1 + k] = build_broadcast(
-                    call->builder, build_size(call->builder, ELEMENT_I64, sizes[k]), one);
-            x = delegate(call, "Slice", NULL, operands, COUNT_OF(operands));
-        } else if (step > 0 && start.factor == end.factor &&
-                   start.unknown.node == end.unknown.node &&
-                   start.unknown.position == end.unknown.position) {
-            x = take_window(call, x, (int)axes.items[i], i, size_subtract(end.offset, start.offset),
-                            step);
-        } else {
-            return NULL;
-        }
-    }
+    if (element_is_float(starts->element) || starts->element == ELEMENT_BOOL)
+        refuse(importer, "the bounds of Slice must be integers");
+    if (!size_is_constant(count))
+        refuse(importer, "Slice must know how many starts it has when compiling");
+    if ((size_t)count->constant > axes.count ||
+        (has_operand(call, 3) && (size_t)count->constant != axes.count) ||
+        !shape_equal(&starts->shape, &operand_like(call, ENDS, starts)->shape) ||
+        (has_operand(call, STEPS) && !shape_equal(&starts->shape, &operand(call, STEPS)->shape)))
+        refuse(importer, "the starts, ends, axes and steps of Slice differ in number");
+    for (size_t i = 0; i < (size_t)count->constant; i++)
+        x = slice_axis(call, x, (int)axes.items[i], i);
     return x;
 }

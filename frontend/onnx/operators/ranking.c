@@ -1,5 +1,6 @@
 // TopK, as a recurrence: each step finds the best of the elements that come after the last step's.
 #include "frontend/onnx/formulas.h"
+#include "frontend/onnx/found.h"
 #include "ir/tensor/layers.h"
 
 // Larger for a better element. A NaN counts as +∞.
@@ -13,13 +14,22 @@ static Node *keys_of(const OnnxCall *call, Node *x)
                           x);
 }
 
+// The CPU reduces only the model's floats in vectors, so places are those where they fit.
+static Element place_element(const Importer *importer, const Size *length)
+{
+    const Size *most = size_at_most(length);
+    return most && size_upper_bound(most) <= MOST_PLACES_IN_F32 ? importer->module->real
+                                                                : ELEMENT_I32;
+}
+
 // `keys` has an axis of extent 1 for the ranks, and its elements along the next, which is the last.
 static Node *best_places(const OnnxCall *call, Node *keys, const Size *count)
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
     int last = keys->shape.rank - 1;
-    Node *places = build_positions(importer, ELEMENT_I32, keys->shape, last);
+    Element element = place_element(importer, keys->shape.extents[last]);
+    Node *places = build_positions(importer, element, keys->shape, last);
     Shape shape = keys->shape;
     shape.extents[last - 1] = count;
     check_shape(importer, &shape);
@@ -28,7 +38,7 @@ static Node *best_places(const OnnxCall *call, Node *keys, const Size *count)
         build_number(builder, keys->element, combiner_identity(COMBINE_MINIMUM, keys->element));
     Node *lowest =
         build_number(builder, keys->element, combiner_identity(COMBINE_MAXIMUM, keys->element));
-    Node *last_place = build_constant(builder, ELEMENT_I32, -1);
+    Node *last_place = build_constant(builder, element, -1);
     bool loops = !size_is(count, 1);
     if (loops) {
         last_key = build_scan(builder, last_key, shape, last - 1, false);
@@ -45,7 +55,7 @@ static Node *best_places(const OnnxCall *call, Node *keys, const Size *count)
         scan_set_next(last_key, key);
         scan_set_next(last_place, place);
     }
-    return remove_axes(importer, place, 1U << last);
+    return remove_axes(importer, build_cast(builder, place, ELEMENT_I32), 1U << last);
 }
 
 static Node *import_top_k(OnnxCall *call)
@@ -55,9 +65,11 @@ static Node *import_top_k(OnnxCall *call)
     if (x->element == ELEMENT_BOOL)
         refuse(importer, "TopK on bool is not supported");
     int axis = axis_attribute(call, -1, x->shape.rank), last = x->shape.rank - 1;
-    const Size *count =
-        call->opset < 10 ? fixed_size(importer, required_integer(call, "k")) : known_size(call, 1);
-    require_length(importer, count, 1, "the number of elements to choose");
+    if (call->opset >= 10)
+        scalar_operand(call, 1);
+    const Size *count = call->opset < 10 ? fixed_size(importer, required_integer(call, "k"))
+                                         : operand_length(call, 1, 0, x->shape.extents[axis]);
+    require_length(importer, count, !size_is_found(count), "the number of elements to choose");
     require_length(importer, size_subtract(x->shape.extents[axis], count), 0,
                    "the number of elements that are not chosen");
     Node *keys =

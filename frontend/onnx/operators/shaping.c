@@ -1,5 +1,5 @@
 // Operators that keep every element, and rearrange or repeat them.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/found.h"
 
 static Node *import_identity(OnnxCall *call)
 {
@@ -25,10 +25,13 @@ static Node *import_reshape(OnnxCall *call)
         if (d == 0 && size_is(extent, 1) && x->shape.rank &&
             x->shape.extents[0] == importer->widened_batch)
             extent = importer->widened_batch;
+        bool zero_is_empty = integer_attribute(call, "allowzero", 0) ||
+                             (d < x->shape.rank && x->shape.extents[d] == extent);
         if (size_is(extent, -1) && open < 0)
             open = d;
         else
-            require_length(importer, extent, !size_is_constant(extent),
+            require_length(importer, extent,
+                           zero_is_empty ? least_length(extent) : !size_is_constant(extent),
                            "a length in the new shape");
         shape_append(&shape, d == open ? fixed_size(importer, 1) : extent);
     }
@@ -37,6 +40,8 @@ static Node *import_reshape(OnnxCall *call)
         const Size *others = extent_product(importer, &shape, 0, shape.rank);
         if (size_is(others, 0))
             refuse(importer, "a new shape cannot hold both -1 and 0");
+        if (size_is_found(others))
+            require_length(importer, others, 1, "the product of the lengths beside -1");
         shape.extents[open] =
             size_divide(extent_product(importer, &x->shape, 0, x->shape.rank), others);
     }
@@ -94,6 +99,30 @@ static Node *import_transpose(OnnxCall *call)
     return build_permute(call->builder, x, order);
 }
 
+// A detector joins the boxes of each of its classes. They go in groups, each with a length of its
+// own, so that no size is a sum of very many.
+static Node *join_parts(const OnnxCall *call, NodeList parts, int axis)
+{
+    enum { GROUP = 10 };
+    const Size *zero = fixed_size(call->importer, 0);
+    size_t found = 0;
+    FOR_EACH (part, parts)
+        found += size_is_found(part->shape.extents[axis]);
+    if (found <= GROUP || call->importer->postponed)
+        return build_concat(call->builder, parts.items, (int)parts.count, axis);
+    NodeList groups = {0};
+    for (size_t first = 0; first < parts.count; first += GROUP) {
+        size_t count = parts.count - first < GROUP ? parts.count - first : GROUP;
+        Node *group = count > 1 ? build_concat(call->builder, parts.items + first, (int)count, axis)
+                                : parts.items[first];
+        const Size *length = group->shape.extents[axis];
+        if (length->term_count > 1 && size_is_found(length))
+            group = build_slice(call->builder, group, axis, zero, name_length(call, length));
+        LIST_PUSH(call->importer->arena, groups, group);
+    }
+    return join_parts(call, groups, axis);
+}
+
 static Node *import_concat(OnnxCall *call)
 {
     Importer *importer = call->importer;
@@ -110,7 +139,7 @@ static Node *import_concat(OnnxCall *call)
     }
     if (parts.count <= 1)
         return parts.count ? parts.items[0] : first;
-    return build_concat(call->builder, parts.items, (int)parts.count, axis);
+    return join_parts(call, parts, axis);
 }
 
 static Node *import_expand(OnnxCall *call)

@@ -1,7 +1,13 @@
 // Operators that cut a tensor or pad it.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/found.h"
 
 #include <stdlib.h>
+
+// Whether only the call knows the operand.
+static bool is_moving(const OnnxCall *call, int position)
+{
+    return has_operand(call, position) && !facts_of(call->importer, operand(call, position)).cells;
+}
 
 // ---- Slice ----
 
@@ -40,14 +46,11 @@ static Node *import_slice(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
-    IntegerList given = moved_integers(call, "axes", 3, 10),
-                steps = moved_integers(call, "steps", 4, 10);
+    IntegerList given = moved_integers(call, "axes", 3, 10);
     IntegerList axes = listed_axes(call, given, x->shape.rank);
-    bool moves = call->opset >= 10 && !(facts_of(importer, operand(call, 1)).cells &&
-                                        facts_of(importer, operand(call, 2)).cells);
-    Node *moving = moves ? try_moving_slice(call, axes, steps) : NULL;
-    if (moving)
-        return moving;
+    if (call->opset >= 10 && (is_moving(call, 1) || is_moving(call, 2) || is_moving(call, 4)))
+        return import_moving_slice(call, axes);
+    IntegerList steps = moved_integers(call, "steps", 4, 10);
     SizeList starts = moved_sizes(call, "starts", 1, 10), ends = moved_sizes(call, "ends", 2, 10);
     if (ends.count != starts.count || (steps.count && steps.count != starts.count) ||
         (given.count ? axes.count != starts.count : axes.count < starts.count))
@@ -103,7 +106,7 @@ static Node *import_split(OnnxCall *call)
                call->node->n_output);
     const Size *start = fixed_size(importer, 0);
     FOR_EACH (length, parts) {
-        require_length(importer, length, !size_is_constant(length), "the length of a part");
+        require_length(importer, length, least_length(length), "the length of a part");
         Node *part = build_slice(call->builder, x, axis, start, length);
         set_result(call, (int)length_index, part);
         first = first ? first : part;
@@ -114,8 +117,6 @@ static Node *import_split(OnnxCall *call)
 }
 
 // ---- Pad ----
-
-typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 
 static Node *pad_with_value(const OnnxCall *call, Node *x, Shape shape, const Size *const *before)
 {
@@ -175,6 +176,9 @@ static Node *import_pad(OnnxCall *call)
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
     IntegerList axes = listed_axes(call, moved_integers(call, "axes", 3, 18), x->shape.rank);
+    PadMode mode = choice_attribute(call, "mode", "constant reflect edge wrap");
+    if (call->opset >= 11 && is_moving(call, 1))
+        return import_moving_pad(call, axes, mode);
     SizeList pads = moved_sizes(call, "pads", 1, 11);
     if (pads.count != 2 * axes.count)
         refuse(importer, "Pad needs %zu amounts, but has %zu", 2 * axes.count, pads.count);
@@ -186,10 +190,9 @@ static Node *import_pad(OnnxCall *call)
         const Size **extent = &shape.extents[axis];
         before[axis] = pads.items[axis_index];
         *extent = size_add(*extent, size_add(before[axis], pads.items[axes.count + axis_index]));
-        require_length(importer, *extent, !size_is_constant(*extent), "the padded length");
+        require_length(importer, *extent, least_length(*extent), "the padded length");
     }
     check_shape(importer, &shape);
-    PadMode mode = choice_attribute(call, "mode", "constant reflect edge wrap");
     if (mode == PAD_CONSTANT)
         return pad_with_value(call, x, shape, before);
     for (int d = 0; d < shape.rank; d++)
