@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 #include "codegen/common/backend.h"
+#include "frontend/definitions.h"
 #include "support/file.h"
 #include "support/scratch.h"
 
@@ -35,6 +36,27 @@ static bool find_command(Context *context, char ***words, CommandKind *command)
     return suggest(context, word, names);
 }
 
+static bool is_command(const char *word)
+{
+    for (int command = 0; command < COMMAND_COUNT; command++)
+        if (is_word(word, command_names[command]))
+            return true;
+    return false;
+}
+
+static bool print_function(Context *context, const char *name)
+{
+    const char *definition = describe_builtin(context->arena, name);
+    if (definition)
+        return fputs(definition, stdout) >= 0;
+    StringList names = {0};
+    for (int command = 0; command < COMMAND_COUNT; command++)
+        LIST_PUSH(context->arena, names, command_names[command]);
+    misuse(context, "'%s' is neither a command nor a function of the language", name);
+    suggest_builtin(&context->diagnostics, name, names);
+    return false;
+}
+
 static bool print_version(void)
 {
     const char *reason = cuda_unavailable();
@@ -65,6 +87,8 @@ static bool dispatch(Context *context, char **words)
         print_overview(stdout);
         return true;
     }
+    if (help && !is_command(*words) && !strpbrk(*words, "-./"))
+        return print_function(context, *words);
     CommandKind command;
     if (!find_command(context, &words, &command) || !parse_arguments(context, command, words))
         return false;

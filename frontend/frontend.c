@@ -159,6 +159,7 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
 
     finish_objectives(&expander);
     graph_settle_sizes(expander.graph);
+    mark_training_only(expander.graph);
     check_requirements(expander.graph, diagnostics);
     check_ports(&expander, source);
     check_training(expander.graph, diagnostics);

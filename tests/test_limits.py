@@ -24,6 +24,7 @@ CASES = {
     "operators": ("y = " + "1 + " * 2000 + "1", "nested too deeply"),
     "repeat": (X + "y = x -> repeat(1e6, relu)", "more than 50000 operations"),
     "repeat in repeat": (X + "y = x -> repeat(999, repeat(999, dense(9)))", "50000 operations"),
+    "repeat of a long def": (X + "y = x -> repeat(1e6, batchnorm)", "operations within built-ins"),
     "repeat of nothing": (X + defs(0, "") + "y = x -> repeat(2e9, f0)", "expressions and calls"),
     "deep defs": (defs(200, "F(x)") + "y = f200(1)", "100 levels of defs"),
     "doubling defs": (X + defs(60, "F(F(x))") + "y = f60(x)", "expressions and calls"),

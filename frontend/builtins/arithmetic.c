@@ -123,6 +123,10 @@ static Node *lower_operation(Lowering *at, int variant, Node **operands)
 
 static Node *lower_arithmetic(Lowering *at)
 {
+    if (at->layer->chooses_by_phase) {
+        size_t chosen = chosen_operand(at->layer, at->training ? PHASE_TRAINING : PHASE_INFERENCE);
+        return build_broadcast(at->builder, lower_merged(at, chosen, &at->shape), at->shape);
+    }
     int variant = *(const int *)at->layer->settings;
     const Node *second = optional_operand(at, 1);
     if (variant == OP_POWER && second->opcode == OP_CONSTANT && second->number.real == 2)
@@ -239,6 +243,22 @@ static bool has_modest_numbers(const Size *size)
     return modest;
 }
 
+static void describe_phases(Call *call, Layer *layer)
+{
+    layer->chooses_by_phase = call->variant == OP_SELECT && layer->operands.items[0]->is_phase;
+    FOR_EACH (operand, layer->operands)
+        if (!operand->is_phase && !is_constant(operand))
+            return;
+    layer->is_phase = true;
+    size_t count = layer->operands.count;
+    ValueList values = {NEW_ARRAY(call->arena, Value, count), .count = count};
+    for (Phase phase = 0; phase < PHASE_EITHER; phase++) {
+        FOR_EACH (operand, layer->operands)
+            values.items[operand_index] = number_value(operand->in_phase[phase]);
+        layer->in_phase[phase] = fold(call->variant, values);
+    }
+}
+
 // Sets what is known of the numbers that the layer gives, and how it computes them.
 static void describe_result(Call *call, Layer *layer, LayerList operands)
 {
@@ -260,9 +280,7 @@ static void describe_result(Call *call, Layer *layer, LayerList operands)
         layer->wholeness = WHOLENESS_WHOLE;
 
     layer->stops_gradient = variant == OP_STOP_GRADIENT;
-    layer->is_phase = true;
-    FOR_EACH (operand, operands)
-        layer->is_phase &= operand->is_phase || is_constant(operand);
+    describe_phases(call, layer);
     if (wholeness == WHOLENESS_EXACT && (compares || keeps_whole(variant)))
         variant |= IN_INTEGERS;
     layer->settings = KEEP(call, variant);
@@ -270,14 +288,43 @@ static void describe_result(Call *call, Layer *layer, LayerList operands)
 
 // ---- The built-ins ----
 
+// Work on sizes and indices, or a choice of the phase, which the layer table does not count.
+static bool is_bookkeeping(const Layer *layer)
+{
+    bool has_formulas = true;
+    FOR_EACH (operand, layer->operands)
+        has_formulas &= operand->formula != NULL;
+    return has_formulas || layer->is_phase || layer->chooses_by_phase;
+}
+
+static bool is_lone_list(ValueList values)
+{
+    return values.count == 1 && values.items[0].kind == VALUE_LIST &&
+           values.items[0].list->count > 0;
+}
+
+// `multiply([a, b])` is `multiply(a, b)`.
+static void spread_list(Call *call)
+{
+    const ValueList *list = call->arguments.items[0].list;
+    call->arguments.count = 0;
+    FOR_EACH (element, *list)
+        LIST_PUSH(call->arena, call->arguments, element);
+    line_up_steps(call, call->arguments, false);
+}
+
 static Value expand_arithmetic(Call *call)
 {
     FOR_EACH (parameter, call->parameters)
         take(call, parameter);
-    if (call->parameters.count == 0 && call->arguments.count < 2)
+    if (call->parameters.count == 0 && is_lone_list(call->arguments))
+        spread_list(call);
+    else if (call->parameters.count == 0 && call->arguments.count < 2)
         call_error(call, call->site->span, "'%s' needs two or more values", call->function);
     if (call->failed)
         return ERROR_VALUE;
+    if (call->parameters.count == 0 && call->arguments.count == 1)
+        return call->arguments.items[0];
 
     bool are_numbers = true;
     FOR_EACH (argument, call->arguments)
@@ -302,7 +349,8 @@ static Value expand_arithmetic(Call *call)
         add_merge(call, lower_arithmetic, MERGE_ELEMENTWISE, operands.items, operands.count);
     if (layer) {
         describe_result(call, layer, operands);
-        count_flops(call, layer, layer, operands.count > 2 ? (int64_t)operands.count - 1 : 1);
+        if (!is_bookkeeping(layer))
+            count_flops(call, layer, layer, operands.count > 2 ? (int64_t)operands.count - 1 : 1);
     }
     return tensor_value(layer);
 }
@@ -321,11 +369,20 @@ static bool is_text(Value value)
     return value.kind == VALUE_STRING || (value.kind == VALUE_WORD && is_option_word(value.text));
 }
 
+static bool is_unknown(Value value)
+{
+    return value.kind == VALUE_WORD && !is_option_word(value.text);
+}
+
 static Value expand_operator(Call *call)
 {
     Value left = call->arguments.items[0], right = LIST_LAST(call->arguments);
-    if ((call->variant & ~NEGATED) == OP_EQUAL && is_text(left) && is_text(right))
+    bool equates = (call->variant & ~NEGATED) == OP_EQUAL;
+    if (equates && is_text(left) && is_text(right))
         return number_value((strcmp(left.text, right.text) == 0) == (call->variant == OP_EQUAL));
+    if (equates && (left.kind == VALUE_NONE || right.kind == VALUE_NONE) && !is_unknown(left) &&
+        !is_unknown(right))
+        return number_value((left.kind == right.kind) == (call->variant == OP_EQUAL));
     if (!call->expander->frame->site)
         call->site->title = title_of(call->variant);
     for (size_t i = 0; i < call->arguments.count; i++)
@@ -333,19 +390,23 @@ static Value expand_operator(Call *call)
     return expand_arithmetic(call);
 }
 
-static Value expand_positive(Call *call)
+bool is_operator(const Builtin *builtin)
 {
-    return number_value(take_real(call, "x", REQUIRED, RANGE_POSITIVE));
-}
-
-static Value expand_count(Call *call)
-{
-    return number_value((double)take_count(call, "x", REQUIRED));
+    return builtin && builtin->expand == expand_operator;
 }
 
 bool is_operation(const Layer *x, Opcode opcode)
 {
     return x->lower == lower_arithmetic && *(const int *)x->settings == (int)opcode;
+}
+
+Ordering ordering_of(const Layer *x)
+{
+    int variant = x->lower == lower_arithmetic ? *(const int *)x->settings : NEGATED;
+    if (variant & (NEGATED | LOGICAL) || !is_comparison(opcode_of(variant)))
+        return (Ordering){0};
+    size_t lesser = variant & SWAPPED ? 1 : 0;
+    return (Ordering){opcode_of(variant), x->operands.items[lesser], x->operands.items[1 - lesser]};
 }
 
 Layer *sigmoid_scores(const Layer *x)
@@ -392,8 +453,5 @@ const Builtin arithmetic_builtins[] = {
     {"sqrt", "x", expand_arithmetic, OP_SQRT},
     {"stop_gradient", "x", expand_arithmetic, OP_STOP_GRADIENT},
     {"tanh", "x", expand_arithmetic, OP_TANH},
-
-    {"_count", "x", expand_count, 0},
-    {"_positive", "x", expand_positive, 0},
     {0},
 };

@@ -1,5 +1,4 @@
-// Scaled dot-product attention: `attend` alone, and `attention` with the projections and parameters
-// of PyTorch's nn.MultiheadAttention.
+// Scaled dot-product attention.
 #include "ir/tensor/attention.h"
 #include "frontend/builtins/builtin.h"
 #include "ir/tensor/written_out.h"
@@ -15,7 +14,7 @@ typedef struct {
 // The axes of the operands of the IR's attention.
 enum { BATCH, HEAD, GROUP, STEP, DEPTH, HEADED_RANK };
 
-// ---- What the two share ----
+// ---- Heads ----
 
 // A bound on the keys that each query sees, `distance` steps after it.
 static Node *relative_bound(Lowering *at, int64_t distance)
@@ -70,6 +69,107 @@ static Node *lower_heads(Lowering *at, Node *const *matrices, Node *bias)
     return at->layer->is_differentiated ? write_out_attention(at->builder, mix) : mix;
 }
 
+// From [batch, features, time].
+static Node *split_heads(Lowering *at, Node *x, int64_t heads, int64_t group)
+{
+    Builder *builder = at->builder;
+    const Size *depth = size_over(x->shape.extents[AXIS_FEATURES], heads * group);
+    x = build_reshape(builder, x,
+                      SHAPE(x->shape.extents[AXIS_BATCH], fixed_index(at, heads),
+                            fixed_index(at, group), depth, x->shape.extents[AXIS_TIME]));
+    x = build_permute(builder, x, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
+    Shape shape = x->shape;
+    shape.extents[BATCH] = at->shape.extents[AXIS_BATCH];
+    return build_broadcast(builder, x, shape);
+}
+
+// ---- Projections. A `linear` next to attention works head by head. Then only parameters are
+// reshaped, and the layout of the activations stays free. ----
+
+static bool is_own_projection(const Layer *x)
+{
+    return is_plain_linear(x) && x->reader_count == 1 && !x->is_source;
+}
+
+static Node *project_to_heads(Lowering *at, const Layer *projection, int64_t heads)
+{
+    Builder *builder = at->builder;
+    Layer *const *operands = projection->operands.items;
+    Node *x = at->nodes[operands[0]->id], *weight = at->nodes[operands[1]->id];
+    const Size *one = fixed_index(at, 1), *summed = x->shape.extents[AXIS_FEATURES];
+    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, heads), one,
+                        x->shape.extents[AXIS_TIME], size_over(weight->shape.extents[0], heads));
+    weight =
+        build_reshape(builder, weight, SHAPE(shape.extents[HEAD], shape.extents[DEPTH], summed));
+
+    const Size *feature = axis_index(at, HEADED_RANK);
+    const Size *sample =
+        size_is(x->shape.extents[AXIS_BATCH], 1) ? fixed_index(at, 0) : axis_index(at, BATCH);
+    Node *product = build_contract(
+        builder, x, INDEX_MAP(sample, feature, axis_index(at, STEP)), weight,
+        INDEX_MAP(axis_index(at, HEAD), axis_index(at, DEPTH), feature), shape, SHAPE(summed));
+    if (projection->operands.count < 3)
+        return product;
+    return build_add(
+        builder, product,
+        build_reshape(builder, at->nodes[operands[2]->id],
+                      SHAPE(one, shape.extents[HEAD], one, one, shape.extents[DEPTH])));
+}
+
+static Node *lower_attend(Lowering *at);
+
+Node *lower_projected_heads(Lowering *at)
+{
+    const Layer *x = at->layer->operands.items[0];
+    const Attention *attention = x->settings;
+    if (x->lower != lower_attend || x->is_source || attention->heads != attention->key_heads)
+        return NULL;
+    Node *mix = at->operands.items[0]->operands[0]->operands[0]; // see the end of lower_attend
+    const Size *heads = mix->shape.extents[HEAD], *depth = mix->shape.extents[DEPTH];
+    Node *weight = build_reshape(at->builder, at->operands.items[1],
+                                 SHAPE(at->shape.extents[AXIS_FEATURES], heads, depth));
+    const Size *head = axis_index(at, at->shape.rank), *inner = axis_index(at, at->shape.rank + 1);
+    return build_contract(at->builder, mix,
+                          INDEX_MAP(axis_index(at, AXIS_BATCH), head, fixed_index(at, 0),
+                                    axis_index(at, AXIS_TIME), inner),
+                          weight, INDEX_MAP(axis_index(at, AXIS_FEATURES), head, inner), at->shape,
+                          SHAPE(heads, depth));
+}
+
+// ---- The whole ----
+
+// From anything that broadcasts to [batch, heads, queries, keys], lined up at the end.
+static Node *lower_bias(Lowering *at, const Attention *attention, Node *bias)
+{
+    if (!bias || !bias->shape.rank)
+        return bias;
+    const Size *one = fixed_index(at, 1), *extents[4];
+    for (int d = 0; d < 4; d++)
+        extents[d] = d < 4 - bias->shape.rank ? one : bias->shape.extents[d - 4 + bias->shape.rank];
+    const Size *heads = size_is(extents[1], 1) ? one : fixed_index(at, attention->key_heads);
+    return build_reshape(
+        at->builder, bias,
+        SHAPE(extents[0], heads, size_over(extents[1], heads->constant), extents[2], extents[3]));
+}
+
+static Node *lower_attend(Lowering *at)
+{
+    const Attention *attention = at->layer->settings;
+    Node *matrices[3];
+    for (int i = 0; i < 3; i++) {
+        const Layer *x = at->layer->operands.items[i];
+        int64_t group = i ? 1 : attention->heads / attention->key_heads;
+        matrices[i] = group == 1 && is_own_projection(x)
+                          ? project_to_heads(at, x, attention->key_heads)
+                          : split_heads(at, at->operands.items[i], attention->key_heads, group);
+    }
+    Node *mix = lower_heads(at, matrices, lower_bias(at, attention, optional_operand(at, 3)));
+    mix = build_permute(at->builder, mix, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
+    return build_reshape(at->builder, mix, at->shape);
+}
+
+// ---- Checking ----
+
 static Attention take_reach(Call *call)
 {
     Attention attention = {.heads = take_count(call, "heads", REQUIRED)};
@@ -100,48 +200,6 @@ static Type result_type(const Call *call, const Layer *queries, const Layer *oth
     if (size_is(extent_of(call, queries, AXIS_BATCH), 1))
         type.shape.extents[AXIS_BATCH] = extent_of(call, other, AXIS_BATCH);
     return type;
-}
-
-// ---- attend ----
-
-// From [batch, features, time].
-static Node *split_heads(Lowering *at, Node *x, int64_t heads, int64_t group)
-{
-    Builder *builder = at->builder;
-    const Size *depth = size_over(x->shape.extents[AXIS_FEATURES], heads * group);
-    x = build_reshape(builder, x,
-                      SHAPE(x->shape.extents[AXIS_BATCH], fixed_index(at, heads),
-                            fixed_index(at, group), depth, x->shape.extents[AXIS_TIME]));
-    x = build_permute(builder, x, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
-    Shape shape = x->shape;
-    shape.extents[BATCH] = at->shape.extents[AXIS_BATCH];
-    return build_broadcast(builder, x, shape);
-}
-
-// From anything that broadcasts to [batch, heads, queries, keys], lined up at the end.
-static Node *lower_bias(Lowering *at, const Attention *attention, Node *bias)
-{
-    if (!bias || !bias->shape.rank)
-        return bias;
-    const Size *one = fixed_index(at, 1), *extents[4];
-    for (int d = 0; d < 4; d++)
-        extents[d] = d < 4 - bias->shape.rank ? one : bias->shape.extents[d - 4 + bias->shape.rank];
-    const Size *heads = size_is(extents[1], 1) ? one : fixed_index(at, attention->key_heads);
-    return build_reshape(
-        at->builder, bias,
-        SHAPE(extents[0], heads, size_over(extents[1], heads->constant), extents[2], extents[3]));
-}
-
-static Node *lower_attend(Lowering *at)
-{
-    const Attention *attention = at->layer->settings;
-    Node *matrices[3];
-    for (int i = 0; i < 3; i++)
-        matrices[i] = split_heads(at, at->operands.items[i], attention->key_heads,
-                                  i ? 1 : attention->heads / attention->key_heads);
-    Node *mix = lower_heads(at, matrices, lower_bias(at, attention, optional_operand(at, 3)));
-    mix = build_permute(at->builder, mix, (int[]){BATCH, HEAD, GROUP, DEPTH, STEP});
-    return build_reshape(at->builder, mix, at->shape);
 }
 
 static void check_keys_and_values(Call *call, Attention *attention, int64_t depth, const Layer *k,
@@ -220,116 +278,7 @@ static Value expand_attend(Call *call)
     return tensor_value(layer);
 }
 
-// ---- attention ----
-
-// The operands. Where one matrix holds all three projections, it is given three times.
-enum { INPUT, CONTEXT, IN_WEIGHTS, OUT_WEIGHT = IN_WEIGHTS + 3, IN_BIAS, OUT_BIAS };
-
-// Only parameters are reshaped, so the layout of the activations stays free.
-static Node *lower_projection(Lowering *at, int third, int64_t heads)
-{
-    Builder *builder = at->builder;
-    Node *x = at->operands.items[third ? CONTEXT : INPUT];
-    Node *weight = at->operands.items[IN_WEIGHTS + third], *bias = optional_operand(at, IN_BIAS);
-    const Size *features = at->shape.extents[AXIS_FEATURES], *start = size_times(features, third);
-    const Size *one = fixed_index(at, 1), *summed = x->shape.extents[AXIS_FEATURES];
-    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, heads), one,
-                        x->shape.extents[AXIS_TIME], size_over(features, heads));
-    if (weight->shape.extents[0] != features)
-        weight = build_slice(builder, weight, 0, start, features);
-    weight =
-        build_reshape(builder, weight, SHAPE(shape.extents[HEAD], shape.extents[DEPTH], summed));
-
-    const Size *feature = axis_index(at, HEADED_RANK);
-    const Size *sample =
-        size_is(x->shape.extents[AXIS_BATCH], 1) ? fixed_index(at, 0) : axis_index(at, BATCH);
-    Node *product = build_contract(
-        builder, x, INDEX_MAP(sample, feature, axis_index(at, STEP)), weight,
-        INDEX_MAP(axis_index(at, HEAD), axis_index(at, DEPTH), feature), shape, SHAPE(summed));
-    if (!bias)
-        return product;
-    bias = build_reshape(builder, build_slice(builder, bias, 0, start, features),
-                         SHAPE(one, shape.extents[HEAD], one, one, shape.extents[DEPTH]));
-    return build_add(builder, product, bias);
-}
-
-static Node *lower_attention(Lowering *at)
-{
-    const Attention *attention = at->layer->settings;
-    Node *matrices[3];
-    for (int third = 0; third < 3; third++)
-        matrices[third] = lower_projection(at, third, attention->heads);
-    Node *mix = lower_heads(at, matrices, NULL);
-
-    const Size *heads = mix->shape.extents[HEAD], *depth = mix->shape.extents[DEPTH];
-    Node *weight = build_reshape(at->builder, at->operands.items[OUT_WEIGHT],
-                                 SHAPE(at->shape.extents[AXIS_FEATURES], heads, depth));
-    const Size *head = axis_index(at, at->shape.rank);
-    const Size *inner = axis_index(at, at->shape.rank + 1);
-    Node *y = build_contract(at->builder, mix,
-                             INDEX_MAP(axis_index(at, AXIS_BATCH), head, fixed_index(at, 0),
-                                       axis_index(at, AXIS_TIME), inner),
-                             weight, INDEX_MAP(axis_index(at, AXIS_FEATURES), head, inner),
-                             at->shape, SHAPE(heads, depth));
-    return build_bias(at->builder, y, optional_operand(at, OUT_BIAS));
-}
-
-// PyTorch keeps the projections apart where the context has other features than the input.
-static void add_projections(Call *call, const Size *features, const Size *of_context,
-                            Layer **weights)
-{
-    static const char *const apart[] = {"q_proj_weight", "k_proj_weight", "v_proj_weight"};
-    Initializer xavier = {.scaling = SCALING_XAVIER};
-    for (int third = 0; third < 3; third++)
-        if (of_context != features)
-            weights[third] = add_parameter(call, apart[third],
-                                           SHAPE(features, third ? of_context : features), xavier);
-        else
-            weights[third] = third
-                                 ? weights[0]
-                                 : add_parameter(call, "in_proj_weight",
-                                                 SHAPE(size_times(features, 3), features), xavier);
-}
-
-static Value expand_attention(Call *call)
-{
-    Layer *x = to_sequence(call, take_features(call, "x"));
-    Layer *context =
-        is_given(call, "context") ? to_sequence(call, take_features(call, "context")) : x;
-    Attention attention = take_reach(call);
-    bool has_bias = take_flag(call, "bias", true);
-    int64_t depth = head_size(call, x, attention.heads);
-    if (!depth || !context)
-        return ERROR_VALUE;
-    attention.scale = 1 / sqrt((double)depth);
-    attention.key_mask = mask_to_apply(&attention, x, context->type.mask);
-
-    const Size *features = constant_size(call, features_of(x));
-    Layer *operands[OUT_BIAS + 1] = {[INPUT] = x, [CONTEXT] = context};
-    add_projections(call, features, constant_size(call, features_of(context)),
-                    operands + IN_WEIGHTS);
-    if (has_bias)
-        operands[IN_BIAS] = add_parameter(call, "in_proj_bias", SHAPE(size_times(features, 3)),
-                                          constant_initializer(0));
-    operands[OUT_WEIGHT] = add_parameter(call, "out_proj.weight", SHAPE(features, features),
-                                         default_initializer((double)features_of(x)));
-    if (has_bias)
-        operands[OUT_BIAS] =
-            add_parameter(call, "out_proj.bias", SHAPE(features), constant_initializer(0));
-
-    Layer *layer = add_layer_over(call, lower_attention, result_type(call, x, context), operands,
-                                  COUNT_OF(operands));
-    layer->settings = KEEP(call, attention);
-    count_flops(call, layer, layer, 4);
-    const Size *of_context = shape_count(call->graph->sizes, &context->type.shape);
-    layer->flops = size_add(
-        size_multiply(layer->flops, size_plus(extent_of(call, context, AXIS_TIME), features_of(x))),
-        size_times(of_context, 4 * features_of(x)));
-    return tensor_value(layer);
-}
-
 const Builtin attention_builtins[] = {
     {"attend", "q, k, v, heads, causal, window, scale, bias, dropout", expand_attend, 0},
-    {"attention", "x, heads, causal, window, context, bias, dropout", expand_attention, 0},
     {0},
 };

@@ -1,4 +1,4 @@
-// Layers that work along any one axis: concat, slice, crop, pad, reverse and cumsum.
+// Layers that work along any one axis: concat, slice, pad, reverse and cumsum.
 #include "frontend/builtins/builtin.h"
 
 // In the order of border_words.
@@ -171,7 +171,7 @@ static Value expand_concat(Call *call)
     return tensor_value(layer);
 }
 
-// ---- slice and crop ----
+// ---- slice ----
 
 static Node *lower_slice(Lowering *at)
 {
@@ -229,28 +229,6 @@ static Value expand_slice(Call *call)
     require_at_least(call, layer, length, constant_size(call, 1),
                      "must keep at least {right} element, but would keep {left}");
     return tensor_value(layer);
-}
-
-static Value expand_crop(Call *call)
-{
-    Layer *x = take_data(call, "x"), *like = take_data(call, "like");
-    if (call->failed || !check_not_masked(call, x, "crop a masked sequence") ||
-        !check_not_masked(call, like, "crop to a masked sequence"))
-        return ERROR_VALUE;
-    if (x->type.kind != like->type.kind ||
-        (x->type.kind != KIND_RNN && !kind_is_image(x->type.kind)))
-        return tensor_value(reject_operand(
-            call, x, NULL, "'%s' needs two sequences, images or volumes", call->function));
-    for (int axis = AXIS_TIME; axis < like->type.shape.rank; axis++) {
-        const Size *extent = extent_of(call, x, axis), *wanted = extent_of(call, like, axis);
-        x = add_along(call, lower_slice, x,
-                      (Along){axis, .start = size_over(size_subtract(extent, wanted), 2)}, wanted);
-        require_at_least(call, x, extent, wanted,
-                         arena_format(call->arena,
-                                      "needs a %s of at least {right}, but gets {left}",
-                                      kind_axis_name(x->type.kind, axis)));
-    }
-    return tensor_value(x);
 }
 
 // ---- pad ----
@@ -390,7 +368,6 @@ static Value expand_cumsum(Call *call)
 const Builtin axis_builtins[] = {
     {"concat", "..., over", expand_concat, 0},
     {"slice", "x, from, to, over", expand_slice, 0},
-    {"crop", "x, like", expand_crop, 0},
     {"pad", "x, before, after, over, mode", expand_pad, 0},
     {"reverse", "x, over", expand_reverse, 0},
     {"cumsum", "x, over", expand_cumsum, 0},

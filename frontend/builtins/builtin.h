@@ -1,5 +1,5 @@
-// What a built-in is written with. Each checks its arguments, adds layers to the graph, and gives
-// them a function that lowers them.
+// What a primitive is written with: a built-in that the prelude could not define. Each checks its
+// arguments, adds layers to the graph, and gives them a function that lowers them.
 //
 // After an error a call is `failed`, its later errors are dropped, and the functions here return
 // NULL or a harmless number. So a built-in takes all its arguments and then tests that once.
@@ -13,7 +13,7 @@
 typedef struct Expander Expander;
 typedef struct Call Call;
 
-// A table of these ends with a null name. Names that start with '_' are the prelude's alone.
+// A table of these ends with a null name.
 typedef struct {
     const char *name;
     const char *parameters; // "x, units, bias"; "..." first takes any number of values
@@ -23,10 +23,10 @@ typedef struct {
 
 extern const Builtin arithmetic_builtins[], attention_builtins[], axis_builtins[], cell_builtins[],
     chance_builtins[], ctc_builtins[], gradient_builtins[], picking_builtins[],
-    resampling_builtins[], linear_builtins[], loss_builtins[], normalization_builtins[],
-    onnx_builtins[], position_builtins[], preprocessor_builtins[], reduction_builtins[],
-    sequence_builtins[], setting_builtins[], shape_builtins[], partial_builtins[],
-    window_builtins[];
+    resampling_builtins[], linear_builtins[], loss_builtins[], statistic_builtins[],
+    query_builtins[], onnx_builtins[], position_builtins[], preprocessor_builtins[],
+    reduction_builtins[], sequence_builtins[], setting_builtins[], shape_builtins[],
+    partial_builtins[], window_builtins[];
 
 struct Call {
     Expander *expander;
@@ -111,6 +111,9 @@ int take_axis(Call *call, const Layer *x, int fallback);
 // Refuses a tensor whose features might be its second axis or its last.
 void check_features_are_plain(Call *call, const char *parameter);
 
+// Several results of the call.
+Value list_value(const Call *call, ValueList results);
+
 // ---- Layers (layer.c) ----
 
 // Leaves out null operands.
@@ -118,6 +121,10 @@ Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operand
 #define ADD_LAYER(call, lower, type, ...)                       \
     add_layer_over(call, lower, type, (Layer *[]){__VA_ARGS__}, \
                    COUNT_OF(((Layer *[]){__VA_ARGS__})))
+// After adding a layer that only regroups steps as samples, or back: it is no operation.
+void waive_operation(const Call *call);
+// After adding a layer that draws random numbers: keeps its number from any other such layer.
+void reserve_draws(const Call *call);
 // A copy that lasts, for Layer.settings.
 #define KEEP(call, variable) arena_copy((call)->arena, &(variable), sizeof(variable))
 
@@ -156,16 +163,12 @@ bool check_not_masked(Call *call, const Layer *x, const char *what);
 
 // `init =` on the call overrides `initializer`.
 Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
-// Takes the shape [out, in], and holds a matrix of [in, out] with the same distribution.
-Layer *add_transposed_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
 // Saved with the weights, but not trained.
 Layer *add_statistic(Call *call, const char *name, Shape shape, double initial);
 // The mean or deviation of a port's features.
 Layer *add_fitted(Call *call, const Port *port, InitialKind kind);
 Layer *add_vector(Call *call, const double *values, size_t count);
 Initializer constant_initializer(double value);
-// Uniform within 1 / √fan_in: PyTorch's default for weights and biases.
-Initializer default_initializer(double fan_in);
 bool call_is_frozen(const Call *call);
 
 // ---- Kinds (preprocessors.c). Each passes NULL on. ----
@@ -203,6 +206,8 @@ const Fold *fold_of_steps(Call *call, const Layer *steps);
 // Such a value as ff, with a sample for each step, and back.
 Layer *fold_steps(Call *call, Layer *steps, const Fold *fold);
 Layer *unfold_to_steps(Call *call, Layer *x, const Fold *fold);
+// y as steps like those, if it is ff with a sample for each of them; else y itself.
+Layer *to_steps_like(Call *call, Layer *y, const Layer *steps);
 // [batch, time, …], for a value of this shape that has the fold's rows.
 Shape unfolded_shape(const Lowering *at, const Fold *fold, const Shape *shape);
 // Whether x has a sample for each step.
@@ -228,6 +233,10 @@ Layer *add_join(Call *call, Lower *lower, LayerList operands, int axis);
 
 // ---- What one family of layers offers the others ----
 
+// A tensor of real numbers and fixed sizes. `axes` describes them: "[out, in]".
+Layer *take_weights(Call *call, const char *parameter, int rank, const char *axes);
+// The argument `bias`, with that many elements; NULL if it is left out.
+Layer *take_bias_for(Call *call, int64_t count);
 Layer *add_concat(Call *call, Layer *const *operands, size_t count);
 // The same elements, in the row-major order of the default layouts.
 Layer *add_reshape(Call *call, Layer *x, Type type);
@@ -235,8 +244,18 @@ Layer *add_reshape(Call *call, Layer *x, Type type);
 Layer *add_mask_like(Call *call, Layer *x, Layer *like);
 const Mask *derive_mask(Call *call, const Mask *mask, int64_t offset, int64_t stride,
                         int64_t factor);
+// Such as `+` or `and`. Takes NULL too.
+bool is_operator(const Builtin *builtin);
 // Whether x is that operation on its operands, in real numbers.
 bool is_operation(const Layer *x, Opcode opcode);
+// A layer that gives lesser < greater, or the same with <= or ==.
+typedef struct {
+    Opcode opcode;
+    Layer *lesser, *greater; // NULL if it does anything else
+} Ordering;
+
+Ordering ordering_of(const Layer *x);
+bool is_noise(const Layer *x);
 // Reports the samples of the first operand whose mask leaves them fewer steps.
 void lower_shortest(Lowering *at, int64_t shortest);
 // Refuses the batch where a mask, or the steps of a partial call, tie each sample to its place in
@@ -253,6 +272,10 @@ Layer *softmax_scores(const Layer *x);
 Layer *sigmoid_scores(const Layer *x);
 // The features of each head, or 0 after an error.
 int64_t head_size(Call *call, const Layer *x, int64_t heads);
+// Whether x is a `linear` whose weights are [out, in].
+bool is_plain_linear(const Layer *x);
+// The product of such a layer, if its operand comes straight from `attend`; or NULL.
+Node *lower_projected_heads(Lowering *at);
 // This layer's random numbers in this training step, one for each of the counters.
 Node *lower_draws(Lowering *at, Node *counters);
 // x, or 0 at that rate by the draws, and scaled to keep its mean.

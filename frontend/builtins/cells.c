@@ -220,8 +220,7 @@ static Layer *scan_once(Call *call, const Partial *partial, Layer *x, bool rever
 
 static Value expand_scan(Call *call)
 {
-    Layer *x = to_sequence(call, call->expander->frame->site ? take_features(call, "x")
-                                                             : take_data(call, "x"));
+    Layer *x = to_sequence(call, take_data(call, "x"));
     const Partial *partial = as_partial(call, take(call, "stage"));
     bool bidirectional = take_flag(call, "bidirectional", false);
     if (call->failed)

@@ -52,6 +52,7 @@ static Layer *add_folded(Call *call, Layer *x, Type type, const Fold *fold)
     Layer *layer =
         ADD_LAYER(call, lower_folded, type, x, fold->mask ? (Layer *)fold->mask->lengths : NULL,
                   type.mask ? (Layer *)type.mask->lengths : NULL);
+    waive_operation(call);
     layer->fold = fold;
     layer->wholeness = x->wholeness;
     layer->name = x->name;
@@ -91,8 +92,18 @@ Layer *unfold_to_steps(Call *call, Layer *x, const Fold *fold)
     Type type = {KIND_STEP, SHAPE(fold->batch, constant_size(call, features_of(x)), fold->time),
                  x->type.indices, fold->mask};
     Layer *steps = add_reshape(call, x, type);
+    waive_operation(call);
     steps->fold = fold->outer;
     return steps;
+}
+
+Layer *to_steps_like(Call *call, Layer *y, const Layer *steps)
+{
+    if (y->type.kind == KIND_TENSOR && kind_taken_as(call, y) == KIND_FF)
+        y = to_data(call, y);
+    if (y && y->type.kind == KIND_FF && y->fold && is_folded(call, y, fold_of_steps(call, steps)))
+        y = unfold_to_steps(call, y, fold_of_steps(call, steps));
+    return y;
 }
 
 // ---- Lining values up ----

@@ -1,4 +1,4 @@
-// Layers that multiply the features by a matrix, or look rows up in one.
+// Multiplies the features by a matrix, or looks rows up in one.
 #include "frontend/builtins/builtin.h"
 
 static Node *lower_product(Lowering *at, bool transposed)
@@ -15,7 +15,14 @@ static Node *lower_product(Lowering *at, bool transposed)
 
 static Node *lower_linear(Lowering *at)
 {
-    return lower_product(at, false);
+    Node *product = lower_projected_heads(at);
+    return product ? build_bias(at->builder, product, optional_operand(at, 2))
+                   : lower_product(at, false);
+}
+
+bool is_plain_linear(const Layer *x)
+{
+    return x->lower == lower_linear;
 }
 
 static Node *lower_transposed(Lowering *at)
@@ -23,61 +30,53 @@ static Node *lower_transposed(Lowering *at)
     return lower_product(at, true);
 }
 
-static Layer *add_linear(Call *call, Layer *x, Layer *weight, Layer *bias, bool transposed)
+Layer *take_weights(Call *call, const char *parameter, int rank, const char *axes)
 {
-    Type type = with_features(call, x->type, weight->type.shape.extents[transposed]->constant);
-    Layer *layer =
-        ADD_LAYER(call, transposed ? lower_transposed : lower_linear, type, x, weight, bias);
-    count_flops(call, layer, layer, 2 * features_of(x));
-    return layer;
+    Value w = take(call, parameter);
+    if (w.kind == VALUE_TENSOR && w.layer->type.kind == KIND_TENSOR &&
+        w.layer->type.shape.rank == rank && !w.layer->type.indices &&
+        size_is_constant(shape_count(call->graph->sizes, &w.layer->type.shape)))
+        return w.layer;
+    reject_value(call, w, arena_format(call->arena, "a param of shape %s", axes));
+    return NULL;
 }
 
-static Value expand_dense(Call *call)
+Layer *take_bias_for(Call *call, int64_t count)
 {
-    check_features_are_plain(call, "x");
-    Layer *x = take_features(call, "x");
-    const Size *units = constant_size(call, take_count(call, "units", REQUIRED));
-    bool has_bias = take_flag(call, "bias", true);
-    bool transposed = take_flag(call, "transposed", false);
-    if (call->failed)
-        return ERROR_VALUE;
-    Kind kind = x->type.kind;
-    if (kind == KIND_RNN)
-        x = to_steps(call, x, true);
-    else if (kind_is_image(kind))
-        x = to_flat(call, x);
-    if (!x)
-        return ERROR_VALUE;
-
-    Initializer initializer = default_initializer((double)features_of(x));
-    Layer *weight = (transposed ? add_transposed_parameter : add_parameter)(
-        call, "weight", SHAPE(units, constant_size(call, features_of(x))), initializer);
-    Layer *bias = has_bias ? add_parameter(call, "bias", SHAPE(units), initializer) : NULL;
-    Layer *y = add_linear(call, x, weight, bias, transposed);
-    return tensor_value(kind == KIND_RNN ? from_steps(call, y, true) : y);
+    if (!is_given(call, "bias"))
+        return NULL;
+    const char *axes = arena_format(call->arena, "[%lld]", (long long)count);
+    Layer *bias = take_weights(call, "bias", 1, axes);
+    if (bias && !size_is(extent_of(call, bias, 0), count))
+        return reject_operand(call, bias, NULL, "'%s' needs a bias of shape %s", call->function,
+                              axes);
+    return bias;
 }
 
 static Value expand_linear(Call *call)
 {
     Layer *x = take_features(call, "x");
-    Value w = take(call, "w");
-    if (w.kind != VALUE_TENSOR || w.layer->type.kind != KIND_TENSOR ||
-        w.layer->type.shape.rank != 2 || w.layer->type.indices ||
-        !size_is_constant(shape_count(call->graph->sizes, &w.layer->type.shape)))
-        reject_value(call, w, "a param of shape [out, in]");
+    bool transposed = take_flag(call, "transposed", false);
+    const char *axes = transposed ? "[in, out]" : "[out, in]";
+    Layer *w = take_weights(call, "w", 2, axes);
     if (call->failed)
         return ERROR_VALUE;
-    int64_t expected = w.layer->type.shape.extents[1]->constant;
-    if (expected == features_of(x))
-        return tensor_value(add_linear(call, x, w.layer, NULL, false));
-    reject_operand(call, x, NULL, "'%s' gets %d features, but its weights expect %d",
-                   call->function, (int)features_of(x), (int)expected);
-    note_operand(call, w.layer);
-    report_help(call->diagnostics, "the weights' shape is [out, in]");
-    return ERROR_VALUE;
+    int64_t expected = w->type.shape.extents[!transposed]->constant;
+    if (expected != features_of(x)) {
+        reject_operand(call, x, NULL, "'%s' gets %d features, but its weights expect %d",
+                       call->function, (int)features_of(x), (int)expected);
+        note_operand(call, w);
+        report_help(call->diagnostics, "the weights' shape is %s", axes);
+        return ERROR_VALUE;
+    }
+    int64_t units = w->type.shape.extents[transposed]->constant;
+    Layer *layer = ADD_LAYER(call, transposed ? lower_transposed : lower_linear,
+                             with_features(call, x->type, units), x, w, take_bias_for(call, units));
+    count_flops(call, layer, layer, 2 * features_of(x));
+    return tensor_value(layer);
 }
 
-static Node *lower_embedding(Lowering *at)
+static Node *lower_look_up(Lowering *at)
 {
     Node *tokens = at->operands.items[0];
     Node *table = at->operands.items[1];
@@ -89,28 +88,24 @@ static Node *lower_embedding(Lowering *at)
                         token_map, at->shape);
 }
 
-static Value expand_embedding(Call *call)
+static Value expand_look_up(Call *call)
 {
     Layer *x = to_indices(call, take_data(call, "x"));
-    const Size *count = constant_size(call, take_count(call, "count", REQUIRED));
-    int64_t size = take_count(call, "size", REQUIRED);
+    Layer *table = take_weights(call, "table", 2, "[count, size]");
     if (x && (!x->type.indices || features_of(x) != 1))
         reject_operand(call, x, "declare tokens as 'rnn(1, dtype = i32)' or 'ff(1, dtype = i32)'",
                        "'%s' needs one i32 index for each sample or step", call->function);
     if (!x || call->failed)
         return ERROR_VALUE;
 
-    declare_range(x, constant_size(call, 0), count, "token");
-    Layer *table = add_parameter(call, "weight", SHAPE(count, constant_size(call, size)),
-                                 (Initializer){.initial = {INITIAL_NORMAL, 0, 1}});
-    Type type = with_features(call, x->type, size);
+    declare_range(x, constant_size(call, 0), extent_of(call, table, 0), "token");
+    Type type = with_features(call, x->type, extent_of(call, table, 1)->constant);
     type.indices = false;
-    return tensor_value(ADD_LAYER(call, lower_embedding, type, x, table));
+    return tensor_value(ADD_LAYER(call, lower_look_up, type, x, table));
 }
 
 const Builtin linear_builtins[] = {
-    {"dense", "x, units, bias, transposed", expand_dense, 0},
-    {"linear", "x, w", expand_linear, 0},
-    {"embedding", "x, count, size", expand_embedding, 0},
+    {"linear", "x, w, bias, transposed", expand_linear, 0},
+    {"look_up", "x, table", expand_look_up, 0},
     {0},
 };

@@ -417,6 +417,6 @@ const Builtin loss_builtins[] = {
     {"cross_entropy", "p, t, logits, weight, label_smoothing, ignore_index", expand_cross_entropy,
      false},
     {"binary_cross_entropy", "p, t, logits", expand_cross_entropy, true},
-    {"_difference", "y, t", expand_difference, 0},
+    {"difference", "y, t", expand_difference, 0},
     {0},
 };

@@ -1,6 +1,9 @@
 // The forms that take a partial call: repeat and each_step. scan is in cells.c.
 #include "frontend/check/expander.h"
 
+#include <ctype.h>
+#include <string.h>
+
 const Partial *as_partial(Call *call, Value partial)
 {
     if (partial.kind == VALUE_PARTIAL)
@@ -17,23 +20,35 @@ Value apply_within(Call *call, const Partial *partial, Value x, const char *part
     return result;
 }
 
-// The variant for recurrent layers puts the copy's number at the end of their parameters' names.
+static bool is_suffix(Value value)
+{
+    if (value.kind != VALUE_STRING)
+        return false;
+    for (const char *character = value.text; *character; character++)
+        if (!isalnum((unsigned char)*character) && *character != '_')
+            return false;
+    return strlen(value.text) <= MAX_NAME_LENGTH;
+}
+
+// With a suffix, the copy's number goes behind that at the end of its parameters' names.
 static Value expand_repeat(Call *call)
 {
-    bool stacks = call->variant;
     Value x = take(call, "x"), partials = take(call, "stage");
-    int64_t count = as_whole(call, take(call, "n"), stacks);
+    Value suffix = is_given(call, "suffix") ? take(call, "suffix") : (Value){0};
+    int64_t count = as_whole(call, take(call, "n"), 0);
     bool is_counted = partials.kind == VALUE_LIST && partials.list->count == (size_t)count;
     const Partial *partial = is_counted ? NULL : as_partial(call, partials);
     if (x.kind != VALUE_TENSOR && !value_is_numeric(x) && x.kind != VALUE_LIST)
         reject_value(call, x, "a tensor");
+    if (suffix.kind != VALUE_ABSENT && !is_suffix(suffix))
+        reject_value(call, suffix, "a string of letters, digits and underscores");
     for (int64_t i = 0; i < count && !call->failed && x.kind != VALUE_ERROR; i++) {
         const char *number = arena_format(call->arena, "%d", (int)i);
         partial = is_counted ? as_partial(call, partials.list->items[i]) : partial;
-        if (stacks)
-            call->expander->context.layer = number;
+        if (suffix.kind == VALUE_STRING)
+            call->expander->context.copy = arena_format(call->arena, "%s%s", suffix.text, number);
         if (partial)
-            x = apply_within(call, partial, x, stacks ? NULL : number);
+            x = apply_within(call, partial, x, suffix.kind == VALUE_STRING ? NULL : number);
     }
     return x;
 }
@@ -46,11 +61,7 @@ Layer *collect_steps(Call *call, const Layer *steps, Value result)
         reject_value(call, result, "an ff value from its partial call");
         return NULL;
     }
-    Layer *y = result.layer;
-    if (y->type.kind == KIND_TENSOR && kind_taken_as(call, y) == KIND_FF)
-        y = to_data(call, y);
-    if (y && y->type.kind == KIND_FF && y->fold && is_folded(call, y, fold_of_steps(call, steps)))
-        y = unfold_to_steps(call, y, fold_of_steps(call, steps));
+    Layer *y = to_steps_like(call, result.layer, steps);
     if (y && y->type.kind != KIND_STEP)
         return reject_operand(call, y, "end the partial call with 'flatten' or a global pool",
                               "'%s' needs its partial call to give ff for each step",
@@ -75,8 +86,7 @@ static Value expand_each_step(Call *call)
 }
 
 const Builtin partial_builtins[] = {
-    {"repeat", "x, n, stage", expand_repeat, 0},
+    {"repeat", "x, n, stage, suffix", expand_repeat, 0},
     {"each_step", "x, stage", expand_each_step, 0},
-    {"_stack", "x, n, stage", expand_repeat, true},
     {0},
 };

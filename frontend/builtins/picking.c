@@ -1,7 +1,7 @@
-// Layers that give or take indices: argmax, top_k, one_hot and scatter_sum.
+// Layers that give or take indices: top_k, one_hot and scatter_sum.
 #include "frontend/builtins/builtin.h"
 
-// ---- argmax and top_k ----
+// ---- top_k ----
 
 typedef struct {
     int axis;
@@ -49,7 +49,7 @@ static Layer *add_ranking(Call *call, Layer *x, Ranking ranking)
     Layer *layer = ADD_LAYER(call, lower_ranking, type, x);
     layer->settings = KEEP(call, ranking);
     layer->stops_gradient = ranking.gives_indices;
-    count_flops(call, layer, x, ranking.count);
+    count_flops(call, layer, x, ranking.gives_indices ? ranking.count : 0); // they share the passes
     require_at_least(call, layer, extent_of(call, x, ranking.axis),
                      constant_size(call, ranking.count),
                      "needs at least {right} elements, but gets {left}");
@@ -59,25 +59,21 @@ static Layer *add_ranking(Call *call, Layer *x, Ranking ranking)
 static Value expand_ranking(Call *call)
 {
     enum { MOST_RANKED = 256 }; // each takes a pass over the elements
-    bool is_top_k = call->variant;
     if (!is_given(call, "over"))
         check_features_are_plain(call, "x");
     Layer *x = to_real(call, take_along(call, "x"));
     Ranking ranking = {.axis = take_axis(call, x, AXIS_FEATURES)};
-    ranking.count = is_top_k ? take_count(call, "k", REQUIRED) : 1;
+    ranking.count = take_count(call, "k", REQUIRED);
     if (ranking.count > MOST_RANKED)
         call_error(call, take(call, "k").span, "'%s' takes a 'k' of up to %d", call->function,
                    MOST_RANKED);
     if (!x || !check_axis(call, x, ranking.axis))
         return ERROR_VALUE;
     ValueList both = {0};
-    if (is_top_k)
-        LIST_PUSH(call->arena, both, tensor_value(add_ranking(call, x, ranking)));
+    LIST_PUSH(call->arena, both, tensor_value(add_ranking(call, x, ranking)));
     ranking.gives_indices = true;
     LIST_PUSH(call->arena, both, tensor_value(add_ranking(call, x, ranking)));
-    for (size_t i = 0; i < both.count; i++)
-        both.items[i].span = call->site->span;
-    return is_top_k ? (Value){VALUE_LIST, .list = KEEP(call, both)} : both.items[0];
+    return list_value(call, both);
 }
 
 // ---- one_hot ----
@@ -171,8 +167,7 @@ static Value expand_scatter_sum(Call *call)
 }
 
 const Builtin picking_builtins[] = {
-    {"argmax", "x, over", expand_ranking, false},
-    {"top_k", "x, k, over", expand_ranking, true},
+    {"top_k", "x, k, over", expand_ranking, 0},
     {"one_hot", "x, classes", expand_one_hot, 0},
     {"scatter_sum", "values, index, like", expand_scatter_sum, 0},
     {0},

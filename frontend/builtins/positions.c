@@ -1,4 +1,4 @@
-// Layers that tell each step its position.
+// Sinusoidal and rotary positions. Their angles need float64, which the language has no word for.
 #include "frontend/builtins/builtin.h"
 
 // step / base^exponent, less whole turns. It is worked out in float64, where a position keeps its
@@ -64,30 +64,6 @@ static Value expand_sinusoidal(Call *call)
     return tensor_value(layer);
 }
 
-static Node *lower_learned(Lowering *at)
-{
-    Shape shape = at->shape;
-    shape.extents[AXIS_BATCH] = fixed_index(at, 1);
-    IndexMap map = INDEX_MAP(axis_index(at, AXIS_TIME), axis_index(at, AXIS_FEATURES));
-    return build_add(at->builder, at->operands.items[0],
-                     build_view(at->builder, at->operands.items[1], shape, map, 0));
-}
-
-static Value expand_learned(Call *call)
-{
-    Layer *x = to_sequence(call, take_features(call, "x"));
-    const Size *count = constant_size(call, take_count(call, "count", REQUIRED));
-    if (call->failed)
-        return ERROR_VALUE;
-    Layer *table = add_parameter(call, "weight", SHAPE(count, constant_size(call, features_of(x))),
-                                 (Initializer){.initial = {INITIAL_NORMAL, 0, 1}});
-    Layer *layer = ADD_LAYER(call, lower_learned, x->type, x, table);
-    require_at_least(call, layer, count, extent_of(call, x, AXIS_TIME),
-                     "has {left} positions, but gets {right} steps");
-    count_flops(call, layer, layer, 1);
-    return tensor_value(layer);
-}
-
 // ---- Rotary ----
 
 typedef struct {
@@ -146,7 +122,6 @@ static Value expand_rotary(Call *call)
 
 const Builtin position_builtins[] = {
     {"sinusoidal_positions", "x, base", expand_sinusoidal, 0},
-    {"learned_positions", "x, count", expand_learned, 0},
     {"rotary", "x, heads, base, interleaved", expand_rotary, 0},
     {0},
 };

@@ -1,4 +1,4 @@
-// What combines elements along axes: reductions, global pools and softmax.
+// What combines elements along axes: reductions and softmax.
 #include "frontend/builtins/builtin.h"
 
 typedef enum { REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN, SOFTMAX, LOG_SOFTMAX } Operation;
@@ -58,6 +58,15 @@ static Node *lower_reduction(Lowering *at)
                           reduction->operation == REDUCE_MAX ? COMBINE_MAXIMUM : COMBINE_MINIMUM,
                           reduction->axes, present);
     return lower_to_rank(at, x, at->shape.rank);
+}
+
+static Node *lower_count(Lowering *at)
+{
+    unsigned axes = ((const Reduction *)at->layer->settings)->axes;
+    Node *x = build_cast(at->builder, at->operands.items[0], at->real);
+    Node *count = build_present_count(at->builder, x, axes, lower_crossed_presence(at, axes));
+    return at->shape.rank ? build_broadcast(at->builder, count, at->shape)
+                          : lower_to_rank(at, count, 0);
 }
 
 static Node *lower_softmax(Lowering *at)
@@ -151,16 +160,32 @@ static Value expand_reduction(Call *call)
     return add_reduction(call, lower_reduction, type, x, axes);
 }
 
-static Value expand_global_pool(Call *call)
+// Without a mask to cross, the count follows from the sizes.
+static Value expand_count(Call *call)
 {
-    Layer *x = take_features(call, "x");
-    if (x && x->type.kind != KIND_RNN && !kind_is_image(x->type.kind))
-        reject_operand(call, x, "ff has no steps or pixels to pool; leave it out, or use 'reshape'",
-                       "'%s' needs rnn or cnn, but gets ff", call->function);
-    if (!x || call->failed)
+    Layer *x = is_given(call, "over") ? take_along(call, "x") : take_shaped(call, "x");
+    if (!x)
         return ERROR_VALUE;
-    unsigned axes = (1U << x->type.shape.rank) - (1U << AXIS_TIME);
-    return add_reduction(call, lower_reduction, flat_type(call, x, features_of(x)), x, axes);
+    Reduction reduction = {.axes = is_given(call, "over") ? take_axes(call, x)
+                                                          : (1U << x->type.shape.rank) - 1};
+    Type type = {.kind = KIND_SCALAR};
+    const Size *count = constant_size(call, 1);
+    bool varies = crosses_mask(&x->type, reduction.axes);
+    for (int d = 0; d < x->type.shape.rank; d++) {
+        bool is_counted = reduction.axes >> d & 1;
+        bool is_of_mask = d == AXIS_BATCH || d == kind_time_axis(x->type.kind);
+        count = is_counted ? size_multiply(count, extent_of(call, x, d)) : count;
+        if (varies && is_given(call, "over"))
+            shape_append(&type.shape, is_of_mask && !is_counted ? extent_of(call, x, d)
+                                                                : constant_size(call, 1));
+    }
+    type.kind = type.shape.rank ? x->type.kind : KIND_SCALAR;
+    Layer *layer = ADD_LAYER(call, lower_count, type, x);
+    layer->settings = KEEP(call, reduction);
+    layer->formula = varies ? NULL : count;
+    layer->wholeness = WHOLENESS_WHOLE;
+    layer->stops_gradient = true;
+    return tensor_value(layer);
 }
 
 static Value expand_softmax(Call *call)
@@ -205,8 +230,7 @@ const Builtin reduction_builtins[] = {
     {"mean", "x, over", expand_reduction, REDUCE_MEAN},
     {"max", "x, over", expand_reduction, REDUCE_MAX},
     {"min", "x, over", expand_reduction, REDUCE_MIN},
-    {"global_avgpool", "x", expand_global_pool, REDUCE_MEAN},
-    {"global_maxpool", "x", expand_global_pool, REDUCE_MAX},
+    {"count", "x, over", expand_count, 0},
     {"softmax", "x, over", expand_softmax, SOFTMAX},
     {"log_softmax", "x, over", expand_softmax, LOG_SOFTMAX},
     {0},

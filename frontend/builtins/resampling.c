@@ -1,4 +1,4 @@
-// Layers that change the number of steps or pixels, one axis at a time: upsample, resize and
+// Layers that change the number of steps or pixels, one axis at a time: resize and
 // adaptive_avgpool.
 #include "frontend/builtins/builtin.h"
 
@@ -29,7 +29,7 @@ static Layer *add_resampling(Call *call, Lower *lower, Layer *x, Ratio ratio, co
     return layer;
 }
 
-// ---- upsample ----
+// ---- resize, by whole factors ----
 
 static Node *lower_upsample(Lowering *at)
 {
@@ -48,17 +48,7 @@ static Layer *add_upsample(Call *call, Layer *x, const int64_t *factors)
     return layer;
 }
 
-static Value expand_upsample(Call *call)
-{
-    Layer *x = take_spatial(call);
-    if (!x)
-        return ERROR_VALUE;
-    int64_t factors[MAX_WINDOW_RANK] = {0};
-    as_sizes(call, take(call, "factor"), 1, x->type.shape.rank - AXIS_TIME, factors);
-    return tensor_value(add_upsample(call, x, factors));
-}
-
-// ---- resize ----
+// ---- resize, by any ----
 
 // A whole number for each place along the result's axis.
 static Node *lower_along(Lowering *at, Element element, int axis, const Size *formula)
@@ -215,7 +205,6 @@ static Value expand_adaptive(Call *call)
 }
 
 const Builtin resampling_builtins[] = {
-    {"upsample", "x, factor", expand_upsample, 0},
     {"resize", "x, scale, like, mode", expand_resize, 0},
     {"adaptive_avgpool", "x, size", expand_adaptive, 0},
     {0},

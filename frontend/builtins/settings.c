@@ -75,6 +75,13 @@ static Value expand_normal(Call *call)
     return initializer_value(call, (Initial){INITIAL_NORMAL, 0, deviation});
 }
 
+static Value expand_transposed(Call *call)
+{
+    Initializer initializer = *as_initializer(call, take(call, "initialiser"));
+    initializer.is_transposed = true;
+    return (Value){.kind = VALUE_INITIALIZER, .initializer = KEEP(call, initializer)};
+}
+
 // ---- Optimizers ----
 
 static Value optimizer_value(Call *call, Optimizer settings)
@@ -140,6 +147,7 @@ const Builtin setting_builtins[] = {
     {"tensor", "..., dtype, shared, gradient", expand_type, KIND_TENSOR},
     {"uniform", "lo, hi", expand_uniform, 0},
     {"normal", "std", expand_normal, 0},
+    {"transposed", "initialiser", expand_transposed, 0},
     {"sgd", "lr, momentum, weight_decay, clip_norm, only", expand_optimizer, OPTIMIZER_SGD},
     {"adam", ADAM, expand_optimizer, OPTIMIZER_ADAM},
     {"adamw", ADAM, expand_optimizer, OPTIMIZER_ADAMW},

@@ -1,77 +1,5 @@
-// Sizes, and the layers that keep the order of the elements: reshape and flatten.
+// The layers that keep the order of the elements: reshape and flatten.
 #include "frontend/builtins/builtin.h"
-
-// ---- size ----
-
-static Node *lower_size(Lowering *at)
-{
-    int axis = *(const int *)at->layer->settings;
-    return build_size(at->builder, at->real, at->operands.items[0]->shape.extents[axis]);
-}
-
-static Node *lower_length(Lowering *at)
-{
-    Node *lengths = lower_lengths(at, at->layer->operands.items[0]->type.mask);
-    return build_cast(at->builder, lower_to_rank(at, lengths, at->shape.rank), at->real);
-}
-
-static Value expand_size(Call *call)
-{
-    Layer *x = take_shaped(call, "x");
-    int axis = as_axis(call, take(call, "axis"), x);
-    if (call->failed)
-        return ERROR_VALUE;
-    if (x->type.mask && axis == kind_time_axis(x->type.kind)) {
-        Type type = flat_type(call, x, 1);
-        type.indices = false;
-        Layer *lengths = ADD_LAYER(call, lower_length, type, x);
-        lengths->wholeness = WHOLENESS_WHOLE;
-        return tensor_value(lengths);
-    }
-    const Size *extent = extent_of(call, x, axis);
-    if (size_is_constant(extent))
-        return number_value((double)extent->constant);
-    Layer *layer = ADD_LAYER(call, lower_size, (Type){.kind = KIND_SCALAR}, x);
-    layer->settings = KEEP(call, axis);
-    layer->is_recurrent = false;
-    layer->formula = extent;
-    layer->wholeness = WHOLENESS_WHOLE;
-    return tensor_value(layer);
-}
-
-static Value expand_rank(Call *call)
-{
-    Value x = take(call, "x");
-    if (value_is_numeric(x) || (x.kind == VALUE_TENSOR && x.layer->type.kind == KIND_SCALAR))
-        return number_value(0);
-    const Layer *shaped = take_shaped(call, "x");
-    return shaped ? number_value(shaped->type.shape.rank - (shaped->type.kind == KIND_STEP))
-                  : ERROR_VALUE;
-}
-
-static Value expand_length(Call *call)
-{
-    Value list = take(call, "list");
-    if (list.kind == VALUE_LIST)
-        return number_value((double)list.list->count);
-    reject_value(call, list, "a list");
-    if (list.kind == VALUE_TENSOR)
-        report_help(call->diagnostics, "the extent of an axis is 'size(x, axis)'");
-    return ERROR_VALUE;
-}
-
-static Value expand_is_list(Call *call)
-{
-    return number_value(take(call, "x").kind == VALUE_LIST);
-}
-
-static Value expand_with_features(Call *call)
-{
-    check_features_are_plain(call, "x");
-    return tensor_value(take_data(call, "x"));
-}
-
-// ---- reshape and flatten ----
 
 static bool is_channels_last(Kind kind)
 {
@@ -213,12 +141,7 @@ static Value expand_flatten(Call *call)
 }
 
 const Builtin shape_builtins[] = {
-    {"size", "x, axis", expand_size, 0},
-    {"rank", "x", expand_rank, 0},
-    {"length", "list", expand_length, 0},
     {"reshape", "x, type", expand_reshape, 0},
     {"flatten", "x", expand_flatten, 0},
-    {"_is_list", "x", expand_is_list, 0},
-    {"_with_features", "x", expand_with_features, 0},
     {0},
 };

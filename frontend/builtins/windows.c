@@ -1,8 +1,5 @@
-// Layers that slide a window along a sequence or over an image: convolutions and pools.
+// Slides a window along a sequence or over an image: the primitives of convolutions and pools.
 #include "frontend/builtins/builtin.h"
-
-// A variant is the number of spatial axes and any of these.
-enum { RANK_BITS = 3, AVERAGE = 4 };
 
 // In the order of padding_words.
 typedef enum { PADDING_VALID, PADDING_SAME, PADDING_CAUSAL, PADDING_NUMBER } Padding;
@@ -118,13 +115,17 @@ static void take_sizes(Call *call, const char *parameter, const int64_t *fallbac
         as_sizes(call, take(call, parameter), 1, rank, sizes);
 }
 
-static Sliding take_sliding(Call *call, bool is_pool)
+// The kernel is that of the weights, or without any an argument and the default stride.
+static Sliding take_sliding(Call *call, const Layer *x, const Layer *weights)
 {
     static const int64_t ones[MAX_WINDOW_RANK] = {1, 1, 1, 1};
-    Sliding sliding = {.window.rank = call->variant & RANK_BITS};
+    Sliding sliding = {.window.rank = x->type.shape.rank - AXIS_TIME};
     Window *window = &sliding.window;
-    take_sizes(call, "kernel", NULL, window->rank, window->kernel);
-    take_sizes(call, "stride", is_pool ? window->kernel : ones, window->rank, window->stride);
+    for (int d = 0; weights && d < window->rank; d++)
+        window->kernel[d] = extent_of(call, weights, AXIS_TIME + d)->constant;
+    if (!weights)
+        take_sizes(call, "kernel", NULL, window->rank, window->kernel);
+    take_sizes(call, "stride", weights ? ones : window->kernel, window->rank, window->stride);
     take_sizes(call, "dilation", ones, window->rank, window->dilation);
     sliding.groups = take_count(call, "groups", 1);
     for (int d = 0; d < window->rank; d++)
@@ -149,8 +150,10 @@ static Sliding take_sliding(Call *call, bool is_pool)
 static Layer *take_signal(Call *call)
 {
     Layer *x = take_features(call, "x");
-    int rank = call->variant & RANK_BITS;
-    return rank == 1 ? to_sequence(call, x) : to_image(call, x, kind_of_rank(AXIS_TIME + rank));
+    if (x && x->type.kind != KIND_RNN && !kind_is_image(x->type.kind))
+        return reject_operand(call, x, "give it steps or pixels with 'reshape'",
+                              "'%s' needs rnn, cnn or cnn3d, but gets ff", call->function);
+    return x;
 }
 
 static void require_length(Call *call, Layer *layer, int axis, int64_t shortest)
@@ -195,67 +198,50 @@ static Value finish_sliding(Call *call, Layer *layer, const Sliding *sliding, in
     return tensor_value(layer);
 }
 
-// The weight's shape is [outer, inner, kernel…].
-static Layer *add_filters(Call *call, Lower *lower, Layer *x, int64_t filters, const Window *window,
-                          int64_t outer, int64_t inner)
+// The weights' first axis is split among the groups, and `channels` is what they take in all.
+static bool check_groups(Call *call, const Layer *x, const Layer *w, int64_t groups,
+                         int64_t channels)
 {
-    Shape shape = SHAPE(constant_size(call, outer), constant_size(call, inner));
-    double fan_in = (double)inner;
-    for (int d = 0; d < window->rank; d++) {
-        shape_append(&shape, constant_size(call, window->kernel[d]));
-        fan_in *= (double)window->kernel[d];
+    int64_t first = extent_of(call, w, 0)->constant;
+    if (first % groups != 0) {
+        reject_operand(call, w, NULL,
+                       "'%s' cannot split the weights' first axis of %d into %d groups",
+                       call->function, (int)first, (int)groups);
+    } else if (channels != features_of(x)) {
+        reject_operand(call, x, NULL, "'%s' gets %d channels, but its weights expect %lld",
+                       call->function, (int)features_of(x), (long long)channels);
+        note_operand(call, w);
     }
-    Initializer initializer = default_initializer(fan_in);
-    Layer *weight = add_parameter(call, "weight", shape, initializer);
-    Layer *bias =
-        take_flag(call, "bias", true)
-            ? add_parameter(call, "bias", SHAPE(constant_size(call, filters)), initializer)
-            : NULL;
-    return call->failed
-               ? NULL
-               : ADD_LAYER(call, lower, with_features(call, x->type, filters), x, weight, bias);
-}
-
-static bool check_groups(Call *call, const Layer *x, int64_t filters, int64_t groups)
-{
-    if (!call->failed && (features_of(x) % groups != 0 || filters % groups != 0))
-        reject_operand(call, x, NULL,
-                       "%d groups must divide both the %d channels and the %d filters", (int)groups,
-                       (int)features_of(x), (int)filters);
     return !call->failed;
 }
 
 static Value expand_convolution(Call *call)
 {
     Layer *x = take_signal(call);
-    int64_t filters = take_count(call, "filters", REQUIRED);
-    Sliding sliding = take_sliding(call, false);
-    if (!check_groups(call, x, filters, sliding.groups))
+    Layer *w =
+        x ? take_weights(call, "w", x->type.shape.rank, "[filters, channels / groups, kernel...]")
+          : NULL;
+    if (!w)
         return ERROR_VALUE;
-
-    int64_t channels = features_of(x) / sliding.groups;
+    Sliding sliding = take_sliding(call, x, w);
+    int64_t filters = extent_of(call, w, 0)->constant, channels = extent_of(call, w, 1)->constant;
+    Layer *bias = take_bias_for(call, filters);
+    if (!check_groups(call, x, w, sliding.groups, channels * sliding.groups))
+        return ERROR_VALUE;
     Layer *layer =
-        add_filters(call, lower_convolution, x, filters, &sliding.window, filters, channels);
-    return layer ? finish_sliding(call, layer, &sliding, 2 * channels) : ERROR_VALUE;
-}
-
-// `w` is [filters, features, kernel].
-static Value expand_given_filters(Call *call)
-{
-    Layer *x = take_signal(call), *weight = take_shaped(call, "w");
-    Sliding sliding = take_sliding(call, false);
-    if (call->failed)
-        return ERROR_VALUE;
-    Type type = with_features(call, x->type, weight->type.shape.extents[0]->constant);
-    return finish_sliding(call, ADD_LAYER(call, lower_convolution, type, x, weight), &sliding,
-                          2 * features_of(x));
+        ADD_LAYER(call, lower_convolution, with_features(call, x->type, filters), x, w, bias);
+    return finish_sliding(call, layer, &sliding, 2 * channels);
 }
 
 static Value expand_transposed(Call *call)
 {
     Layer *x = take_signal(call);
-    int64_t filters = take_count(call, "filters", REQUIRED);
-    Sliding sliding = take_sliding(call, false);
+    Layer *w =
+        x ? take_weights(call, "w", x->type.shape.rank, "[channels, filters / groups, kernel...]")
+          : NULL;
+    if (!w)
+        return ERROR_VALUE;
+    Sliding sliding = take_sliding(call, x, w);
     if (sliding.padding == PADDING_SAME || sliding.padding == PADDING_CAUSAL)
         call_error(call, take(call, "padding").span, "'%s' needs a number for 'padding'",
                    call->function);
@@ -267,14 +253,14 @@ static Value expand_transposed(Call *call)
         if (extra[d] >= window->stride[d] && extra[d] >= window->dilation[d])
             call_error(call, take(call, "output_padding").span,
                        "'output_padding' must be smaller than the stride or the dilation");
-    if (!check_groups(call, x, filters, sliding.groups))
-        return ERROR_VALUE;
-    int64_t flops = 2 * filters / sliding.groups;
-    Layer *layer = add_filters(call, lower_transposed, x, filters, window, features_of(x),
-                               filters / sliding.groups);
-    if (!layer)
+    int64_t filters = extent_of(call, w, 1)->constant * sliding.groups;
+    Layer *bias = take_bias_for(call, filters);
+    if (!check_groups(call, x, w, sliding.groups, extent_of(call, w, 0)->constant))
         return ERROR_VALUE;
 
+    int64_t flops = 2 * filters / sliding.groups;
+    Layer *layer =
+        ADD_LAYER(call, lower_transposed, with_features(call, x->type, filters), x, w, bias);
     for (int d = 0; d < window->rank; d++) {
         int64_t stride = window->stride[d];
         int64_t excess = window_reach(window, d) - stride - 2 * sliding.amounts[d] + extra[d];
@@ -295,34 +281,24 @@ static Value expand_transposed(Call *call)
 static Value expand_pool(Call *call)
 {
     Layer *x = take_signal(call);
-    Sliding sliding = take_sliding(call, true);
+    if (!x)
+        return ERROR_VALUE;
+    Sliding sliding = take_sliding(call, x, NULL);
     for (int d = 0; d < sliding.window.rank; d++)
         if (sliding.amounts[d] >= sliding.window.kernel[d])
             call_error(call, take(call, "padding").span,
                        "the padding must be smaller than the kernel, or a window would be empty");
     if (call->failed)
         return ERROR_VALUE;
-    Lower *lower = call->variant & AVERAGE ? lower_average_pool : lower_max_pool;
+    Lower *lower = call->variant ? lower_average_pool : lower_max_pool;
     return finish_sliding(call, ADD_LAYER(call, lower, x->type, x), &sliding, 1);
 }
 
-#define CONVOLUTION "x, filters, kernel, stride, padding, dilation, groups, bias"
-#define TRANSPOSED "x, filters, kernel, stride, padding, bias, output_padding, groups, dilation"
-#define POOL "x, kernel, stride, padding"
-
 const Builtin window_builtins[] = {
-    {"conv1d", CONVOLUTION, expand_convolution, 1},
-    {"conv2d", CONVOLUTION, expand_convolution, 2},
-    {"conv3d", CONVOLUTION, expand_convolution, 3},
-    {"conv1d_transpose", TRANSPOSED, expand_transposed, 1},
-    {"conv2d_transpose", TRANSPOSED, expand_transposed, 2},
-    {"conv3d_transpose", TRANSPOSED, expand_transposed, 3},
-    {"maxpool1d", POOL, expand_pool, 1},
-    {"maxpool2d", POOL, expand_pool, 2},
-    {"maxpool3d", POOL, expand_pool, 3},
-    {"avgpool1d", POOL, expand_pool, 1 | AVERAGE},
-    {"avgpool2d", POOL, expand_pool, 2 | AVERAGE},
-    {"avgpool3d", POOL, expand_pool, 3 | AVERAGE},
-    {"_convolve", "x, w, kernel, stride, padding", expand_given_filters, 1},
+    {"convolve", "x, w, bias, stride, padding, dilation, groups", expand_convolution, 0},
+    {"convolve_transposed", "x, w, bias, stride, padding, output_padding, dilation, groups",
+     expand_transposed, 0},
+    {"window_max", "x, kernel, stride, padding", expand_pool, false},
+    {"window_mean", "x, kernel, stride, padding", expand_pool, true},
     {0},
 };

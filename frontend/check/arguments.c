@@ -56,7 +56,8 @@ ValueList further_arguments(const Call *call)
 
 bool is_given(const Call *call, const char *parameter)
 {
-    return find_argument(call, parameter).kind != VALUE_ABSENT;
+    ValueKind kind = find_argument(call, parameter).kind;
+    return kind != VALUE_ABSENT && kind != VALUE_NONE;
 }
 
 Value take(Call *call, const char *parameter)
@@ -369,4 +370,11 @@ Layer *require_reals(Call *call, Layer *x)
 Layer *take_features(Call *call, const char *parameter)
 {
     return require_reals(call, take_data(call, parameter));
+}
+
+Value list_value(const Call *call, ValueList results)
+{
+    for (size_t i = 0; i < results.count; i++)
+        results.items[i].span = call->site->span;
+    return (Value){VALUE_LIST, .list = KEEP(call, results)};
 }

@@ -149,46 +149,75 @@ static void check_common_was_used(Call *call, const Value *common, size_t parame
 
 // ---- Defs ----
 
-static void check_def_arguments(Call *call, const Callee *callee)
+// A faulty argument is the caller's fault, even if it is the default.
+static void check_argument(Call *call, const Callee *callee, size_t position)
 {
+    Expander *expander = call->expander;
+    Frame *frame = expander->frame;
+    expander->frame = frame->caller;
+    Value value = call->arguments.items[position];
+    if (value.kind == VALUE_ABSENT)
+        take(call, callee->parameters.items[position]);
+    else if (value.kind == VALUE_WORD && !is_option_word(value.text) &&
+             !takes_any_word(callee->demands[position]))
+        reject_value(call, value, "a value");
+    else
+        meet_demands(call, position, callee->demands[position]);
+    expander->frame = frame;
+}
+
+// In order, since a default may use the parameters before it.
+static void bind_arguments(Call *call, const Callee *callee)
+{
+    Expander *expander = call->expander;
     FOR_EACH (parameter, callee->definition->parameters) {
-        Value value = call->arguments.items[parameter_index];
-        if (value.kind == VALUE_ABSENT && !parameter.value)
-            take(call, parameter.name.text);
-        else if (value.kind == VALUE_WORD && !is_option_word(value.text))
-            reject_value(call, value, "a value");
+        Value *value = &call->arguments.items[parameter_index];
+        bool is_default =
+            parameter.value && (value->kind == VALUE_ABSENT || value->kind == VALUE_NONE);
+        if (is_default) {
+            Label *outer = begin_counting(expander, call->label, parameter.name.text);
+            *value = evaluate_for(expander, callee, (int)parameter_index, parameter.value);
+            value->purpose = value->purpose ? value->purpose : parameter.name.text;
+            end_counting(expander, outer);
+        }
+        if (!is_default || (parameter.type && value->kind != VALUE_NONE))
+            check_argument(call, callee, parameter_index);
+        if (call->failed)
+            return;
+        bind_name(expander, parameter.name, *value);
     }
 }
 
 static Value expand_def(Call *call, const Callee *callee)
 {
     Expander *expander = call->expander;
-    check_def_arguments(call, callee);
-    if (expander->frame->depth == MAX_CALL_DEPTH)
+    if (expander->frame->depth == MAX_CALL_DEPTH && !callee->in_prelude)
         expander_halt(expander, call->site->span, MAX_CALL_DEPTH, "levels of defs");
-    if (call->failed || expander->halted)
+    if (expander->halted)
         return ERROR_VALUE;
 
+    line_up_demanded(call, callee);
+    Value given = call->arguments.count ? call->arguments.items[0] : (Value){0};
     Frame frame = {.caller = expander->frame,
                    .callee = callee,
+                   .call = call,
                    .span = call->site->span,
                    .site = callee->in_prelude ? call->site : NULL,
                    .label = call->label,
                    .bindings = {.arena = call->arena},
                    .depth = expander->frame->depth + 1};
     expander->frame = &frame;
-    FOR_EACH (parameter, callee->definition->parameters) {
-        Value value = call->arguments.items[parameter_index];
-        if (value.kind == VALUE_ABSENT) {
-            Label *outer = begin_counting(expander, call->label, parameter.name.text);
-            value = evaluate_for(expander, callee, (int)parameter_index, parameter.value);
-            end_counting(expander, outer);
-        }
-        bind_name(expander, parameter.name, value);
-    }
-    Value result = expand_body(expander, callee->definition);
+    bind_arguments(call, callee);
+    Value result = call->failed ? ERROR_VALUE : expand_body(expander, callee->definition);
+    result = add_checks_to(&frame, result);
     expander->frame = frame.caller;
-    return call->site->failed ? ERROR_VALUE : result;
+    if (call->failed || call->site->failed)
+        return ERROR_VALUE;
+    if (frame.site && !frame.caller->site)
+        count_prelude_call(call);
+    return given.kind == VALUE_TENSOR
+               ? restore_sequence(call, given, call->arguments.items[0], result)
+               : result;
 }
 
 // ---- Any call ----

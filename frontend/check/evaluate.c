@@ -19,11 +19,27 @@ const Binding *find_binding(const Expander *expander, const char *name)
     return binding && binding->order < frame->callee->order ? binding : NULL;
 }
 
+// As in `param bias: [n] = if bias then zeros else none`.
+static bool replaces_argument(const Frame *frame, Name name, const Binding *earlier)
+{
+    if (!frame->callee)
+        return false;
+    const Statement *definition = frame->callee->definition;
+    int parameter = callee_parameter(frame->callee, name.text, 0);
+    if (parameter < 0 ||
+        earlier->span.begin != definition->parameters.items[parameter].name.span.begin)
+        return false;
+    FOR_EACH (statement, definition->body)
+        if (statement->kind == STATEMENT_PARAM && statement->name.span.begin == name.span.begin)
+            return true;
+    return false;
+}
+
 void bind_name(Expander *expander, Name name, Value value)
 {
     Frame *frame = expander->frame;
     const Binding *earlier = table_get_string(&frame->bindings, name.text);
-    if (earlier) {
+    if (earlier && !replaces_argument(frame, name, earlier)) {
         expander_error(expander, name.span, "'%s' is already defined", name.text);
         report_note(expander->diagnostics, earlier->span, "the first definition is here");
         report_help(expander->diagnostics, "a name is given once; choose another");
@@ -51,6 +67,10 @@ static Value look_up(Expander *expander, Name name)
         return index.kind != VALUE_ABSENT ? index : binding->value;
     if (strcmp(name.text, "pi") == 0)
         return number_value(M_PI);
+    if (strcmp(name.text, "none") == 0)
+        return (Value){.kind = VALUE_NONE};
+    if (strcmp(name.text, "trainable") == 0)
+        return (Value){.kind = VALUE_FLAG, .number = !expander->context.frozen};
     if (strcmp(name.text, "training") != 0)
         return (Value){0};
     Call call = begin_call(expander, "training", user_span(expander, name.span),
@@ -355,7 +375,8 @@ static Value evaluate_pipe(Expander *expander, const Expression *pipe)
 
 bool take_step(Expander *expander, Span span)
 {
-    if (++expander->steps > MAX_STEPS && !expander->halted)
+    expander->steps += !expander->frame->site || ++expander->prelude_steps % PRELUDE_STEPS == 0;
+    if (expander->steps > MAX_STEPS && !expander->halted)
         expander_halt(expander, user_span(expander, span), MAX_STEPS, "expressions and calls");
     if (expander->depth > MAX_DEPTH && !expander->halted)
         expander_halt(expander, user_span(expander, span), MAX_DEPTH, "levels of nesting");

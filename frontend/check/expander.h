@@ -4,8 +4,10 @@
 #include "frontend/builtins/builtin.h"
 
 enum {
-    MAX_LAYERS = 50000,
+    MAX_OPERATIONS = 50000, // layers, of which those of a call of the prelude count as one
+    MAX_LAYERS = 200000,
     MAX_STEPS = 500000, // expressions evaluated and calls made
+    PRELUDE_STEPS = 3,  // that many within the prelude count as one
     MAX_DEPTH = 2500,   // of expressions and calls together, through every def
     MAX_CALL_DEPTH = 100,
     MAX_NAME_LENGTH = 200, // of one level
@@ -16,6 +18,7 @@ typedef struct {
     const char *name;
     StringList parameters;
     bool *takes_partial; // by parameter
+    unsigned *demands;   // by parameter of a def: a bit for each word of its type
     bool is_variadic;
     const Builtin *builtin;
     const Statement *definition;
@@ -61,6 +64,7 @@ typedef struct Scope Scope; // see notation.h
 typedef struct Frame {
     struct Frame *caller;
     const Callee *callee;
+    Call *call;
     Span span;    // of the call
     Site *site;   // in the prelude: the user's call
     Label *label; // what `name =` is relative to
@@ -68,7 +72,8 @@ typedef struct Frame {
     StringList names;
     const Counter *counter;
     const Scope *scope; // within index notation
-    LayerList states;
+    LayerList states;   // and statistics
+    LayerList checks;   // what `require` has left to the run time
     int depth;
 } Frame;
 
@@ -85,8 +90,8 @@ typedef struct {
     const Initializer *initializer;
     bool initializes_scales; // `init =` was given to a built-in layer itself
     bool frozen;
-    const char *layer;  // the number of a recurrent layer in its stack, for parameter names
-    const char *suffix; // of those
+    const char *copy;   // what the `suffix` of a `repeat` adds to parameter names, such as "_l0"
+    const char *suffix; // what follows that
     Cell *cell;
     bool is_within_cell; // also under an `each_step`, which hides the cell
 } Context;
@@ -109,7 +114,7 @@ struct Expander {
     const Statement *model, *ensemble;
     bool in_train;
 
-    int steps, depth;
+    int operations, steps, prelude_steps, depth;
     bool halted; // a limit was passed
 };
 
@@ -165,10 +170,34 @@ Value invoke(Expander *expander, const Callee *callee, PassedList arguments, Spa
 // For a statement that adds layers by itself.
 Call begin_call(Expander *expander, const char *function, Span span, Label *label);
 
+// ---- demands.c ----
+
+// What the words of a parameter's type ask of its argument. Reports those that it does not know.
+unsigned read_demands(Expander *expander, const Expression *type);
+bool takes_any_word(unsigned demands);
+// Within `each_step` or `scan`, lines up the arguments that must have a kind.
+void line_up_demanded(Call *call, const Callee *callee);
+// Checks the call's argument at that position, and converts it in place.
+void meet_demands(Call *call, size_t position, unsigned demands);
+// A def that took the steps of a sequence for ff gives a sequence again.
+Value restore_sequence(Call *call, Value given, Value taken, Value result);
+
+// ---- require.c ----
+
+// Returns an error, or nothing.
+Value expand_require(Expander *expander, const Statement *statement);
+// The result of a def, which now cannot be had without the frame's checks.
+Value add_checks_to(const Frame *frame, Value result);
+
+// ---- layer.c ----
+
+// After the user's call of a def in the prelude.
+void count_prelude_call(const Call *call);
+
 // ---- functions.c ----
 
 void register_builtins(Expander *expander);
-void define_function(Expander *expander, const Statement *statement, bool in_prelude);
+void define_function(Expander *expander, const Statement *statement);
 const Callee *find_function(const Expander *expander, const char *name);
 // The position of the parameter that an argument is for, or -1. `position` counts from 0.
 int callee_parameter(const Callee *callee, const char *name, size_t position);
@@ -180,8 +209,9 @@ Label *add_label(Expander *expander, Label *parent, const char *part);
 // statement label to restore.
 Label *begin_counting(Expander *expander, Label *parent, const char *part);
 void end_counting(Expander *expander, Label *outer);
-// A `param` statement's.
-Layer *add_declared_parameter(Call *call, const char *name, Shape shape, Initializer initializer);
+// That of a `param` or a `statistic` statement, by its role.
+Layer *add_declared_parameter(Call *call, Role role, const char *name, Shape shape,
+                              Initializer initializer);
 // Names the parameters from `first` on, when their statement has ended, and shares those that
 // agree.
 void name_parameters(Expander *expander, size_t first);
@@ -229,3 +259,8 @@ Layer *collect_steps(Call *call, const Layer *steps, Value result);
 
 Layer *add_state(Call *call, const Declared *declared, Value initial);
 Layer *add_next_state(Call *call, Layer *state, Value next);
+
+// ---- builtins/statistics.c ----
+
+// `statistic' = next`.
+Layer *add_next_statistic(Call *call, Layer *statistic, Value next);

@@ -19,14 +19,12 @@ static bool calls(const Layer *layer, const char *function)
 
 static void check_layers(const Graph *graph, const bool *needed, Diagnostics *diagnostics)
 {
+    const Site *reported = NULL;
     FOR_EACH (layer, graph->layers) {
-        if (!needed[layer->id] || layer != layer->site->last)
+        bool is_random = calls(layer, "dropout") || is_noise(layer);
+        if (!needed[layer->id] || !(layer->update || is_random) || layer->site == reported)
             continue;
-        bool trains_norm =
-            calls(layer, "batchnorm") && layer->requirements.count > 0; // a frozen one has none
-        if (!trains_norm && !calls(layer, "dropout") && !calls(layer, "random_normal") &&
-            !calls(layer, "random_uniform"))
-            continue;
+        reported = layer->site;
         report_error(diagnostics, layer->site->span,
                      "'%s' compares losses from step to step, so it cannot train '%s'",
                      optimizer_of(graph), layer->site->function);

@@ -2,7 +2,6 @@
 #include "frontend/check/expander.h"
 #include "support/embedded.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_PARAMETERS = 256 };
@@ -10,12 +9,12 @@ enum { MAX_PARAMETERS = 256 };
 extern const EmbeddedFile prelude_files[];
 
 static const Builtin *const builtin_tables[] = {
-    arithmetic_builtins, attention_builtins, axis_builtins,         cell_builtins,
-    chance_builtins,     ctc_builtins,       gradient_builtins,     picking_builtins,
-    resampling_builtins, linear_builtins,    loss_builtins,         normalization_builtins,
-    onnx_builtins,       position_builtins,  preprocessor_builtins, reduction_builtins,
-    sequence_builtins,   setting_builtins,   shape_builtins,        partial_builtins,
-    window_builtins,
+    arithmetic_builtins, attention_builtins,  axis_builtins,     cell_builtins,
+    chance_builtins,     ctc_builtins,        query_builtins,    gradient_builtins,
+    picking_builtins,    resampling_builtins, linear_builtins,   loss_builtins,
+    statistic_builtins,  onnx_builtins,       position_builtins, preprocessor_builtins,
+    reduction_builtins,  sequence_builtins,   setting_builtins,  shape_builtins,
+    partial_builtins,    window_builtins,
 };
 
 const Callee *find_function(const Expander *expander, const char *name)
@@ -110,7 +109,8 @@ static void survey_expression(Survey *survey, const Expression *expression, bool
 static bool belongs_in_def(StatementKind kind)
 {
     return kind == STATEMENT_VALUE || kind == STATEMENT_CONST || kind == STATEMENT_PARAM ||
-           kind == STATEMENT_STATE || kind == STATEMENT_REQUIRE || kind == STATEMENT_RETURN;
+           kind == STATEMENT_STATISTIC || kind == STATEMENT_STATE || kind == STATEMENT_REQUIRE ||
+           kind == STATEMENT_RETURN;
 }
 
 static void survey_statements(Survey *survey, const Statement *definition)
@@ -156,6 +156,7 @@ static void survey_definition(Expander *expander, Callee *callee)
 
 static void add_parameters(Expander *expander, Callee *callee, ItemList parameters)
 {
+    callee->demands = NEW_ARRAY(expander->arena, unsigned, parameters.count);
     FOR_EACH (parameter, parameters) {
         if (parameter_index == MAX_PARAMETERS) {
             expander_error(expander, parameter.name.span, "a def can have at most %d parameters",
@@ -166,11 +167,23 @@ static void add_parameters(Expander *expander, Callee *callee, ItemList paramete
             expander_error(expander, parameter.name.span, "'%s' has two parameters called '%s'",
                            callee->name, parameter.name.text);
         LIST_PUSH(expander->arena, callee->parameters, parameter.name.text);
+        callee->demands[parameter_index] = read_demands(expander, parameter.type);
     }
     callee->takes_partial = NEW_ARRAY(expander->arena, bool, callee->parameters.count);
 }
 
-void define_function(Expander *expander, const Statement *statement, bool in_prelude)
+static Callee *create_callee(Expander *expander, const Statement *statement, bool in_prelude)
+{
+    Callee *callee = NEW(expander->arena, Callee);
+    *callee = (Callee){.name = statement->name.text,
+                       .definition = statement,
+                       .in_prelude = in_prelude,
+                       .order = expander->order};
+    add_parameters(expander, callee, statement->parameters);
+    return callee;
+}
+
+void define_function(Expander *expander, const Statement *statement)
 {
     Diagnostics *diagnostics = expander->diagnostics;
     const Callee *earlier = table_get_string(&expander->definitions, statement->name.text);
@@ -180,15 +193,10 @@ void define_function(Expander *expander, const Statement *statement, bool in_pre
         return;
     }
     int errors_before = diagnostics->error_count;
-    Callee *callee = NEW(expander->arena, Callee);
-    *callee = (Callee){.name = statement->name.text,
-                       .definition = statement,
-                       .in_prelude = in_prelude,
-                       .order = expander->order};
-    add_parameters(expander, callee, statement->parameters);
+    Callee *callee = create_callee(expander, statement, false);
     survey_definition(expander, callee);
     callee->is_broken = diagnostics->error_count > errors_before;
-    add_callee(expander, in_prelude ? &expander->builtins : &expander->definitions, callee);
+    add_callee(expander, &expander->definitions, callee);
 }
 
 // ---- Built-ins ----
@@ -212,17 +220,24 @@ static void register_builtin(Expander *expander, const Builtin *builtin)
 }
 
 // The prelude holds the built-ins that are written in the language itself. They see only each
-// other and the ones in C, their errors are shown at the user's call, and names that start with
-// '_' are private.
-static void register_prelude(Expander *expander, const EmbeddedFile *file)
+// other, in any order, and the primitives. Their errors are shown at the user's call, and names
+// that start with '_' are private.
+static void register_prelude(Expander *expander)
 {
-    Source *source = NEW(expander->arena, Source);
-    *source = (Source){file->path, file->text, file->size};
-    StatementList definitions;
-    if (!parse_source(expander->arena, source, expander->diagnostics, &definitions))
-        abort();
-    FOR_EACH (definition, definitions)
-        define_function(expander, definition, true);
+    LIST(Callee *) callees = {0};
+    for (const EmbeddedFile *file = prelude_files; file->path; file++) {
+        Source *source = NEW(expander->arena, Source);
+        *source = (Source){file->path, file->text, file->size};
+        StatementList definitions;
+        if (!parse_source(expander->arena, source, expander->diagnostics, &definitions))
+            return;
+        FOR_EACH (definition, definitions) {
+            LIST_PUSH(expander->arena, callees, create_callee(expander, definition, true));
+            add_callee(expander, &expander->builtins, LIST_LAST(callees));
+        }
+    }
+    FOR_EACH (callee, callees)
+        survey_definition(expander, callee);
 }
 
 void register_builtins(Expander *expander)
@@ -230,7 +245,5 @@ void register_builtins(Expander *expander)
     for (size_t i = 0; i < COUNT_OF(builtin_tables); i++)
         for (const Builtin *builtin = builtin_tables[i]; builtin->name; builtin++)
             register_builtin(expander, builtin);
-
-    for (const EmbeddedFile *file = prelude_files; file->path; file++)
-        register_prelude(expander, file);
+    register_prelude(expander);
 }

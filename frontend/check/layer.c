@@ -1,6 +1,8 @@
 // Adds layers to the graph, within the limits on its size.
 #include "frontend/check/expander.h"
 
+#include <string.h>
+
 void check_elements(Call *call, const Type *type)
 {
     double elements = 1;
@@ -20,15 +22,66 @@ static bool holds_steps(const Call *call, const Layer *layer, const Fold *fold)
     return false;
 }
 
+// ---- Operations ----
+
+// A checkpoint goes on with the same dropout, so the count of operations must not depend on how the
+// prelude defines a layer: a call of it is one, besides its parameters and preprocessors. For these
+// few, checkpoints count the parts, whose number therefore has to stay as it is.
+static bool counts_parts(const Site *site)
+{
+    static const char *const names[] = {"leaky_relu", "swish",     "gelu", "elu", "softplus",
+                                        "clamp",      "layernorm", "mse",  "mae", "huber",
+                                        "simple_rnn", "gru",       "lstm"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(site->function, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static void count_operation(Expander *expander, Span span)
+{
+    if (++expander->operations > MAX_OPERATIONS && !expander->halted)
+        expander_halt(expander, span, MAX_OPERATIONS, "operations");
+}
+
+static bool is_within_operation(const Call *call)
+{
+    const Site *site = call->expander->frame->site;
+    return site && !counts_parts(site);
+}
+
+void count_prelude_call(const Call *call)
+{
+    if (call->site->last && !counts_parts(call->site))
+        count_operation(call->expander, call->site->span);
+}
+
+void waive_operation(const Call *call)
+{
+    call->expander->operations -= !is_within_operation(call);
+}
+
+void reserve_draws(const Call *call)
+{
+    if (is_within_operation(call))
+        count_operation(call->expander, call->site->span);
+}
+
+// ---- Layers ----
+
 Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operands, size_t count)
 {
     Layer *layer = NEW(call->arena, Layer);
-    *layer = (Layer){
-        .id = (int)call->graph->layers.count, .type = type, .site = call->site, .lower = lower};
+    *layer = (Layer){.id = (int)call->graph->layers.count,
+                     .number = call->expander->operations,
+                     .type = type,
+                     .site = call->site,
+                     .lower = lower};
     for (size_t i = 0; i < count; i++) {
         if (!operands[i])
             continue;
         LIST_PUSH(call->arena, layer->operands, operands[i]);
+        operands[i]->reader_count++;
         layer->target = layer->target ? layer->target : operands[i]->target;
         layer->is_recurrent |= operands[i]->is_recurrent;
         if (holds_steps(call, layer, operands[i]->fold))
@@ -36,8 +89,10 @@ Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operand
     }
     call->site->last = layer;
     LIST_PUSH(call->arena, call->graph->layers, layer);
+    if (!is_within_operation(call) || lower == lower_parameter || call->site->inserted)
+        count_operation(call->expander, call->site->span);
     if (call->graph->layers.count > MAX_LAYERS && !call->expander->halted)
-        expander_halt(call->expander, call->site->span, MAX_LAYERS, "operations");
+        expander_halt(call->expander, call->site->span, MAX_LAYERS, "operations within built-ins");
     if (type.kind != KIND_TERM) // which a contraction may never compute
         check_elements(call, &type);
     return layer;
@@ -52,6 +107,7 @@ Layer *add_constant(Call *call, double number)
 {
     Layer *layer = ADD_LAYER(call, lower_constant, (Type){.kind = KIND_SCALAR}, NULL);
     layer->settings = KEEP(call, number);
+    layer->in_phase[PHASE_INFERENCE] = layer->in_phase[PHASE_TRAINING] = number;
     if (number == floor(number) && fabs(number) <= 0x1p53)
         layer->wholeness = WHOLENESS_WHOLE;
     if (layer->wholeness && fabs(number) <= INT32_MAX)
@@ -69,6 +125,7 @@ Layer *add_training_flag(Call *call)
     Layer *layer = ADD_LAYER(call, lower_training_flag, (Type){.kind = KIND_SCALAR}, NULL);
     layer->wholeness = WHOLENESS_WHOLE;
     layer->is_phase = true;
+    layer->in_phase[PHASE_TRAINING] = 1;
     return layer;
 }
 

@@ -273,10 +273,11 @@ static bool agree_on_mask(Merge *merge, Type *type)
         masked = x;
     }
     type->mask = masked ? masked->type.mask : NULL;
-    // What an unmasked sequence holds at the absent steps must not reach a gradient.
+    // What an unmasked sequence holds at the absent steps must not reach a gradient. Weights are
+    // finite, and so do no harm.
     for (size_t i = 0; masked && i < merge->count; i++) {
         Layer *x = merge->operands[i];
-        if (!x->type.mask && spans_time(merge, x, type))
+        if (!x->type.mask && !x->is_weights && spans_time(merge, x, type))
             merge->operands[i] = add_mask_like(merge->call, x, masked);
     }
     return true;

@@ -112,6 +112,8 @@ const char *describe_value(const Expander *expander, Value value)
     case VALUE_ABSENT:
     case VALUE_ERROR:
         return "nothing";
+    case VALUE_NONE:
+        return "none";
     case VALUE_NUMBER:
         return arena_format(arena, "%.12g", value.number);
     case VALUE_FLAG:
@@ -194,6 +196,8 @@ void report_unknown_name(Expander *expander, Name name)
     else if (find_function(expander, name.text))
         report_help(diagnostics, "'%s' is a function; apply it to a value: 'x -> %s'", name.text,
                     name.text);
+    else if (strcmp(name.text, "None") == 0)
+        report_help(diagnostics, "did you mean 'none'?");
     else if (strcmp(name.text, "True") == 0 || strcmp(name.text, "False") == 0)
         report_help(diagnostics, "did you mean '%s'?", *name.text == 'T' ? "true" : "false");
     else

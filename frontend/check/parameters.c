@@ -37,11 +37,6 @@ Initializer constant_initializer(double value)
     return (Initializer){.initial = {INITIAL_CONSTANT, value, 0}};
 }
 
-Initializer default_initializer(double fan_in)
-{
-    return (Initializer){.initial = {INITIAL_UNIFORM, -1 / sqrt(fan_in), 1 / sqrt(fan_in)}};
-}
-
 // As in PyTorch, a shape is [out, in, kernel…].
 static Initial initial_for(Initializer initializer, const Shape *shape)
 {
@@ -99,9 +94,9 @@ static Layer *add_held(Call *call, Parameter parameter)
     parameter.site = call->site;
     for (Label *label = parameter.owner; label; label = label->parent)
         label->holds_parameters = true;
-    const char *number = call->expander->context.layer, *suffix = call->expander->context.suffix;
-    if (number && parameter.owner)
-        parameter.name = arena_format(call->arena, "%s_l%s", parameter.name, number);
+    const char *copy = call->expander->context.copy, *suffix = call->expander->context.suffix;
+    if (copy && parameter.owner)
+        parameter.name = arena_format(call->arena, "%s%s", parameter.name, copy);
     if (suffix && parameter.owner)
         parameter.name = arena_format(call->arena, "%s%s", parameter.name, suffix);
 
@@ -109,42 +104,42 @@ static Layer *add_held(Call *call, Parameter parameter)
                  .shape = parameter.shape};
     Layer *layer = ADD_LAYER(call, lower_parameter, type, NULL);
     layer->parameter = KEEP(call, parameter);
+    layer->is_weights = true;
     LIST_PUSH(call->arena, call->graph->parameters, layer->parameter);
     return layer;
 }
 
-static Layer *add_trainable(Call *call, Label *owner, const char *name, Shape shape,
-                            Initializer initializer)
+Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
 {
+    initializer = overridden(call->expander, name, &shape, initializer);
     return add_held(call,
                     (Parameter){.name = name,
-                                .owner = owner,
+                                .owner = call->label,
                                 .role = call_is_frozen(call) ? ROLE_STATISTIC : ROLE_PARAMETER,
                                 .shape = shape,
                                 .initial = initial_for(initializer, &shape)});
 }
 
-Layer *add_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
-{
-    return add_trainable(call, call->label, name, shape,
-                         overridden(call->expander, name, &shape, initializer));
-}
-
-Layer *add_transposed_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
-{
-    Initial initial = initial_for(overridden(call->expander, name, &shape, initializer), &shape);
-    if (initial.kind == INITIAL_SPHERE)
-        call_error(call, call->site->span, "'nguyen_widrow' cannot initialise transposed weights");
-    return add_trainable(call, call->label, name, SHAPE(shape.extents[1], shape.extents[0]),
-                         (Initializer){.initial = initial});
-}
-
-Layer *add_declared_parameter(Call *call, const char *name, Shape shape, Initializer initializer)
+Layer *add_declared_parameter(Call *call, Role role, const char *name, Shape shape,
+                              Initializer initializer)
 {
     const Frame *frame = call->expander->frame;
-    if (frame->site)
-        initializer = overridden(call->expander, name, &shape, initializer);
-    return add_trainable(call, frame->label, name, shape, initializer);
+    bool is_transposed = initializer.is_transposed;
+    if (is_transposed && shape.rank != 2)
+        call_error(call, call->site->span,
+                   "'transposed' initialises a matrix, but '%s' has %d axes", name, shape.rank);
+    Shape out_first =
+        is_transposed && shape.rank == 2 ? SHAPE(shape.extents[1], shape.extents[0]) : shape;
+    if (frame->site && role == ROLE_PARAMETER)
+        initializer = overridden(call->expander, name, &out_first, initializer);
+    Initial initial = initial_for(initializer, &out_first);
+    if (is_transposed && initial.kind == INITIAL_SPHERE)
+        call_error(call, call->site->span, "'nguyen_widrow' cannot initialise transposed weights");
+    return add_held(call, (Parameter){.name = name,
+                                      .owner = frame->label,
+                                      .role = call_is_frozen(call) ? ROLE_STATISTIC : role,
+                                      .shape = shape,
+                                      .initial = initial});
 }
 
 Layer *add_statistic(Call *call, const char *name, Shape shape, double initial)

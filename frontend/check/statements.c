@@ -1,6 +1,5 @@
 // Statements, at the top level and in the body of a def.
 #include "frontend/check/expander.h"
-#include "support/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -37,24 +36,45 @@ static Value expand_const(Expander *expander, const Statement *statement)
     return ERROR_VALUE;
 }
 
+static ValueList splice_lists(Arena *arena, ValueList values)
+{
+    ValueList spliced = {0};
+    FOR_EACH (value, values) {
+        ValueList elements =
+            value.kind == VALUE_LIST ? *value.list : (ValueList){&value, .count = 1};
+        FOR_EACH (element, elements)
+            LIST_PUSH(arena, spliced, element);
+    }
+    return spliced;
+}
+
+// Also a statistic. One whose initialiser is `none` is left out.
 static Value expand_param(Expander *expander, const Statement *statement)
 {
     Value sizes = evaluate(expander, statement->type);
     Value initial = evaluate_argument(expander, statement->value);
+    if (initial.kind == VALUE_NONE)
+        return initial;
     initial.purpose = statement->name.text;
-    Call call = begin_statement(expander, "param", statement);
+    bool is_trained = statement->kind == STATEMENT_PARAM;
+    Call call = begin_statement(expander, is_trained ? "param" : "statistic", statement);
     call.label->holds_parameters = true;
 
     Shape shape = {0};
-    if (sizes.kind != VALUE_LIST || sizes.list->count > MAX_TENSOR_RANK)
+    ValueList extents =
+        sizes.kind == VALUE_LIST ? splice_lists(call.arena, *sizes.list) : (ValueList){0};
+    if (sizes.kind != VALUE_LIST || extents.count > MAX_TENSOR_RANK)
         reject_value(&call, sizes, "a list of up to eight sizes");
     else
-        FOR_EACH (size, *sizes.list)
+        FOR_EACH (size, extents)
             shape_append(&shape, constant_size(&call, as_whole(&call, size, 1)));
     const Initializer *initializer = as_initializer(&call, initial);
     if (call.failed)
         return ERROR_VALUE;
-    Layer *layer = add_declared_parameter(&call, statement->name.text, shape, *initializer);
+    Layer *layer = add_declared_parameter(&call, is_trained ? ROLE_PARAMETER : ROLE_STATISTIC,
+                                          statement->name.text, shape, *initializer);
+    if (!is_trained)
+        LIST_PUSH(call.arena, expander->frame->states, layer);
     return tensor_value(call.failed ? NULL : layer);
 }
 
@@ -94,53 +114,6 @@ static Value expand_port(Expander *expander, const Statement *statement, const c
                                : expand_data(&call, statement, role);
 }
 
-// With each {name} replaced by its value.
-static const char *fill_in(Expander *expander, const char *message)
-{
-    Writer text = {.arena = expander->arena};
-    for (; *message; message++) {
-        const char *end = *message == '{' ? strpbrk(message + 1, "{}") : NULL;
-        const Binding *binding =
-            end && *end == '}'
-                ? find_binding(expander, arena_substring(expander->arena, message + 1,
-                                                         (size_t)(end - message - 1)))
-                : NULL;
-        if (binding) {
-            writer_append(&text, describe_value(expander, binding->value));
-            message = end;
-        } else {
-            writer_print(&text, "%c", *message);
-        }
-    }
-    return text_made_safe(expander->arena, writer_text(&text), "");
-}
-
-// The fault is the caller's, so it is shown at the call. Returns an error, or nothing.
-static Value expand_require(Expander *expander, const Statement *statement)
-{
-    Value condition = evaluate(expander, statement->value);
-    if (!value_is_numeric(condition)) {
-        Call call = begin_statement(expander, "require", statement);
-        reject_value(&call, condition, "a condition that is known at compile time");
-        return ERROR_VALUE;
-    }
-    if (condition.number != 0)
-        return (Value){0};
-    const char *message = fill_in(expander, statement->message->name.text);
-    Frame *frame = expander->frame;
-    if (!frame->callee) {
-        expander_error(expander, statement->value->span, "%s", message);
-    } else if (frame->site) {
-        expander_error(expander, frame->site->span, "'%s' %s", frame->site->function, message);
-    } else {
-        expander->frame = frame->caller;
-        expander_error(expander, frame->span, "'%s' %s", frame->callee->name, message);
-        report_note(expander->diagnostics, statement->value->span, "it requires this");
-        expander->frame = frame;
-    }
-    return ERROR_VALUE;
-}
-
 // ---- Cells ----
 
 static Value expand_state(Expander *expander, const Statement *statement)
@@ -174,7 +147,8 @@ static Value advance_state(Expander *expander, Name primed, Value next)
         begin_call(expander, "next", user_span(expander, primed.span), expander->context.statement);
     FOR_EACH (state, expander->frame->states)
         if (binding && binding->value.kind == VALUE_TENSOR && binding->value.layer == state)
-            return tensor_value(add_next_state(&call, state, next));
+            return tensor_value(
+                (state->parameter ? add_next_statistic : add_next_state)(&call, state, next));
     call_error(&call, primed.span, "%s sets the next value of a state, but '%s' is none",
                primed.text, name);
     report_help(call.diagnostics, "declare it in the same def: 'state %s: ff(units)'", name);
@@ -268,6 +242,7 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
     case STATEMENT_IMPORT: // resolve_imports has left none
         break;
     case STATEMENT_PARAM:
+    case STATEMENT_STATISTIC:
         return expand_param(expander, statement);
     case STATEMENT_STATE:
         return expand_state(expander, statement);
@@ -280,7 +255,7 @@ static Value expand_by_kind(Expander *expander, const Statement *statement)
             expander->graph->name = statement->name.text;
         return (Value){0};
     case STATEMENT_DEF:
-        define_function(expander, statement, false);
+        define_function(expander, statement);
         return (Value){0};
     case STATEMENT_TRAIN:
         return expand_train(expander, statement);

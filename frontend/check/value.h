@@ -7,6 +7,7 @@
 typedef enum {
     VALUE_ABSENT, // an argument that was left out
     VALUE_ERROR,  // already reported; whatever uses it fails silently
+    VALUE_NONE,   // `none`, which passes for an argument that is left out
     VALUE_NUMBER,
     VALUE_FLAG,
     VALUE_STRING,
@@ -31,7 +32,8 @@ typedef struct {
 typedef enum { SCALING_NONE, SCALING_XAVIER, SCALING_HE, SCALING_NGUYEN_WIDROW } Scaling;
 
 typedef struct {
-    Scaling scaling; // if any, the distribution follows from the parameter's shape
+    Scaling scaling;    // if any, the distribution follows from the parameter's shape
+    bool is_transposed; // the matrix is [in, out]
     Initial initial;
 } Initializer;
 

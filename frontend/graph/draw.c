@@ -63,7 +63,7 @@ static void connect(Drawing *drawing, const Layer *from, const Layer *to)
 static void collect_boxes(Drawing *drawing)
 {
     const Graph *graph = drawing->graph;
-    const bool *needed = find_needed(graph, graph_outputs(graph));
+    const bool *needed = find_needed_in(graph, graph_outputs(graph), PHASE_INFERENCE);
     FOR_EACH (layer, graph->layers) {
         box_of(drawing, layer)->infers |= needed[layer->id];
         FOR_EACH (operand, layer->operands)

@@ -118,15 +118,20 @@ typedef struct Parameter {
     bool is_shared; // an earlier one has the same name
 } Parameter;
 
+// Inference and training share one graph, in which `if training` chooses between two branches.
+typedef enum { PHASE_INFERENCE, PHASE_TRAINING, PHASE_EITHER } Phase;
+
 typedef struct Lowering Lowering;
 typedef Node *Lower(Lowering *at);
 typedef LIST(Layer *) LayerList;
 
 struct Layer {
-    int id; // its place in the graph
+    int id;     // its place in the graph
+    int number; // of the operations before it; its random numbers follow from this
     Type type;
     Site *site;
     LayerList operands;
+    int reader_count; // of the layers that have it as an operand
     Lower *lower;
     const void *settings;           // for `lower`
     Lower *accuracy;                // of a classifier's loss
@@ -141,14 +146,19 @@ struct Layer {
     Parameter *parameter;
     const Port *target; // one that it depends on
     Layer *successor;   // of a cell's state: its value at the next step
+    Layer *update;      // of a statistic: its value after a training step
     const Fold *fold;
     const Size *formula; // of a whole number that follows from sizes and indices alone
     Wholeness wholeness;
     Layer *as_indices, *at_steps; // conversions, kept so that masks with the same lengths are equal
     bool is_phase;                // it follows from `training` and constants
-    const Layer *stands_in_for;   // probabilities, whose scores it holds for a loss
+    double in_phase[PHASE_EITHER];     // the value of such a layer, or of a constant
+    bool chooses_by_phase;             // a `where` whose condition is one
+    bool is_training_only;             // only a training step computes it; see mark_training_only
+    const Layer *stands_in_for;        // probabilities, whose scores it holds for a loss
     bool is_source, is_differentiated; // the x of a `grad`; between its x and y
     bool stops_gradient;
+    bool is_weights;   // a parameter, or elements of one that no data picks
     bool is_recurrent; // inside a cell, and depends on its state
     bool is_bidirectional;
 };
@@ -250,11 +260,21 @@ const char *site_name(Arena *arena, const Site *site);
 
 const char *site_unique_name(Arena *arena, const Site *site);
 
+// ---- phases.c ----
+
+// Which operand a layer that chooses by phase gives.
+size_t chosen_operand(const Layer *choice, Phase phase);
+// By layer id: whether the roots depend on it, in that phase or in either.
+bool *find_needed_in(const Graph *graph, LayerList roots, Phase phase);
+bool *find_needed(const Graph *graph, LayerList roots);
+// Once the graph is whole. The requirements of such layers then hold for training alone.
+void mark_training_only(const Graph *graph);
+
 // ---- lower.c ----
 
 LayerList graph_outputs(const Graph *graph);
-// By layer id: whether the roots depend on it.
-bool *find_needed(const Graph *graph, LayerList roots);
+// The loss, the accuracy of a user's own, and the metrics.
+LayerList graph_measures(const Graph *graph);
 
 // Reports what shows only in the IR: a gradient that cannot be taken, or a cell that mixes steps.
 void check_lowering(const Graph *graph, Diagnostics *diagnostics);

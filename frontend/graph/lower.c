@@ -99,20 +99,16 @@ LayerList graph_outputs(const Graph *graph)
     return output_layers(graph, graph->ports);
 }
 
-bool *find_needed(const Graph *graph, LayerList roots)
+LayerList graph_measures(const Graph *graph)
 {
-    bool *needed = NEW_ARRAY(graph->arena, bool, graph->layers.count);
-    while (roots.count > 0) {
-        const Layer *layer = roots.items[--roots.count];
-        if (needed[layer->id])
-            continue;
-        needed[layer->id] = true;
-        FOR_EACH (operand, layer->operands)
-            LIST_PUSH(graph->arena, roots, operand);
-        if (layer->successor)
-            LIST_PUSH(graph->arena, roots, layer->successor);
-    }
-    return needed;
+    LayerList measures = {0};
+    if (graph->loss)
+        LIST_PUSH(graph->arena, measures, graph->loss);
+    if (graph->judge)
+        LIST_PUSH(graph->arena, measures, graph->judge);
+    FOR_EACH (metric, graph->metrics)
+        LIST_PUSH(graph->arena, measures, metric.layer);
+    return measures;
 }
 
 static void enter_layer(Lowering *at, const Layer *layer)
@@ -169,7 +165,7 @@ static Lowering lower_layers(const Graph *graph, Module *module, Function *funct
 static void lower_run(const Graph *graph, Module *module, const char *name, PortList ports)
 {
     Lowering at = lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_RUN),
-                               find_needed(graph, output_layers(graph, ports)));
+                               find_needed_in(graph, output_layers(graph, ports), PHASE_INFERENCE));
     FOR_EACH (port, ports) {
         if (port->role != ROLE_OUTPUT)
             continue;
@@ -196,7 +192,7 @@ static void lower_objective(const Graph *graph, Module *module, const Objective 
     LIST_PUSH(graph->arena, roots, objective->loss);
     Lowering at =
         lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_GRADIENT),
-                     find_needed(graph, roots));
+                     find_needed_in(graph, roots, PHASE_TRAINING));
     build_assign(at.builder, loss, at.nodes[objective->loss->id]);
     FOR_EACH (variable, module->variables) {
         Node *update = table_get_pointer(&at.updates, variable);
@@ -210,23 +206,12 @@ static void lower_objective(const Graph *graph, Module *module, const Objective 
                       (OptimizerGroup){optimizer.settings, name, optimizer.parameters});
 }
 
-static const bool *find_measured(const Graph *graph)
-{
-    LayerList measures = {0};
-    LIST_PUSH(graph->arena, measures, graph->loss);
-    if (graph->judge)
-        LIST_PUSH(graph->arena, measures, graph->judge);
-    FOR_EACH (metric, graph->metrics)
-        LIST_PUSH(graph->arena, measures, metric.layer);
-    return find_needed(graph, measures);
-}
-
 static void lower_training(const Graph *graph, Module *module)
 {
     module->optimizer = graph->optimizer;
     Variable *loss = add_result(module, RESULT_LOSS);
 
-    const bool *measured = find_measured(graph);
+    const bool *measured = find_needed_in(graph, graph_measures(graph), PHASE_INFERENCE);
     Lowering at =
         lower_layers(graph, module, module_add_function(module, FUNCTION_EVALUATE), measured);
     build_assign(at.builder, loss, at.nodes[graph->loss->id]);
@@ -283,14 +268,14 @@ Module *graph_lower(const Graph *graph)
     module->ignored = graph->ignored;
     declare_variables(module, graph, trains);
 
-    const bool *needed = find_needed(graph, graph_outputs(graph));
+    const bool *needed = find_needed_in(graph, graph_outputs(graph), PHASE_INFERENCE);
     add_requirements(graph, module, needed, false);
     lower_run(graph, module, function_name(FUNCTION_RUN), graph->ports);
     FOR_EACH (entry, graph->entries)
         lower_run(graph, module, entry.name, entry.outputs);
 
     if (trains) {
-        add_requirements(graph, module, find_measured(graph), true);
+        add_requirements(graph, module, find_needed(graph, graph_measures(graph)), true);
         lower_training(graph, module);
     }
     FOR_EACH (function, module->functions)

@@ -43,9 +43,12 @@ Node *lower_port(Lowering *at)
     return port->channels_last ? lower_channels_first(at, load) : load;
 }
 
+// A statistic is read as the earlier layers that share it have left it.
 Node *lower_parameter(Lowering *at)
 {
-    return load_named(at, at->layer->parameter->name);
+    Node *load = load_named(at, at->layer->parameter->name);
+    Node *update = table_get_pointer(&at->updates, load->variable);
+    return update ? build_unary(at->builder, OP_STOP_GRADIENT, update) : load;
 }
 
 // ---- Axes ----
@@ -199,17 +202,4 @@ void lower_index_check(Lowering *at, Node *indices, const Size *count, const cha
     lower_fault(at, build_binary(builder, OP_MAXIMUM, below, above),
                 arena_format(builder->module->arena, "has a %s outside 0 to %s", meaning,
                              size_text(size_plus(count, -1))));
-}
-
-// ---- Statistics ----
-
-Node *lower_statistic(const Lowering *at, Node *load)
-{
-    Node *update = table_get_pointer(&at->updates, load->variable);
-    return update ? update : load;
-}
-
-void lower_update(Lowering *at, const Node *load, Node *value)
-{
-    table_put_pointer(&at->updates, load->variable, value);
 }

@@ -54,9 +54,5 @@ Node *lower_whole(Lowering *at, Node *x);
 // Reports samples with an index outside [0, count). `meaning` is "token" or "label".
 void lower_index_check(Lowering *at, Node *indices, const Size *count, const char *meaning);
 
-// The statistic that an operand loads, as earlier layers that share it have left it.
-Node *lower_statistic(const Lowering *at, Node *load);
-void lower_update(Lowering *at, const Node *load, Node *value);
-
 // Splits each axis of the function that holds the fold's steps into two: batch and time (unfold.c).
 void unfold_steps(Builder *builder, const Size *batch, const Size *time);

@@ -53,7 +53,9 @@ static void add_cost(Cost *cost, Sample sample, const Layer *layer)
     if (parameter && !parameter->is_shared && parameter->role != ROLE_CONSTANT)
         *(parameter->role == ROLE_PARAMETER ? &cost->trained : &cost->fixed) +=
             shape_count(sample.graph->sizes, &parameter->shape)->constant;
-    int64_t flops = layer->flops ? size_evaluate(layer->flops, sample_value, &sample) : 0;
+    int64_t flops = layer->flops && !layer->is_training_only
+                        ? size_evaluate(layer->flops, sample_value, &sample)
+                        : 0;
     cost->flops += flops > 0 ? (double)flops : 0;
 }
 

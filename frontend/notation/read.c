@@ -197,6 +197,7 @@ Layer *add_read(Call *call, const Scope *scope, Layer *x, ValueList subscripts)
         add_layer_over(call, lower_read, type, reader.operands.items, reader.operands.count);
     layer->settings = KEEP(call, reader.read);
     layer->wholeness = x->wholeness;
+    layer->is_weights = x->is_weights && reader.operands.count == 1;
     FOR_EACH (requirement, reader.requirements)
         LIST_PUSH(call->arena, layer->requirements, requirement);
     return call->failed ? NULL : layer;

@@ -55,7 +55,7 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %token <name> TRUE "'true'" FALSE "'false'"
 %token ARROW "'->'" WITH "'with'"
 %token MODEL "'model'" CONST "'const'" INPUT "'input'" TARGET "'target'" OUTPUT "'output'"
-%token METRIC "'metric'"
+%token METRIC "'metric'" STATISTIC "'statistic'"
 %token PARAM "'param'" STATE "'state'" DEF "'def'" RETURN "'return'" TRAIN "'train'"
 %token ENSEMBLE "'ensemble'" IGNORE "'ignore'" IMPORT "'import'" SIZE "'size'" REQUIRE "'require'"
 %token ENTRY "'entry'" IF "'if'" THEN "'then'" ELSE "'else'"
@@ -64,8 +64,9 @@ static void nn_error(const Span *span, void *scanner, Parser *parser, const char
 %nterm <statements> lines block body
 %nterm <statement> line statement
 %nterm <expression> expression pipe conditional formula primary initial element list results
+%nterm <expression> string advice parameter_type
 %nterm <items> parameters parameter_list arguments argument_list elements element_list
-%nterm <items> more_names expressions
+%nterm <items> more_names expressions words
 %nterm <item> parameter argument
 
 %left OR
@@ -107,6 +108,7 @@ statement:
 | OUTPUT NAME list '=' expression          { $$ = STATEMENT(OUTPUT, @$, $2, .indices = $3, .value = $5); }
 | METRIC NAME '=' expression               { $$ = STATEMENT(METRIC, @$, $2, .value = $4); }
 | PARAM NAME ':' expression '=' expression { $$ = STATEMENT(PARAM, @$, $2, $4, .value = $6); }
+| STATISTIC NAME ':' expression '=' expression { $$ = STATEMENT(STATISTIC, @$, $2, $4, .value = $6); }
 | STATE NAME ':' expression initial        { $$ = STATEMENT(STATE, @$, $2, $4, .value = $5); }
 | DEF NAME '(' parameters ')' body  { $$ = STATEMENT(DEF, @$, $2, .parameters = $4, .body = $6); }
 | RETURN results                    { $$ = STATEMENT(RETURN, @$, .value = $2); }
@@ -115,12 +117,14 @@ statement:
 | ENSEMBLE expression               { $$ = STATEMENT(ENSEMBLE, @$, .value = $2); }
 | ENTRY NAME '=' list               { $$ = STATEMENT(ENTRY, @$, $2, .value = $4); }
 | IGNORE expression                 { $$ = STATEMENT(IGNORE, @$, .value = $2); }
-| IMPORT STRING                     { $$ = STATEMENT(IMPORT, @$, .value = syntax_leaf(parser, EXPRESSION_STRING, $2, 0)); }
+| IMPORT string                     { $$ = STATEMENT(IMPORT, @$, .value = $2); }
 | SIZE NAME                         { $$ = STATEMENT(SIZE, @$, .name = $2); }
-| REQUIRE expression ELSE STRING    {
-      $$ = STATEMENT(REQUIRE, @$, .value = $2, .message = syntax_leaf(parser, EXPRESSION_STRING, $4, 0));
-  }
+| REQUIRE expression ELSE string advice { $$ = STATEMENT(REQUIRE, @$, .value = $2, .message = $4, .advice = $5); }
 ;
+
+string: STRING { $$ = syntax_leaf(parser, EXPRESSION_STRING, $1, 0); };
+
+advice: %empty { $$ = NULL; } | ',' string { $$ = $2; };
 
 more_names:
   ',' NAME            { $$ = syntax_append(parser, NO_ITEMS, $2, NULL); }
@@ -151,10 +155,18 @@ block: '{' lines '}' { $$ = $2; };
 
 parameters: %empty { $$ = NO_ITEMS; } | parameter_list | parameter_list ',' { $$ = $1; };
 parameter_list:
-  parameter                    { $$ = syntax_append(parser, NO_ITEMS, $1.name, $1.value); }
-| parameter_list ',' parameter { $$ = syntax_append(parser, $1, $3.name, $3.value); }
+  parameter                    { $$ = NO_ITEMS; LIST_PUSH(parser->arena, $$, $1); }
+| parameter_list ',' parameter { $$ = $1; LIST_PUSH(parser->arena, $$, $3); }
 ;
-parameter: NAME initial { $$ = (Item){$1, $2}; };
+parameter: NAME parameter_type initial { $$ = (Item){$1, $3, $2}; };
+parameter_type:
+  %empty    { $$ = NULL; }
+| ':' words { $$ = syntax_branch(parser, EXPRESSION_LIST, @2, NO_NAME, $2); }
+;
+words:
+  NAME       { $$ = syntax_append(parser, NO_ITEMS, NO_NAME, syntax_leaf(parser, EXPRESSION_NAME, $1, 0)); }
+| words NAME { $$ = syntax_append(parser, $1, NO_NAME, syntax_leaf(parser, EXPRESSION_NAME, $2, 0)); }
+;
 
 expression:
   pipe
@@ -190,7 +202,7 @@ primary:
   NUMBER                 { $$ = syntax_leaf(parser, EXPRESSION_NUMBER, $1, strtod($1.text, NULL)); }
 | TRUE                   { $$ = syntax_leaf(parser, EXPRESSION_FLAG, $1, 1); }
 | FALSE                  { $$ = syntax_leaf(parser, EXPRESSION_FLAG, $1, 0); }
-| STRING                 { $$ = syntax_leaf(parser, EXPRESSION_STRING, $1, 0); }
+| string
 | NAME                   { $$ = syntax_leaf(parser, EXPRESSION_NAME, $1, 0); }
 | NAME '(' arguments ')' { $$ = syntax_branch(parser, EXPRESSION_CALL, @$, $1, $3); }
 | list
@@ -203,7 +215,7 @@ argument_list:
   argument                   { $$ = syntax_append(parser, NO_ITEMS, $1.name, $1.value); }
 | argument_list ',' argument { $$ = syntax_append(parser, $1, $3.name, $3.value); }
 ;
-argument: element { $$ = (Item){NO_NAME, $1}; } | NAME '=' element { $$ = (Item){$1, $3}; };
+argument: element { $$ = (Item){.value = $1}; } | NAME '=' element { $$ = (Item){$1, .value = $3}; };
 
 list: '[' elements ']' { $$ = syntax_branch(parser, EXPRESSION_LIST, @$, NO_NAME, $2); };
 elements: %empty { $$ = NO_ITEMS; } | element_list | element_list ',' { $$ = $1; };

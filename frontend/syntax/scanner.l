@@ -65,6 +65,7 @@ false     { WORD(TOKEN_FALSE); }
 with      { OPERATOR(TOKEN_WITH); }
 
 state     { OPENING(TOKEN_STATE, "=,["); }
+statistic { OPENING(TOKEN_STATISTIC, "=,["); }
 metric    { OPENING(TOKEN_METRIC, "=,["); }
 size      { OPENING(TOKEN_SIZE, "=,[("); }
 import    { OPENING(TOKEN_IMPORT, "=,["); }

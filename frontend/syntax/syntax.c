@@ -136,7 +136,7 @@ Expression *syntax_branch(Parser *parser, ExpressionKind kind, Span span, Name n
 
 ItemList syntax_append(Parser *parser, ItemList items, Name name, const Expression *value)
 {
-    LIST_PUSH(parser->arena, items, (Item){name, value});
+    LIST_PUSH(parser->arena, items, (Item){.name = name, .value = value});
     return items;
 }
 

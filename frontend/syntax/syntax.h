@@ -19,6 +19,7 @@ typedef struct Expression Expression;
 typedef struct {
     Name name;
     const Expression *value;
+    const Expression *type; // of a parameter: the list of the words after its colon, or NULL
 } Item;
 
 typedef LIST(Item) ItemList;
@@ -55,6 +56,7 @@ typedef enum {
     STATEMENT_VALUE,
     STATEMENT_OUTPUT,
     STATEMENT_PARAM,
+    STATEMENT_STATISTIC,
     STATEMENT_STATE,
     STATEMENT_DEF,
     STATEMENT_RETURN,
@@ -79,6 +81,7 @@ struct Statement {
     const Expression *value;   // what follows `=`, or the keyword of a statement that has none
     const Expression *indices; // the list in `y[i, j] = …`
     const Expression *message; // what follows the `else` of a `require`
+    const Expression *advice;  // the string after that one, or NULL
     ItemList more_names;       // b and c in `a, b, c = …`
     ItemList optimizers;       // what follows `with`
     ItemList parameters;

@@ -1,0 +1,120 @@
+// What the norms are made of: statistics that training updates, those of groups of channels, and
+// those that are fitted to the training data.
+#include "frontend/check/expander.h"
+
+// ---- Updates ----
+
+static Node *lower_update(Lowering *at)
+{
+    const Parameter *statistic = at->layer->settings; // NULL if it is frozen
+    Node *next = at->operands.items[0];
+    next = (next->shape.rank ? build_reshape : build_broadcast)(at->builder, next, at->shape);
+    if (at->training && statistic)
+        table_put_pointer(&at->updates, module_find_variable(at->builder->module, statistic->name),
+                          next);
+    return next;
+}
+
+static Shape without_ones(const Call *call, const Layer *x)
+{
+    Shape shape = {0};
+    for (int d = 0; d < x->type.shape.rank; d++)
+        if (!size_is(extent_of(call, x, d), 1))
+            shape_append(&shape, extent_of(call, x, d));
+    return shape;
+}
+
+Layer *add_next_statistic(Call *call, Layer *statistic, Value next)
+{
+    Layer *value = to_real(call, as_tensor(call, next));
+    if (!value)
+        return NULL;
+    Layer *plain = value->type.kind == KIND_RNN && statistic->type.shape.rank > 1
+                       ? to_tensor(call, value)
+                       : value;
+    Shape given = without_ones(call, plain), wanted = without_ones(call, statistic);
+    if (plain->type.kind != KIND_SCALAR &&
+        (plain->type.kind == KIND_TERM || !shape_equal(&given, &wanted)))
+        return reject_operand(
+            call, value, "reduce it over the batch, as with 'mean(x, over = batch)'",
+            "a statistic's next value must have its shape, %s, but for axes of size 1",
+            type_shape_text(call->graph, &statistic->type));
+    Layer *layer = ADD_LAYER(call, lower_update, statistic->type, plain);
+    layer->settings = call_is_frozen(call) ? NULL : statistic->parameter;
+    statistic->update = call_is_frozen(call) ? NULL : layer;
+    return layer;
+}
+
+// ---- Group norm ----
+
+typedef struct {
+    int64_t groups;
+    double epsilon;
+} GroupNorm;
+
+static Node *lower_normalize(Lowering *at)
+{
+    const GroupNorm *norm = at->layer->settings;
+    Builder *builder = at->builder;
+    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, norm->groups),
+                        size_over(at->shape.extents[AXIS_FEATURES], norm->groups));
+    unsigned axes = 1U << (shape.rank - 1);
+    for (int d = AXIS_TIME; d < at->shape.rank; d++) {
+        axes |= 1U << shape.rank;
+        shape_append(&shape, at->shape.extents[d]);
+    }
+    Node *x = build_reshape(builder, at->operands.items[0], shape);
+    Node *present = lower_presence(at, &at->layer->type);
+    if (present)
+        present = build_reshape(builder, present,
+                                SHAPE(present->shape.extents[AXIS_BATCH], fixed_index(at, 1),
+                                      fixed_index(at, 1), present->shape.extents[AXIS_TIME]));
+    return build_reshape(
+        builder,
+        build_normalize(builder, x, build_moments(builder, x, axes, present), NULL, norm->epsilon),
+        at->shape);
+}
+
+static Value expand_normalize(Call *call)
+{
+    Layer *x = take_features(call, "x");
+    GroupNorm norm = {.groups = take_count(call, "groups", REQUIRED)};
+    norm.epsilon = take_real(call, "eps", 1e-5, RANGE_POSITIVE);
+    if (call->failed)
+        return ERROR_VALUE;
+    if (features_of(x) % norm.groups != 0)
+        return tensor_value(reject_operand(call, x, NULL,
+                                           "'%s' cannot split %d channels into %d groups",
+                                           call->function, (int)features_of(x), (int)norm.groups));
+    if (x->type.kind == KIND_STEP)
+        x = fold_steps(call, x, fold_of_steps(call, x));
+    Layer *layer = ADD_LAYER(call, lower_normalize, x->type, x);
+    layer->settings = KEEP(call, norm);
+    count_flops(call, layer, layer, 5);
+    return tensor_value(layer);
+}
+
+// ---- Fitted to the data ----
+
+static Value expand_fitted(Call *call)
+{
+    Layer *x = take_features(call, "x");
+    if (!x)
+        return ERROR_VALUE;
+    if (!x->port)
+        return tensor_value(reject_operand(
+            call, x,
+            x->type.mask ? "absent steps cannot be left out of the fit; use 'batchnorm'"
+                         : "apply it before anything else, or use 'batchnorm'",
+            "'%s' is fitted to the data, so it needs an input or target itself", call->function));
+    ValueList both = {0};
+    LIST_PUSH(call->arena, both, tensor_value(add_fitted(call, x->port, INITIAL_MEAN)));
+    LIST_PUSH(call->arena, both, tensor_value(add_fitted(call, x->port, INITIAL_DEVIATION)));
+    return list_value(call, both);
+}
+
+const Builtin statistic_builtins[] = {
+    {"normalize_groups", "x, groups, eps", expand_normalize, 0},
+    {"fitted_moments", "x", expand_fitted, 0},
+    {0},
+};
