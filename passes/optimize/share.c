@@ -43,8 +43,29 @@ Node *build_shared(Builder *builder, Table *known, const Node *node, Node *const
     return shared;
 }
 
+// A concat that adds one operand to an earlier one starts from that. The two can then lie in one
+// buffer, where a chain of them would otherwise copy every operand into each of the later ones.
+static Node *extend_concat(Builder *builder, Table *known, const Node *node, Node *const *operands)
+{
+    Node start = *node, *last = operands[--start.operand_count];
+    const Size **extent = &start.shape.extents[node->axis];
+    *extent = size_subtract(*extent, last->shape.extents[node->axis]);
+    Key key = key_of(known->arena, &start, operands);
+    Node *earlier = table_get(known, key.items, key.count * sizeof *key.items);
+    if (!earlier)
+        return build_shared(builder, known, node, operands);
+    Node pair = *node;
+    pair.operand_count = 2;
+    Node *extended = build_shared(builder, known, &pair, (Node *[]){earlier, last});
+    key = key_of(known->arena, node, operands);
+    table_put(known, key.items, key.count * sizeof *key.items, extended);
+    return extended;
+}
+
 static Node *share(Builder *builder, const Node *node, Node *const *operands, void *known)
 {
+    if (node->opcode == OP_CONCAT && node->operand_count > 2)
+        return extend_concat(builder, known, node, operands);
     return node->opcode == OP_SCAN ? NULL : build_shared(builder, known, node, operands);
 }
 
