@@ -25,6 +25,7 @@ void expand_attention(Module *module, const Target *target);
 void split_attention(Module *module, const Target *target);
 void pack_products(Module *module, const Target *target);
 void use_winograd(Module *module, const Target *target);
+void widen_filters(Module *module, const Target *target);
 void pad_inputs(Module *module, const Target *target);
 void choose_layouts(Module *module, const Target *target);
 void assign_storage(Module *module, const Target *target);

@@ -70,6 +70,7 @@ static const Pass target_passes[] = {
     {"split-attention", .run_for = split_attention, .optional = true},
     {"pack-products", .run_for = pack_products, .optional = true},
     {"winograd", .run_for = use_winograd, .optional = true},
+    {"widen-filters", .run_for = widen_filters, .optional = true},
     {"pad-inputs", .run_for = pad_inputs, .optional = true},
     {"choose-layouts", .run_for = choose_layouts, .optional = true},
     {"assign-storage", .run_for = assign_storage, .optional = true},

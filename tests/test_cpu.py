@@ -112,6 +112,16 @@ SHAPES = {
         """,
         [(1, 2, 1, 1), (5, 2, 4, 19)],
     ),
+    "groups": (
+        """
+        input x: cnn(2)
+        target t: ff(1)
+        a = x -> conv2d(20, 1) -> conv2d(20, 3, padding = same, groups = 5) -> tanh
+        b = a -> conv2d(20, 3, stride = 2, padding = 1, groups = 10)
+        output y = b -> global_avgpool -> dense(1)
+        """,
+        [(1, 2, 1, 1), (5, 2, 4, 19)],
+    ),
     "slender": (
         """
         input x: ff(2)
@@ -211,6 +221,38 @@ def test_winograd_agrees_and_spreads_no_nan(nnc, monkeypatch, size, shapes):
         assert np.isfinite(expected[0]).all()
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
         assert model.run({"x": x}, "--threads", 3).tobytes() == result.tobytes()
+
+
+NARROW = {
+    "groups-of-2": ("conv2d(24, 3, padding = 1, groups = 12)", "sliding filter"),
+    "a-multiplier": ("conv2d(48, [2, 5], stride = 2, padding = 1, groups = 24)", "sliding filter"),
+    "a-long-filter": ("conv2d(24, [1, 19], padding = same, groups = 24)", "sliding filter"),
+    "few-filters": ("conv2d(2, [3, 7], stride = [2, 1], dilation = 2, padding = 6)", "microkernel"),
+    "one-filter": ("conv2d(1, 2)", "microkernel"),
+}
+
+
+def test_narrow_convolutions_fill_vectors_and_spread_no_nan(nnc, monkeypatch, processor):
+    monkeypatch.setenv("NNC_POISON", "1")
+    start = "input x: cnn(24, 9, 21)\nh = conv2d(x, 24, 1)\n"
+    outputs = [f"y{number}" for number in range(len(NARROW))]
+    lines = [
+        f"output {y} = h -> {layer}\n"
+        for y, (layer, _) in zip(outputs, NARROW.values(), strict=True)
+    ]
+    path = nnc.write("narrow.nn", start + "".join(lines))
+    plan = nnc("plan", path, "--cpu", processor, "--skip-pass", "group", "--json").stdout
+    for y, (name, (_, schedule)) in zip(outputs, NARROW.items(), strict=True):
+        launches = [one for one in json.loads(plan)["launches"] if y in one["layers"]]
+        assert any(schedule in one["schedule"] for one in launches), name
+
+    x = normal(3, 24, 9, 21)
+    x[1, 5, 2, 2] = x[2, 0, -1, -1] = np.nan
+    expected = nnc.compile(path, "-O0", name="plain").run({"x": x}, outputs=outputs)
+    results = nnc.compile(path, "--cpu", processor).run({"x": x}, outputs=outputs)
+    for y in outputs:
+        assert np.isfinite(expected[y][0]).all()
+        np.testing.assert_allclose(results[y], expected[y], rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
 def test_transposes_and_other_element_types(nnc, monkeypatch, processor):

@@ -7,6 +7,7 @@
 #include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
 #include "ir/tensor/words.h"
+#include "passes/layout/groups.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -208,6 +209,8 @@ static Vector find_vector(const Chooser *chooser, const Node *contract, int side
                                             &contract->maps[!side], axis) > NARROW)
             continue;
         double score = vector.shared ? NARROW - 0.5 : (double)vector.columns;
+        if (side == 1 && axis == narrow_group_axis(chooser->target, contract))
+            continue; // it lies just outside the filters
         if (!repacked && vector.columns >= NARROW &&
             is_innermost(strides_of(chooser, contract->operands[side]), d))
             score *= 1e6; // needing no copy outweighs any number of columns
@@ -232,8 +235,11 @@ static Node *pack(Chooser *chooser, Builder *builder, const Node *contract, Vect
             strides.along[d] = 1 + stride_through(left, &contract->maps[0], axis);
     }
     strides.along[vector.operand_axis] = 0.5;
+    int group = narrow_group_axis(chooser->target, contract);
+    if (group >= 0)
+        strides.along[index_map_find(&contract->maps[1], group)] = 0.75;
     Layout layout = layout_from(&strides, &right->shape);
-    if (weights && !vector.shared &&
+    if (weights && !vector.shared && group < 0 &&
         layout_axis(&layout, right->shape.rank - 1) == vector.operand_axis)
         layout.panel =
             chooser->target->panel_width(chooser->target, right->element, vector.columns);

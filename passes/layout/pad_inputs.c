@@ -1,5 +1,6 @@
 // Gives a convolution with few channels a padded copy of its input, if many of its windows touch
 // the border. Sorting out which of their taps exist costs more than so few products.
+#include "passes/layout/groups.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -79,11 +80,10 @@ static Layout with_innermost(int rank, int axis)
     return layout;
 }
 
-static Node *pad_input(Builder *builder, const Node *node, Node *const *operands, void *context)
+static Node *pad_input(Builder *builder, const Node *node, Node *const *operands, void *target)
 {
-    (void)context;
     int channels = node->opcode == OP_CONTRACT ? shallow_channels(node) : -1;
-    if (channels < 0)
+    if (channels < 0 || narrow_group_axis(target, node) >= 0)
         return NULL;
     Node contract = *node;
     Shape padded = operands[0]->shape;
@@ -115,5 +115,5 @@ void pad_inputs(Module *module, const Target *target)
 {
     FOR_EACH (function, module->functions)
         if (!target->copies_operands && function->kind == FUNCTION_RUN)
-            rewrite_function(module, function, pad_input, NULL);
+            rewrite_function(module, function, pad_input, (void *)target);
 }

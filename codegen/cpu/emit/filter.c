@@ -50,9 +50,6 @@ static void emit_filter_line(Emitter *emitter, const FilterSchedule *schedule)
     if (inside)
         writer_open_block(writer, "if (%s)", inside);
     writer_line(writer, "nnc_vector pixel, weights[%d];", taps);
-    for (int tap = 0; tap < taps; tap++)
-        emit_load_at(emitter, schedule, schedule->filter,
-                     arena_format(emitter->arena, "weights[%d]", tap), 0, tap);
     int reach = schedule->stride * (schedule->results - 1);
     for (int place = reach < 0 ? reach : 0; place < taps + (reach < 0 ? 0 : reach); place++) {
         bool loaded = false;
@@ -60,6 +57,10 @@ static void emit_filter_line(Emitter *emitter, const FilterSchedule *schedule)
             int tap = place - schedule->stride * result;
             if (tap < 0 || tap >= taps)
                 continue;
+            // A weight is loaded when its first result needs it, so a long filter has few live.
+            if (result == (reach < 0 ? schedule->results - 1 : 0))
+                emit_load_at(emitter, schedule, schedule->filter,
+                             arena_format(emitter->arena, "weights[%d]", tap), 0, tap);
             if (!loaded)
                 emit_load_at(emitter, schedule, schedule->image, "pixel", result, tap);
             loaded = true;

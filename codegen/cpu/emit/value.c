@@ -188,14 +188,32 @@ void open_turns(Emitter *emitter, const Symbol *axis, Range range, ScalarList lo
     writer_open_block(writer, "for (; %s < turn_end; %s++)", axis->name, axis->name);
 }
 
+static const char *repeated_load(Emitter *emitter, const Scalar *scalar)
+{
+    const Access *access = &scalar->access;
+    const Symbol *axis = emitter->vector_axis;
+    Repetition runs = offset_repetition(access->offset, axis, emitter->lanes);
+    LaneRange range;
+    if (!runs.times || scalar->element != emitter->nest->real || access->displacement ||
+        buffer_is_narrow(access->buffer) || sizes_depend_on(scalar->guards, axis) ||
+        !find_lane_range(emitter, scalar->guards, &range))
+        return NULL;
+    const char *code =
+        arena_format(emitter->arena, "NNC_LOAD_REPEATED(&%s, %d, %d, %s)",
+                     element_at_point(emitter, access, false), runs.times, runs.step, range.end);
+    return unless_zero(emitter, scalar, range.uniform, code);
+}
+
 static const char *vector_load(Emitter *emitter, const Scalar *scalar)
 {
     Arena *arena = emitter->arena;
     const Access *access = &scalar->access;
     const Symbol *axis = emitter->vector_axis;
     LanePattern pattern = lane_pattern(emitter->nest, access, scalar->guards, axis, emitter->lanes);
+    if (pattern == LANES_SCATTERED)
+        return repeated_load(emitter, scalar);
     LaneRange range;
-    if (scalar->element != emitter->nest->real || pattern == LANES_SCATTERED ||
+    if (scalar->element != emitter->nest->real ||
         (buffer_is_narrow(access->buffer) && pattern != LANES_CONTIGUOUS) ||
         !find_lane_range(emitter, scalar->guards, &range))
         return NULL;

@@ -374,6 +374,12 @@ NNC_INLINE nnc_vector nnc_min(nnc_vector left, nnc_vector right)
     __builtin_shuffle(left, right, (nnc_vbool){NNC_PICKS(pick, d)})
 #endif
 
+// The first `count` lanes get from[lane / times * step]. If that is whole runs, the others get 0.
+#define NNC_APPLY(lane, arithmetic) ((lane)arithmetic)
+#define NNC_LOAD_REPEATED(from, times, step, count)                                                \
+    NNC_PICK(nnc_load_lanes(from, 0, ((count)-1) / (times) * (step) + 1), nnc_splat(0), NNC_APPLY, \
+             / (times) * (step))
+
 #define NNC_OPPOSITE(lane, distance) ((lane) ^ (distance))
 #define NNC_EXCHANGE(vector, distance) NNC_PICK(vector, vector, NNC_OPPOSITE, distance)
 

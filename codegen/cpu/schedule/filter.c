@@ -1,10 +1,11 @@
-// Schedules a contraction in which each channel slides a filter of its own along a line.
+// Schedules a contraction in which each channel, or each small group of them, slides a filter of
+// its own along a line.
 #include "codegen/cpu/schedule/schedule.h"
 
 enum {
     MOST_RESULTS = 8, // keep two multipliers of latency 4 busy
-    MOST_TAPS = 15,
-    MOST_POINTS = 256, // of a filter, which is summed in one piece
+    MOST_TAPS = 31,
+    MOST_POINTS = 1024, // of a filter, which is summed in one piece
     ITEM_PRODUCTS = 1 << 16,
 };
 
@@ -16,26 +17,35 @@ static bool slides(const Nest *nest, const FilterSchedule *schedule, const Size 
     return along_line && along_taps && along_line == size_times(along_taps, schedule->stride);
 }
 
-static bool find_stride(const Nest *nest, FilterSchedule *schedule)
+// Also finds the stride. The gradient of a convolution goes through its taps backwards.
+static bool find_tap(const Nest *nest, FilterSchedule *schedule)
 {
-    // The gradient of a convolution goes through its taps backwards.
-    for (int stride = -1; stride < schedule->tap->extent->constant; stride += stride < 0 ? 2 : 1) {
-        schedule->stride = stride;
-        bool fits = slides(nest, schedule, schedule->image->access.offset);
-        FOR_EACH (guard, schedule->image->guards)
-            fits &= slides(nest, schedule, guard);
-        if (fits)
-            return true;
+    FOR_EACH_REVERSED (tap, nest->stage.reduced) {
+        if (!size_is_constant(tap->extent) || tap->extent->constant > MOST_TAPS)
+            return false;
+        schedule->tap = tap;
+        for (int stride = -1; stride < tap->extent->constant; stride += stride < 0 ? 2 : 1) {
+            schedule->stride = stride;
+            bool fits = slides(nest, schedule, schedule->image->access.offset);
+            FOR_EACH (guard, schedule->image->guards)
+                fits &= slides(nest, schedule, guard);
+            if (fits)
+                return true;
+        }
     }
     return false;
 }
 
 static bool has_adjacent_channels(const Nest *nest, const Scalar *operand, int lanes)
 {
-    return operand->kind == SCALAR_LOAD && operand->element == nest->real &&
-           !operand->access.displacement && !buffer_is_narrow(operand->access.buffer) &&
-           lane_pattern(nest, &operand->access, operand->guards, LIST_LAST(nest->stage.axes),
-                        lanes) == LANES_CONTIGUOUS;
+    const Symbol *channel = LIST_LAST(nest->stage.axes);
+    if (operand->kind != SCALAR_LOAD || operand->element != nest->real ||
+        operand->access.displacement || buffer_is_narrow(operand->access.buffer))
+        return false;
+    return lane_pattern(nest, &operand->access, operand->guards, channel, lanes) ==
+               LANES_CONTIGUOUS ||
+           (offset_repetition(operand->access.offset, channel, lanes).times &&
+            !sizes_depend_on(operand->guards, channel));
 }
 
 // As few blocks as will do, of equal length where the line's is known.
@@ -55,20 +65,30 @@ bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule)
         !stage->reduced.count || most_points(stage->reduced) > MOST_POINTS)
         return false;
     SymbolList outer = {stage->axes.items, stage->axes.count - 1, 0};
-    const Symbol *line = LIST_LAST(outer), *tap = LIST_LAST(stage->reduced);
+    const Symbol *line = LIST_LAST(outer);
     const Scalar *const *operands = stage->accumulators.items[0].term->operands;
     int side = scalar_depends_on(nest->arena, operands[1], line);
-    *schedule = (FilterSchedule){operands[side], operands[!side], line, .tap = tap};
-    if (!size_is_constant(tap->extent) || tap->extent->constant > MOST_TAPS ||
-        likely_extent(line->extent) < 2 ||
+    *schedule = (FilterSchedule){operands[side], operands[!side], .line = line};
+    if (likely_extent(line->extent) < 2 ||
         2 * likely_extent(LIST_LAST(stage->axes)->extent) < lanes ||
         scalar_depends_on(nest->arena, schedule->filter, line) ||
         !has_adjacent_channels(nest, operands[0], lanes) ||
-        !has_adjacent_channels(nest, operands[1], lanes) || !find_stride(nest, schedule))
+        !has_adjacent_channels(nest, operands[1], lanes) || !find_tap(nest, schedule))
         return false;
     schedule->results = choose_results(line->extent);
     int64_t products = schedule->results * likely_count(stage->reduced) *
                        likely_extent(LIST_LAST(stage->axes)->extent);
     schedule->items = split_axes(outer, ITEM_PRODUCTS / products + 1, line, schedule->results);
     return true;
+}
+
+const Nest *nest_for_groups(Arena *arena, const Module *module, const Stage *stage, int lanes)
+{
+    if (stage->anchor != ANCHOR_CONTRACT || stage->axes.count < 3)
+        return NULL;
+    const Size *filters = LIST_LAST(stage->axes)->extent;
+    if (!size_is_constant(filters) || filters->constant < 2 || filters->constant >= lanes)
+        return NULL;
+    const Nest *nest = nest_create_joined(arena, module, stage);
+    return schedule_filter(nest, lanes, &(FilterSchedule){0}) ? nest : NULL;
 }

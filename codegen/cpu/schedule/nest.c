@@ -1,6 +1,8 @@
 // Rewrites a stage over new symbols, so that equal stages get equal code.
 #include "codegen/cpu/schedule/nest.h"
 
+#include "ir/kernel/scalars.h"
+
 int64_t likely_extent(const Size *extent)
 {
     int64_t bound = size_upper_bound(extent);
@@ -59,6 +61,24 @@ bool offset_is_contiguous(const Size *offset, const Symbol *axis, int64_t lanes)
     const Size *point = size_add(size_times(run->value, lanes), lane->value);
     stride = size_coefficient(size_substitute(offset, axis, point), lane);
     return stride && size_is(stride, 1);
+}
+
+Repetition offset_repetition(const Size *offset, const Symbol *axis, int lanes)
+{
+    SizePool *pool = offset->pool;
+    if (size_coefficient(offset, axis))
+        return (Repetition){0};
+    for (int times = 2; times < lanes && size_is_multiple(axis->extent, times); times *= 2) {
+        const Symbol *lane = symbol_create(pool, "lane", size_constant(pool, times));
+        const Symbol *run = symbol_create(pool, "run", size_over_up(axis->extent, times));
+        const Size *in_runs =
+            size_substitute(offset, axis, size_add(size_times(run->value, times), lane->value));
+        const Size *step = size_coefficient(in_runs, run);
+        if (!size_depends_on(in_runs, lane) && step && size_is_constant(step) &&
+            step->constant >= 1 && step->constant <= times)
+            return (Repetition){times, (int)step->constant};
+    }
+    return (Repetition){0};
 }
 
 AccessList stage_accesses(Arena *arena, const Stage *stage)
@@ -170,7 +190,21 @@ static SymbolList rename_axes(Rewriter *rewriter, SymbolList axes, char letter)
     return renamed;
 }
 
-Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
+static SymbolList join_last_axes(Rewriter *rewriter, SymbolList axes)
+{
+    const Symbol *outer = axes.items[axes.count - 2], *inner = LIST_LAST(axes);
+    const Size *count = size_multiply(outer->extent, inner->extent);
+    SymbolList fewer = axes_replace(rewriter->nest->arena, axes, inner, NULL, NULL);
+    const Symbol *joined = symbol_create(rewriter->nest->pool, "joined", count);
+    fewer =
+        rename_axes(rewriter, axes_replace(rewriter->nest->arena, fewer, outer, joined, NULL), 'i');
+    const Size *place = rewrite_size(rewriter, joined->value);
+    table_put_pointer(&rewriter->symbols, outer, size_over(place, inner->extent->constant));
+    table_put_pointer(&rewriter->symbols, inner, size_modulo(place, inner->extent));
+    return fewer;
+}
+
+static Nest *rewrite_stage(Arena *arena, const Module *module, const Stage *stage, bool joins)
 {
     Nest *nest = NEW(arena, Nest);
     *nest = (Nest){.arena = arena, .pool = module->sizes, .real = module->real};
@@ -179,7 +213,8 @@ Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
     Stage *result = &nest->stage;
     result->anchor = stage->anchor;
     result->layers = stage->layers;
-    result->axes = rename_axes(&rewriter, stage->axes, 'i');
+    result->axes =
+        joins ? join_last_axes(&rewriter, stage->axes) : rename_axes(&rewriter, stage->axes, 'i');
     result->reduced = rename_axes(&rewriter, stage->reduced, 'k');
     result->scale = stage->scale;
     FOR_EACH (operand, stage->operands)
@@ -196,6 +231,16 @@ Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
         result->loop = size_as_symbol(rewrite_size(&rewriter, stage->loop->value));
     nest->scalars = stage_scalars(arena, result);
     return nest;
+}
+
+Nest *nest_create(Arena *arena, const Module *module, const Stage *stage)
+{
+    return rewrite_stage(arena, module, stage, false);
+}
+
+Nest *nest_create_joined(Arena *arena, const Module *module, const Stage *stage)
+{
+    return rewrite_stage(arena, module, stage, true);
 }
 
 static const Size *export_symbol(const Symbol *symbol, void *context)

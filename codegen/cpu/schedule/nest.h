@@ -15,6 +15,8 @@ typedef struct {
 } Nest;
 
 Nest *nest_create(Arena *arena, const Module *module, const Stage *stage);
+// The same, with the last two parallel axes as one. The last must have a constant extent above 0.
+Nest *nest_create_joined(Arena *arena, const Module *module, const Stage *stage);
 // A size in the nest's parameters, as the caller sees it.
 const Size *nest_export(const Nest *nest, const Size *size);
 bool nest_writes(const Nest *nest, const Buffer *buffer);
@@ -23,6 +25,14 @@ bool nest_writes(const Nest *nest, const Buffer *buffer);
 const Size *nest_stride(const Nest *nest, const Size *size, const Symbol *symbol);
 // Whether the offset counts up by 1 within each run of `lanes` points that starts at a multiple.
 bool offset_is_contiguous(const Size *offset, const Symbol *axis, int64_t lanes);
+
+// Each run of `times` lanes shares an element, which lies `step` after that of the run before.
+typedef struct {
+    int times, step;
+} Repetition;
+
+// `times` is 0 unless a vector's elements repeat like that, and lie within one vector of memory.
+Repetition offset_repetition(const Size *offset, const Symbol *axis, int lanes);
 
 typedef LIST(const Access *) AccessList;
 

@@ -44,7 +44,11 @@ static const Size *product_items(SizePool *pool, const ProductSchedule *product)
 Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
                          const Processor *processor, bool optimize)
 {
-    const Nest *nest = nest_create(arena, module, stage);
+    const Nest *nest =
+        optimize ? nest_for_groups(arena, module, stage, processor_lanes(processor, module->real))
+                 : NULL;
+    if (!nest)
+        nest = nest_create(arena, module, stage);
     SizePool *pool = nest->pool;
     Schedule schedule = {.nest = nest, .lanes = processor_lanes(processor, nest->real)};
     if (stage->anchor == ANCHOR_ATTEND) {

@@ -165,6 +165,8 @@ typedef struct {
 } FilterSchedule;
 
 bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule);
+// The stage with the filters of all its groups as one axis, if it then suits that; otherwise NULL.
+const Nest *nest_for_groups(Arena *arena, const Module *module, const Stage *stage, int lanes);
 
 // ---- Attention (attention.c) ----
 
