@@ -11,6 +11,7 @@ from onnx_suite import Refused, execute, interpret
 
 import nnc as package
 from helpers import ROOT, TIMEOUT
+from nnc.arrays import DeviceArray
 
 END = 2**63 - 1
 
@@ -225,6 +226,27 @@ def test_a_detector_finds_its_boxes(load):
         model(**inputs | {"k": integers(6)})
 
 
+def test_a_detector_may_skip_its_suppression(load):
+    # As torchvision writes it.
+    text = """(float[6, 4] boxes, float[6] scores) => (y) {
+        good = Greater(scores, zero) b = Compress<axis=0>(boxes, good) s = Compress(scores, good)
+        count = Size(s) is_empty = Equal(count, none)
+        keep = If<then_branch = a () => (t) { t = Identity(nothing) },
+            else_branch = b () => (e) {
+                b3 = Unsqueeze(b, first) s3 = Unsqueeze(s, both)
+                rows = NonMaxSuppression(b3, s3, endless, overlap) e = Gather<axis=1>(rows, two) }
+            >(is_empty)
+        best = Slice(keep, first, three) y = Gather(b, best) }"""
+    numbers = {"none": 0, "two": 2, "first": [0], "three": [3], "both": [0, 1], "endless": [END]}
+    graph = parse(
+        text, zero=np.float32(0), overlap=np.float32([0.1]), nothing=integers(), **numbers
+    )
+    model = load(graph)
+    inputs = {"boxes": abs(normal(6, 4)), "scores": np.float32([1, -1, 3, 2, 5, 4])}
+    assert_same(model.run(**inputs), evaluate(graph, inputs))
+    assert model(inputs["boxes"], -abs(inputs["scores"])).shape == (0, 4)
+
+
 # As PyTorch writes y = x.clone(); y[x > 0] = x[x > 0].exp().
 MASKED = """(float[N, 50] x) => (y, values) {
     mask = Greater(x, zero) a = NonZero(mask) i = Transpose(a) picked = GatherND(x, i)
@@ -280,6 +302,23 @@ def test_passing_a_capacity_is_an_error_that_gives_the_length(nnc, device, reque
     assert run(2, 6)[:2] == (0, 2) and run(0, 0) == (0, 0, [-1] * 6)
     assert run(2, -1)[0] == 2 and library.model_run(instance, None, None, None) == 1
     library.model_destroy(instance)
+
+
+def test_a_result_on_the_gpu_has_the_length_that_was_found(nnc, driver):
+    model = package.load(
+        nnc.compile(save(nnc, parse(MASKED, zero=np.float32(0))), device="cuda").library
+    )
+    x, instance = normal(1, 50).round(), model._open
+    there = DeviceArray(instance, x.shape, x.dtype)
+    instance.do(
+        instance.api.copy, there.__cuda_array_interface__["data"][0], x.ctypes.data, x.nbytes
+    )
+    assert model.run(there)["values"].numpy().tolist() == np.unique(x[x > 0]).tolist()
+
+
+def test_a_batch_of_one_is_expected(nnc):
+    text = nnc(save(nnc, parse(MASKED, zero=np.float32(0))), "--emit", "ir").stdout
+    assert "size n_size counts samples expect 1\n" in text
 
 
 def test_the_command_and_python_make_room(nnc):

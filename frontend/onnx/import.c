@@ -334,6 +334,10 @@ static void import_outputs(Importer *importer, Interface *interface)
             add_watched_output(importer->builder, name, value->node);
     }
     infer_size_roles(importer->module);
+    // Samples whose lengths differ waste each other's work, so voices and detectors mostly get one.
+    FOR_EACH (size, importer->module->symbols)
+        if (size->role == COUNTS_SAMPLES && module_finds_sizes(importer->module))
+            set_expectation(size, (Expectation){1, 1});
     const Symbol *batch = module_batch(importer->module);
     importer->module->mixes_samples =
         batch &&

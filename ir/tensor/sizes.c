@@ -1,6 +1,7 @@
 #include "ir/tensor/sizes.h"
 
 #include "ir/tensor/attention.h"
+#include "ir/tensor/found.h"
 #include "ir/tensor/samples.h"
 
 // No proof rests on a role or an expectation, so they may be set after a symbol is in use.
@@ -25,11 +26,19 @@ static const Symbol *open_size(const Variable *variable, int axis)
     return size && size->role == COUNTS_UNKNOWN ? size : NULL;
 }
 
+// Finding a length takes scans of integers, which only count and search.
+static bool is_recurrence(const Module *module, const Node *node)
+{
+    return node->opcode == OP_SCAN &&
+           (element_is_float(node->element) || !module_finds_sizes(module));
+}
+
 static bool is_stepped(const Module *module, const Symbol *size)
 {
     FOR_EACH (function, module->functions)
         FOR_EACH (node, function->nodes) {
-            if (node->opcode == OP_SCAN && size_depends_on(node->shape.extents[node->axis], size))
+            if (is_recurrence(module, node) &&
+                size_depends_on(node->shape.extents[node->axis], size))
                 return true;
             if (node->opcode == OP_ATTEND &&
                 size_depends_on(extent_from_end(node->operands[ATTEND_KEYS], ROW_AXIS), size))
