@@ -187,8 +187,9 @@ bool model_open(Model *model, bool training)
         return false;
     const nnc_descriptor *library = model->library;
     if (training && !library->entries[NNC_ENTRY_TRAIN_STEP].name)
-        return fail(context, "'%s' cannot train: it needs a train statement, and no --no-train",
-                    given->path);
+        return fail(context, "'%s' %s: it needs a train statement, and no --no-train", given->path,
+                    given->command == COMMAND_EVALUATE ? "has no loss to evaluate"
+                                                       : "cannot train");
     if (given->stream && !library->entries[NNC_ENTRY_STREAM].name)
         return refuse_stream(context, library->stream_refusal);
     return model_create_instance(model, &options);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -247,6 +248,32 @@ def test_a_faulty_folder_is_named_before_training(nnc, model, path, contents, ex
     assert done.stdout == "" and not (nnc.folder / "w.safetensors").exists()
 
 
+def test_a_misspelt_folder_is_named(nnc, model):
+    for argument in "pest", "x=pest":
+        message = nnc.error("evaluate", model("pets").library, "--data", argument)
+        assert "there is no file or folder 'pest'" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("classes", "head"),
+    [
+        (1, "sigmoid\ntrain binary_cross_entropy(y, t)"),
+        (1, "add(0)\ntrain binary_cross_entropy(y, t, logits = true)"),
+        (2, "softmax\ntrain cross_entropy(y, t)"),
+    ],
+    ids=["probability", "logit", "distribution"],
+)
+def test_subfolders_give_a_target_that_is_no_label(nnc, classes, head):
+    ports = f"input x: cnn(1, 8, 8)\ntarget t: ff({classes})"
+    body = f"output y = (x - 0.3) -> global_avgpool -> dense({classes}) -> {head} with adam(0.3)"
+    write_classes(nnc, "pets", count=5)
+    flags = "--epochs", "30", "--log", "log.jsonl", "-o", "w.safetensors"
+    nnc("train", nnc.write("m.nn", f"{ports}\n{body}"), "-O0", "--data", "pets", *flags)
+    confusion = json.loads((nnc.folder / "log.jsonl").read_text().splitlines()[-1])["confusion"]
+    assert (confusion["classes"], confusion["counts"]) == (["cat", "dog"], [[5, 0], [0, 5]])
+
+
 def test_what_is_left_out_or_guessed_is_said(nnc, model):
     _, labels = write_classes(nnc, "pets")
     nnc.write("pets/cat/scan.TIF", b"II*")
@@ -328,6 +355,25 @@ def test_masks_of_classes_are_learnt_and_written_as_they_came(nnc, model, levels
     )
     written = [read_png(nnc.folder / f"out/{number}.png") for number in range(6)]
     assert np.array_equal(np.squeeze(written), np.array(levels)[centres])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "optimizer"), [("", "scg()"), ("ensemble 2", "adam(0.5)")], ids=["scg", "ensemble"]
+)
+def test_masks_become_distributions_for_any_trainer(nnc, head, optimizer):
+    shared = ", shared = true" if head else ""
+    source = f"""{head}
+        input image: cnn(1, 4, 4{shared})
+        target mask: cnn(3, 4, 4{shared})
+        output probs = (image - 0.5) -> conv2d(3, 1) -> softmax
+        train cross_entropy(probs, mask) with {optimizer}
+    """
+    write_pairs(nnc, [0, 128, 255])
+    train = "train", nnc.write("m.nn", source), "-O0", *PAIRS, "--test", *PAIRS[1:]
+    shown = nnc(*train, "--epochs", "80", "-o", "w.safetensors").stdout
+    assert "mask: 6 masks, as 4 × 4 with 0 as 0, 128 as 1, 255 as 2" in shown
+    assert re.search(r"test  loss \S+  accuracy 1.0000", shown)
 
 
 def test_faulty_pairs_are_named(nnc, model):

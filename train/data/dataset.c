@@ -99,6 +99,17 @@ static bool starts_with_name(Arena *arena, const char *argument)
     return argument[strcspn(argument, "=/")] == '=' && !file_exists(data_path(arena, argument));
 }
 
+// A misspelt folder would otherwise be reported as the tensors that it was to fill.
+static bool check_folder_exists(Context *context, const char *argument)
+{
+    const char *path = data_path(context->arena, argument);
+    FOR_EACH (array, context->arrays)
+        if (strcmp(array.name, argument) == 0)
+            return true;
+    return !*path || *path_extension(path) || file_exists(path) ||
+           fail(context, "there is no file or folder '%s'", path);
+}
+
 static bool bind_unnamed(Context *context, const char *flag, const char *argument,
                          DataBindingList bindings, bool reads)
 {
@@ -108,6 +119,8 @@ static bool bind_unnamed(Context *context, const char *flag, const char *argumen
         misuse(context, "the model has nothing called '%s' for %s", name, flag);
         return suggest(context, name, tensor_names(arena, bindings, false));
     }
+    if (reads && !check_folder_exists(context, argument))
+        return false;
     if (reads && bind_unnamed_media(arena, argument, bindings))
         return true;
     StringList unbound = tensor_names(arena, bindings, true);
@@ -167,6 +180,9 @@ static bool check_all_bound(const Dataset *dataset)
     StringList missing = tensor_names(context->arena, dataset->bindings, true);
     if (missing.count == 0)
         return true;
+    FOR_EACH (binding, dataset->bindings)
+        if (binding->argument && !check_folder_exists(context, binding->argument))
+            return false;
     misuse(context, "no data is given for %s", join_words(context->arena, missing, ", "));
     report_help(&context->diagnostics, "add %s %s=FILE", dataset->flag, missing.items[0]);
     return false;

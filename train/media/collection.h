@@ -62,8 +62,9 @@ bool find_media_axes(const nnc_tensor *tensor, bool sounds, MediaAxes *axes);
 
 // ---- survey.c ----
 
-// Decodes every file once, names those that are damaged, and notes the sizes of the others.
-bool collection_survey(Collection *collection, bool counts_levels);
+// Decodes every file once, names those that are damaged, and notes the sizes of the others. The
+// census of pictures ends once it has more than `most_levels`, which may be 0.
+bool collection_survey(Collection *collection, int most_levels);
 
 // ---- fitting.c ----
 

@@ -67,7 +67,7 @@ static bool fit_sounds(Fitting *fitting)
     if (tensor_is_whole(fitting->tensor))
         return fail(fitting->context, "'%s' takes whole numbers, but sounds run from -1 to 1",
                     fitting->tensor->name);
-    if (!collection_survey(collection, false))
+    if (!collection_survey(collection, 0))
         return false;
     fitting->preparation->medium = MEDIUM_SOUNDS;
     fitting->preparation->rate =
@@ -208,19 +208,29 @@ static bool has_level_for_each_class(const Fitting *fitting)
            (census->highest.level >= 255 || !holds_labels(fitting->tensor));
 }
 
+// With more, the files are pictures. 0 if they are that in any case.
+static int most_mask_levels(const Fitting *fitting)
+{
+    int64_t channels = fitting->preparation->channels;
+    if (fitting->earlier.medium)
+        return fitting->earlier.medium == MEDIUM_MASKS ? MOST_LEVELS : 0;
+    if (holds_labels(fitting->tensor))
+        return channels == 1 ? MOST_LEVELS : 0;
+    if (fitting->tensor->role != NNC_ROLE_TARGET)
+        return channels == 1 ? 2 : 0;
+    return channels > 4 ? MOST_LEVELS : HIGHEST_DARK_LEVEL + 1;
+}
+
 static bool looks_like_masks(const Fitting *fitting)
 {
     Level highest = fitting->collection->census.highest.level;
     int64_t channels = fitting->preparation->channels;
-    if (holds_labels(fitting->tensor))
-        return channels == 1;
     if (fitting->tensor->role != NNC_ROLE_TARGET)
-        return channels == 1 && highest == 1;
+        return highest == 1;
     if (channels == 1)
         return highest <= HIGHEST_DARK_LEVEL || has_level_for_each_class(fitting);
-    return channels > 4 || highest < channels ||
-           (has_level_for_each_class(fitting) &&
-            (channels == 2 || model_classifies(fitting->model)));
+    return highest < channels || (has_level_for_each_class(fitting) &&
+                                  (channels == 2 || model_classifies(fitting->model)));
 }
 
 static bool check_level(const Collection *collection, Level level, size_t file)
@@ -284,14 +294,12 @@ static bool fit_pictures(Fitting *fitting)
 {
     Collection *collection = fitting->collection;
     Preparation *preparation = fitting->preparation;
-    Medium earlier = fitting->earlier.medium;
-    bool may_be_masks =
-        earlier ? earlier == MEDIUM_MASKS : preparation->is_target || preparation->channels == 1;
-    if (!collection_survey(collection, may_be_masks) ||
+    int most_levels = most_mask_levels(fitting);
+    if (!collection_survey(collection, most_levels) ||
         !(fitting->tensor->rank == 2 ? choose_flat_size(fitting) : choose_size(fitting)))
         return false;
     collection->classes = count_mask_classes(fitting);
-    if (may_be_masks && (earlier || looks_like_masks(fitting)))
+    if (most_levels == MOST_LEVELS || (most_levels > 0 && looks_like_masks(fitting)))
         return fit_masks(fitting);
     preparation->medium = MEDIUM_PICTURES;
     if (preparation->channels > 4)

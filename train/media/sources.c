@@ -149,23 +149,39 @@ static bool counts_steps_of(const Model *model, const nnc_tensor *lengths, const
            end - 1 == (time->size >= 0 ? ANY_LENGTH : time->extent);
 }
 
+static bool have_equal_lengths(const Collection *first, const Collection *second)
+{
+    FOR_EACH (file, first->files)
+        if (file.length != second->files.items[file_index].length)
+            return false;
+    return true;
+}
+
 static bool read_lengths(const Dataset *dataset, DataBinding *lengths)
 {
     Context *context = dataset->model->context;
+    const Collection *sounds = NULL;
     FOR_EACH (binding, dataset->bindings) {
-        const Collection *sounds = binding->collection;
-        if (!counts_steps_of(dataset->model, lengths->tensor, sounds))
+        if (!counts_steps_of(dataset->model, lengths->tensor, binding->collection))
             continue;
-        int64_t count = (int64_t)sounds->files.count;
-        lengths->file = array_over(&sounds->files.items->length, STORAGE_I64, 1, &count);
-        lengths->file.strides[0] = sizeof(MediaFile);
-        lengths->file.name = sounds->argument;
-        return true;
+        if (sounds && !have_equal_lengths(sounds, binding->collection))
+            return misuse(context,
+                          "'%s' could be the lengths of '%s' or of '%s', so give it a file",
+                          lengths->tensor->name, sounds->tensor->name, binding->tensor->name);
+        sounds = binding->collection;
     }
-    misuse(context, "no data is given for %s", lengths->tensor->name);
-    report_help(&context->diagnostics,
-                "it is filled in only where the model masks sounds themselves, before any layer");
-    return false;
+    if (!sounds) {
+        misuse(context, "no data is given for %s", lengths->tensor->name);
+        report_help(
+            &context->diagnostics,
+            "it is filled in only where the model masks sounds themselves, before any layer");
+        return false;
+    }
+    int64_t count = (int64_t)sounds->files.count;
+    lengths->file = array_over(&sounds->files.items->length, STORAGE_I64, 1, &count);
+    lengths->file.strides[0] = sizeof(MediaFile);
+    lengths->file.name = sounds->argument;
+    return true;
 }
 
 // Unmasked, a sound's result would depend on the longest in its folder.

@@ -5,7 +5,8 @@
 
 typedef struct {
     Collection *collection;
-    bool counts_levels;
+    int most_levels;
+    atomic_bool counts_levels;
     pthread_mutex_t census_lock;
 } MediaSurvey;
 
@@ -43,13 +44,14 @@ static void count_levels(MediaSurvey *survey, Arena *arena, const Picture *pictu
     PictureSize size = upright_size(picture);
     const Level *levels = picture_levels(arena, picture, size);
     LevelCensus own = {0}, *all = &survey->collection->census;
-    for (int64_t i = 0; i < size.height * size.width; i++)
+    for (int64_t i = 0; i < size.height * size.width && own.count <= survey->most_levels; i++)
         if (i == 0 || levels[i] != levels[i - 1])
             count_level(&own, levels[i], row);
     pthread_mutex_lock(&survey->census_lock);
     for (int i = 0; i < own.count; i++)
         count_level(all, own.found[i].level, row);
     count_level(all, own.highest.level, row);
+    survey->counts_levels = all->count <= survey->most_levels;
     pthread_mutex_unlock(&survey->census_lock);
 }
 
@@ -102,10 +104,10 @@ static bool report_damage(MediaSurvey *survey)
     return count == 0;
 }
 
-bool collection_survey(Collection *collection, bool counts_levels)
+bool collection_survey(Collection *collection, int most_levels)
 {
     Context *context = collection->context;
-    MediaSurvey survey = {collection, counts_levels, PTHREAD_MUTEX_INITIALIZER};
+    MediaSurvey survey = {collection, most_levels, most_levels > 0, PTHREAD_MUTEX_INITIALIZER};
     TaskQueue queue;
     deliver_messages(context);
     start_tasks(&queue, collection->files.count, survey_task, &survey, decoding_threads(context));

@@ -21,7 +21,8 @@ typedef struct {
     // A classifier's: [truth][prediction]. One feature may be a probability or a logit, which is
     // known only at the end, so there are two tables.
     int64_t classes, *counts, *logit_counts;
-    bool has_logits, has_many_labels;
+    bool has_logits;
+    bool has_other_truths; // such as several classes at once, or amounts
 
     json_t *series;        // of [truth, prediction]: for each of a few features, or for all
     int64_t seen, spacing; // of the places, of which one in `spacing` gives a point
@@ -55,7 +56,10 @@ static bool may_be_padded(const Dataset *dataset, const nnc_tensor *tensor)
     return false;
 }
 
-static bool try_pair(Comparison *comparison, const DataBinding *target, int output, bool classifies)
+// From the surest: beside labels, a classifier's other targets may be anything.
+typedef enum { PAIR_OF_LABELS, PAIR_OF_PROBABILITIES, PAIR_OF_NUMBERS, PAIR_OF_NOTHING } PairKind;
+
+static PairKind try_pair(Comparison *comparison, const DataBinding *target, int output)
 {
     const nnc_tensor *tensor = &comparison->model->library->tensors[output];
     int axis = tensor->feature_axis;
@@ -63,15 +67,15 @@ static bool try_pair(Comparison *comparison, const DataBinding *target, int outp
         tensor_is_whole(tensor) || tensor->sample_axis != 0 || target->tensor->sample_axis != 0 ||
         tensor->rank != target->tensor->rank || axis < 0 ||
         may_be_padded(comparison->dataset, tensor))
-        return false;
+        return PAIR_OF_NOTHING;
     Array given = model_tensor_layout(comparison->model, output, comparison->dataset->sizes);
     int target_axis = target->tensor->feature_axis;
     if (target_axis < 0 || (target_axis != axis && target->array.shape[target_axis] != 1))
-        return false;
+        return PAIR_OF_NOTHING;
     for (int d = 0, other = 0; d < given.rank; d++) {
         other += other == target_axis;
         if (d != axis && given.shape[d] != target->array.shape[other++])
-            return false;
+            return PAIR_OF_NOTHING;
     }
     comparison->target = target;
     comparison->output = output;
@@ -79,18 +83,17 @@ static bool try_pair(Comparison *comparison, const DataBinding *target, int outp
     comparison->target_features = target->array.shape[target_axis];
     comparison->inner = given.strides[axis] / storage_bytes(given.storage);
     comparison->classes = count_classes(comparison);
-    return classifies
-               ? comparison->classes > 0
-               : comparison->classes == 0 && comparison->features == comparison->target_features;
+    if (comparison->features != comparison->target_features)
+        return comparison->classes ? PAIR_OF_LABELS : PAIR_OF_NOTHING;
+    return comparison->classes ? PAIR_OF_PROBABILITIES : PAIR_OF_NUMBERS;
 }
 
-// The first that classifies, or else the first of the target's shape.
 static bool find_pair(Comparison *comparison)
 {
-    for (int classifies = 1; classifies >= 0; classifies--)
+    for (PairKind kind = 0; kind < PAIR_OF_NOTHING; kind++)
         FOR_EACH (target, comparison->dataset->bindings)
             for (int output = 0; output < comparison->model->library->tensor_count; output++)
-                if (try_pair(comparison, target, output, classifies))
+                if (try_pair(comparison, target, output) == kind)
                     return true;
     return false;
 }
@@ -105,13 +108,14 @@ static void count_class(Comparison *comparison, const double *truth, const doubl
         label = (double)highest_place(truth, features);
         for (int64_t k = 0; k < features; k++)
             total += truth[k];
-        comparison->has_many_labels |= fabs(total - 1) > 0.01;
+        comparison->has_other_truths |= fabs(total - 1) > 0.01;
     }
     if (!(label >= 0 && label < (double)classes))
         return; // it is one that the loss ignores
     int64_t row = (int64_t)label * classes;
     comparison->counts[row + (features > 1 ? highest_place(scores, features) : *scores > 0.5)]++;
     if (features == 1) {
+        comparison->has_other_truths |= *truth < 0 || *truth > 1;
         comparison->logit_counts[row + (*scores > 0)]++;
         comparison->has_logits |= *scores < 0 || *scores > 1;
     }
@@ -213,7 +217,7 @@ static bool add_confusion(Comparison *comparison, Subset samples, const char *pa
     comparison->logit_counts = NEW_ARRAY(arena, int64_t, (size_t)(classes * classes));
     if (!run_samples(comparison, samples))
         return false;
-    if (comparison->has_many_labels)
+    if (comparison->has_other_truths)
         return true;
     const int64_t *counts = comparison->has_logits ? comparison->logit_counts : comparison->counts;
     StringList names = class_names(comparison->model, comparison->target->tensor);
