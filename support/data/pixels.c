@@ -135,23 +135,46 @@ static Filter triangle_filter(Arena *arena, int64_t from, int64_t to)
     return filter;
 }
 
-// Each input and result is `inner` numbers. The results start as zeros.
-static void apply_filter(const Filter *filter, int64_t inner, const double *restrict inputs,
-                         double *restrict results)
+// For a constant number of `lanes`, the sums stay in registers.
+static inline void weigh(const double *weights, int64_t span, const double *inputs, int64_t stride,
+                         int lanes, double *results)
 {
-    for (int64_t i = 0; i < filter->count; i++)
-        for (int64_t k = 0; k < filter->span; k++) {
-            double weight = filter->weights[i * filter->span + k];
-            const double *input = inputs + (filter->firsts[i] + k) * inner;
-            for (int64_t j = 0; j < inner; j++)
-                results[i * inner + j] += weight * input[j];
-        }
+    double sums[4] = {0};
+    for (int64_t k = 0; k < span; k++)
+#pragma GCC unroll 4
+        for (int lane = 0; lane < lanes; lane++)
+            sums[lane] += weights[k] * inputs[k * stride + lane];
+    memcpy(results, sums, (size_t)lanes * sizeof *sums);
+}
+
+// Each input and result is `inner` numbers.
+static void apply_filter(const Filter *filter, int64_t inner, const double *inputs, double *results)
+{
+    for (int64_t i = 0; i < filter->count; i++, results += inner) {
+        const double *weights = filter->weights + i * filter->span;
+        const double *first = inputs + filter->firsts[i] * inner;
+        int64_t j = 0;
+        for (; j + 4 <= inner; j += 4)
+            weigh(weights, filter->span, first + j, inner, 4, results + j);
+        for (; j + 3 <= inner; j += 3)
+            weigh(weights, filter->span, first + j, inner, 3, results + j);
+        for (; j < inner; j++)
+            weigh(weights, filter->span, first + j, inner, 1, results + j);
+    }
 }
 
 static void read_row(const Picture *picture, int64_t y, int channels, double white, double *row)
 {
     Steps steps = upright_steps(picture);
     double scale = white / picture->white;
+    if (picture->channels == channels && picture->white == 255 && !picture->palette_size &&
+        steps.across == 1) { // as most photos are
+        const uint8_t *values = picture->values;
+        values += (steps.first + y * steps.down) * channels;
+        for (int64_t i = 0, count = upright_size(picture).width * channels; i < count; i++)
+            row[i] = values[i] * scale;
+        return;
+    }
     for (int64_t x = 0, width = upright_size(picture).width; x < width; x++) {
         int colour[4];
         read_colour(picture, steps.first + y * steps.down + x * steps.across, colour);
