@@ -263,6 +263,17 @@ BUILT_INS = {
     ),
 }
 
+
+def descending_cell(h, x):
+    after = h - np.cos(h * x) * x / 2
+    return after, h * (h * x * np.sin(h * x) - np.cos(h * x)) / 2
+
+
+def learning_cell(w, x):
+    error = np.einsum("bof,bf->bo", np.broadcast_to(w, (3, 6, 6)), x) - np.tanh(x)
+    return w - np.einsum("bo,bf->bof", error, x) / 16, error
+
+
 CELLS = {
     "y = series -> each_step(around)": v.series + v.series.reshape(3, 8, 2, 3).max(2).repeat(2, 2),
     "y = series -> scan(outer)": scanned(outer_cell, 0),
@@ -275,6 +286,9 @@ CELLS = {
     ),
     "y = series -> scan(attending(masked))": scanned(recalling_cell, v.flat),
     "y = series -> scan(pictured)": scanned(image_cell, v.cube[None, :, :2, :3]),
+    "y = series -> scan(descending)": scanned(descending_cell, v.flat),
+    "y = masked -> scan(descending)": scanned(descending_cell, v.flat) * PRESENT,
+    "y = series -> scan(learning)": scanned(learning_cell, v.cube[:1]),
     "y = series -> scan(running)": (
         scanned(lambda h, x: [np.tanh(h.cumsum(1) + x)] * 2, np.zeros((3, 6)))
     ),
@@ -306,6 +320,18 @@ DEFS = """
         state h: cnn(2, 2, 3) = first
         h' = tanh(reshape(x, cnn(1, 2, 3)) + h - global_maxpool(h))
         return flatten(h')
+    }
+    def descending(x) {
+        state h: ff(6) = flat
+        h' = h - grad(sum(sin(h * x), over = features), h) / 2
+        return grad(h * h', x)
+    }
+    def learning(x) {
+        first[o, f] = cube[0, o, f]
+        state fast: tensor(batch, 6, 6) = first
+        error[b, o] = sum(fast[b, o, f] * x[b, f], over = f) - tanh(x[b, o])
+        fast' = fast - grad(error ** 2, fast) / 32
+        return error
     }
     def running(x) {
         state h: ff(6)

@@ -93,6 +93,12 @@ def test_a_def_can_ask_about_its_arguments(nnc):
     assert "'same' gets rnn and cnn" in nnc.error("check", wrong)
 
 
+def test_suffixes_number_the_copies_from_the_outside_in(interpret):
+    inner = 'repeat(2, dense(1, bias = false), suffix = "_b")'
+    with interpret(f'input x: ff(1)\noutput y = repeat(x, 2, {inner}, suffix = "_a")') as model:
+        assert model.names("parameter") == [f"y.weight_a{a}_b{b}" for a in "01" for b in "01"]
+
+
 def test_count_is_of_the_present_elements(interpret):
     source = """
         input x: rnn(2)

@@ -71,7 +71,12 @@ STREAMED = """
     looked = x -> each_step(reshape(rnn(2)) -> attention(1) -> flatten)
     padded = looked -> each_step(around) -> pad(2, 0, over = time)
     smooth[b, t: size(x, time), f] = mean(padded[b, t + k, f], over = [k: 3])
-    mixed = smooth -> scan(outer) -> cumsum
+    def descending(x) {
+        state h: ff(5)
+        h' = h - grad(sin(h + x), h)
+        return h'
+    }
+    mixed = smooth -> scan(outer) -> scan(descending) -> cumsum
     placed[b, t: size(x, time), f] = mixed[b, t, f] + table[t + 1, f] + t / 8
     output y = placed -> reshape(rnn(1)) -> stft(10, 5, causal = true) -> istft(10, 5)
 """
@@ -111,6 +116,70 @@ def test_a_formula_gets_the_loops_of_the_layer(nnc, declared, layer, formula):
     built_in = kernels_of(nnc, f"input x: {declared}\noutput y = x -> {layer}")
     assert "contract" in built_in
     assert kernels_of(nnc, f"input x: {declared}\n{formula}") == built_in
+
+
+def schedules_of(nnc, source, device):
+    """As the comments in the generated code name them, and the number of CUDA's kernels."""
+    code = nnc(nnc.write("model.nn", source), "--emit", "c" if device == "cpu" else "cuda").stdout
+    return sorted(re.findall(r"^ *// [\w., ]+: (.*)", code, re.MULTILINE)), code.count("__global__")
+
+
+TRAINED = "train mean(y ** 2) with sgd(0.1)"
+# What comes first, the layer, the same in index notation, and what comes last.
+WRITTEN_OUT = {
+    "dense": (
+        "input x: ff(256)",
+        "output y = x -> dense(128) -> relu",
+        """param w: [128, 256] = he
+        param c: [128] = 0
+        output y[b, o] = relu(sum(x[b, f] * w[o, f], over = f) + c[o])""",
+        TRAINED,
+    ),
+    "dense at each step": (
+        "input x: rnn(256)",
+        "output y = x -> dense(128) -> relu",
+        """param w: [128, 256] = he
+        param c: [128] = 0
+        output y[b, t, o] = relu(sum(x[b, t, f] * w[o, f], over = f) + c[o])""",
+        "",
+    ),
+    "convolution": (
+        "input x: cnn(32, 18, 18)",
+        "output y = x -> conv2d(64, 3) -> relu",
+        """param w: [64, 32, 3, 3] = he
+        param c: [64] = 0
+        output y[b, o, r: 16, s: 16] =
+            relu(sum(x[b, k, r + i, s + j] * w[o, k, i, j], over = [k, i, j]) + c[o])""",
+        TRAINED,
+    ),
+    "padded convolution with a stride": (
+        "input image: cnn(32, 16, 16)\nx = image -> conv2d(32, 1) -> relu",
+        "output y = x -> conv2d(64, 3, stride = 2, padding = 1, bias = false)",
+        """param w: [64, 32, 3, 3] = he
+        p = pad(x, 1, 1, over = [height, width])
+        output y[b, o, r: 8, s: 8] =
+            sum(p[b, k, 2 * r + i, 2 * s + j] * w[o, k, i, j], over = [k, i, j])""",
+        "",
+    ),
+    "causal attention": (
+        "input x: rnn(128)\nq = dense(x, 128)\nk = dense(x, 128)\nv = dense(x, 128)",
+        "output y = attend(q, k, v, heads = 2, causal = true) -> dense(128)",
+        """scores[b, h: 2, i, j] = where(
+            j <= i, sum(q[b, i, 64 * h + d] * k[b, j, 64 * h + d], over = [d: 64]) / 8, -1e30)
+        shares = softmax(scores, over = 3)
+        mixed[b, i, f: 128] = sum(shares[b, f // 64, i, j] * v[b, j, f], over = j)
+        output y = mixed -> dense(128)""",
+        TRAINED,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WRITTEN_OUT)
+def test_a_formula_gets_the_schedules_of_the_layer(nnc, case, device):
+    first, layer, formula, last = WRITTEN_OUT[case]
+    built_in = schedules_of(nnc, f"{first}\n{layer}\n{last}", device)
+    assert any("microkernel" in name or "GEMM" in name for name in built_in[0])
+    assert schedules_of(nnc, f"{first}\n{formula}\n{last}", device) == built_in
 
 
 def test_written_out_attention_is_recognised(nnc):

@@ -215,6 +215,8 @@ bool is_folded(const Call *call, const Layer *x, const Fold *fold);
 // Where the values mix steps with what has no place for them, folds the former, and repeats at
 // every step what comes from outside. With `always`, steps are folded in any case.
 void line_up_steps(Call *call, ValueList values, bool always);
+// The value that x is such a copy of, or x itself.
+Layer *before_lining_up(Layer *x);
 
 // ---- Merges (merge.c) ----
 

@@ -34,6 +34,14 @@ static Node *lower_state(Lowering *at)
     return build_reshape(builder, scan, at->shape);
 }
 
+Node *scan_of_state(const Lowering *at, const Layer *state)
+{
+    Node *node = has_scan(at, state) ? at->nodes[state->id] : NULL;
+    while (node && node->opcode != OP_SCAN)
+        node = node->operands[0];
+    return node;
+}
+
 // A state passes through absent steps unchanged, so a reverse scan starts at each sample's end.
 static Node *lower_next_state(Lowering *at)
 {
@@ -42,10 +50,9 @@ static Node *lower_next_state(Lowering *at)
     Node *present = lower_own_presence(at);
     if (present)
         next = build_select(at->builder, present, next, state);
-    if (!has_scan(at, at->layer->operands.items[0]))
-        return next;
-    Node *scan = state->opcode == OP_SCAN ? state : state->operands[0];
-    scan_set_next(scan, build_reshape(at->builder, next, scan->shape));
+    Node *scan = scan_of_state(at, at->layer->operands.items[0]);
+    if (scan)
+        scan_set_next(scan, build_reshape(at->builder, next, scan->shape));
     return next;
 }
 
@@ -163,6 +170,7 @@ Layer *add_state(Call *call, const Declared *declared, Value initial)
         return NULL;
     state->settings = KEEP(call, cell->reverse);
     state->is_recurrent = true;
+    LIST_PUSH(call->arena, cell->states, state);
     return state;
 }
 
@@ -205,11 +213,12 @@ Layer *add_next_state(Call *call, Layer *state, Value next)
 
 static Layer *scan_once(Call *call, const Partial *partial, Layer *x, bool reverse)
 {
-    Cell cell = {to_steps(call, x, false), reverse, 0};
-    call->expander->context.cell = &cell;
-    call->expander->context.is_within_cell = true;
+    Context *context = &call->expander->context;
+    Cell cell = {to_steps(call, x, false), reverse, .outer = context->innermost};
+    context->innermost = context->cell = &cell;
     Value result = apply_within(call, partial, tensor_value(cell.steps), NULL);
-    call->expander->context.cell = NULL;
+    context->cell = NULL;
+    context->innermost = cell.outer;
     if (result.kind != VALUE_ERROR && cell.state_count == 0) {
         call_error(call, call->site->span, "'%s' needs a cell: a def with a 'state'",
                    call->function);

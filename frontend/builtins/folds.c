@@ -167,3 +167,10 @@ void line_up_steps(Call *call, ValueList values, bool always)
             value->layer = repeat_at_steps(call, value->layer, fold);
     }
 }
+
+Layer *before_lining_up(Layer *x)
+{
+    while (x->lower == lower_folded)
+        x = x->operands.items[0];
+    return x;
+}

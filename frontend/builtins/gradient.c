@@ -4,13 +4,32 @@
 
 enum { RESULT, SOURCE }; // the operands
 
+// Within a cell the gradient is that of one step, so for the while its scans take in nothing from
+// the step before. Some of them are still open anyway.
+static Gradient build_within_step(Lowering *at, Node *seed)
+{
+    const LayerList *states = at->layer->settings;
+    NodeList scans = {0}, nexts = {0};
+    FOR_EACH (state, *states) {
+        Node *scan = scan_of_state(at, state);
+        if (!scan)
+            continue;
+        LIST_PUSH(at->graph->arena, scans, scan);
+        LIST_PUSH(at->graph->arena, nexts, scan->operands[1]);
+        scan->operands[1] = build_constant(at->builder, scan->element, 0);
+    }
+    NodeList sources = {at->operands.items + SOURCE, .count = 1};
+    Gradient gradient = build_gradient(at->builder, at->operands.items[RESULT], sources, seed);
+    FOR_EACH (next, nexts)
+        scans.items[next_index]->operands[1] = next;
+    return gradient;
+}
+
 static Node *lower_grad(Lowering *at)
 {
     Builder *builder = at->builder;
     Node *present = lower_presence(at, &at->layer->operands.items[RESULT]->type);
-    NodeList sources = {at->operands.items + SOURCE, .count = 1};
-    Gradient gradient = build_gradient(builder, at->operands.items[RESULT], sources,
-                                       present ? build_cast(builder, present, at->real) : NULL);
+    Gradient gradient = build_within_step(at, present ? build_cast(builder, present, at->real) : NULL);
     if (gradient.of[0] && !gradient.obstacle)
         return gradient.of[0];
 
@@ -63,6 +82,7 @@ static Layer *take_real_value(Call *call, const char *parameter)
         reject_value(call, value, "a value of the model");
         return NULL;
     }
+    value.layer = before_lining_up(value.layer);
     return value.layer->type.indices
                ? reject_operand(call, value.layer, NULL,
                                 "'%s' needs real numbers, since i32 has no gradient",
@@ -70,13 +90,24 @@ static Layer *take_real_value(Call *call, const char *parameter)
                : value.layer;
 }
 
+// The gradient with respect to anything else would be summed over the steps.
+static bool is_of_step(const Call *call, const Layer *x, const Cell *cell)
+{
+    if (x->id < cell->steps->id)
+        return false;
+    if (x->type.kind != KIND_STEP)
+        return x->fold && x->fold != cell->steps->fold;
+    return extent_of(call, x, AXIS_BATCH) == extent_of(call, cell->steps, AXIS_BATCH) &&
+           extent_of(call, x, AXIS_TIME) == extent_of(call, cell->steps, AXIS_TIME);
+}
+
 static Value expand_grad(Call *call)
 {
     Layer *y = take_real_value(call, "y"), *x = take_real_value(call, "x");
-    if (call->expander->context.is_within_cell)
-        call_error(call, call->site->span,
-                   "'%s' cannot be used in a cell; apply it to what the scan gives",
-                   call->function);
+    const Cell *cell = call->expander->context.innermost;
+    if (x && cell && !is_of_step(call, x, cell))
+        reject_operand(call, x, "apply it to what the scan gives, or to a value that the cell computes from its input or state",
+                       "in a cell, '%s' needs a second value that each step has for itself", call->function);
     // Each call walks the graph, and adds as much again to the IR.
     enum { MAX_GRADIENTS = 64 };
     if (++call->graph->gradient_count > MAX_GRADIENTS && !call->expander->halted)
@@ -90,6 +121,11 @@ static Value expand_grad(Call *call)
     }
     x->is_source = true;
     Layer *layer = ADD_LAYER(call, lower_grad, x->type, y, x);
+    LayerList states = {0};
+    for (; cell; cell = cell->outer)
+        FOR_EACH (state, cell->states)
+            LIST_PUSH(call->arena, states, state);
+    layer->settings = KEEP(call, states);
     return tensor_value(layer);
 }
 

@@ -42,11 +42,12 @@ static Value expand_repeat(Call *call)
         reject_value(call, x, "a tensor");
     if (suffix.kind != VALUE_ABSENT && !is_suffix(suffix))
         reject_value(call, suffix, "a string of letters, digits and underscores");
+    const char *outer = call->expander->context.copy ? call->expander->context.copy : "";
     for (int64_t i = 0; i < count && !call->failed && x.kind != VALUE_ERROR; i++) {
         const char *number = arena_format(call->arena, "%d", (int)i);
         partial = is_counted ? as_partial(call, partials.list->items[i]) : partial;
         if (suffix.kind == VALUE_STRING)
-            call->expander->context.copy = arena_format(call->arena, "%s%s", suffix.text, number);
+            call->expander->context.copy = arena_format(call->arena, "%s%s%s", outer, suffix.text, number);
         if (partial)
             x = apply_within(call, partial, x, suffix.kind == VALUE_STRING ? NULL : number);
     }

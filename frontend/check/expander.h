@@ -78,10 +78,12 @@ typedef struct Frame {
 } Frame;
 
 // The scan whose cell is being expanded.
-typedef struct {
+typedef struct Cell {
     Layer *steps;
     bool reverse;
-    int state_count;
+    const struct Cell *outer;
+    int state_count; // with those that had errors
+    LayerList states;
 } Cell;
 
 // What a call hands down to all the layers within it.
@@ -93,7 +95,7 @@ typedef struct {
     const char *copy;   // what the `suffix` of a `repeat` adds to parameter names, such as "_l0"
     const char *suffix; // what follows that
     Cell *cell;
-    bool is_within_cell; // also under an `each_step`, which hides the cell
+    const Cell *innermost; // also under an `each_step`, which hides the cell
 } Context;
 
 struct Expander {
@@ -259,6 +261,8 @@ Layer *collect_steps(Call *call, const Layer *steps, Value result);
 
 Layer *add_state(Call *call, const Declared *declared, Value initial);
 Layer *add_next_state(Call *call, Layer *state, Value next);
+// NULL if the function at hand has none for it.
+Node *scan_of_state(const Lowering *at, const Layer *state);
 
 // ---- builtins/statistics.c ----
 

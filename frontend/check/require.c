@@ -7,7 +7,7 @@
 
 // ---- The message ----
 
-// The value of the expression between braces, or an absent one if that is not an expression.
+// The value of the expression between braces, or an absent one if that is none, or an unknown name.
 static Value evaluate_quoted(Expander *expander, const char *text, size_t length)
 {
     Arena *arena = expander->arena;
@@ -17,7 +17,8 @@ static Value evaluate_quoted(Expander *expander, const char *text, size_t length
     if (!parse_source(arena, arena_copy(arena, &source, sizeof source),
                       &(Diagnostics){.arena = arena}, &statements))
         return (Value){0};
-    return evaluate_argument(expander, statements.items[0]->value);
+    Value value = evaluate_argument(expander, statements.items[0]->value);
+    return value.kind == VALUE_WORD && !is_option_word(value.text) ? (Value){0} : value;
 }
 
 static const Size *formula_of(const Call *call, Value value)
