@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from interpreter import Interpreter
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 from helpers import ROOT
@@ -66,6 +66,51 @@ def test_a_copy_computes_what_the_built_in_does(nnc, declared, layers):
     original = computation(nnc, model)
     assert "parameter @y" in original
     assert computation(nnc, "\n".join([*definitions, model])) == original
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "softmax(m, over = time)",
+        "log_softmax(x * 1000)",
+        "one_hot(labels, 8)",
+        "sinusoidal_positions(m, base = 50)",
+        "rotary(m, 2, base = 50)",
+        "rotary(x, 2, interleaved = true)",
+        "cross_entropy(softmax(m), softmax(x * x), weight = [1, 2, 3, 4, 5, 6, 7, 8])",
+        """cross_entropy(m, labels, logits = true, weight = [1, 2, 3, 4, 5, 6, 7, 8],
+            label_smoothing = 0.1, ignore_index = 2)""",
+        "binary_cross_entropy(sigmoid(m), sigmoid(x * x))",
+        "binary_cross_entropy(m, x > 0, logits = true)",
+    ],
+    ids=lambda call: call[:40],
+)
+def test_help_shows_what_a_primitive_computes(nnc, interpret, call):
+    name = call.split("(")[0]
+    equivalent = nnc("help", name).stdout
+    assert f"def {name}(" in equivalent
+    inputs = """
+        input x: rnn(8)
+        input labels: rnn(1, dtype = i32)
+        input n: ff(1, dtype = i32)
+        m = mask(x, n)
+    """
+    source = f"{inputs}output primitive = {call}\n{equivalent}output written = {call}"
+    x = np.random.default_rng(0).normal(size=(2, 4, 8))
+    with interpret(source) as model:
+        results = model.run({"x": x, "labels": [[1, 2, 7, 0], [5, 2, 3, 3]], "n": [4, 2]})
+    assert_allclose(results["written"], results["primitive"], atol=1e-6)
+
+
+def test_help_shows_a_dropout_that_drops(nnc, interpret):
+    source = (
+        "input x: ff(4000, gradient = true)\noutput y = dropout(x, 0.25)\ntrain sum(y) with sgd(1)"
+    )
+    with interpret(nnc("help", "dropout").stdout + source) as model:
+        assert_array_equal(model.run({"x": np.ones((1, 4000))})["y"], 1)
+        model.call("gradient")
+        assert_allclose(np.unique(model["x.gradient"]), [0, 4 / 3], rtol=1e-6)
+        assert_allclose(model["x.gradient"].mean(), 1, atol=0.04)
 
 
 # ---- What definitions are written with ----

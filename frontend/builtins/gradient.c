@@ -29,7 +29,8 @@ static Node *lower_grad(Lowering *at)
 {
     Builder *builder = at->builder;
     Node *present = lower_presence(at, &at->layer->operands.items[RESULT]->type);
-    Gradient gradient = build_within_step(at, present ? build_cast(builder, present, at->real) : NULL);
+    Gradient gradient =
+        build_within_step(at, present ? build_cast(builder, present, at->real) : NULL);
     if (gradient.of[0] && !gradient.obstacle)
         return gradient.of[0];
 
@@ -106,13 +107,16 @@ static Value expand_grad(Call *call)
     Layer *y = take_real_value(call, "y"), *x = take_real_value(call, "x");
     const Cell *cell = call->expander->context.innermost;
     if (x && cell && !is_of_step(call, x, cell))
-        reject_operand(call, x, "apply it to what the scan gives, or to a value that the cell computes from its input or state",
-                       "in a cell, '%s' needs a second value that each step has for itself", call->function);
+        reject_operand(call, x,
+                       "apply it to what the scan gives, or to a value that the cell computes from "
+                       "its input or state",
+                       "in a cell, '%s' needs a second value that each step has for itself",
+                       call->function);
     // Each call walks the graph, and adds as much again to the IR.
     enum { MAX_GRADIENTS = 64 };
     if (++call->graph->gradient_count > MAX_GRADIENTS && !call->expander->halted)
         expander_halt(call->expander, call->site->span, MAX_GRADIENTS, "calls of 'grad'");
-    if (call->failed || call->expander->halted)
+    if (!x || !y || call->failed || call->expander->halted)
         return ERROR_VALUE;
     if (!mark_between(call, y, x) && !call->failed) {
         reject_operand(call, y, NULL, "'%s' needs its first value to be computed from its second",

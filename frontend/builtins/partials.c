@@ -47,7 +47,8 @@ static Value expand_repeat(Call *call)
         const char *number = arena_format(call->arena, "%d", (int)i);
         partial = is_counted ? as_partial(call, partials.list->items[i]) : partial;
         if (suffix.kind == VALUE_STRING)
-            call->expander->context.copy = arena_format(call->arena, "%s%s%s", outer, suffix.text, number);
+            call->expander->context.copy =
+                arena_format(call->arena, "%s%s%s", outer, suffix.text, number);
         if (partial)
             x = apply_within(call, partial, x, suffix.kind == VALUE_STRING ? NULL : number);
     }

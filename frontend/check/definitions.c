@@ -1,9 +1,12 @@
 // Quotes the prelude, so that what is shown is what the compiler runs.
 #include "frontend/definitions.h"
 #include "frontend/check/expander.h"
+#include "support/embedded.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+extern const EmbeddedFile equivalent_files[];
 
 static Expander *open_builtins(Arena *arena)
 {
@@ -11,6 +14,7 @@ static Expander *open_builtins(Arena *arena)
     *expander = (Expander){.arena = arena,
                            .diagnostics = NEW(arena, Diagnostics),
                            .builtins.arena = arena,
+                           .definitions.arena = arena,
                            .frame = &expander->top};
     expander->diagnostics->arena = arena;
     register_builtins(expander);
@@ -20,7 +24,7 @@ static Expander *open_builtins(Arena *arena)
 // ---- One function ----
 
 typedef struct {
-    const Expander *expander;
+    const Table *functions; // Callees by name
     Writer text;
     Table quoted; // by Callee
 } Quotation;
@@ -39,10 +43,9 @@ static void quote_helpers(Quotation *quotation, const Expression *expression)
     if (!expression)
         return;
     bool is_named = expression->kind == EXPRESSION_CALL || expression->kind == EXPRESSION_NAME;
-    const Callee *helper =
-        is_named && *expression->name.text == '_'
-            ? table_get_string(&quotation->expander->builtins, expression->name.text)
-            : NULL;
+    const Callee *helper = is_named && *expression->name.text == '_'
+                               ? table_get_string(quotation->functions, expression->name.text)
+                               : NULL;
     if (helper && !table_get_pointer(&quotation->quoted, helper))
         quote_definition(quotation, helper);
     FOR_EACH (item, expression->items)
@@ -64,6 +67,29 @@ static void quote_definition(Quotation *quotation, const Callee *callee)
         begin = start_of_line(source, begin - 1);
     writer_print(&quotation->text, "%s%.*s\n", quotation->text.length ? "\n" : "",
                  (int)(span.end - begin), source + begin);
+}
+
+// Some primitives stay in C for their speed or their warnings, but can be said in the language.
+static const char *describe_primitive(Expander *expander, const Builtin *primitive)
+{
+    Arena *arena = expander->arena;
+    const EmbeddedFile *file = equivalent_files;
+    Source source = {file->path, file->text, file->size};
+    StatementList definitions = {0};
+    parse_source(arena, &source, expander->diagnostics, &definitions);
+    FOR_EACH (definition, definitions)
+        table_put_string(&expander->definitions, definition->name.text,
+                         arena_copy(arena, &(Callee){.definition = definition}, sizeof(Callee)));
+
+    const Callee *equivalent = table_get_string(&expander->definitions, primitive->name);
+    Quotation quotation = {&expander->definitions, {.arena = arena}, {.arena = arena}};
+    writer_print(&quotation.text,
+                 "# %s(%s) is a primitive of the compiler.\n# docs/language.md describes it.%s\n",
+                 primitive->name, primitive->parameters,
+                 equivalent ? " This computes the same, if not always as fast:" : "");
+    if (equivalent)
+        quote_definition(&quotation, equivalent);
+    return writer_text(&quotation.text);
 }
 
 // ---- All of them ----
@@ -96,7 +122,7 @@ static void list_functions(Writer *text, const Expander *expander, const char *t
 const char *describe_builtin(Arena *arena, const char *name)
 {
     Expander *expander = open_builtins(arena);
-    Quotation quotation = {expander, {.arena = arena}, {.arena = arena}};
+    Quotation quotation = {&expander->builtins, {.arena = arena}, {.arena = arena}};
     Writer *text = &quotation.text;
     if (strcmp(name, "functions") == 0) {
         qsort((void *)expander->function_names.items, expander->function_names.count, sizeof name,
@@ -110,11 +136,8 @@ const char *describe_builtin(Arena *arena, const char *name)
     if (!callee || is_operator(callee->builtin))
         return NULL;
     if (callee->builtin)
-        writer_print(text,
-                     "# %s(%s) is a primitive of the compiler.\n# docs/language.md describes it.\n",
-                     name, callee->builtin->parameters);
-    else
-        quote_definition(&quotation, callee);
+        return describe_primitive(expander, callee->builtin);
+    quote_definition(&quotation, callee);
     return writer_text(text);
 }
 
