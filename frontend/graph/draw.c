@@ -1,6 +1,8 @@
-// The layer graph in graphviz's language: a box for each row of the layer table, inside a frame for
-// each launch.
+// The layer graph in graphviz's language. Layers that follow one another in one launch share a
+// card. A frame around a whole launch would keep its branches from lying beside those of the
+// others.
 #include "frontend/graph/graph.h"
+#include "ir/tensor/window_text.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -14,6 +16,9 @@ struct Box {
     bool is_view;          // no launch names it
     LIST(size_t) launches; // that compute some of it, from 1
     size_t launch;         // the one that it is drawn in, or 0
+    const char *window;    // or NULL
+    int reader_count;
+    Box *head, *next; // on its card
 };
 
 typedef struct {
@@ -80,15 +85,32 @@ static void add_launch(Arena *arena, Box *box, size_t launch)
     box->launch = box->launches.items[0];
 }
 
+// By the name that site_unique_name gave it, or NULL.
+static Box *box_named(Drawing *drawing, const char *name)
+{
+    size_t id = name && isdigit((unsigned char)*name) ? strtoul(name, NULL, 10) : SIZE_MAX;
+    return id < drawing->graph->layers.count ? box_of(drawing, drawing->graph->layers.items[id])
+                                             : NULL;
+}
+
 static void assign_launches(Drawing *drawing, LaunchList launches)
 {
     FOR_EACH (names, launches)
-        FOR_EACH (name, names) {
-            size_t id = strtoul(name, NULL, 10);
-            if (isdigit((unsigned char)*name) && id < drawing->graph->layers.count)
-                add_launch(drawing->graph->arena, box_of(drawing, drawing->graph->layers.items[id]),
-                           names_index + 1);
-        }
+        FOR_EACH (name, names)
+            if (box_named(drawing, name))
+                add_launch(drawing->graph->arena, box_named(drawing, name), names_index + 1);
+}
+
+static void find_windows(Drawing *drawing)
+{
+    const Function *run = module_function(graph_lower_for_drawing(drawing->graph), FUNCTION_RUN);
+    FOR_EACH (node, run->nodes) {
+        Box *box = box_named(drawing, node->origin.layer);
+        // The nodes of an ONNX model within this one have longer names, and many windows.
+        if (box && !box->window &&
+            strcmp(node->origin.layer, site_unique_name(drawing->graph->arena, box->site)) == 0)
+            box->window = window_text(drawing->graph->arena, node);
+    }
 }
 
 // One part of a concat may be copied long before the last is computed.
@@ -113,6 +135,25 @@ static void place_views(Drawing *drawing)
                 source->is_view = true;
             }
         }
+}
+
+// A box goes under its one source, if it is that one's only reader.
+static void stack_cards(Drawing *drawing)
+{
+    FOR_EACH (port, drawing->graph->ports)
+        box_of(drawing, port->layer)->reader_count += port->role == ROLE_OUTPUT;
+    FOR_EACH (box, drawing->boxes)
+        FOR_EACH (source, box->sources)
+            source->reader_count++;
+    FOR_EACH (box, drawing->boxes) {
+        Box *source = box->sources.count == 1 ? box->sources.items[0] : NULL;
+        bool follows = source && source->head && source->reader_count == 1 &&
+                       source->launch == box->launch && source->infers == box->infers &&
+                       !source->site->last->port;
+        box->head = follows ? source->head : box;
+        if (follows)
+            source->next = box;
+    }
 }
 
 // For an HTML-like label.
@@ -146,19 +187,48 @@ static const char *kind_colour(Kind kind)
     return "#f3f4f6";
 }
 
-// Leaves the list of attributes open.
-static void draw_label(Drawing *drawing, const char *title, const char *name, const Type *type,
-                       const char *remark)
+// Dark enough for white text. Neighbours in this list are far apart in hue.
+static const char *launch_colour(size_t launch)
+{
+    static const char *const colours[] = {"#1d4ed8", "#b45309", "#047857", "#be185d",
+                                          "#0e7490", "#7e22ce", "#4d7c0f", "#b91c1c"};
+    return launch ? colours[(launch - 1) % COUNT_OF(colours)] : "#6b7280";
+}
+
+static const char *type_text(const Drawing *drawing, const Type *type)
+{
+    return arena_format(drawing->graph->arena, "%s%s%s %s", kind_name(type->kind),
+                        type->indices ? " i32" : "", type->mask ? " masked" : "",
+                        type_shape_text(drawing->graph, type));
+}
+
+// A line of small print, unless `text` is NULL.
+static void draw_detail(Drawing *drawing, const char *text)
+{
+    if (text)
+        writer_print(drawing->writer, " <br/><font point-size=\"9\">%s</font>",
+                     escaped(drawing->graph->arena, text));
+}
+
+static void open_card(Drawing *drawing, const char *identifier, size_t launch)
+{
+    Writer *writer = drawing->writer;
+    writer_print(writer,
+                 "%s [label=<<table border=\"1\" color=\"%s\" cellborder=\"0\" cellspacing=\"0\" "
+                 "cellpadding=\"3\">",
+                 identifier, launch_colour(launch));
+    if (launch)
+        writer_print(writer,
+                     "<tr><td bgcolor=\"%s\" cellpadding=\"1\"><font color=\"white\" "
+                     "point-size=\"9\">launch %zu</font></td></tr>",
+                     launch_colour(launch), launch);
+}
+
+static void open_row(Drawing *drawing, const char *colour, const char *title, const char *name)
 {
     Arena *arena = drawing->graph->arena;
-    Writer *writer = drawing->writer;
-    writer_print(writer, "[label=<<b>%s</b> %s<br/>", escaped(arena, title), escaped(arena, name));
-    writer_print(writer, "%s%s%s %s", kind_name(type->kind), type->indices ? " i32" : "",
-                 type->mask ? " masked" : "",
-                 escaped(arena, type_shape_text(drawing->graph, type)));
-    if (remark)
-        writer_print(writer, "<br/><i>%s</i>", remark);
-    writer_print(writer, ">, fillcolor=\"%s\"", kind_colour(type->kind));
+    writer_print(drawing->writer, "<tr><td bgcolor=\"%s\"><b>%s</b> %s", colour,
+                 escaped(arena, title), escaped(arena, name));
 }
 
 static const char *remark_on(Arena *arena, const Box *box)
@@ -172,27 +242,39 @@ static const char *remark_on(Arena *arena, const Box *box)
     return remark.length ? writer_text(&remark) : NULL;
 }
 
-static void draw_box(Drawing *drawing, const Box *box)
+// A type is left out if the row above has it too.
+static void draw_card(Drawing *drawing, const Box *head)
 {
     Arena *arena = drawing->graph->arena;
-    const Site *site = box->site;
-    const char *title =
-        site->inserted ? arena_format(arena, "%s (inserted)", site->title) : site->title;
-    writer_print(drawing->writer, "layer%d ", site->last->id);
-    draw_label(drawing, title, label_path(arena, site->label), &site->last->type,
-               remark_on(arena, box));
-    if (site->inserted)
-        writer_append(drawing->writer, ", style=\"filled,dashed\", color=\"#c2410c\", penwidth=2");
-    else if (site->last->port)
-        writer_append(drawing->writer, ", style=filled, penwidth=2");
-    writer_line(drawing->writer, "]");
+    open_card(drawing, arena_format(arena, "layer%d", head->site->last->id), head->launch);
+    const char *above = "";
+    for (const Box *box = head; box; box = box->next) {
+        const Site *site = box->site;
+        const char *type = type_text(drawing, &site->last->type);
+        writer_append(drawing->writer, box == head ? "" : "<hr/>");
+        open_row(drawing, site->inserted ? "#fed7aa" : kind_colour(site->last->type.kind),
+                 site->inserted ? arena_format(arena, "%s (inserted)", site->title) : site->title,
+                 label_path(arena, site->label));
+        draw_detail(drawing, box->window);
+        draw_detail(drawing, strcmp(type, above) == 0 ? NULL : type);
+        draw_detail(drawing, box->infers || box == head ? remark_on(arena, box) : NULL);
+        writer_append(drawing->writer, "</td></tr>");
+        above = type;
+    }
+    writer_line(drawing->writer, "</table>>]");
 }
 
-static void draw_boxes(Drawing *drawing, size_t launch)
+static void draw_edges(Drawing *drawing, const Box *head)
 {
-    FOR_EACH (box, drawing->boxes)
-        if (box->launch == launch)
-            draw_box(drawing, box);
+    FOR_EACH (source, head->sources) {
+        bool is_fused = head->launch && source->launch == head->launch;
+        writer_line(drawing->writer, "layer%d -> layer%d [color=\"%s\"%s]",
+                    source->head->site->last->id, head->site->last->id,
+                    launch_colour(is_fused ? head->launch : 0),
+                    is_fused       ? ", penwidth=2"
+                    : head->infers ? ""
+                                   : ", style=dotted");
+    }
 }
 
 static void draw_outputs(Drawing *drawing)
@@ -200,11 +282,12 @@ static void draw_outputs(Drawing *drawing)
     FOR_EACH (port, drawing->graph->ports) {
         if (port->role != ROLE_OUTPUT)
             continue;
-        writer_print(drawing->writer, "output%zu ", port_index);
-        draw_label(drawing, "output", port->name, &port->layer->type, NULL);
-        writer_line(drawing->writer, ", style=filled, penwidth=2]");
-        writer_line(drawing->writer, "layer%d -> output%zu", port->layer->site->last->id,
-                    port_index);
+        open_card(drawing, arena_format(drawing->graph->arena, "output%zu", port_index), 0);
+        open_row(drawing, kind_colour(port->layer->type.kind), "output", port->name);
+        draw_detail(drawing, type_text(drawing, &port->layer->type));
+        writer_line(drawing->writer, "</td></tr></table>>]");
+        writer_line(drawing->writer, "layer%d -> output%zu",
+                    box_of(drawing, port->layer)->head->site->last->id, port_index);
     }
 }
 
@@ -216,30 +299,22 @@ void graph_draw(Writer *writer, const Graph *graph, LaunchList launches, const c
     assign_launches(&drawing, launches);
     delay_merges(&drawing);
     place_views(&drawing);
+    find_windows(&drawing);
+    stack_cards(&drawing);
 
     writer_open_block(writer, "digraph model");
-    writer_line(writer,
-                "graph [fontname=Helvetica, newrank=true, ranksep=0.3, labelloc=t, pad=0.2]");
+    writer_line(writer, "graph [fontname=Helvetica, ranksep=0.3, labelloc=t, pad=0.2]");
     writer_line(writer, "label=<<b>%s</b>: inference on %s in %zu launch%s>",
                 escaped(arena, graph->name), device, launches.count,
                 launches.count == 1 ? "" : "es");
-    writer_line(writer, "node [shape=box, style=\"filled,rounded\", color=\"#374151\", "
-                        "fontname=Helvetica, fontsize=11]");
-    writer_line(writer, "edge [color=\"#374151\", arrowsize=0.7]");
-    draw_boxes(&drawing, 0);
-    for (size_t launch = 1; launch <= launches.count; launch++) {
-        writer_open_block(writer, "subgraph cluster_%zu", launch);
-        writer_line(writer,
-                    "graph [label=\"launch %zu\", labeljust=l, fontsize=10, "
-                    "style=\"filled,rounded\", fillcolor=\"#fefce8\", color=\"#ca8a04\"]",
-                    launch);
-        draw_boxes(&drawing, launch);
-        writer_close_block(writer);
-    }
+    writer_line(writer, "node [shape=plain, fontname=Helvetica, fontsize=11]");
+    writer_line(writer, "edge [color=\"%s\", arrowsize=0.7]", launch_colour(0));
     FOR_EACH (box, drawing.boxes)
-        FOR_EACH (source, box->sources)
-            writer_line(writer, "layer%d -> layer%d%s", source->site->last->id, box->site->last->id,
-                        box->infers ? "" : " [style=dotted]");
+        if (box->head == box)
+            draw_card(&drawing, box);
+    FOR_EACH (box, drawing.boxes)
+        if (box->head == box)
+            draw_edges(&drawing, box);
     draw_outputs(&drawing);
     writer_close_block(writer);
 }

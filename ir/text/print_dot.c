@@ -1,4 +1,5 @@
 // Prints a module for graphviz: a box for each operation, a cluster for each function.
+#include "ir/tensor/window_text.h"
 #include "ir/text/spelling.h"
 #include "ir/text/text.h"
 
@@ -12,6 +13,9 @@ static void print_box(Writer *writer, const char *identifier, const char *title,
                      : *at == '"' || *at == '\\' ? "\\%c"
                                                  : "%c",
                      *at);
+    const char *window = *style ? NULL : window_text(writer->arena, node);
+    if (window)
+        writer_print(writer, "\\n%s", window);
     writer_line(writer, "\\n%s%s\"%s];", element_name(node->element),
                 shape_text(writer->arena, &node->shape), style);
 }

@@ -82,7 +82,7 @@ def test_a_depfile_and_a_picture_follow_onnx_inside_a_model(nnc):
     nnc("models/outer.nn", "--emit=ir", "-o", "out.ir", "--depfile", "out.d")
     assert "models/inner.onnx:" in (nnc.folder / "out.d").read_text()
     nnc("check", "models/outer.nn", "--graph", "m.dot")
-    assert re.search(r"subgraph[^}]*<b>onnx</b>", (nnc.folder / "m.dot").read_text())
+    assert re.search(r"launch 1<.*<b>onnx</b>", (nnc.folder / "m.dot").read_text())
 
 
 # ---- nnc info ----
@@ -125,12 +125,33 @@ def test_a_picture_shows_layers_preprocessors_and_the_plans_launches(nnc, target
     assert words.count("relu") == 2
 
     nnc("check", "m.nn", "--graph", "m.dot", "--device", target)
-    frames = re.findall(r"subgraph.*?}", (nnc.folder / "m.dot").read_text(), re.DOTALL)
+    cards = (nnc.folder / "m.dot").read_text().splitlines()
     launches = json.loads(nnc("plan", "m.nn", "--device", target, "--json").stdout)["launches"]
-    assert len(frames) == len(launches) > 1
+    assert len(set(re.findall(r">launch (\d+)<", "".join(cards)))) == len(launches) > 1
     for name in ["seen.0", "seen.1"]:
-        framed = [name in frame for frame in frames]
-        assert framed.index(True) == [name in each["layers"] for each in launches].index(True)
+        number = 1 + [name in each["layers"] for each in launches].index(True)
+        assert f">launch {number}<" in next(card for card in cards if name in card)
+
+
+def test_a_picture_shows_windows_and_keeps_branches_side_by_side(nnc):
+    source = """
+        input image: cnn(4, 32, 32)
+        def unit(x, kernel) = x -> conv2d(8, kernel, padding = same) -> relu
+        def mixed(x) = concat(unit(x, 1), x -> unit(1) -> unit(3), x -> unit([1, 5]) -> unit(3))
+        small = image -> conv2d(8, 3, stride = 2, groups = 2) -> maxpool2d(2, stride = [1, 2])
+        wide = small -> repeat(3, mixed) -> conv2d(8, 3, dilation = 2)
+        output y = wide -> conv2d_transpose(2, 4, stride = 2)
+    """
+    nnc("check", nnc.write("m.nn", source), "--graph", "m.dot", "--device", "cuda")
+    text = (nnc.folder / "m.dot").read_text()
+    assert set(re.findall(r">kernel ([^<]*)", text)) == {
+        *["1×1", "3×3", "1×5", "3×3, dilation 2"],
+        *["3×3, stride 2", "2×2, stride 1×2", "4×4, stride 2"],
+    }
+    layout = subprocess.check_output(["dot", "-Tplain", nnc.folder / "m.dot"], text=True)
+    nodes = [line.split()[2:5] for line in layout.splitlines() if line.startswith("node ")]
+    widest = max(float(width) for _, _, width in nodes)
+    assert float(layout.split()[2]) < 4 * widest
 
 
 def test_pictures_of_onnx_and_without_graphviz(nnc):
