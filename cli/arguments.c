@@ -46,6 +46,10 @@ static bool take_argument(Context *context, const Option *latest, const char *wo
     Options *options = &context->options;
     if (latest && latest->kind == OPTION_LIST && (options->path || strchr(word, '=')))
         return options_set(context, latest->name, word);
+    if (options->path && options->command == COMMAND_FMT) {
+        LIST_PUSH(context->arena, options->more_paths, word);
+        return true;
+    }
     if (options->path) {
         misuse(context, "'%s' is one argument too many, after '%s'", word, options->path);
         if (latest && latest->kind == OPTION_OPTIONAL_TEXT)

@@ -21,6 +21,7 @@ endif()
 install(DIRECTORY ${public_folder} DESTINATION ${prefix}${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY docs models DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc
         PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY editors DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/nnc)
 install(FILES LICENSE DESTINATION ${prefix}${CMAKE_INSTALL_DATADIR}/doc/nnc RENAME copyright)
 
 # The licences of what is compiled in, from where Debian keeps them.

@@ -4,6 +4,7 @@
 enum {
     COMPILE = 1 << COMMAND_COMPILE,
     CHECK = 1 << COMMAND_CHECK,
+    FMT = 1 << COMMAND_FMT,
     PLAN = 1 << COMMAND_PLAN,
     RUN = 1 << COMMAND_RUN,
     TRAIN = 1 << COMMAND_TRAIN,
@@ -15,7 +16,7 @@ enum {
     REPORT = 1 << COMMAND_REPORT,
     EXECUTING = RUN | TRAIN | EVALUATE | VERIFY | BENCH,
     GENERATING = COMPILE | PLAN | EXECUTING,
-    EVERY = GENERATING | CHECK | INFO | EXTRACT | REPORT,
+    EVERY = GENERATING | CHECK | FMT | INFO | EXTRACT | REPORT,
 };
 
 #define INTO(kind, field) offsetof(Options, field), OPTION_##kind
@@ -25,7 +26,7 @@ const char *const command_names[COMMAND_COUNT] = {
     [COMMAND_COMPILE] = "compile", [COMMAND_CHECK] = "check", [COMMAND_PLAN] = "plan",
     [COMMAND_RUN] = "run", [COMMAND_TRAIN] = "train", [COMMAND_BENCH] = "bench",
     [COMMAND_INFO] = "info", [COMMAND_EXTRACT] = "extract", [COMMAND_REPORT] = "report",
-    [COMMAND_VERIFY] = "verify", [COMMAND_EVALUATE] = "evaluate",
+    [COMMAND_VERIFY] = "verify", [COMMAND_EVALUATE] = "evaluate", [COMMAND_FMT] = "fmt",
 };
 
 const Option option_table[] = {
@@ -37,6 +38,10 @@ const Option option_table[] = {
      .help = "the page; otherwise the log's name with .html"},
     {"--depfile", "FILE", INTO(TEXT, depfile), COMPILE,
      .help = "list the files that were read, as a rule for Make or Ninja"},
+    {"--check", NULL, INTO(FLAG, only_check), FMT,
+     .help = "change nothing, and fail if a file is not formatted"},
+    {"--json", NULL, INTO(FLAG, json), CHECK,
+     .help = "print only the errors and warnings, as JSON for an editor"},
     {"--graph", "FILE", INTO(TEXT, graph), CHECK,
      .help = "draw the layers and their fused groups: .svg, .png, .pdf or .dot"},
     {"--device", "cpu|cuda", INTO(CHOICE, device), CHECK,

@@ -10,6 +10,7 @@
 typedef enum {
     COMMAND_COMPILE,
     COMMAND_CHECK,
+    COMMAND_FMT,
     COMMAND_PLAN,
     COMMAND_RUN,
     COMMAND_TRAIN,
@@ -25,12 +26,14 @@ enum { COMMAND_COUNT = COMMAND_REPORT + 1 };
 extern const char *const command_names[COMMAND_COUNT];
 
 // What is not given is zero, unless its option has a default.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, and it is sorted by topic
 typedef struct {
     const char *path;        // the one argument that is not an option
     const char *source_text; // if not NULL, it stands for the contents of that file
     Table given;             // the text that each option on the command line was given, by its name
+    StringList more_paths;   // after the first, for fmt
     CommandKind command;
-    bool help;
+    bool help, only_check;
 
     // Compiling
     const char *output, *weights, *precision, *quantize, *blas, *cpu, *dump, *emit, *depfile,

@@ -132,6 +132,7 @@ def check_prefix(prefix, folder, generator, linkage):
     moved = prefix.rename(prefix.with_name(f"moved {prefix.name}"))
     assert (moved / "lib/libnnc_mpi.so").exists() == (BUILD / "libnnc_mpi.so").exists()
     assert ".TH NNC 1" in (moved / "share/man/man1/nnc.1").read_text()
+    assert (moved / "share/nnc/editors/vim/syntax/nnc.vim").exists()
     assert "complete " in (moved / "share/bash-completion/completions/nnc").read_text()
     options = ["-G", generator, f"-DCMAKE_PREFIX_PATH={moved}"]
     project = Project(folder, "find_package(nnc 0.1 REQUIRED)", *options, linkage=linkage)

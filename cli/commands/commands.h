@@ -14,6 +14,7 @@ extern const Command commands[COMMAND_COUNT];
 
 bool command_compile(Context *context);
 bool command_check(Context *context);
+bool command_fmt(Context *context);
 bool command_plan(Context *context);
 bool command_run(Context *context);
 bool command_train(Context *context);

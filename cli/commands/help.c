@@ -16,6 +16,11 @@ const Command commands[COMMAND_COUNT] = {
                        "  nnc check stem.nn --graph stem.svg\n"
                        "  nnc check stem.nn --strict -D classes=4\n",
                        command_check},
+    [COMMAND_FMT] = {"fmt MODEL.nn...", "Rewrite models with even spaces and indents",
+                     "  nnc fmt stem.nn blocks.nn\n"
+                     "  nnc fmt --check stem.nn\n"
+                     "  nnc fmt - < stem.nn\n",
+                     command_fmt},
     [COMMAND_PLAN] = {"plan MODEL.nn", "Show what is fused into each launch, and why",
                       "  nnc plan stem.nn --device cuda --batch 64\n"
                       "  nnc plan unet.nn --train --size height=128,width=128 --json\n",
