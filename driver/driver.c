@@ -98,8 +98,9 @@ static Module *read_ir(Context *context)
     return succeeded(context, error) ? module : NULL;
 }
 
-static Module *read_module(Context *context, bool training)
+static Module *read_module(Driver *driver, bool training)
 {
+    Context *context = driver->context;
     const char *path = context->options.path;
     Graph *graph = NULL;
     Module *module = NULL;
@@ -108,7 +109,7 @@ static Module *read_module(Context *context, bool training)
     else if (path_has_extension(path, ".ir"))
         module = read_ir(context);
     else if ((graph = driver_check(context, training)) && watch_in_graph(context, graph))
-        module = graph_lower(graph);
+        module = graph_lower(driver->graph = graph);
     return module && watch_in_module(context, module, graph) ? module : NULL;
 }
 
@@ -159,7 +160,7 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     driver->library.cache = context->options.no_cache ? NULL : cache_open(context->arena);
     driver->library.watcher = progress_watcher(context);
     begin_step(context, "reading the model");
-    driver->module = read_module(context, training);
+    driver->module = read_module(driver, training);
     if (!driver->module || !apply_expectations(context, driver->module))
         return false;
     driver->library.mixing_layer = find_mixing_layer(driver->module);
@@ -169,7 +170,8 @@ bool driver_start_share(Driver *driver, Context *context, bool training, int64_t
     if (members)
         *ensemble = (Ensemble){members, .elsewhere = ensemble->members - members};
     begin_step(context, "optimizing");
-    if (context->options.find_nan || context->options.command == COMMAND_VERIFY) {
+    CommandKind command = context->options.command;
+    if (context->options.find_nan || command == COMMAND_VERIFY || command == COMMAND_EXPLORE) {
         if (module_finds_sizes(driver->module) && module_phases(driver->module).count > 1)
             return misuse(context, "'%s' is cut into phases; dump it before split-phases",
                           context->options.path);

@@ -12,8 +12,9 @@ typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef struct {
     Context *context;
     PassOptions passes;
-    Module *module;    // after the graph passes
-    Module *reference; // for --find-nan and `nnc verify`: the same, with no optional pass
+    Module *module;     // after the graph passes
+    Module *reference;  // for --find-nan, verify and explore: the same, with no optional pass
+    const Graph *graph; // of a .nn file
     Library library;
     Tuning *trial; // if set, takes the place of the tuning file
 } Driver;

@@ -5,6 +5,8 @@
 History *dump_history(Context *context)
 {
     const Options *options = &context->options;
+    if (options->command == COMMAND_EXPLORE)
+        return arena_copy(context->arena, &(History){.arena = context->arena}, sizeof(History));
     if (!options->dump)
         return NULL;
     const char *pass = strcmp(options->dump, "all") == 0 ? NULL : options->dump;

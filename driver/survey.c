@@ -150,6 +150,7 @@ bool survey_call(Context *context, Survey *survey)
     const LibraryTarget *target = driver_add_target(&driver, cuda ? DEVICE_CUDA : DEVICE_CPU);
     if (!target)
         return false;
+    survey->driver = driver;
     survey->target = *target;
     if (!check_requirements(context, survey) || !assemble(context, target))
         return false;

@@ -13,6 +13,7 @@ typedef struct {
 } Launch;
 
 typedef struct {
+    Driver driver;
     LibraryTarget target;
     StringList size_names;
     const int64_t *sizes;

@@ -27,6 +27,18 @@ void graph_print_imported(Writer *writer, const Graph *graph);
 // and, with `train`, an optimizer, FUNCTION_EVALUATE and the forward half of FUNCTION_GRADIENT.
 Module *graph_lower(const Graph *graph);
 
+// A row of that table, as data.
+typedef struct {
+    const char *name, *function, *kind;
+    Shape shape;
+    int64_t parameters;
+    const Size *flops; // of a whole call
+    LIST(Span) places; // where it is called, and then each def that led there
+} LayerSummary;
+
+typedef LIST(LayerSummary *) LayerSummaryList;
+LayerSummaryList graph_summarize(const Graph *graph);
+
 // The names of statements and of layers, and what they stand for; see graph_watch.
 StringList graph_value_names(const Graph *graph);
 // Makes the value of that name an output too, of the named entry unless that is NULL. Returns false

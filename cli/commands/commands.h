@@ -16,6 +16,7 @@ bool command_compile(Context *context);
 bool command_check(Context *context);
 bool command_fmt(Context *context);
 bool command_plan(Context *context);
+bool command_explore(Context *context);
 bool command_run(Context *context);
 bool command_train(Context *context);
 bool command_evaluate(Context *context);

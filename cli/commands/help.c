@@ -25,6 +25,11 @@ const Command commands[COMMAND_COUNT] = {
                       "  nnc plan stem.nn --device cuda --batch 64\n"
                       "  nnc plan unet.nn --train --size height=128,width=128 --json\n",
                       command_plan},
+    [COMMAND_EXPLORE] = {"explore MODEL.nn -o PAGE.html",
+                         "Link each source line to its layers, IR, kernels and code, in one page",
+                         "  nnc explore stem.nn -o stem.html --batch 64 --profile\n"
+                         "  nnc explore stem.nn -o stem.html --device cuda --train\n",
+                         command_explore},
     [COMMAND_RUN] = {"run MODEL --input NAME=FILE...", "Run a library, or a .nn file, on data",
                      "  nnc run stem.so --input signal=x.npy --output probs=p.npy\n"
                      "  nnc run fit.nn --weights fit.safetensors --input cars.csv:1..7\n"

@@ -245,7 +245,8 @@ static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
                               call->function, name);
     Site *own = call->site;
     call->site = NEW(call->arena, Site);
-    *call->site = (Site){name, name, own->span, own->label, .inserted = true};
+    *call->site =
+        (Site){name, name, own->span, own->label, .inserted = true, .callers = own->callers};
     Layer *converted = conversions[conversion].apply(call, x, like);
     call->site = own;
     return converted;

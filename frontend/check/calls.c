@@ -15,6 +15,8 @@ Call begin_call(Expander *expander, const char *function, Span span, Label *labe
     if (!site) {
         site = NEW(expander->arena, Site);
         *site = (Site){.function = function, .title = function, .span = span, .label = label};
+        for (const Frame *frame = expander->frame; frame->callee; frame = frame->caller)
+            LIST_PUSH(expander->arena, site->callers, frame->span);
     }
     return (Call){.expander = expander,
                   .arena = expander->arena,

@@ -67,13 +67,19 @@ Shape shape_in_layout(Shape shape, bool channels_last)
     return shape;
 }
 
-const char *type_shape_text(const Graph *graph, const Type *type)
+Shape type_shape(const Graph *graph, const Type *type)
 {
     Shape shape = shape_in_layout(type->shape, type->kind == KIND_RNN || type->kind == KIND_STEP);
     if (type->kind == KIND_STEP)
         shape = SHAPE(size_multiply(shape.extents[0], shape.extents[1]), shape.extents[2]);
     for (int d = 0; d < shape.rank; d++)
         shape.extents[d] = graph_resolve(graph, shape.extents[d]);
+    return shape;
+}
+
+const char *type_shape_text(const Graph *graph, const Type *type)
+{
+    Shape shape = type_shape(graph, type);
     return shape_text(graph->arena, &shape);
 }
 

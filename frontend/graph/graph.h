@@ -75,6 +75,7 @@ typedef struct {
     bool inserted; // a preprocessor that the user did not write
     bool failed;
     const Layer *last;
+    LIST(Span) callers; // the calls of the defs that it is within, from the innermost
 } Site;
 
 // An input, target or output.
@@ -250,6 +251,7 @@ bool masks_are_equal(const Mask *left, const Mask *right);
 // Features move to the end, or stay in place.
 Shape shape_in_layout(Shape shape, bool channels_last);
 // In the caller's default layout: "[batch, time, 483]".
+Shape type_shape(const Graph *graph, const Type *type);
 const char *type_shape_text(const Graph *graph, const Type *type);
 // The dotted name. Call it only after the label's top-level statement has ended.
 const char *label_path(Arena *arena, Label *label);

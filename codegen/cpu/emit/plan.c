@@ -361,6 +361,13 @@ static Task copy_task(Arena *arena, Task task)
     return copy;
 }
 
+static void note_symbol(Table *symbols, const Kernel *kernel, const char *name)
+{
+    const char *known = table_get_pointer(symbols, kernel);
+    table_put_pointer(symbols, kernel,
+                      known ? arena_format(symbols->arena, "%s, %s", known, name) : name);
+}
+
 static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
 {
     Context *context = opaque;
@@ -372,6 +379,7 @@ static void write_launch(Writer *writer, const Kernel *kernel, void *opaque)
         Task task = tiled ? tiled_task(context, kernel, part)
                           : stage_task(context, first, kernel->identifier);
         LIST_PUSH(lasting, context->waiting, copy_task(lasting, task));
+        note_symbol(context->options->symbols, kernel, task.name);
         arena_destroy(context->arena);
         context->arena = lasting;
     }

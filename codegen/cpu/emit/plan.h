@@ -8,6 +8,7 @@ typedef struct {
     const Processor *processor;
     bool optimize, profile;
     Routines *routines;
+    Table *symbols; // by kernel: the names of its parts' functions, between commas
 } PlanOptions;
 
 // Returns the name of the function that runs the plan, given the call.
