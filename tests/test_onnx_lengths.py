@@ -72,6 +72,7 @@ def test_unique(nnc):
 def test_range(nnc):
     for kind, dtype, cases in [
         ("int32", np.int32, [(0, 5, 1), (10, 3, -3), (4, 4, 1), (5, 0, 2), (-7, 2, 3)]),
+        ("int64", np.int64, [(0, 5, 2**62), (5, 0, -(2**62))]),
         ("float", np.float32, [(1, 2, 0.3), (3, -1, -2), (1, 0, 1)]),
     ]:
         model = parse(f"({kind} a, {kind} b, {kind} c) => (y) {{ y = Range(a, b, c) }}")
@@ -314,6 +315,17 @@ def test_a_result_on_the_gpu_has_the_length_that_was_found(nnc, driver):
         instance.api.copy, there.__cuda_array_interface__["data"][0], x.ctypes.data, x.nbytes
     )
     assert model.run(there)["values"].numpy().tolist() == np.unique(x[x > 0]).tolist()
+
+
+def test_a_length_that_no_output_has_is_not_the_callers_concern(nnc):
+    text = "(float[N] x, bool[N] keep) => (y) { kept = Compress(x, keep) y = ReduceSum(kept) }"
+    model = nnc.compile(save(nnc, parse(text)))
+    assert (
+        "model_run(model_model *model, int64_t n_size, const"
+        in (nnc.folder / "model.h").read_text()
+    )
+    loaded, x = package.load(model.library), np.float32([1, 2, 4])
+    assert loaded(x, x != 2) == 5 and loaded(x, x < 0) == 0
 
 
 def test_a_batch_of_one_is_expected(nnc):

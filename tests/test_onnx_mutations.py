@@ -6,6 +6,7 @@ import onnx
 import onnx_suite
 import pytest
 from onnx import AttributeProto
+from test_onnx_lengths import whole_models
 
 NUMBERS = [-(2**62), -3, -1, 0, 1, 2, 3, 5, 40, 2**31, 2**62]
 TYPES = [1, 2, 3, 6, 7, 9, 11, 12, 13]
@@ -61,3 +62,12 @@ def test_a_faulty_node_never_crashes_the_compiler(nnc, seed):
         path = nnc.write("mutant.onnx", mutant(case, generator).SerializeToString())
         done = nnc("check", path, status=None)
         assert done.returncode in (0, 1), f"{case.name}: {done.stderr}"
+
+
+def test_nor_does_one_in_a_model_that_finds_lengths(nnc):
+    generator = random.Random(0)
+    for _ in range(10):
+        for model in whole_models():
+            mutate(model.graph, generator)
+            done = nnc("plan", nnc.write("mutant.onnx", model.SerializeToString()), status=None)
+            assert done.returncode in (0, 1), done.stderr

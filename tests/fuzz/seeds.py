@@ -14,7 +14,12 @@ import numpy as np
 from safetensors.numpy import save
 
 TESTS = Path(__file__).resolve().parent.parent
-sys.path += [str(TESTS), str(TESTS / "cli"), str(TESTS / "differential")]
+sys.path += [
+    str(TESTS),
+    str(TESTS / "cli"),
+    str(TESTS / "differential"),
+    str(TESTS.parent / "python"),
+]
 
 import formulas  # noqa: E402
 import test_data_files as data_files  # noqa: E402
