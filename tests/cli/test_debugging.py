@@ -267,3 +267,10 @@ def test_verify_checks_a_library_with_its_own_weights(nnc):
     message = nnc.error("verify", nnc.write("other.nn", source.replace("relu", "tanh")), *flags)
     assert "the output 'y' differs" in message
     assert "another version of the model" in message
+
+
+def test_verify_shows_what_quantizing_costs(nnc):
+    model = nnc.write("m.nn", "input x: ff(64)\noutput y = x -> dense(128)")
+    flags = ["--input", nnc.write("x.npy", normal(4, 64)), "--quantize", "int8", "--device", "cpu"]
+    text = nnc("verify", model, *flags).stdout
+    assert 1e-3 < float(re.search(r"^y +(\S+) +agrees$", text, re.MULTILINE)[1]) < 0.1

@@ -30,8 +30,11 @@ static void show(const Context *context, const char *text)
 }
 
 // A few hundred roundings of f32 or f64, and a few dozen of the narrow types.
-static double default_tolerance(const char *precision)
+static double default_tolerance(const Options *options)
 {
+    const char *precision = options->precision;
+    if (options->quantize)
+        return strcmp(options->quantize, "int4") == 0 ? 0.5 : 0.1;
     return strcmp(precision, "f64") == 0    ? 1e-9
            : strcmp(precision, "f32") == 0  ? 1e-4
            : strcmp(precision, "bf16") == 0 ? 1e-1
@@ -333,9 +336,8 @@ bool verify(Context *context)
                          context,
                          .build.context = context,
                          .probe.context = context,
-                         .tolerance = options->tolerance > 0
-                                          ? options->tolerance
-                                          : default_tolerance(options->precision)};
+                         .tolerance = options->tolerance > 0 ? options->tolerance
+                                                             : default_tolerance(options)};
     bool opened =
         options->library ? open_given_library(&verifier.build) : model_open(&verifier.build, false);
     bool agrees = opened && compare(&verifier);
