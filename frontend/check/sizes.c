@@ -160,7 +160,7 @@ static void check_is_given(const Graph *graph, const Symbol *size, const bool *i
 
 void check_sizes(const Graph *graph, Diagnostics *diagnostics)
 {
-    const bool *infers = find_needed(graph, graph_outputs(graph));
+    const bool *infers = find_needed_in(graph, graph_outputs(graph), PHASE_INFERENCE);
     check_is_given(graph, graph->batch, infers, diagnostics);
     Table names = {.arena = graph->arena};
     FOR_EACH (size, graph->free_sizes) {
