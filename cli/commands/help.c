@@ -77,6 +77,8 @@ void print_overview(FILE *stream)
     fputs("nnc compiles a neural network to one library for CUDA and the CPU.\n\n", stream);
     for (int command = 0; command < COMMAND_COUNT; command++)
         fprintf(stream, "  nnc %s\n      %s\n", commands[command].usage, commands[command].summary);
+    fputs("\nnnc help dense shows how a layer is defined, and nnc help functions lists them all.",
+          stream);
     fputs("\nnnc help COMMAND lists a command's options, with examples; nnc --version gives the\n"
           "version. Exit status: 0 for success, 1 for a bad model or data, 2 for bad usage.\n",
           stream);
