@@ -135,13 +135,19 @@ static void choose_pieces(const Nest *nest, ProductSchedule *schedule)
     schedule->pieces.axes = axes;
 }
 
-// Large packed weights pass through the cache one panel at a time. A recurrence's are still there
-// from its last step, if they fit.
-static bool streams_panels(const Nest *nest, const ProductSchedule *schedule)
+// Large packed weights that several rows share. A recurrence's are still in the cache from its last
+// step, if they fit.
+static bool shares_far_weights(const Nest *nest, const ProductSchedule *schedule)
 {
     int64_t near = nest->stage.loop ? CACHED_RIGHT_BYTES : NEAR_RIGHT_BYTES;
-    return schedule->right->access.buffer->layout.panel && !schedule->pieces.block &&
-           schedule->block_rows > 1 && right_bytes(nest, schedule) > near;
+    return schedule->right->access.buffer->layout.panel && schedule->block_rows > 1 &&
+           right_bytes(nest, schedule) > near;
+}
+
+// They pass through the cache one whole panel at a time.
+static bool streams_panels(const Nest *nest, const ProductSchedule *schedule)
+{
+    return shares_far_weights(nest, schedule) && !schedule->pieces.block;
 }
 
 static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
@@ -154,7 +160,7 @@ static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
     int64_t panel_bytes = smaller(depth, PIECE_DEPTH) * width * bytes;
 
     int64_t item_panels = smaller(panels, larger(CACHED_RIGHT_BYTES / panel_bytes, 1));
-    if (streams_panels(nest, schedule) && depth >= LONG_DEPTH)
+    if (shares_far_weights(nest, schedule) && depth >= LONG_DEPTH)
         item_panels = 1;
     int64_t blocks;
     if (schedule->pieces.block) {
