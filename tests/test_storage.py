@@ -53,6 +53,21 @@ def test_a_decoder_stays_within_its_rounding(nnc, compile_model, precision, monk
         assert ROUNDOFF[precision] / 20 < error < 2 * ROUNDOFF[precision]
 
 
+def test_sliding_filters_and_blocks_of_queries_read_16_bits(nnc, monkeypatch):
+    monkeypatch.setenv("NNC_POISON", "1")
+    source = """
+        input x: rnn(20)
+        h = x -> dense(20) -> conv1d(20, 5, padding = same, groups = 20)
+        output y = h -> attention(2) -> attention(2, causal = true)
+    """
+    path = nnc.write("mixer.nn", source)
+    assert "sliding filter" in nnc("plan", path, "--precision", "bf16").stdout
+    x = {"x": np.random.default_rng(0).normal(size=(1, 150, 20)).astype(np.float32)}
+    exact = nnc.compile(path, name="exact").run(x)
+    error = np.linalg.norm(nnc.compile(path, "--precision", "bf16").run(x) - exact)
+    assert 0 < error / np.linalg.norm(exact) < 2 * ROUNDOFF["bf16"]
+
+
 def test_what_is_narrow_and_what_keeps_its_digits(nnc, cuda):
     flags = ["--precision=bf16", "--target=cuda", "--emit=cuda", "-o", "kernels.cu"]
     dump = nnc(nnc.write("model.nn", DECODER), *flags, "--dump-ir=hoist").stdout

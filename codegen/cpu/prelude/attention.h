@@ -329,20 +329,27 @@ NNC_INLINE int nnc_read_keys(const nnc_attention *attention, int64_t key, int64_
     return (int)most;
 }
 
+// The keys and values last read. Blocks that take turns share them, and so widen them only once.
+typedef struct {
+    int64_t first, wanted; // 0 are wanted at the start
+    int count;
+    nnc_matrix_rows keys, values;
+} nnc_key_tile;
+
 // Scores the tile that starts at the key `other`, with -∞ for what a query does not see.
-NNC_SHARED void nnc_score_keys(nnc_block *block, const nnc_view *view, nnc_matrix_rows *keys,
-                               nnc_matrix_rows *values)
+NNC_SHARED void nnc_score_keys(nnc_block *block, const nnc_view *view, nnc_key_tile *tile)
 {
-    int64_t first = block->other;
-    block->other_count =
-        nnc_read_keys(block->attention, first, nnc_minimum(view->all.end - first, NNC_TILE_ROWS),
-                      keys, values, block->spare);
+    int64_t first = block->other, wanted = nnc_minimum(view->all.end - first, NNC_TILE_ROWS);
+    if (tile->first != first || tile->wanted != wanted)
+        tile->count = nnc_read_keys(block->attention, tile->first = first, tile->wanted = wanted,
+                                    &tile->keys, &tile->values, block->spare);
+    block->other_count = tile->count;
     int64_t end = first + block->other_count;
     block->span = (nnc_span){NNC_OWN_VECTORS, 0};
     for (int v = 0; v < NNC_OWN_VECTORS; v++)
         if (view->of_vector[v].first < end && first < view->of_vector[v].end)
             block->span = (nnc_span){(int)nnc_minimum(block->span.first, v), v + 1};
-    nnc_score(block, *keys);
+    nnc_score(block, tile->keys);
     if (view->all.common_first <= first && end <= view->all.common_end)
         return;
     NNC_EACH_SCORE(block, r, v)
@@ -361,11 +368,10 @@ typedef struct {
 } nnc_softmax;
 
 // The softmax is online: each tile rescales what came before by exp(largest then - largest now).
-NNC_SHARED void nnc_add_tile(nnc_softmax *softmax)
+NNC_SHARED void nnc_add_tile(nnc_softmax *softmax, nnc_key_tile *tile)
 {
     nnc_block *block = &softmax->block;
-    nnc_matrix_rows keys, values;
-    nnc_score_keys(block, &softmax->view, &keys, &values);
+    nnc_score_keys(block, &softmax->view, tile);
     nnc_line *scores = block->scores, rescale;
     nnc_vector *largest = softmax->statistics[0], *total = softmax->statistics[1];
     int count = block->other_count;
@@ -381,7 +387,7 @@ NNC_SHARED void nnc_add_tile(nnc_softmax *softmax)
         largest[v] = highest;
     }
     nnc_modify(block, scores, block->attention->factor);
-    nnc_add_weighted(block->value_sums, block->attention->value_depth, values, count, scores,
+    nnc_add_weighted(block->value_sums, block->attention->value_depth, tile->values, count, scores,
                      rescale, block->span);
     block->other += count;
 }
@@ -430,11 +436,12 @@ NNC_SHARED void nnc_attend_block(const nnc_attention *attention, int64_t group, 
         block->value_sums = block->scored + attention->depth;
         nnc_start_softmax(&blocks[count]);
     }
+    nnc_key_tile tile = {0};
     for (int busy = 1; busy;) {
         busy = 0;
         for (nnc_softmax *softmax = blocks; softmax < blocks + count; softmax++)
             if (softmax->block.other < softmax->view.all.end) {
-                nnc_add_tile(softmax);
+                nnc_add_tile(softmax, &tile);
                 busy = 1;
             }
     }
@@ -470,15 +477,15 @@ NNC_SHARED void nnc_query_gradient(const nnc_attention *attention, int64_t group
 
     for (block.other = view.all.first; block.other < view.all.end;
          block.other += block.other_count) {
-        nnc_matrix_rows keys, values;
-        nnc_score_keys(&block, &view, &keys, &values);
+        nnc_key_tile tile = {0};
+        nnc_score_keys(&block, &view, &tile);
         NNC_EACH_SCORE(&block, r, v)
         block.scores[r][v] =
             nnc_exp_of_negative(block.scores[r][v] - statistics[0][v]) * statistics[1][v];
-        nnc_dot_products(block.slopes, values, block.other_count, block.valued, value_depth, 1,
+        nnc_dot_products(block.slopes, tile.values, block.other_count, block.valued, value_depth, 1,
                          block.span);
         NNC_FIND_SLOPES(&block, expected[v]);
-        nnc_add_weighted(block.sums, depth, keys, block.other_count, block.slopes, factors,
+        nnc_add_weighted(block.sums, depth, tile.keys, block.other_count, block.slopes, factors,
                          block.span);
     }
     nnc_fill_lines(&factors, 1, attention->scale);

@@ -39,13 +39,12 @@ static bool find_tap(const Nest *nest, FilterSchedule *schedule)
 static bool has_adjacent_channels(const Nest *nest, const Scalar *operand, int lanes)
 {
     const Symbol *channel = LIST_LAST(nest->stage.axes);
-    if (operand->kind != SCALAR_LOAD || operand->element != nest->real ||
-        operand->access.displacement || buffer_is_narrow(operand->access.buffer))
+    const Access *access = &operand->access;
+    if (operand->kind != SCALAR_LOAD || operand->element != nest->real || access->displacement)
         return false;
-    return lane_pattern(nest, &operand->access, operand->guards, channel, lanes) ==
-               LANES_CONTIGUOUS ||
-           (offset_repetition(operand->access.offset, channel, lanes).times &&
-            !sizes_depend_on(operand->guards, channel));
+    return lane_pattern(nest, access, operand->guards, channel, lanes) == LANES_CONTIGUOUS ||
+           (offset_repetition(access->offset, channel, lanes).times &&
+            !buffer_is_narrow(access->buffer) && !sizes_depend_on(operand->guards, channel));
 }
 
 // As few blocks as will do, of equal length where the line's is known.
