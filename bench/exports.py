@@ -3,10 +3,13 @@
 The exporter folds each batch norm into its convolution, which is the form that the peers run best.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from workloads import Arrays
 
 Example = tuple[Any, dict[str, Any]]  # a module, and its inputs by name
 
@@ -30,30 +33,36 @@ def from_timm(name: str) -> Example:
     return model, {"x": torch.randn(1, *model.pretrained_cfg["input_size"])}
 
 
-def bert() -> Example:
-    """Six layers of 384, on 8 sequences that are padded to 128 tokens."""
+def bert(sequences: int = 8) -> Example:
+    """MiniLM's six layers of 384, on sequences that are padded to 128 tokens."""
     import torch
     import transformers
 
     config = transformers.BertConfig(
         hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
     )
-    lengths = torch.arange(128, 64, -8)
+    lengths = 128 - 8 * torch.arange(sequences)
     return transformers.BertModel(config), {
-        "input_ids": torch.randint(config.vocab_size, (8, 128)),
+        "input_ids": torch.randint(config.vocab_size, (sequences, 128)),
         "attention_mask": (torch.arange(128) < lengths[:, None]).long(),
     }
 
 
-TRANSFORMERS = {"bert": bert, "whisper": whisper}
+TRANSFORMERS: dict[str, Callable[[], Example]] = {
+    "bert": bert,
+    "minilm": lambda: bert(1),
+    "whisper": whisper,
+}
 NETWORKS = [
     "resnet50",
     "mobilenetv3_large_100",
     "efficientnet_b0",
     "convnext_atto",
     "vit_small_patch16_224",
-    *TRANSFORMERS,
+    "bert",
+    "whisper",
 ]
+INT8_NETWORKS = ["resnet50", "minilm"]
 
 
 def make_lifelike(module: Any, inputs: dict[str, Any]) -> None:
@@ -91,3 +100,31 @@ def export(name: str, folder: Path) -> Path:
     arrays |= {f"out{i}": tensor.numpy() for i, tensor in enumerate(outputs)}
     np.savez(path.with_suffix(".npz"), **arrays)
     return path
+
+
+def quantize(model: Path, inputs: Arrays, folder: Path) -> Path:
+    """Writes NAME-int8.onnx unless it is there, as ONNX Runtime's manual advises: with activations
+    calibrated in a convolutional network, and scaled in each call in a transformer."""
+    path = folder / f"{model.stem}-int8.onnx"
+    if path.exists() and path.stat().st_mtime > model.stat().st_mtime:
+        return path
+    import onnx
+    from onnxruntime import quantization
+
+    class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+        batches = iter([inputs])
+
+        def get_next(self) -> Arrays | None:
+            return next(self.batches, None)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    operators = [node.op_type for node in onnx.load(model).graph.node]
+    if operators.count("Conv") > operators.count("MatMul"):
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            model, draft, Calibration(), per_channel=True, activation_type=unsigned
+        )
+    else:
+        quantization.quantize_dynamic(model, draft, ["MatMul"], per_channel=True)
+    return draft.replace(path)

@@ -3,7 +3,8 @@
 All work in buffers that they are given. The first two are called from C, and OpenVINO from Python.
 NAME.npz beside NAME.onnx may hold the inputs (in0, ...) and expected outputs (out0, ...) in graph
 order; otherwise floats are random and integers are 1. A model may also be the name of a network,
-which is exported from PyTorch once. Without any, it takes seven published networks.
+which is exported from PyTorch once. Without any, it takes seven published networks, and two in
+int8. There all three programs run the file that ONNX Runtime's quantizer makes.
 """
 
 import argparse
@@ -26,14 +27,15 @@ import exports
 import native
 from workloads import Array, Arrays, Runner
 
-# Of the largest element. An operand in bf16 is off by up to 0.4%, in every layer.
-TOLERANCES = {"f32": 1e-4, "bf16": 0.1}
+# Of the largest element in f32. Rounding to bf16 or to 8 bits costs up to 0.4% in every layer.
+TOLERANCES = {"f32": 1e-4, "bf16": 0.1, "int8": 0.2}
 
 
 @dataclass(frozen=True)
 class Contest:
     """One row of a table."""
 
+    original: Path  # whose outputs are expected
     model: Path
     precision: str
     library: Path
@@ -58,7 +60,7 @@ def make_input(value: onnx.ValueInfoProto, sizes: dict[str, int]) -> Array:
     return array
 
 
-def load_data(path: Path, sizes: dict[str, int]) -> tuple[Arrays, Arrays]:
+def load_data(path: Path, size_words: list[str]) -> tuple[Arrays, Arrays]:
     """The inputs and the expected outputs, by name."""
     graph = onnx.load(path, load_external_data=False).graph
     weights = {tensor.name for tensor in graph.initializer}
@@ -68,6 +70,7 @@ def load_data(path: Path, sizes: dict[str, int]) -> tuple[Arrays, Arrays]:
         saved = np.load(path.with_suffix(".npz"))
         inputs = {value.name: saved[f"in{i}"] for i, value in enumerate(declared)}
         return inputs, {name: saved[f"out{i}"] for i, name in enumerate(names)}
+    sizes = {name: int(length) for name, length in (word.split("=") for word in size_words)}
     inputs = {value.name: make_input(value, sizes) for value in declared}
     results = onnxruntime.InferenceSession(path).run(names, inputs)
     return inputs, dict(zip(names, results, strict=True))
@@ -112,11 +115,11 @@ def openvino_runner(contest: Contest, threads: int, tensors: Arrays, inputs: int
     core = openvino.Core()
     model = core.read_model(contest.model)
     model.reshape({name: array.shape for name, array in list(tensors.items())[:inputs]})
+    in_bf16 = contest.precision == "bf16" and openvino_has_bf16()
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": 1,
-        # Its emulation of bf16 is slower than f32.
-        "INFERENCE_PRECISION_HINT": contest.precision if openvino_has_bf16() else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     for name, array in tensors.items():
@@ -135,20 +138,24 @@ def largest_error(tensors: Arrays, expected: Arrays) -> float:
     return float(np.max([abs(got - want).max() / (abs(want).max() or 1) for got, want in pairs]))
 
 
-def prepare(options: argparse.Namespace, folder: Path, model: Path, precision: str) -> Contest:
-    library = folder / f"{model.stem}-{precision}.so"
-    flags = [str(model), "--precision", precision]
+def prepare(options: argparse.Namespace, folder: Path, name: str, precision: str) -> Contest:
+    model = original = (
+        Path(name) if name.endswith(".onnx") else exports.export(name, options.exports)
+    )
+    if precision == "int8":
+        model = exports.quantize(original, load_data(original, options.size)[0], options.exports)
+    library = folder / f"{original.stem}-{precision}.so"
+    flags = [str(model), "--precision", "bf16" if precision == "bf16" else "f32"]
     subprocess.run([options.nnc, *flags, "-o", library, "--target", "cpu"], check=True)
     sizes = [word for size in options.size for word in ("--size", size)]
     plan = subprocess.check_output([options.nnc, "plan", *flags, *sizes, "--device=cpu", "--json"])
     flops = sum(launch["flops"] for launch in json.loads(plan)["launches"])
-    return Contest(model, precision, library, flops)
+    return Contest(original, model, precision, library, flops)
 
 
 def measure(options: argparse.Namespace, harness: native.Harness, contest: Contest) -> float:
     """Prints the contest's row, and returns how many times as fast nnc is as the faster peer."""
-    sizes = {name: int(length) for name, length in (word.split("=") for word in options.size)}
-    inputs, expected = load_data(contest.model, sizes)
+    inputs, expected = load_data(contest.original, options.size)
     blank = inputs | {name: np.zeros_like(array) for name, array in expected.items()}
     buffers = [{name: native.aligned(a) for name, a in blank.items()} for _ in range(3)]
     runners = [
@@ -168,7 +175,7 @@ def measure(options: argparse.Namespace, harness: native.Harness, contest: Conte
         raise SystemExit(f"bench: on {contest.model.name}, nnc and its peers are off by {errors}")
     lead = min(best[1:]) / best[0]
     row(
-        contest.model.stem,
+        contest.original.stem,
         *[f"{1e3 * seconds:.3g}" for seconds in best],
         f"{lead:.2f}×",
         f"{contest.flops / best[0] / peak / harness.threads:.0%}",
@@ -196,9 +203,7 @@ def print_tables(
 def parse_options() -> argparse.Namespace:
     build = native.BENCH.parent / "build"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=exports.NETWORKS, help="ONNX files, bert, whisper or timm's"
-    )
+    parser.add_argument("models", nargs="*", help="ONNX files, bert, minilm, whisper or timm's")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--precisions", nargs="+", default=list(TOLERANCES), choices=TOLERANCES)
     parser.add_argument("--size", action="append", default=[], metavar="AXIS=N", help="otherwise 1")
@@ -214,15 +219,16 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    models = [
-        Path(name) if name.endswith(".onnx") else exports.export(name, options.exports)
-        for name in options.models
-    ]
     describe_machine(["onnxruntime", "openvino"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         native.build(folder)
-        contests = [prepare(options, folder, m, p) for m in models for p in options.precisions]
+        contests = [
+            prepare(options, folder, model, precision)
+            for precision in options.precisions
+            for model in options.models
+            or (exports.INT8_NETWORKS if precision == "int8" else exports.NETWORKS)
+        ]
         for threads in options.threads:
             with new_process() as process:
                 process.submit(print_tables, options, folder, contests, threads).result()
