@@ -146,6 +146,13 @@ def test_double_precision(nnc, name):
     compare(nnc, model_of(declaration, body), x, "--precision=f64", tolerance=1e-12)
 
 
+def test_narrow_values_keep_their_fractions_beside_padding(nnc):
+    """With an odd count of channels, they are loaded one by one."""
+    source = model_of("rnn(9)", "x -> dense(11) -> tanh -> conv1d(9, 3, padding = same)")
+    flags = ["--precision=bf16", "--no-stream", "--skip-pass=group"]
+    compare(nnc, source, normal(2, 13, 9), *flags, tolerance=2**-6, trains=False)
+
+
 def test_a_large_layer_changes_its_tiles_with_the_batch(nnc):
     source = model_of("ff(700)", "x -> dense(900)")
     reference = nnc.compile(source, name="reference")

@@ -162,7 +162,9 @@ static const char *emit_scalar(Emitter *emitter, const Scalar *scalar)
         code = scalar->guards.count ? guards_code(emitter, scalar->guards) : "true";
         break;
     case SCALAR_LOAD:
-        code = guarded(emitter, scalar, 1, element_code(emitter, &scalar->access), "0");
+        // Beside a plain 0, C++ would convert a number that is stored in 16 bits to int.
+        code = guarded(emitter, scalar, 1, element_code(emitter, &scalar->access),
+                       buffer_is_narrow(scalar->access.buffer) ? "0.0f" : "0");
         break;
     case SCALAR_POINTWISE:
         code = pointwise_code(emitter, scalar);
