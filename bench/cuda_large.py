@@ -162,10 +162,10 @@ def loop_rate(text: str) -> float:
     return instructions(loop) * MMA_FLOP / tensor_flop(loop)
 
 
-def floor_over_issued(launch: Any, text: str, depth: int) -> Row:
+def floor_over_issued(launch: Any, text: str, side: int) -> Row:
     """The plan's floor, over the time at the data sheet's peak of the products in the code."""
-    turn = tile_of(launch)[2]
-    flop = launch["grid"] * WARPS * (depth // turn) * tensor_flop(main_loop(text))
+    turns = side**3 // int(np.prod(tile_of(launch)))
+    flop = turns * WARPS * tensor_flop(main_loop(text))
     ratio = launch["floor_us"] / (1e6 * flop / PEAK_FLOP)
     return Row(f"Floor ({launch['floor_unit']}) over the code's", ratio, most=1.25, least=0.9)
 
@@ -182,6 +182,7 @@ def count_dense(folder: Path) -> Iterator[Row]:
     yield Row(
         "I/F of the loop", loop_rate(text), most=1.5, triton=loop_rate(peer) if peer else None
     )
+    yield Row("Roles that set their registers", text.count("USETMAXREG"), least=2)
     yield Row("FLOP for each byte loaded", rows * columns / (rows + columns), least=64)
     yield Row("Launches that add partial sums", len(launches) - 1 - launches.index(product), most=0)
     yield floor_over_issued(product, text, 4096)

@@ -48,7 +48,9 @@ def tensor_flop(text: str) -> int:
 
 
 def main_loop(text: str) -> str:
-    return max(loops(text, "HMMA|HGMMA|FFMA"), key=lambda loop: (tensor_flop(loop), len(loop)))
+    """Over the depth. In a persistent grid, that is inside the loop over the tiles."""
+    loop = max(loops(text, "HMMA|HGMMA|FFMA"), key=lambda loop: (tensor_flop(loop), len(loop)))
+    return next(iter(loops(loop.partition("\n")[2], "HGMMA")), loop)
 
 
 def issued_by_product(text: str, depth: int, sums: int) -> tuple[int, int]:

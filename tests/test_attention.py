@@ -155,15 +155,17 @@ WARPGROUP_CASES = {
     "bias and dropout": Case(
         key_heads=1, depth=64, value_depth=64, queries=67, keys=69, biased=True, dropout=0.25
     ),
+    "dropout": Case(depth=64, value_depth=64, queries=67, keys=133, dropout=0.25),
+    "heads of 128": Case(depth=128, value_depth=128, queries=131, keys=131, causal=True),
     "one warpgroup": Case(depth=56, value_depth=56, queries=64, keys=130, biased=True),
     "three panels": Case(heads=1, key_heads=1, depth=192, value_depth=128, causal=True),
 }
 
 
-def count_wgmma(nnc):
+def count_issued(nnc, kind):
     """In the last program that ran. These models have no product but their attention's."""
     launches = json.loads((nnc.folder / "report.json").read_text())["launches"]
-    return sum(launch["instructions"]["wgmma"] for launch in launches)
+    return sum(launch["instructions"][kind] for launch in launches)
 
 
 @pytest.mark.slow
@@ -174,7 +176,11 @@ def test_on_hopper(nnc, simulator, monkeypatch, name, precision):
     monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
     flags = ["--arch=sm_90", "--precision", precision]
     check(nnc, "cuda", WARPGROUP_CASES[name], *flags, tolerance=2 * ROUNDOFF[precision])
-    assert count_wgmma(nnc) > 0
+    assert count_issued(nnc, "wgmma") > 0
+    # In the others the bias has a gradient, or the keys' gradients lack registers.
+    assert (count_issued(nnc, "mma") == 0) == (
+        name in ("causal groups", "window", "heads of 128", "dropout")
+    )
 
 
 def test_only_hopper_takes_wgmma(nnc, simulator, monkeypatch):
@@ -186,7 +192,7 @@ def test_only_hopper_takes_wgmma(nnc, simulator, monkeypatch):
         monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
         result = Model(nnc, nnc.folder / "model.so", "cuda").run(case.data())
         assert relative_error(result, case.expected()) < 2 * ROUNDOFF["bf16"]
-        assert (count_wgmma(nnc) > 0) == (card == "sm_90")
+        assert (count_issued(nnc, "wgmma") > 0) == (card == "sm_90")
 
 
 @pytest.mark.slow
@@ -200,7 +206,7 @@ def test_a_stream_on_hopper(nnc, simulator, monkeypatch):
     model = nnc.compile(source, "--arch=sm_90", "--precision=bf16", device="cuda")
     for steps in [7, 70]:
         assert relative_error(model.run(data, "--stream", steps), want) < 2 * ROUNDOFF["bf16"]
-        assert count_wgmma(nnc) > 0
+        assert count_issued(nnc, "wgmma") > 0
 
 
 @pytest.mark.parametrize(("card", "on_tensor_cores"), [("sm_75", False), ("sm_86", True)])

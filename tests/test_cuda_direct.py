@@ -74,8 +74,27 @@ def test_an_odd_width_in_more_than_one_band_of_tiles(nnc, arch):
     assert products(nnc, *flags)["y"] == "direct"
 
 
+def assert_hopper_has_no_direct_mma(nnc, arch, flags):
+    """Gradients and all, each direct GEMM of a training step multiplies by wgmma there."""
+    plan = nnc(
+        "plan",
+        "model.nn",
+        "--device=cuda",
+        "--train",
+        "--batch=16384",
+        "--json",
+        *LARGE[:3],
+        *flags,
+        env={"NNC_NVRTC": "none"},
+    )
+    schedules = ", ".join(launch["schedule"] for launch in json.loads(plan.stdout)["launches"])
+    by_wgmma = {"wgmma" in found for found in re.findall("direct GEMM[^,]*", schedules)}
+    assert by_wgmma == {arch == "--arch=sm_90"}
+
+
 @pytest.mark.slow
-def test_dense_layers_and_their_gradients(nnc, arch):
+@pytest.mark.parametrize("precision", ["bf16", "tf32"])
+def test_dense_layers_and_their_gradients(nnc, arch, precision):
     source = """
         input x: ff(264)
         target t: ff(328)
@@ -85,17 +104,25 @@ def test_dense_layers_and_their_gradients(nnc, arch):
     """
     shapes = {"h.weight": (280, 264), "h.bias": (280,)}
     shapes |= {"y.weight": (328, 280), "y.bias": (328,)}
-    flags = [arch, "--precision=bf16"]
+    flags = [arch, f"--precision={precision}"]
     reference, model = build(nnc, source, shapes, *flags)
     assert_same_step(reference, model, {"x": sparse((128, 264), 0.5), "t": sparse((128, 328), 0.5)})
     found = products(nnc, *flags)
-    assert found["y.backward"] == found["h.backward"] == "direct"
+    assert found["h.backward"] == "direct"
+    assert found["y.backward"] == "direct" or precision == "tf32"  # only 16 bits get a plain copy
+    assert_hopper_has_no_direct_mma(nnc, arch, flags)
 
 
 @pytest.mark.parametrize(
-    "arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"], indirect=True
+    ("arch", "precision"),
+    [
+        pytest.param("sm_80", "bf16", marks=pytest.mark.slow),
+        ("sm_90", "bf16"),
+        pytest.param("sm_90", "tf32", marks=pytest.mark.slow),
+    ],
+    indirect=["arch"],
 )
-def test_convolutions_and_their_gradients(nnc, arch):
+def test_convolutions_and_their_gradients(nnc, arch, precision):
     source = """
         input x: cnn(3, 9, 7)
         target t: cnn(3, 5, 4)
@@ -107,13 +134,40 @@ def test_convolutions_and_their_gradients(nnc, arch):
     """
     shapes = {"a.weight": (64, 3, 1, 1), "b.weight": (64, 64, 3, 3)}
     shapes |= {"c.weight": (72, 64, 3, 3), "y.weight": (3, 72, 1, 1)}
-    flags = [arch, "--precision=bf16"]
+    flags = [arch, f"--precision={precision}"]
     reference, model = build(nnc, source, shapes, *flags)
     x = {"x": sparse((4, 3, 9, 7), 0.9)}
     np.testing.assert_array_equal(model.run(x), reference.run(x))
     assert_same_step(reference, model, x | {"t": sparse((4, 3, 5, 4), 0.9)})
     found = products(nnc, *flags)
     assert {found[name] for name in ("b", "c", "b.backward", "c.backward")} == {"direct"}
+    assert_hopper_has_no_direct_mma(nnc, arch, flags)
+
+
+def test_hopper_rounds_tf32_operands_to_nearest(nnc, simulator, monkeypatch):
+    """Left to itself, wgmma would cut off the last digits, and these would all be 1."""
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
+    source = "input x: ff(1024)\noutput y = x -> dense(1024, bias = false)"
+    nearly = np.float32(1 + 2**-10 - 2**-13)
+    save_file({"y.weight": nearly * np.eye(1024, dtype="f4")}, nnc.folder / "start.safetensors")
+    flags = ["--weights=start.safetensors", "--arch=sm_90", "--precision=tf32", *LARGE]
+    model = nnc.compile(source, *flags, device="cuda")
+    np.testing.assert_array_equal(model.run({"x": np.full((3, 1024), nearly)}), (1 + 2**-10) ** 2)
+    assert "code for sm_90a" in nnc("info", "model.so", device="cuda").stdout
+
+
+@pytest.mark.slow
+def test_a_persistent_grid_takes_more_tiles_than_it_has_blocks(nnc, simulator, monkeypatch):
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
+    source = "input x: ff(264)\noutput y = x -> dense(4203) -> relu"
+    shapes = {"y.weight": (4203, 264), "y.bias": (4203,)}
+    reference, model = build(nnc, source, shapes, "--arch=sm_90", "--precision=bf16")
+    x = {"x": sparse((1030, 264), 0.5)}
+    expected = reference.run(x)
+    monkeypatch.setenv("NNC_GPUSIM_REPORT", "report.json")
+    np.testing.assert_array_equal(model.run(x), expected)
+    product = json.loads((nnc.folder / "report.json").read_text())["launches"][-1]
+    assert (product["grid"][0], product["block"][0]) == (132, 384)
 
 
 @pytest.mark.parametrize("precision", ["f32", "tf32"])

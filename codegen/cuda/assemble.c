@@ -34,7 +34,8 @@ static void run_job(size_t number, void *context)
 {
     const Jobs *all = context;
     Job *job = &all->jobs[number];
-    if (job->arch >= 90 && !job->is_shared && toolkit_can_assemble(all->toolkit)) {
+    if (job->arch >= 90 && job->arch != NNC_SM_90A && !job->is_shared &&
+        toolkit_can_assemble(all->toolkit)) {
         if (!job->ptx)
             job->ptx =
                 toolkit_compile(all->toolkit, job->arena, job->unit.source, job->arch, false).ptx;
@@ -48,6 +49,8 @@ static void run_job(size_t number, void *context)
     if (!is_done(job))
         job->compiled =
             toolkit_compile(all->toolkit, job->arena, job->unit.source, job->arch, job->to_cubin);
+    if (job->arch == NNC_SM_90A && is_done(job))
+        job->compiled.ptx = arena_format(job->arena, NNC_PTX_THAT_WAITS "%s", job->compiled.ptx);
 }
 
 static Image make_image(Arena *arena, const Job *job)

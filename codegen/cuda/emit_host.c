@@ -5,13 +5,16 @@
 static void write_call(Writer *writer, const DeviceCall *call)
 {
     const Launch *launch = &call->launch;
+    const char *blocks = size_code(launch->blocks);
+    if (has_persistent_grid(launch))
+        blocks = arena_format(writer->arena, "nnc_minimum(%s, call->processors)", blocks);
     const char *attribute = launch->cooperative                     ? "NNC_LAUNCH_COOPERATIVE"
                             : starts_early(&call->function->launch) ? "NNC_LAUNCH_EARLY"
                                                                     : "0";
     writer_line(
         writer,
         "call->launch(call, &(nnc_launch){%zu /* %s */, %s, %d, %lld, %zu, %zu, %s}, (int64_t[]){",
-        call->function->number, call->function->name, size_code(launch->blocks), launch->threads,
+        call->function->number, call->function->name, blocks, launch->threads,
         (long long)launch->shared_bytes, launch->arguments.count + launch->kernel->sizes.count,
         launch->maps.count, attribute);
     FOR_EACH (argument, launch->arguments)
@@ -19,10 +22,10 @@ static void write_call(Writer *writer, const DeviceCall *call)
     FOR_EACH (size, launch->kernel->sizes)
         writer_line(writer, "    %s,", size->name);
     FOR_EACH (map, launch->maps)
-        writer_line(writer, "    (intptr_t)(%s + %s), %s, %s, %s, %d,",
+        writer_line(writer, "    (intptr_t)(%s + %s), %s, %s, %s, %d, %d,",
                     map.matrix.buffer->identifier, size_operand_code(map.matrix.offset),
                     size_code(map.length), size_code(map.lines), size_code(map.matrix.leading),
-                    map.box_lines);
+                    map.box_lines, buffer_element_bytes(map.matrix.buffer));
     writer_line(writer, "});");
 }
 

@@ -2,6 +2,7 @@
 #include "codegen/common/backend.h"
 #include "codegen/cuda/copies.h"
 #include "codegen/cuda/families/family.h"
+#include "codegen/cuda/overlap.h"
 
 static const char *name_buffer(Emitter *emitter, const Buffer *buffer)
 {
@@ -30,7 +31,7 @@ static const char *name_size(Emitter *emitter, const Symbol *size)
 static void emit_signature(Emitter *emitter, const Launch *launch, const char *name)
 {
     Writer *writer = emitter->writer;
-    bool talks = false, hungry = false;
+    bool talks = false, hungry = false, waits = launch->overlaps_in_source && starts_early(launch);
     FOR_EACH (part, launch->parts) {
         talks |= !part.spread && !part.part->common;
         FOR_EACH (schedule, part.stages)
@@ -38,12 +39,13 @@ static void emit_signature(Emitter *emitter, const Launch *launch, const char *n
     }
     // Unless it is told how many blocks must fit, the assembler spills to fit one more.
     writer_print(writer, "extern \"C\" __global__ void __launch_bounds__(%d, %d) %s(",
-                 launch->threads, (hungry ? 1 : 2) * THREADS / launch->threads, name);
+                 launch->threads,
+                 ((hungry ? 1 : 2) * THREADS + launch->threads - 1) / launch->threads, name);
     writer->depth++;
     FOR_EACH (argument, launch->arguments)
         writer_print(writer, "%s\n%s%s *%s%s", argument_index ? "," : "",
                      argument.written ? "" : "const ", buffer_type(argument.buffer),
-                     argument.written && talks ? "" : "__restrict__ ",
+                     waits || (argument.written && talks) ? "" : "__restrict__ ",
                      name_buffer(emitter, argument.buffer));
     FOR_EACH (size, launch->kernel->sizes)
         writer_print(writer, ",%s%s %s", size_index ? " " : "\n", emitter->integer,
@@ -305,6 +307,8 @@ const char *launch_source(SizePool *pool, const Launch *launch, const char *name
     writer_open_block(&writer, "%s", "");
     if (condition)
         writer_line(&writer, "#if %s", condition);
+    if (launch->overlaps_in_source)
+        write_overlap(&writer, launch);
     writer_line(&writer, "__builtin_assume(threadIdx.x < %d);", launch->threads);
     writer_line(&writer, "const int thread = threadIdx.x;\n%s block = blockIdx.x;",
                 emitter.integer);

@@ -5,9 +5,11 @@
 // Both changes are made in the PTX. In the source, the compiler may move a load above the wait, and
 // makes it ld.global.nc even through some pointers that are not `__restrict__`. This way it also
 // keeps all that it gains from that word, and sm_80 can share its work.
+//
+// But nvJitLink, which assembles that PTX, ignores setmaxnreg, and waits for every wgmma in a
+// kernel that calls a function. So kernels for sm_90a wait in their source, and have no
+// `__restrict__` at all.
 #include "codegen/cuda/overlap.h"
-
-#include "support/writer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +25,14 @@ bool starts_early(const Launch *launch)
                      !(schedule.draft.mapping.kind == MAPPING_DIRECT &&
                        schedule.draft.work->epilogue_loads);
     return early;
+}
+
+void write_overlap(Writer *writer, const Launch *launch)
+{
+    if (starts_early(launch))
+        writer_line(writer, "asm volatile(\"griddepcontrol.wait;\" ::: \"memory\");");
+    if (!launch->cooperative)
+        writer_line(writer, "asm volatile(\"griddepcontrol.launch_dependents;\" ::: \"memory\");");
 }
 
 static bool is_listed(StringList names, const char *text)

@@ -48,7 +48,9 @@ LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, co
             report.symbol = call.function->name;
             report.threads = call.launch.threads;
         }
-        report.grid += size_at(known.module, call.launch.blocks, known.sizes);
+        int64_t blocks = size_at(known.module, call.launch.blocks, known.sizes);
+        report.grid +=
+            has_persistent_grid(&call.launch) ? nnc_minimum(blocks, gpu->processors) : blocks;
         if (call.launch.shared_bytes > report.shared_bytes)
             report.shared_bytes = call.launch.shared_bytes;
         FOR_EACH (log, logs)

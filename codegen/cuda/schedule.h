@@ -35,7 +35,7 @@ typedef struct {
     ScalarList early;
 } Operand;
 
-// A matrix of 16-bit elements for the tensor memory accelerator; see nnc_tensor_map.
+// A matrix for the tensor memory accelerator; see nnc_tensor_map.
 typedef struct {
     Matrix matrix;
     const Size *length, *lines;
@@ -90,6 +90,9 @@ typedef struct {
     Operand operands[2];
     LIST(TensorMap) maps; // for both operands, or for neither
     size_t first_map;     // among its launch's
+    // A third warpgroup fetches, and the grid is persistent: a block on each processor takes job
+    // after job.
+    bool has_producer;
     ResidentShape resident;
     int units; // if not 0, the stage is dealt to threads by its walks; see recurrence.c
     Walk input, output;
@@ -124,8 +127,9 @@ typedef struct {
     const Size *bytes; // with each argument counted once
     int threads;
     int64_t shared_bytes;
-    bool wide;        // whether its sizes and indices have 64 bits
-    bool cooperative; // some stage is
+    bool wide;               // whether its sizes and indices have 64 bits
+    bool cooperative;        // some stage is
+    bool overlaps_in_source; // and not in its PTX; see overlap.c
 } Launch;
 
 typedef LIST(Launch) LaunchList;
@@ -164,6 +168,8 @@ int64_t scratch_offset(const Part *part);
 int generation_of(int arch);
 Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting setting);
 VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel);
+// Whether it has at most a block for each processor, however many `blocks` it counts.
+bool has_persistent_grid(const Launch *launch);
 bool gains_on_hopper(VariantList variants);
 // One of those scheduled again, with the tuning's answers. If it `asks`, its questions are listed.
 LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, const Variant *variant,

@@ -254,6 +254,11 @@ VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel)
     return variants;
 }
 
+bool has_persistent_grid(const Launch *launch)
+{
+    return launch->parts.items[0].stages.items[0].has_producer;
+}
+
 bool gains_on_hopper(VariantList variants)
 {
     bool gains = false;

@@ -293,8 +293,7 @@ Compiled toolkit_compile(const Toolkit *toolkit, Arena *arena, const char *sourc
 Compiled toolkit_assemble(const Toolkit *toolkit, Arena *arena, const char *ptx, int arch)
 {
     const Linker *linker = &toolkit->linker;
-    const char *options[] = {arena_format(arena, "-arch=sm_%s", arch_suffix(arena, arch)),
-                             "-Xptxas=-v", "-no-cache"};
+    const char *options[] = {arena_format(arena, "-arch=sm_%d", arch), "-Xptxas=-v", "-no-cache"};
     Digest key = key_for(toolkit, options, COUNT_OF(options), ptx);
     Compiled compiled = {0};
     if (recall(toolkit, arena, key, &compiled))

@@ -36,7 +36,9 @@ static const char *arch_condition(const Device *device, const DeviceFunction *fu
 
 static const char *function_source(const Device *device, const DeviceFunction *function)
 {
-    return launch_source(device->program->module->sizes, &function->launch, function->name,
+    Launch launch = function->launch;
+    launch.overlaps_in_source = function->oldest == NNC_SM_90A;
+    return launch_source(device->program->module->sizes, &launch, function->name,
                          arch_condition(device, function));
 }
 
@@ -93,6 +95,20 @@ static void number_functions(Device *device)
     device->functions.items = ordered;
 }
 
+// In bytes of ordinary source. Kernels whose sums stay in registers are short, but unroll into
+// more.
+static size_t compile_effort(const DeviceFunction *function, const char *source)
+{
+    enum { UNROLLED_BYTES = 16 * 1024 };
+    size_t bytes = strlen(source);
+    FOR_EACH (part, function->launch.parts)
+        FOR_EACH (schedule, part.stages)
+            if (schedule.draft.mapping.kind == MAPPING_DIRECT ||
+                schedule.kind == SCHEDULE_ATTENTION)
+                bytes += UNROLLED_BYTES;
+    return bytes;
+}
+
 static void write_units(const Device *device)
 {
     // About a second's work for NVRTC, which takes a fiftieth of that to start. The cuts show in
@@ -112,7 +128,7 @@ static void write_units(const Device *device)
              end < sources.count && bytes < UNIT_BYTES &&
              audience_of(device, functions[end]) == audience_of(device, functions[first]);
              end++)
-            bytes += strlen(sources.items[end]);
+            bytes += compile_effort(functions[end], sources.items[end]);
         LIST_PUSH(arena, code->device_units, device_unit(device, sources, first, end));
         first = end;
     } while (first < sources.count);

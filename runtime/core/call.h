@@ -33,12 +33,13 @@ typedef struct {
     nnc_matrix a, b, c;
 } nnc_gemm;
 
-// A matrix of 16-bit elements, for Hopper's tensor memory accelerator. A kernel asks for boxes of
-// 64 elements by `box_lines`, and gets them with the 128-byte swizzle. It is all words.
+// A matrix for Hopper's tensor memory accelerator. A kernel asks for boxes of 128 bytes by
+// `box_lines`, and gets them with the 128-byte swizzle. It is all words.
 typedef struct {
     int64_t address;
     int64_t length, lines, leading; // in elements
     int64_t box_lines;
+    int64_t element_bytes; // 2, or 4 for floats, which arrive rounded to tf32
 } nnc_tensor_map;
 
 // A launch has at most one of these.

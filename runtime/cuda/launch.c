@@ -7,18 +7,18 @@
 // An empty matrix has no map, and no kernel asks for a box of it.
 static nnc_status encode_map(nnc_gpu *gpu, const int64_t *words, nnc_encoded_map *encoded)
 {
-    enum { BOX_LENGTH = 64 };
+    enum { BOX_BYTES = 128 };
     nnc_tensor_map map;
     memcpy(&map, words, sizeof map);
     *encoded = (nnc_encoded_map){0};
     if (map.length == 0 || map.lines == 0)
         return NNC_OK;
-    uint64_t extents[] = {map.length, map.lines}, line_bytes = map.leading * sizeof(uint16_t);
-    uint32_t box[] = {BOX_LENGTH, map.box_lines}, steps[] = {1, 1};
-    return CALL(gpu, cuTensorMapEncodeTiled, encoded, NNC_CU_TENSOR_MAP_UINT16, 2, map.address,
-                extents, &line_bytes, box, steps, NNC_CU_TENSOR_MAP_NOT_INTERLEAVED,
-                NNC_CU_TENSOR_MAP_SWIZZLE_128B, NNC_CU_TENSOR_MAP_L2_PROMOTION_128B,
-                NNC_CU_TENSOR_MAP_FILL_ZEROS);
+    uint64_t extents[] = {map.length, map.lines}, line_bytes = map.leading * map.element_bytes;
+    uint32_t box[] = {BOX_BYTES / map.element_bytes, map.box_lines}, steps[] = {1, 1};
+    int type = map.element_bytes == 2 ? NNC_CU_TENSOR_MAP_UINT16 : NNC_CU_TENSOR_MAP_TFLOAT32;
+    return CALL(gpu, cuTensorMapEncodeTiled, encoded, type, 2, map.address, extents, &line_bytes,
+                box, steps, NNC_CU_TENSOR_MAP_NOT_INTERLEAVED, NNC_CU_TENSOR_MAP_SWIZZLE_128B,
+                NNC_CU_TENSOR_MAP_L2_PROMOTION_128B, NNC_CU_TENSOR_MAP_FILL_ZEROS);
 }
 
 // The driver reads as many bytes as each parameter has, and every CUDA host is little-endian.

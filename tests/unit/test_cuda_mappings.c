@@ -136,17 +136,20 @@ static Product schedule_product(const Bench *bench, size_t number, Mapping mappi
                            .scenarios = typical_scenarios(FUNCTION_RUN),
                            .generation = bench->arch};
     PartSchedule part = {.part = NEW(bench->arena, Part), .spread = true};
-    Schedule schedule = schedule_stage(
-        &scheduler, product_stage(bench, &product),
-        (Setting){.part = part.part, .takes_maps = number % 3 != 2, .mapping = &mapping});
+    Schedule schedule = schedule_stage(&scheduler, product_stage(bench, &product),
+                                       (Setting){.part = part.part,
+                                                 .alone = number % 5 != 1,
+                                                 .takes_maps = number % 3 != 2,
+                                                 .mapping = &mapping});
     LIST_PUSH(bench->arena, part.stages, schedule);
     LIST_PUSH(bench->arena, product.launch.parts, part);
     product.launch.kernel = NEW(bench->arena, Kernel);
     FOR_EACH (map, schedule.maps)
         LIST_PUSH(bench->arena, product.launch.maps, map);
-    product.launch.threads = THREADS;
+    product.launch.threads = schedule.threads ? schedule.threads : THREADS;
     product.launch.wide = bench->direct && number % 5 == 3;
-    product.launch.blocks = schedule.jobs;
+    // A persistent grid may have any size, so a small one gives each block several jobs.
+    product.launch.blocks = schedule.has_producer ? size_constant(bench->pool, 2) : schedule.jobs;
     product.launch.shared_bytes = schedule.scratch_bytes;
     return product;
 }
@@ -201,11 +204,14 @@ static double expected_sum(const Product *product, int row, int column)
 
 static void encode_map(CUtensorMap *encoded, TensorMap map, CUdeviceptr operand)
 {
+    int bytes = buffer_element_bytes(map.matrix.buffer);
+    CUtensorMapDataType type =
+        bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): so cuda.h wants it
-    OK(cuTensorMapEncodeTiled(encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, (void *)operand,
+    OK(cuTensorMapEncodeTiled(encoded, type, 2, (void *)operand,
                               (cuuint64_t[]){map.length->constant, map.lines->constant},
-                              (cuuint64_t[]){2 * map.matrix.leading->constant},
-                              (cuuint32_t[]){64, map.box_lines}, (cuuint32_t[]){1, 1},
+                              (cuuint64_t[]){bytes * map.matrix.leading->constant},
+                              (cuuint32_t[]){128 / bytes, map.box_lines}, (cuuint32_t[]){1, 1},
                               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                               CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
@@ -225,7 +231,7 @@ static void check_product(const Bench *bench, const Product *product, CUmodule m
         encode_map(&maps[map_index], map, map_index ? right : left);
     OK(cuFuncSetAttribute(find_kernel(module, name),
                           CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch->shared_bytes));
-    OK(run_kernel(module, name, launch->blocks->constant, THREADS, launch->shared_bytes,
+    OK(run_kernel(module, name, launch->blocks->constant, launch->threads, launch->shared_bytes,
                   (void *[]){&left, &right, &result, &maps[0], &maps[1]}));
     void *sums = arena_allocate(bench->arena, 1, bytes);
     download(sums, result, bytes);
@@ -329,8 +335,10 @@ START_TEST(warpgroups_are_exact_and_free_of_bank_conflicts)
 {
     if (getenv("NNC_REAL_GPU") && !is_hopper())
         return;
-    check_without_conflicts((Precision){ELEMENT_F32, _i ? FORMAT_F16 : FORMAT_BF16}, NNC_SM_90A,
-                            true, _i ? 3 : 12);
+    check_without_conflicts((Precision){ELEMENT_F32, _i}, NNC_SM_90A, true,
+                            _i == FORMAT_BF16   ? 12
+                            : _i == FORMAT_TF32 ? 8
+                                                : 3);
 }
 END_TEST
 
@@ -346,7 +354,8 @@ void add_tests(TCase *tests)
                         COUNT_OF(precisions));
     tcase_add_loop_test(tests, direct_products_are_exact_and_free_of_bank_conflicts, FORMAT_FULL,
                         FORMAT_F16 + 1);
-    tcase_add_loop_test(tests, warpgroups_are_exact_and_free_of_bank_conflicts, 0, 2);
+    tcase_add_loop_test(tests, warpgroups_are_exact_and_free_of_bank_conflicts, FORMAT_TF32,
+                        FORMAT_F16 + 1);
     tcase_add_loop_test(tests, older_gpus_do_without_tensor_cores_and_copies, 0,
                         COUNT_OF(precisions));
 }

@@ -163,7 +163,11 @@ typedef struct {
     bool by_warpgroups;
 } Mapping;
 
+enum { LEAST_DIRECT_BUFFERS = 3 };
+
 int64_t direct_scratch_bytes(Mapping mapping);
+// Whether a direct GEMM's threads can spare the registers for a warpgroup that only fetches.
+bool leaves_room_for_producer(const Work *work, Mapping mapping);
 
 typedef struct {
     double blocks;

@@ -14,15 +14,20 @@ enum {
     MOST_AREA = 128 * THREADS,
     MOST_REGISTERS = 256, // of a thread, in a block that has its processor to itself
     ADDRESS_REGISTERS = 28,
-    LEAST_BUFFERS = 3,
+    CONSUMER_REGISTERS = 232, // beside a producer
     MOST_AHEAD = 4,
-    ARRIVAL_BYTES = 64, // an mbarrier for each buffer
-    ALIGNMENT = 1024,   // of the buffers, at which the swizzle repeats
+    ARRIVAL_BYTES = 128, // two mbarriers for each buffer
+    ALIGNMENT = 1024,    // of the buffers, at which the swizzle repeats
 };
 
 static int format_bytes(OperandFormat format)
 {
     return operand_bytes(format, sizeof(float));
+}
+
+double warpgroup_products_per_cycle(OperandFormat format)
+{
+    return 2.0 * WARPGROUP_PRODUCTS_PER_CYCLE / format_bytes(format);
 }
 
 static int64_t buffer_bytes(GemmShape shape)
@@ -48,16 +53,23 @@ static int64_t shared_for_each(const Work *work, int blocks)
 }
 
 // Beside its sums, a thread holds what the epilogue loads for one row, or its operands: those of
-// two steps for mma.sync.
+// two steps for mma.sync, and for wgmma in tf32 its share of a turn's.
 static int registers(const Work *work, Mapping mapping)
 {
     GemmShape shape = mapping.shape;
     int loaded = work->epilogue_loads * shape.breadth;
+    int staged =
+        shape.format == FORMAT_TF32 ? (shape.rows + shape.columns) * shape.depth / THREADS : 0;
     int operands = mapping.by_warpgroups
-                       ? 0
+                       ? staged
                        : 4 * shape.height + (shape.format == FORMAT_FULL ? 4 : 2) * shape.breadth;
     return shape.height * shape.breadth + (loaded > operands ? loaded : operands) +
            ADDRESS_REGISTERS;
+}
+
+bool leaves_room_for_producer(const Work *work, Mapping mapping)
+{
+    return registers(work, mapping) <= CONSUMER_REGISTERS;
 }
 
 static double resident_blocks(const Work *work, Mapping mapping)
@@ -70,7 +82,7 @@ static double resident_blocks(const Work *work, Mapping mapping)
 
 static bool takes_warpgroups(const Work *work)
 {
-    return work->has_warpgroups && work->narrow_loads[0];
+    return work->has_warpgroups && work->format != FORMAT_FULL;
 }
 
 static void add_buffered(Mappings *mappings, const Work *work, GemmShape shape)
@@ -84,7 +96,7 @@ static void add_buffered(Mappings *mappings, const Work *work, GemmShape shape)
         int64_t fitting = (shared_for_each(work, sharers) - besides) / buffer_bytes(shape);
         int known = mapping.buffers;
         mapping.buffers = fitting < most ? (int)fitting : most;
-        if (mapping.buffers >= LEAST_BUFFERS && mapping.buffers > known)
+        if (mapping.buffers >= LEAST_DIRECT_BUFFERS && mapping.buffers > known)
             add_mapping(mappings, mapping);
     }
 }
@@ -124,7 +136,7 @@ Cost direct_cost(const Work *work, Mapping mapping, const Extents *extents)
     double used[2] = {fmin(shape.rows, extents->rows), fmin(shape.columns, extents->columns)};
     double multiplying =
         (double)shape.rows * shape.columns * shape.depth /
-        (mapping.by_warpgroups ? WARPGROUP_PRODUCTS_PER_CYCLE
+        (mapping.by_warpgroups ? warpgroup_products_per_cycle(shape.format)
                                : multiply_adds_per_cycle(shape.format, work->element_bytes));
     if (shape.format == FORMAT_FULL) // its reads of shared memory take their turn too
         multiplying *= 1 + 0.4 * (shape.height + shape.breadth) / (shape.height * shape.breadth);

@@ -27,7 +27,7 @@ static void add_part(Arithmetic *total, const PartSchedule *part, Scenario sizes
         OperandFormat format = schedule_format(&schedule);
         int bytes = element_bytes(schedule.stage->stores.items[0].value->element);
         double rate = schedule.draft.mapping.by_warpgroups || schedule.attention.by_warpgroups
-                          ? WARPGROUP_PRODUCTS_PER_CYCLE
+                          ? warpgroup_products_per_cycle(format)
                           : multiply_adds_per_cycle(format, bytes == 8 ? 8 : 4);
         *(format == FORMAT_FULL ? &tile.ordinary : &tile.tensor) += flops / 2 / rate;
         tile_flops += flops;

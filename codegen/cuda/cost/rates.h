@@ -17,5 +17,6 @@ double effort_cycles(Effort effort, double points);
 void add_mapping(Mappings *mappings, Mapping mapping);
 
 // direct.c
+double warpgroup_products_per_cycle(OperandFormat format);
 void add_direct_mappings(Mappings *mappings, const Work *work);
 Cost direct_cost(const Work *work, Mapping mapping, const Extents *extents);

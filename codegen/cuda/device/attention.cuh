@@ -160,11 +160,11 @@ struct Attention {
         }
 
         // The thread's two own rows, of which either may be null.
-        template <class T> struct Own {
-            const T *rows[2];
+        template <class Row> struct Own {
+            Row rows[2];
             typename Products::Chunk chunks[RESIDENT ? CHUNKS : 1];
 
-            DEVICE Own(const T *first, const T *second) : rows{first, second}
+            DEVICE Own(Row first, Row second) : rows{first, second}
             {
 #pragma unroll
                 for (int chunk = 0; chunk < CHUNKS && RESIDENT; chunk++)
@@ -185,11 +185,6 @@ struct Attention {
             }
         };
 
-        template <class T> static DEVICE Own<T> own(const T *first, const T *second)
-        {
-            return {first, second};
-        }
-
         // A warpgroup's own rows.
         struct OwnTile {
             const Element *rows;
@@ -199,6 +194,23 @@ struct Attention {
                 Products::template dot_products<CHUNKS>(scores, rows, tile);
             }
         };
+
+        // The block's own rows, out of `count`. Those of the warpgroups go to `tiles`, and arrive by
+        // the sweep's first turn.
+        template <class RowAt> static DEVICE auto own(Tile *tiles, Head head, int count, RowAt row_at)
+        {
+            if constexpr (BY_WARPGROUPS) {
+#pragma unroll
+                for (int group = 0; group < OWN_ROWS / STEP; group++) {
+                    const int first = head.block * OWN_ROWS + group * STEP;
+                    fetch(tiles[group], count - first, [&](int row) { return row_at(first + row); });
+                }
+                return OwnTile{tiles[__shfl_sync(~0u, threadIdx.x / 128, 0)]};
+            } else {
+                const int upper = own_row(head, 0), lower = own_row(head, 1);
+                return Own<decltype(row_at(0))>{upper < count ? row_at(upper) : nullptr, lower < count ? row_at(lower) : nullptr};
+            }
+        }
 
         struct Sums {
             Real of[SUMMED][2][4];
@@ -258,6 +270,17 @@ struct Attention {
         return (Stage *)(scratch + (BY_WARPGROUPS ? -(unsigned)__cvta_generic_to_shared(scratch) % TILE_ALIGNMENT : 0));
     }
 
+    // These follow the stages, if BY_WARPGROUPS. Only the gradients have the second.
+    struct OwnTiles {
+        typename Scored::Tile scored[OWN_ROWS / STEP];
+        typename Valued::Tile valued[OWN_ROWS / STEP];
+    };
+
+    static DEVICE OwnTiles &own_tiles(char *scratch)
+    {
+        return *(OwnTiles *)(stages_in(scratch) + 2);
+    }
+
     // ---- Rows ----
 
     static DEVICE int own_row(Head head, int half)
@@ -297,21 +320,14 @@ struct Attention {
         return row < head.keys ? rows.data + row * rows.row_step : nullptr;
     }
 
-    // Those of the warpgroups go to tiles after the stages, and arrive by the sweep's first turn.
-    template <class T> static DEVICE auto own_queries(char *scratch, Head head, Rows<T> queries)
+    template <class Of, class T> static DEVICE auto own_queries(typename Of::Tile *tiles, Head head, Rows<T> rows)
     {
-        if constexpr (BY_WARPGROUPS) {
-            const auto tiles = (typename Scored::Tile *)(stages_in(scratch) + 2);
-#pragma unroll
-            for (int group = 0; group < OWN_ROWS / STEP; group++) {
-                const int first = head.block * OWN_ROWS + group * STEP;
-                Scored::fetch(tiles[group], head.groups * head.queries - first,
-                              [&](int row) { return query_row(head, queries, first + row); });
-            }
-            return typename Scored::OwnTile{tiles[__shfl_sync(~0u, threadIdx.x / 128, 0)]};
-        } else {
-            return Scored::own(own_query(head, queries, 0), own_query(head, queries, 1));
-        }
+        return Of::own(tiles, head, head.groups * head.queries, [&](int row) { return query_row(head, rows, row); });
+    }
+
+    template <class Of, class T> static DEVICE auto own_keys(typename Of::Tile *tiles, Head head, Rows<T> rows)
+    {
+        return Of::own(tiles, head, head.keys, [&](int row) { return rows.data + row * rows.row_step; });
     }
 
     // A row past the last sees nothing.
@@ -436,7 +452,7 @@ struct Attention {
     static DEVICE void sweep_keys(char *scratch, Head head, Q queries, K keys, V values, PastK past_keys,
                                   PastV past_values, Bounds bounds, Changes changes, Work work)
     {
-        const auto own = own_queries(scratch, head, queries);
+        const auto own = own_queries<Scored>(own_tiles(scratch).scored, head, queries);
         const int2 seen[2] = {bounds_of(head, bounds, own_row(head, 0)), bounds_of(head, bounds, own_row(head, 1))};
         const Reach reach = find_reach(scratch, seen);
         const auto fetch = [&](Stage &stage, int key, int count) {
@@ -520,7 +536,7 @@ struct Attention {
     static DEVICE void query_gradient(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
                                       Cotangent cotangent, Saved statistics, Saved expected, Gradient gradient)
     {
-        const auto own = Valued::own(own_query(head, cotangent, 0), own_query(head, cotangent, 1));
+        const auto own = own_queries<Valued>(own_tiles(scratch).valued, head, cotangent);
         Level levels[2] = {};
         Real mean[2] = {};
 #pragma unroll
@@ -550,15 +566,18 @@ struct Attention {
                 sums.write(half, row, changes.softmax.scale);
     }
 
-    // Whether the warp's keys are seen by any of the tile's queries, and by all of them.
+    // Whether any of the tile's queries sees a key of the warps that multiply together, and whether
+    // all of them see all of this warp's.
     static DEVICE int2 warp_sight(Head head, const Stage &stage)
     {
         const int first = head.block * OWN_ROWS + threadIdx.x / 32 * 16, end = first + 16;
+        constexpr int JOINT = BY_WARPGROUPS ? 64 : 16;
+        const int joint = head.block * OWN_ROWS + threadIdx.x / (2 * JOINT) * JOINT;
         bool any = false, all = true;
 #pragma unroll
         for (int row = 0; row < STEP; row += 32) {
             const int query = (row + threadIdx.x % 32) % STEP;
-            any |= max(stage.first[query], first) < min(stage.end[query], end);
+            any |= max(stage.first[query], joint) < min(stage.end[query], joint + JOINT);
             all &= stage.first[query] <= first && end <= stage.end[query];
         }
         return {__any_sync(~0u, any), __all_sync(~0u, all)};
@@ -568,8 +587,8 @@ struct Attention {
     static DEVICE void key_gradients(char *scratch, Head head, Bounds bounds, Changes changes, Q queries, K keys, V values,
                                      Cotangent cotangent, Saved statistics, Saved expected, OfKeys of_keys, OfValues of_values)
     {
-        const auto own_keys = Scored::own(own_key(head, keys, 0), own_key(head, keys, 1));
-        const auto own_values = Valued::own(own_key(head, values, 0), own_key(head, values, 1));
+        const auto held_keys = own_keys<Scored>(own_tiles(scratch).scored, head, keys);
+        const auto held_values = own_keys<Valued>(own_tiles(scratch).valued, head, values);
         typename Scored::Sums key_sums(head);
         typename Valued::Sums value_sums(head);
         const auto fetch = [&](Stage &stage, int first, int count) {
@@ -590,7 +609,7 @@ struct Attention {
             if (!sight.x)
                 return;
             Scores weights;
-            own_keys.dot_products(weights, stage.scored);
+            held_keys.dot_products(weights, stage.scored);
             changes.template score<true>(head, weights, first);
             if (!sight.y)
 #pragma unroll
@@ -607,7 +626,7 @@ struct Attention {
             }
             if constexpr (IS_GIVEN<OfKeys>) {
                 Scores slopes;
-                own_values.dot_products(slopes, stage.valued);
+                held_values.dot_products(slopes, stage.valued);
                 changes.template weigh<true>(head, slopes, first);
 #pragma unroll
                 for (int i = 0; i < STEP / 2; i++) {

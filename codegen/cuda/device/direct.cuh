@@ -89,7 +89,9 @@ template <int BUFFERS, int BYTES> DEVICE unsigned next_buffer(unsigned offset)
 template <class Left, class Right, class Integer, class Fetch>
 DEVICE void fetch_turn(unsigned buffer, Integer turn, Fetch fetch)
 {
-    fetch(turn, Left{buffer}, Right{buffer + Left::BYTES});
+    Left left{buffer};
+    Right right{buffer + Left::BYTES};
+    fetch(turn, left, right);
 }
 
 template <class Left, class Right, int AHEAD, class Fetch> DEVICE void fetch_ahead(unsigned start, Fetch fetch)

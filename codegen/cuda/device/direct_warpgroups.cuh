@@ -29,7 +29,7 @@ struct WarpgroupGemm : Sums<typename Left::Format, HEIGHT / 64, 64, BREADTH / 8,
     {
         begin_wgmmas();
 #pragma unroll
-        for (int depth = 0; depth < Left::DEPTH; depth += 16)
+        for (int depth = 0; depth < Left::DEPTH; depth += 2 * Left::CHUNK)
 #pragma unroll
             for (int i = 0; i < TALL; i++)
                 wgmma<!Left::ALONG_DEPTH, !Right::ALONG_DEPTH>(
@@ -69,5 +69,95 @@ struct WarpgroupGemm : Sums<typename Left::Format, HEIGHT / 64, 64, BREADTH / 8,
         }
         wait_for_copies<0>();
         wait_for_products<0>();
+    }
+};
+
+// In tf32, wgmma takes only lines along the depth, and cuts off the digits that it has no use for.
+// So a tile that no tensor map can bring passes through registers, where it is rounded, and turned
+// if it lay across the depth in memory. It has the members of Lines that say what a thread fetches.
+template <int SIZE, bool FROM_ALONG_DEPTH> struct RoundedLines {
+    typedef Lines<Tf32, SIZE, 32, true, false> Placed;
+    // To turn them, a thread takes four neighbouring positions at neighbouring depths.
+    static constexpr int DEPTHS = FROM_ALONG_DEPTH ? 1 : SIZE == 64 ? 2 : 4;
+    static constexpr int POSITIONS = SIZE * 32 / (4 * THREADS * DEPTHS);
+
+    // Threads that store together take 8 positions by half a line, which the swizzle spreads over
+    // all the banks.
+    static DEVICE int position(int i)
+    {
+        if constexpr (FROM_ALONG_DEPTH)
+            return Placed::position(i);
+        else
+            return i * 128 + int(threadIdx.x % 128 / (32 / DEPTHS) * 8 + threadIdx.x % 2 * 4);
+    }
+
+    static DEVICE int depth(int k)
+    {
+        if constexpr (FROM_ALONG_DEPTH)
+            return Placed::depth(k);
+        else
+            return k + int(threadIdx.x / 128 * 16 + threadIdx.x / 2 % (16 / DEPTHS) * DEPTHS);
+    }
+
+    Vector<float, 4> held[POSITIONS][DEPTHS];
+
+    DEVICE void copy(int i, int k, const float *buffer, int start, int shift, bool present)
+    {
+        held[i][k] = present ? load<4>(buffer + (start + shift)) : Vector<float, 4>{};
+    }
+
+    // With ties to even, as a tensor map rounds. That is one instruction on Hopper.
+    static DEVICE unsigned round(float value)
+    {
+        unsigned bits;
+        asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+        return bits;
+    }
+
+    DEVICE void put(unsigned tile) const
+    {
+        constexpr int ROWS = FROM_ALONG_DEPTH ? 1 : 4, WIDTH = FROM_ALONG_DEPTH ? 4 : DEPTHS;
+        constexpr int STEP = FROM_ALONG_DEPTH ? Placed::POSITION_STEP : 128;
+        const unsigned own = Placed::place(position(0), depth(0));
+#pragma unroll
+        for (int n = 0; n < POSITIONS * ROWS; n++) {
+            const int i = n / ROWS, row = n % ROWS;
+            Vector<unsigned, WIDTH> run;
+#pragma unroll
+            for (int k = 0; k < WIDTH; k++)
+                run.lanes[k] = round(FROM_ALONG_DEPTH ? held[i][0].lanes[k] : held[i][k % DEPTHS].lanes[row]);
+            const unsigned address = tile + combine_places(own, Placed::place(i * STEP + row, 0));
+            store((unsigned *)__cvta_shared_to_generic(address), run);
+        }
+    }
+};
+
+// While the tensor cores have two buffers, the threads fill the third, and load the turn after that.
+template <class Left, class Right, int BUFFERS, int WIDTH, int HEIGHT, int BREADTH>
+struct RoundingGemm : WarpgroupGemm<typename Left::Placed, typename Right::Placed, BUFFERS, WIDTH, HEIGHT, BREADTH> {
+    template <class Integer, class Fetch> DEVICE void run(char *scratch, Integer turns, Fetch fetch)
+    {
+        const unsigned start = first_buffer(scratch);
+        unsigned offset = 0;
+        Left left;
+        Right right;
+        const auto put_and_fetch = [&](Integer next) {
+            left.put(start + offset);
+            right.put(start + offset + Left::Placed::BYTES);
+            publish_to_wgmma();
+            fetch(next, left, right);
+        };
+        fetch(0, left, right);
+        put_and_fetch(1);
+        pin(this->sums);
+#pragma unroll 1
+        for (Integer turn = 0; turn < turns; turn++) {
+            __syncthreads();
+            this->start_products(start + offset);
+            offset = next_buffer<BUFFERS, RoundingGemm::BYTES>(offset);
+            put_and_fetch(turn + 2);
+            this->template wait_for_products<1>();
+        }
+        this->template wait_for_products<0>();
     }
 };

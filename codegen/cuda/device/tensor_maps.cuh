@@ -6,13 +6,19 @@ struct alignas(128) TensorMap {
     char opaque[128];
 };
 
-// An mbarrier, which changes its phase whenever one buffer's tiles have arrived.
+// An mbarrier, which changes its phase whenever so many threads have arrived, and the bytes that
+// they expect.
 struct Arrival {
     unsigned address;
 
-    DEVICE void create() const
+    DEVICE void create(int threads) const
     {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address) : "memory");
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(threads) : "memory");
+    }
+
+    DEVICE void arrive() const
+    {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
     }
 
     DEVICE void expect(int bytes) const
@@ -61,45 +67,132 @@ DEVICE void request_tile(unsigned tile, const TensorMap *map, int position, int 
                      : "memory");
 }
 
-// A buffer is filled again as soon as both groups have finished the products that read it.
-template <class Left, class Right, int BUFFERS, class Product>
-DEVICE void run_from_maps(Product &gemm, char *scratch, int turns, const TensorMap *left, int first_row,
-                          const TensorMap *right, int first_column)
-{
-    const unsigned start = first_buffer(scratch);
-    const auto arrival = [&](int buffer) { return Arrival{start + BUFFERS * Product::BYTES + 8 * buffer}; };
-    const auto request = [&](int turn, int buffer) {
-        const unsigned tiles = start + buffer * Product::BYTES;
-        arrival(buffer).expect(Product::BYTES);
-        request_tile<Left>(tiles, left, first_row, turn * Left::DEPTH, arrival(buffer));
-        request_tile<Right>(tiles + Left::BYTES, right, first_column, turn * Left::DEPTH, arrival(buffer));
-    };
-    const bool in_first_warp = __shfl_sync(~0u, threadIdx.x, 0) == 0;
-    if (in_first_warp && is_elected()) {
-#pragma unroll
-        for (int buffer = 0; buffer < BUFFERS; buffer++)
-            arrival(buffer).create();
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
-    __syncthreads();
-    if (in_first_warp && is_elected())
-#pragma unroll 1
-        for (int turn = 0; turn < BUFFERS - 1 && turn < turns; turn++)
-            request(turn, turn);
-    int buffer = 0, idle = BUFFERS - 1;
+// A thread's place in the ring of buffers. Each has an Arrival for when it is full, and one for when
+// every warp that multiplies has finished with it.
+template <class Left, class Right, int BUFFERS> struct Ring {
+    static constexpr int BYTES = Left::BYTES + Right::BYTES;
+
+    unsigned start, warp;
+    int buffer = 0;
     unsigned phase = 0;
-    pin(gemm.sums);
-#pragma unroll 1
-    for (int turn = 0; turn < turns; turn++) {
-        arrival(buffer).wait(phase);
-        gemm.start_products(start + buffer * Product::BYTES);
-        gemm.template wait_for_products<1>();
+
+    // The whole block must make it. The shuffle tells the assembler that the whole warp agrees.
+    DEVICE Ring(const char *scratch) : start(first_buffer(scratch)), warp(__shfl_sync(~0u, threadIdx.x / 32, 0))
+    {
+        if (warp == 0 && is_elected()) {
+#pragma unroll
+            for (int i = 0; i < BUFFERS; i++) {
+                full(i).create(1);
+                empty(i).create(THREADS / 32);
+            }
+            publish_to_wgmma();
+        }
         __syncthreads();
-        if (in_first_warp && turn + BUFFERS - 1 < turns && is_elected())
-            request(turn + BUFFERS - 1, idle);
-        idle = buffer;
+    }
+
+    DEVICE Arrival full(int number) const
+    {
+        return {start + BUFFERS * BYTES + 8 * number};
+    }
+
+    DEVICE Arrival empty(int number) const
+    {
+        return full(BUFFERS + number);
+    }
+
+    DEVICE void advance()
+    {
         buffer = next_buffer<BUFFERS, 1>(buffer);
         phase ^= buffer == 0;
     }
-    gemm.template wait_for_products<0>();
-}
+
+    DEVICE void request(int number, int turn, const TensorMap *left, int first_row, const TensorMap *right,
+                        int first_column) const
+    {
+        const unsigned tiles = start + number * BYTES;
+        full(number).expect(BYTES);
+        request_tile<Left>(tiles, left, first_row, turn * Left::DEPTH, full(number));
+        request_tile<Right>(tiles + Left::BYTES, right, first_column, turn * Left::DEPTH, full(number));
+    }
+
+    // Starts a turn's products, and waits for those of the turn before.
+    template <class Product> DEVICE void multiply(Product &gemm) const
+    {
+        full(buffer).wait(phase);
+        gemm.start_products(start + buffer * BYTES);
+        gemm.template wait_for_products<1>();
+    }
+
+    // For a block that has one tile. Its first warp fills a buffer again after a barrier.
+    template <class Product>
+    DEVICE void run(Product &gemm, int turns, const TensorMap *left, int first_row, const TensorMap *right, int first_column)
+    {
+        if (warp == 0 && is_elected())
+#pragma unroll 1
+            for (int turn = 0; turn < BUFFERS - 1 && turn < turns; turn++)
+                request(turn, turn, left, first_row, right, first_column);
+        int idle = BUFFERS - 1;
+        pin(gemm.sums);
+#pragma unroll 1
+        for (int turn = 0; turn < turns; turn++) {
+            multiply(gemm);
+            __syncthreads();
+            if (warp == 0 && turn + BUFFERS - 1 < turns && is_elected())
+                request(idle, turn + BUFFERS - 1, left, first_row, right, first_column);
+            idle = buffer;
+            advance();
+        }
+        gemm.template wait_for_products<0>();
+    }
+
+    // ---- For a block that takes tile after tile, and has a third warpgroup as its producer ----
+    //
+    // The ring goes on turning from one tile to the next, so it fills during the epilogue. The block
+    // starts with 168 registers for each thread, and the producer gives most of its own to the others.
+
+    DEVICE bool is_producer() const
+    {
+        return warp >= THREADS / 32;
+    }
+
+    // Returns whether this is the one thread that has work.
+    DEVICE bool become_producer() const
+    {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        return warp == THREADS / 32 && is_elected();
+    }
+
+    DEVICE void become_consumer() const
+    {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    }
+
+    // The first time round, it waits for the phase before the first, which counts as over.
+    DEVICE void produce(int turns, const TensorMap *left, int first_row, const TensorMap *right, int first_column)
+    {
+#pragma unroll 1
+        for (int turn = 0; turn < turns; turn++) {
+            empty(buffer).wait(phase ^ 1);
+            request(buffer, turn, left, first_row, right, first_column);
+            advance();
+        }
+    }
+
+    template <class Product> DEVICE void consume(Product &gemm, int turns)
+    {
+        const bool speaks = threadIdx.x % 32 == 0; // for its warp
+        int before = 0;
+        pin(gemm.sums);
+#pragma unroll 1
+        for (int turn = 0; turn < turns; turn++) {
+            multiply(gemm);
+            if (turn > 0 && speaks)
+                empty(before).arrive();
+            before = buffer;
+            advance();
+        }
+        gemm.template wait_for_products<0>();
+        if (turns > 0 && speaks)
+            empty(before).arrive();
+    }
+};

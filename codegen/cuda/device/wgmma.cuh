@@ -18,25 +18,28 @@
 #define SUMS_64(j) SUMS_32(j), SUMS_32(j + 8)
 #define SUMS_128(j) SUMS_64(j), SUMS_64(j + 16)
 
-// Starts to add 64 rows by `columns` by 16 of depth. A thread's sums lie as those of mma.sync do,
+// Starts to add 64 rows by `columns` by 32 bytes of depth. A thread's sums lie as those of mma.sync do,
 // and each warp has 16 of the rows. An operand is TURNED if its lines lie across the depth.
-// Unless it ADDS, it replaces the sums.
-#define DEFINE_WGMMA(Format, type, columns, count, operands)                                       \
+// Only 16-bit operands can be. Unless it ADDS, it replaces the sums.
+#define DEFINE_WGMMA(Format, type, depth, columns, count, operands)                                \
     template <int LEFT_TURNED, int RIGHT_TURNED, int ADDS = true>                                  \
     DEVICE void wgmma(Format, float(&sums)[columns / 8][4], int64_t left, int64_t right)           \
     {                                                                                              \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type         \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." type "." type  \
                      " {" REGISTERS_##count "}, " operands ";"                                     \
                      : SUMS_##count(0)                                                             \
                      : "l"(left), "l"(right), "n"(LEFT_TURNED), "n"(RIGHT_TURNED), "n"(ADDS));     \
     }
-#define DEFINE_WGMMAS(Format, type)                                       \
-    DEFINE_WGMMA(Format, type, 64, 32, "%32, %33, %36, 1, 1, %34, %35")   \
-    DEFINE_WGMMA(Format, type, 128, 64, "%64, %65, %68, 1, 1, %66, %67")  \
-    DEFINE_WGMMA(Format, type, 256, 128, "%128, %129, %132, 1, 1, %130, %131")
+#define DEFINE_WGMMAS(Format, type)                                           \
+    DEFINE_WGMMA(Format, type, 16, 64, 32, "%32, %33, %36, 1, 1, %34, %35")   \
+    DEFINE_WGMMA(Format, type, 16, 128, 64, "%64, %65, %68, 1, 1, %66, %67")  \
+    DEFINE_WGMMA(Format, type, 16, 256, 128, "%128, %129, %132, 1, 1, %130, %131")
 
 DEFINE_WGMMAS(Bf16, "bf16")
 DEFINE_WGMMAS(F16, "f16")
+DEFINE_WGMMA(Tf32, "tf32", 8, 64, 32, "%32, %33, %36, 1, 1")
+DEFINE_WGMMA(Tf32, "tf32", 8, 128, 64, "%64, %65, %68, 1, 1")
+DEFINE_WGMMA(Tf32, "tf32", 8, 256, 128, "%128, %129, %132, 1, 1")
 
 // The same for 64 columns, with the left operand in registers as mma.sync has it. They must be
 // written anew for each batch: CUDA 13.0's assembler reuses them after it, even if a loop's next turn

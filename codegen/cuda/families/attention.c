@@ -12,6 +12,9 @@ enum {
     // the 128 that let two blocks share a processor.
     MOST_REGISTERS = 168,
     FEW_REGISTERS = 80,
+    // wgmma holds its left operand whole. Without a bias or the like, there is room for more.
+    MOST_WARPGROUP_REGISTERS = 144,
+    MOST_PLAIN_REGISTERS = 196,
     PANEL = 64, // the rows of a warpgroup, and the side of the squares that it multiplies by
 };
 
@@ -134,21 +137,34 @@ static int block_threads(const Draft *draft)
                                                                              : THREADS;
 }
 
-// wgmma also reads the queries from shared memory.
+// wgmma also reads the own rows from shared memory.
 static int64_t warpgroup_bytes(const Draft *draft, Heads heads)
 {
     int64_t rows = block_threads(draft) / THREADS_PER_ROW;
-    return shared_bytes(heads, PANEL) + rows * heads.chunks[0] * CHUNK * heads.operand_bytes;
+    int64_t chunks = heads.chunks[0] + (heads.sweep != SWEEP_FORWARD) * heads.chunks[1];
+    return shared_bytes(heads, PANEL) + rows * chunks * CHUNK * heads.operand_bytes;
 }
 
-// wgmma takes whole panels, and a head that has given up nothing. Fewer rows than a warpgroup's, as
-// in decoding, would only give it more zeros to multiply.
-static bool suits_warpgroups(const Gpu *hopper, const Draft *draft, Heads heads,
-                             AttentionShape shape)
+// It takes whole panels, and sums all columns in one job.
+static AttentionShape warpgroup_shape(Heads heads, OperandFormat format)
 {
-    return heads.sweep == SWEEP_FORWARD && heads.operand_bytes == 2 &&
-           heads.chunks[0] * CHUNK % PANEL == 0 && heads.chunks[1] * CHUNK % PANEL == 0 &&
-           shape.step == PANEL && size_upper_bound(own_rows(draft->stage)) >= PANEL &&
+    return (AttentionShape){format, PANEL,
+                            (int)fmax((double)heads.chunks[0], (double)heads.chunks[1]),
+                            .by_warpgroups = true};
+}
+
+// Fewer rows than a warpgroup's, as in decoding, would only give it more zeros to multiply.
+static bool suits_warpgroups(const Gpu *hopper, const Draft *draft, Heads heads,
+                             OperandFormat format)
+{
+    const Stage *stage = draft->stage;
+    bool is_plain = !stage_modifies_scores(stage) && !stage_modifies_weights(stage) &&
+                    !stage_has_past(stage) && all_aligned(stage);
+    return heads.operand_bytes == 2 && heads.chunks[0] * CHUNK % PANEL == 0 &&
+           heads.chunks[1] * CHUNK % PANEL == 0 &&
+           registers(heads, warpgroup_shape(heads, format)) <=
+               (is_plain ? MOST_PLAIN_REGISTERS : MOST_WARPGROUP_REGISTERS) &&
+           size_upper_bound(own_rows(stage)) >= PANEL &&
            scratch_offset(draft->setting.part) + warpgroup_bytes(draft, heads) <=
                hopper->shared_bytes;
 }
@@ -177,11 +193,12 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft, Operand
                          .lanes.width = 1,
                          .threads = block_threads(draft),
                          .attention = choose_shape(scheduler->gpu, heads, format)};
-    schedule.attention.aligned = all_aligned(stage);
     Gpu hopper = gpu_for_arch(NNC_SM_90A);
     AttentionShape on_hopper = choose_shape(&hopper, heads, format);
-    bool suits = suits_warpgroups(&hopper, draft, heads, on_hopper);
-    schedule.attention.by_warpgroups = suits && scheduler->generation == NNC_SM_90A;
+    bool suits = suits_warpgroups(&hopper, draft, heads, format);
+    if (suits && scheduler->generation == NNC_SM_90A)
+        schedule.attention = warpgroup_shape(heads, format);
+    schedule.attention.aligned = all_aligned(stage);
     schedule.gains_on_hopper = suits || on_hopper.step > schedule.attention.step;
     schedule.scratch_bytes = schedule.attention.by_warpgroups
                                  ? warpgroup_bytes(draft, heads)

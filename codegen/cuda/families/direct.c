@@ -13,6 +13,18 @@ static bool has_narrow_access(Arena *arena, const Stage *stage)
     return false;
 }
 
+bool rounds_in_registers(const Schedule *schedule)
+{
+    return schedule->draft.mapping.by_warpgroups && schedule->shape.format == FORMAT_TF32 &&
+           !schedule->maps.count;
+}
+
+// Tiles that wait in registers have no use for more than the fewest.
+int direct_buffers(const Schedule *schedule)
+{
+    return rounds_in_registers(schedule) ? LEAST_DIRECT_BUFFERS : schedule->draft.mapping.buffers;
+}
+
 static Schedule complete(const Scheduler *scheduler, const Draft *draft)
 {
     Schedule schedule = outline_gemm(scheduler, draft->stage);
@@ -20,7 +32,7 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
     schedule.jobs = gemm_jobs(scheduler->pool, &schedule);
     schedule.scratch_bytes = direct_scratch_bytes(draft->mapping);
     schedule.hungry = mapping_cost(draft->work, draft->mapping, 0).resident < 2;
-    schedule.gains_on_hopper = buffer_is_narrow(schedule.operands[0].value->access.buffer);
+    schedule.gains_on_hopper = schedule.shape.format != FORMAT_FULL;
     // Four neighbouring threads fill a sector with the pairs of floats that tensor cores give them.
     if (schedule.shape.format != FORMAT_FULL && schedule.lanes.width > 2 &&
         !has_narrow_access(size_pool_arena(scheduler->pool), draft->stage))
@@ -31,7 +43,8 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
 static const char *text(Arena *arena, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
-    const char *means = schedule->maps.count                    ? " by wgmma and TMA"
+    const char *means = schedule->has_producer ? " by wgmma and TMA with a producer"
+                        : schedule->maps.count ? " by wgmma and TMA"
                         : schedule->draft.mapping.by_warpgroups ? " by wgmma"
                                                                 : "";
     return arena_format(arena, "direct GEMM %d×%d×%d%s%s", shape.rows, shape.columns, shape.depth,
@@ -64,7 +77,7 @@ static bool matches_warpgroups(const Scheduler *scheduler, const Draft *draft)
     return matches(scheduler, draft) && draft->mapping.by_warpgroups;
 }
 
-// Its buffer is NULL unless the operand is one plain matrix.
+// Its buffer is NULL unless the operand is one plain matrix, which lies as wgmma can take it.
 static TensorMap map_operand(SizePool *pool, const Schedule *schedule, int side)
 {
     enum { PANEL = 64 };
@@ -73,23 +86,39 @@ static TensorMap map_operand(SizePool *pool, const Schedule *schedule, int side)
     SymbolList across = operand->along_depth ? operand->axes : schedule->reduced;
     Matrix matrix =
         as_matrix(&operand->value->access, schedule->stage, schedule->axes, along, across);
-    if (matrix.transposed || operand->value->guards.count)
+    if (matrix.transposed || operand->value->guards.count ||
+        (schedule->shape.format == FORMAT_TF32 && !operand->along_depth))
         return (TensorMap){0};
     return (TensorMap){matrix, axes_count(pool, along), axes_count(pool, across),
                        operand->along_depth ? tile_size(schedule, side) : PANEL};
 }
 
 // A map's edges are the whole product's, so it cannot serve groups or the tiles of a split.
+static void add_maps(SizePool *pool, Schedule *schedule)
+{
+    Setting setting = schedule->draft.setting;
+    if (!setting.takes_maps || setting.part->tiles.count || schedule->axes.count ||
+        schedule->stage->guards.count)
+        return;
+    TensorMap maps[] = {map_operand(pool, schedule, 0), map_operand(pool, schedule, 1)};
+    for (int side = 0; side < 2 && maps[0].matrix.buffer && maps[1].matrix.buffer; side++)
+        LIST_PUSH(size_pool_arena(pool), schedule->maps, maps[side]);
+}
+
+// Where two blocks share a processor, one fetches during the other's epilogue. A block that has it
+// to itself needs a producer for that, and so registers that its sums may not leave.
 static Schedule complete_warpgroups(const Scheduler *scheduler, const Draft *draft)
 {
+    enum { WARPGROUP = 4 * WARP };
     Schedule schedule = complete(scheduler, draft);
-    if (!draft->setting.takes_maps || draft->setting.part->tiles.count || schedule.axes.count ||
-        draft->stage->guards.count)
-        return schedule;
-    TensorMap maps[] = {map_operand(scheduler->pool, &schedule, 0),
-                        map_operand(scheduler->pool, &schedule, 1)};
-    for (int side = 0; side < 2 && maps[0].matrix.buffer && maps[1].matrix.buffer; side++)
-        LIST_PUSH(size_pool_arena(scheduler->pool), schedule.maps, maps[side]);
+    schedule.draft = *draft;
+    add_maps(scheduler->pool, &schedule);
+    Mapping mapping = draft->mapping;
+    mapping.buffers = direct_buffers(&schedule);
+    schedule.scratch_bytes = direct_scratch_bytes(mapping);
+    schedule.has_producer = schedule.maps.count && schedule.hungry && draft->setting.alone &&
+                            leaves_room_for_producer(draft->work, mapping);
+    schedule.threads = schedule.has_producer ? THREADS + WARPGROUP : 0;
     return schedule;
 }
 

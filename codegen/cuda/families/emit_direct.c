@@ -10,24 +10,34 @@ static void open_unrolled(Emitter *emitter, const char *counter, const char *sco
                       count, counter);
 }
 
-static void emit_declarations(Emitter *emitter, const Schedule *schedule)
+static void emit_tile_types(Emitter *emitter, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
     const char *format = format_code(shape.format);
     for (int side = 0; side < 2; side++) {
         const Operand *operand = &schedule->operands[side];
-        writer_line(emitter->writer, "typedef Lines<%s, %d, %d, %s, %s> %s;",
-                    format ? format : "Exact", tile_size(schedule, side), shape.depth,
-                    operand->along_depth ? "true" : "false", operand->reread ? "true" : "false",
-                    gemm_sides[side].type);
+        const char *along = operand->along_depth ? "true" : "false", *type = gemm_sides[side].type;
+        if (rounds_in_registers(schedule))
+            writer_line(emitter->writer, "typedef RoundedLines<%d, %s> %s;",
+                        tile_size(schedule, side), along, type);
+        else
+            writer_line(emitter->writer, "typedef Lines<%s, %d, %d, %s, %s> %s;",
+                        format ? format : "Exact", tile_size(schedule, side), shape.depth, along,
+                        operand->reread ? "true" : "false", type);
     }
-    Mapping mapping = schedule->draft.mapping;
+}
+
+static void emit_product(Emitter *emitter, const Schedule *schedule)
+{
+    GemmShape shape = schedule->shape;
+    bool by_warpgroups = schedule->draft.mapping.by_warpgroups;
     writer_line(emitter->writer, "%s<Left, Right, %d, %d, %d, %d> gemm;",
-                mapping.by_warpgroups ? "WarpgroupGemm"
-                : format              ? "WarpGemm"
-                                      : "LaneGemm",
-                mapping.buffers, schedule->lanes.width,
-                (mapping.by_warpgroups ? 32 : 8) * shape.height, 4 * shape.breadth);
+                rounds_in_registers(schedule) ? "RoundingGemm"
+                : by_warpgroups               ? "WarpgroupGemm"
+                : shape.format != FORMAT_FULL ? "WarpGemm"
+                                              : "LaneGemm",
+                direct_buffers(schedule), schedule->lanes.width,
+                (by_warpgroups ? 32 : 8) * shape.height, 4 * shape.breadth);
 }
 
 // Where a turn stays within one line of the innermost reduced axis, as in most convolutions, the
@@ -104,23 +114,24 @@ static const char *map_code(const Emitter *emitter, size_t number)
                        arena_format(emitter->arena, "&map%zu", number));
 }
 
+// Where the ring's tiles come from.
+static const char *sources_code(const Emitter *emitter, const Schedule *schedule)
+{
+    const char *left = map_code(emitter, schedule->first_map);
+    return arena_format(emitter->arena, "%s, first_row, %s, first_column", left,
+                        map_code(emitter, schedule->first_map + 1));
+}
+
 static void emit_turns(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
-    const Size *depth = axes_count(emitter->pool, schedule->reduced);
-    writer_line(writer, "const %s turns = %s;", emitter->integer,
-                index_code(emitter, size_over_up(depth, schedule->shape.depth)));
     if (schedule->maps.count) {
-        writer_line(writer,
-                    "run_from_maps<Left, Right, %d>(gemm, scratch, turns, %s, first_row, %s, "
-                    "first_column);",
-                    schedule->draft.mapping.buffers, map_code(emitter, schedule->first_map),
-                    map_code(emitter, schedule->first_map + 1));
+        writer_line(writer, "ring.run(gemm, turns, %s);", sources_code(emitter, schedule));
         return;
     }
     for (int side = 0; side < 2; side++)
         emit_starts(emitter, schedule, side);
-    writer_open_block(writer, "const auto fetch_tiles = [&](%s turn, Left left, Right right)",
+    writer_open_block(writer, "const auto fetch_tiles = [&](%s turn, Left &left, Right &right)",
                       emitter->integer);
     emit_copies(emitter, schedule, 0);
     emit_copies(emitter, schedule, 1);
@@ -161,9 +172,49 @@ static void emit_sums(Emitter *emitter, const Schedule *schedule)
     }
 }
 
+// The grid may have fewer blocks than there are jobs.
+static void open_jobs(Emitter *emitter, const Schedule *schedule)
+{
+    writer_line(emitter->writer, "#pragma unroll 1");
+    writer_open_block(emitter->writer, "for (%s job = first_job; job < %s; job += gridDim.x)",
+                      emitter->integer, index_code(emitter, schedule->jobs));
+    emit_tile_corner(emitter, schedule);
+}
+
+static void emit_roles(Emitter *emitter, const Schedule *schedule)
+{
+    Writer *writer = emitter->writer;
+    writer_line(writer, "const %s first_job = job;", emitter->integer);
+    writer_open_block(writer, "if (ring.is_producer())");
+    writer_open_block(writer, "if (ring.become_producer())");
+    open_jobs(emitter, schedule);
+    writer_line(writer, "ring.produce(turns, %s);", sources_code(emitter, schedule));
+    writer_close_block(writer);
+    writer_close_block(writer);
+    writer_continue_block(writer, "else");
+    writer_line(writer, "ring.become_consumer();");
+    open_jobs(emitter, schedule);
+    emit_product(emitter, schedule);
+    writer_line(writer, "ring.consume(gemm, turns);");
+    emit_sums(emitter, schedule);
+    writer_close_block(writer);
+    writer_close_block(writer);
+}
+
 void emit_direct_job(Emitter *emitter, const Schedule *schedule)
 {
-    emit_declarations(emitter, schedule);
+    const Size *depth = axes_count(emitter->pool, schedule->reduced);
+    emit_tile_types(emitter, schedule);
+    writer_line(emitter->writer, "const %s turns = %s;", emitter->integer,
+                index_code(emitter, size_over_up(depth, schedule->shape.depth)));
+    if (schedule->maps.count)
+        writer_line(emitter->writer, "Ring<Left, Right, %d> ring(scratch);",
+                    direct_buffers(schedule));
+    if (schedule->has_producer) {
+        emit_roles(emitter, schedule);
+        return;
+    }
+    emit_product(emitter, schedule);
     emit_tile_corner(emitter, schedule);
     emit_turns(emitter, schedule);
     emit_sums(emitter, schedule);

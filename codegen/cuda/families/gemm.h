@@ -32,6 +32,9 @@ void emit_positions(Emitter *emitter, const Schedule *schedule, int side, const 
 // Declares the operand's axes for the position numbered `fetch`.
 void recall_position(Emitter *emitter, const Schedule *schedule, int side);
 
-// ---- emit_direct.c ----
+// ---- direct.c and emit_direct.c ----
 
+// Whether the tiles pass through registers, as RoundedLines.
+bool rounds_in_registers(const Schedule *schedule);
+int direct_buffers(const Schedule *schedule);
 void emit_direct_job(Emitter *emitter, const Schedule *schedule);
