@@ -72,7 +72,11 @@ def list_races(options: argparse.Namespace, gpu: Gpu) -> list[Race]:
 
     races = [race("smoke", f.name, f.precision, []) for f in FAMILIES if f.runs_on(gpu.number)]
     large = [*[(workload, "bf16") for workload in LARGE], ("dense-4096", "f32")]
-    races += [race("large", *row, ["torch", "compile"]) for row in large]
+    races += [
+        # Only PyTorch has a cache of keys and values here.
+        race("large", name, precision, ["torch"] + ["jax"] * (name != "gpt2-token") + ["compile"])
+        for name, precision in large
+    ]
     races += [
         # torch.compile leaves a recurrence to the eager kernel.
         race("workloads", name, precision, ["torch", "jax"] + ["compile"] * ("lstm" not in name))

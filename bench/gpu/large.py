@@ -1,4 +1,4 @@
-"""Published networks and large layers. PyTorch is their only peer."""
+"""Published networks and large layers."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
@@ -7,8 +7,9 @@ import numpy as np
 
 from workloads import Arrays, Shape, Tensor, Workload, mlp, resnet18
 
-GpuLayers = Any  # with_torch's, which only PyTorch's own process imports
+GpuLayers = Any  # with_torch's or with_jax's, which only that peer's own process imports
 HEAD_FEATURES = 64
+DESCENT_RATE = 0.01  # of models/attention.nn
 
 
 def copies(nn: GpuLayers, name: str) -> list[str]:
@@ -21,16 +22,19 @@ def resnet50(nn: GpuLayers, x: Tensor) -> Tensor:
     def unit(name: str, x: Tensor, pad: int = 0, stride: int = 1) -> Tensor:
         return nn.batchnorm(f"{name}.1", nn.conv(f"{name}.0", x, (pad, pad), stride))
 
-    def bottleneck(name: str, x: Tensor, stride: int = 1) -> Tensor:
-        x = unit(f"{name}.1", unit(f"{name}.0", x).relu(), 1, stride)
-        return unit(f"{name}.2", x.relu())
+    def relu(x: Tensor) -> Tensor:
+        return nn.activate("relu", x)
 
-    x = nn.maxpool(unit("entry", nn.image(x), 3, 2).relu(), 2, 3, 2, (1, 1))
+    def bottleneck(name: str, x: Tensor, stride: int = 1) -> Tensor:
+        x = unit(f"{name}.1", relu(unit(f"{name}.0", x)), 1, stride)
+        return unit(f"{name}.2", relu(x))
+
+    x = nn.maxpool(relu(unit("entry", nn.image(x), 3, 2)), 2, 3, 2, (1, 1))
     for layer, blocks in enumerate([3, 4, 6, 3], 1):
         first, stride = f"layer{layer}.0", min(layer, 2)
-        x = (bottleneck(f"{first}.0", x, stride) + unit(f"{first}.1", x, 0, stride)).relu()
+        x = relu(bottleneck(f"{first}.0", x, stride) + unit(f"{first}.1", x, 0, stride))
         for block in range(blocks - 1):
-            x = (x + bottleneck(f"layer{layer}.1.{block}", x)).relu()
+            x = relu(x + bottleneck(f"layer{layer}.1.{block}", x))
     return nn.dense("logits", nn.average(x))
 
 
@@ -44,8 +48,7 @@ def pre_norm_blocks(nn: GpuLayers, names: list[str], x: Tensor, causal: bool) ->
 
 
 def vit(nn: GpuLayers, x: Tensor) -> Tensor:
-    patches = nn.conv("patches", nn.image(x), (0, 0), 16).flatten(2).transpose(1, 2)
-    x = nn.concat(nn.weights["token"].expand(len(x), 1, -1), patches)
+    x = nn.after_token("token", nn.conv("patches", nn.image(x), (0, 0), 16))
     x = pre_norm_blocks(nn, copies(nn, "body"), nn.positioned("placed", x), causal=False)
     return nn.dense("logits.1", nn.layernorm("logits.0", x[:, 0]))
 

@@ -6,11 +6,10 @@ import torch
 from peer_torch import TorchLayers, loss_of
 from torch.nn import functional
 
-from gpu.large import Large, streams
+from gpu.large import DESCENT_RATE, Large, streams
 from workloads import Array, Arrays, Runner, Tensor, Workload
 
 CONVOLVING = ("stem", "unet", "resnet18", "resnet50", "vit")
-DESCENT_RATE = 0.01  # of models/attention.nn
 WARM_UP_CALLS = 3  # in which cuDNN picks its algorithms and the optimizer makes its state
 
 
@@ -47,6 +46,10 @@ class GpuLayers(TorchLayers):
 
     def embedding(self, name: str, tokens: Tensor) -> Tensor:
         return functional.embedding(tokens[..., 0], self.weights[f"{name}.weight"])
+
+    def after_token(self, name: str, image: Tensor) -> Tensor:
+        token = self.weights[name].expand(len(image), 1, -1)
+        return self.concat(token, image.flatten(2).transpose(1, 2))
 
     def positioned(self, name: str, x: Tensor) -> Tensor:
         return x + self.weights[f"{name}.weight"][: x.shape[1]]
