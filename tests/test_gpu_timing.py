@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from helpers import GPUSIM, ROOT
+from helpers import GPUSIM, ROOT, TIMEOUT, cublas_skip_reason, environment
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs Python 3.11")
 
@@ -125,3 +125,27 @@ def test_the_plain_driver_has_one_card_and_no_hooks(simulator, tmp_path):
         command = [sys.executable, "-c", script, folder / "libcuda.so.1"]
         assert subprocess.check_output(command, env=settings, text=True) == expected
         assert (tmp_path / "report.json").exists() == (folder == GPUSIM)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("CFLAGS" in os.environ, reason="Python cannot load a sanitized library")
+@pytest.mark.parametrize("card", [80, 90])
+def test_every_family_agrees_with_the_cpu(bench, simulator, tmp_path, card):
+    """As the smoke test on a real GPU has it, but with five samples or steps."""
+    variables = environment("cuda") | {"NNC_GPUSIM_ARCH": f"sm_{card}"}
+    variables["PYTHONPATH"] = f"{ROOT / 'bench'}:{ROOT / 'python'}"
+    for family in bench("families").FAMILIES:
+        if not family.runs_on(card) or (family.name == "cublas" and cublas_skip_reason()):
+            continue
+        job = bench("worker").Job(
+            str(tmp_path), "sm_80,sm_90", True, 5, [], "smoke", "nnc", family.name, family.precision
+        )
+        done = subprocess.run(
+            [sys.executable, "-m", "gpu.worker", job.text()],
+            env=variables,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+        )
+        assert done.returncode == 0, f"{job.name}\n{done.stdout}{done.stderr}"

@@ -1,6 +1,7 @@
 """The whole models of cases/ in tf32, bf16 and f16. docs/cuda.md derives the tolerances.
 
-NNC_EVERY_PRECISION=1 runs each in all three, in place of a sample.
+NNC_EVERY_PRECISION=1 runs each in all three, in place of a sample. The slow tests do so on the
+simulator, as sm_80 and as sm_90.
 """
 
 import os
@@ -13,15 +14,15 @@ from numpy.linalg import norm
 from safetensors.numpy import load_file
 from test_cases import CASES, OUTPUT_ERROR, ROUNDING, UPDATE_ERROR
 
-from helpers import ROUNDOFF
+from helpers import ROUNDOFF, Model
 
 TRIALS, MARGIN = 3, 4
 SAMPLE = [("many_nets", "f16"), ("siamese", "tf32"), ("conv_lstm", "bf16"), ("llama", "bf16")]
+WHOLE = [case for case in CASES if case.folder.parent.name == "cases" and "f64" not in case.flags]
 BUILDS = [
     pytest.param(case, precision, id=f"{case.folder.name}-{precision}")
-    for case in CASES
+    for case in WHOLE
     for precision in ROUNDOFF
-    if case.folder.parent.name == "cases" and "f64" not in case.flags
     if os.environ.get("NNC_EVERY_PRECISION") or (case.folder.name, precision) in SAMPLE
 ]
 
@@ -69,13 +70,35 @@ def check_results(case, roundoff, outputs, weights):
         assert norm(weights[name] - expected) <= allowed, name
 
 
-@pytest.mark.parametrize(("case", "precision"), BUILDS)
-def test_the_library_is_within_its_rounding(nnc, device, case, precision, monkeypatch):
-    monkeypatch.setenv("NNC_POISON", "1")
-    flags = ["--weights", case.weights, *case.flags, "--precision", precision, "--no-stream"]
-    model = nnc.compile(case.model, *flags, device=device)
+def flags_for(case, precision):
+    return ["--weights", case.weights, *case.flags, "--precision", precision, "--no-stream"]
+
+
+def results_of(model, case):
     outputs = model.run(case.arrays("inputs"), outputs=case.settings["outputs"])
     training = case.settings["train"]
     flags = ["--epochs", training["epochs"], "--batch", training["batch"], "--no-shuffle"]
-    weights = load_file(model.train(case.arrays("inputs", "targets"), *flags))
-    check_results(case, ROUNDOFF[precision], outputs, weights)
+    return outputs, load_file(model.train(case.arrays("inputs", "targets"), *flags))
+
+
+@pytest.mark.parametrize(("case", "precision"), BUILDS)
+def test_the_library_is_within_its_rounding(nnc, device, case, precision, monkeypatch):
+    monkeypatch.setenv("NNC_POISON", "1")
+    model = nnc.compile(case.model, *flags_for(case, precision), device=device)
+    check_results(case, ROUNDOFF[precision], *results_of(model, case))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["f32", *ROUNDOFF])
+@pytest.mark.parametrize("case", WHOLE, ids=lambda case: case.folder.name)
+def test_one_library_on_both_cards(nnc, simulator, case, precision, monkeypatch):
+    monkeypatch.setenv("NNC_POISON", "1")
+    nnc(case.model, "-o", "model.so", "--target=cuda", *flags_for(case, precision))
+    for card in ["sm_80", "sm_90"]:
+        monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
+        outputs, weights = results_of(Model(nnc, nnc.folder / "model.so", "cuda"), case)
+        if precision == "f32":
+            case.check_outputs(outputs)
+            case.check_weights(weights)
+        else:
+            check_results(case, ROUNDOFF[precision], outputs, weights)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workloads import Shape
 
-ROUNDOFF = {"f32": 0, "tf32": 2**-11, "bf16": 2**-8}
+ROUNDOFF = {"f32": 0, "tf32": 2**-11, "bf16": 2**-8, "f16": 2**-11}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Family:
 # A kink, as relu has, would turn an error of rounding into a wholly different gradient.
 LAYERS = "ff(264)", "dense(280) -> tanh -> dense(328)", (16390, 264)
 WIDE = "ff(1028)", "dense(1027) -> tanh", (16390, 1028)
+SQUARE = "ff(1032)", "dense(1027) -> tanh", (16390, 1032)  # in 16 bits, lines come in eights
 CONVOLUTIONS = (
     "cnn(3, 9, 7)",
     "conv2d(64, 1) -> tanh -> conv2d(72, 3, padding = same) -> tanh -> conv2d(3, 1)",
@@ -52,6 +53,9 @@ FAMILIES = [
     Family("direct-mma", "bf16", "direct GEMM", *LAYERS, call="gradient", arch="sm_80"),
     Family("direct-tma", "bf16", "direct GEMM.*TMA", *LAYERS, call="gradient", arch="sm_90"),
     Family("direct-wgmma", "bf16", "by wgmma(,|$)", *CONVOLUTIONS, call="gradient", arch="sm_90"),
+    Family("direct-wgmma", "tf32", "by wgmma(,|$)", *CONVOLUTIONS, call="gradient", arch="sm_90"),
+    Family("direct-tma", "tf32", "direct GEMM.*TMA", *LAYERS, call="gradient", arch="sm_90"),
+    Family("direct-producer", "f16", "with a producer", *SQUARE, arch="sm_90"),
     Family("cublas", "f32", "cuBLAS", *WIDE, flags=()),
     Family(
         "halos",

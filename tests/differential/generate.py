@@ -76,6 +76,20 @@ TENSOR_TEMPLATES = [
     *["sum(X, over = S)", "softmax(X, over = S)"],
 ]
 FIRST_TENSOR_SEED = 200_000
+# Seeds from FIRST_WIDE_SEED on draw only these, at widths that tensor cores' largest tiles take.
+# A product's operand is stored in 16 bits only if a layer before it makes it.
+MADE = "X -> dense(N) -> tanh"
+WIDE_TEMPLATES = [
+    *[f"{MADE} -> dense(N)", f"X + ({MADE} -> dense({LIKE_X}, bias = false))"],
+    f"{MADE} -> conv1d(N, 3, stride = S, padding = P)",
+    "X -> conv2d(N, 1) -> tanh -> conv2d(N, [2, 1], stride = S, padding = same)",
+    "X -> conv2d(N, 1) -> tanh -> conv2d_transpose(N, 2, stride = 2)",
+    "X -> dense(64) -> attention(heads = 1, causal = B, window = 9 * K)",
+    "attend(X -> dense(128), Y -> dense(64), Y -> dense(64), heads = 2, causal = B)",
+    *["X -> layernorm", "concat(X, Y)"],
+]
+WIDE_WIDTHS = [64, 64, 67, 72, 72, 88]
+FIRST_WIDE_SEED = 300_000
 DEFS = """def leaky_cell(x, units) {
     state h: ff(units) = 0.5
     h' = 0.7 * h + (concat(x, h) -> dense(units) -> tanh)
@@ -245,7 +259,7 @@ def draw_line(chooser, templates, names, widths):
     )
 
 
-def draw_inputs(chooser):
+def draw_inputs(chooser, widths):
     lengths = {
         "ff": (),
         "rnn": (chooser.choice([*LENGTHS, 70]),),
@@ -257,7 +271,7 @@ def draw_inputs(chooser):
     for number, kind in enumerate(kinds):
         name, tokens = f"x{number}", kind == "rnn" and chooser.random() < 0.15
         turned = kind != "ff" and not tokens and chooser.random() < 0.3
-        inputs[name] = Input(kind, chooser.choice(WIDTHS[:12]), lengths[kind], tokens, turned)
+        inputs[name] = Input(kind, chooser.choice(widths), lengths[kind], tokens, turned)
         lines[f"v{number}"] = f"{name} -> embedding(11, 6)" if tokens else f"{name} -> identity"
     if kinds[0] == "rnn" and chooser.random() < 0.3:
         inputs["x9"] = Input("ff", 1, tokens=True)
@@ -268,16 +282,20 @@ def draw_inputs(chooser):
 def generate(seed, accepts):
     """The model of this seed. accepts(model) says whether the checker does."""
     chooser = random.Random(seed)
-    inputs, lines = draw_inputs(chooser)
+    inputs, lines = draw_inputs(chooser, WIDE_WIDTHS if seed >= FIRST_WIDE_SEED else WIDTHS[:12])
     points = math.prod(inputs["x0"].lengths)
     batches = [batch for batch in BATCHES if batch == 2 or batch * points <= MOST_POINTS]
+    if seed >= FIRST_WIDE_SEED:  # or the interpreter would be slow
+        batches = batches[:2]
     model = Model(seed, chooser.choice(batches), inputs, lines, ("v0",))
     # The interpreter's time for a recurrence grows with the square of its length.
     widths = WIDTHS[:10] if 70 in inputs["x0"].lengths else WIDTHS
     templates = [line for line in TEMPLATES if seed < FIRST_MOVING_SEED or MOVING.search(line)]
     if seed >= FIRST_TENSOR_SEED:
         templates = TEMPLATES + TENSOR_TEMPLATES * (len(TEMPLATES) // len(TENSOR_TEMPLATES))
-    wanted = len(lines) + chooser.randint(2, 8)
+    if seed >= FIRST_WIDE_SEED:
+        templates, widths = WIDE_TEMPLATES, WIDE_WIDTHS
+    wanted = len(lines) + chooser.randint(2, 3 if seed >= FIRST_WIDE_SEED else 8)
     for _ in range(60):
         name = f"v{len(model.lines)}"
         lines = model.lines | {name: draw_line(chooser, templates, list(model.lines), widths)}

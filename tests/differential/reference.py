@@ -1,6 +1,7 @@
 """What the float64 interpreter makes of a random model, and how far a library may be from it."""
 
 import functools
+import re
 
 import numpy as np
 from interpreter import Interpreter
@@ -8,6 +9,7 @@ from interpreter import Interpreter
 # So that the interpreter stays quick: the elements of any weight, and a guess at its products.
 MOST_ELEMENTS = 40_000
 MOST_PRODUCTS = 10_000_000
+KINKS = "relu|abs|max|min|clamp|where|mae|huber|top_k"
 
 
 class Unsuitable(Exception):
@@ -100,7 +102,14 @@ class Reference:
                 return None
         return f"the gradient gives a slope of {terms.sum():.6g}, and differences {slope:.6g}"
 
-    def disagreement(self, actual, seed):
+    def operand_allowance(self, name, seed, roundoff):
+        """For operands that tensor cores round, as docs/cuda.md derives it."""
+        expected, shaken = self.results(seed, 0)[name], self.results(seed, roundoff)[name]
+        kinks = name in self.weights and re.search(KINKS, self.model.text())
+        share = 2 * roundoff + (roundoff**0.5 if kinks else 0)
+        return 4 * np.linalg.norm(shaken - expected) + share * np.linalg.norm(expected)
+
+    def disagreement(self, actual, seed, roundoff=0):
         """How a library's results differ from these, or None."""
         seed = tuple(seed.flat) if "dropout" in self.model.text() else 0
         # Rounding is allowed what a like error in the data would cause, since norms can amplify it.
@@ -112,6 +121,7 @@ class Reference:
                 return f"{name} has shape {value.shape}, not {expected[key].shape}"
             scale = np.linalg.norm(expected[key]) + np.linalg.norm(self.weights.get(key, 0)) + 1
             allowed = 10 * rounding * scale + 10 * np.linalg.norm(shaken[key] - expected[key])
+            allowed += self.operand_allowance(key, seed, roundoff) if roundoff else 0
             error = np.linalg.norm(value - expected[key])
             if not error <= allowed:
                 return f"{name} is off by {error:.3g}, allowed {allowed:.3g}"

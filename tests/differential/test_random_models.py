@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 from differential.compare import failure_of, shrink
-from differential.generate import FIRST_MOVING_SEED, FIRST_TENSOR_SEED, Input, Model
+from differential.generate import (
+    FIRST_MOVING_SEED,
+    FIRST_TENSOR_SEED,
+    FIRST_WIDE_SEED,
+    Input,
+    Model,
+)
 from differential.reference import Unsuitable
 from interpreter import Interpreter
 
@@ -20,6 +26,20 @@ def test_a_random_model_agrees_with_the_interpreter(seed, nnc, device, monkeypat
     build = f"{device}-O0" if seed % 4 == 3 else device
     try:
         report = failure_of(nnc, seed + 100 * (device == "cuda"), [build])
+    except Unsuitable:
+        pytest.skip("this seed's model is too large or has no finite result")
+    assert not report, report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["f32", "tf32", "bf16", "f16"])
+@pytest.mark.parametrize("card", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("seed", [200, 201, *(FIRST_WIDE_SEED + i for i in (0, 4, 8, 9))])
+def test_each_card_in_each_precision(nnc, simulator, monkeypatch, seed, card, precision):
+    monkeypatch.setenv("NNC_POISON", "1")
+    monkeypatch.setenv("NNC_GPUSIM_ARCH", card)
+    try:
+        report = failure_of(nnc, seed, [f"cuda-{precision}-{card}"])
     except Unsuitable:
         pytest.skip("this seed's model is too large or has no finite result")
     assert not report, report
