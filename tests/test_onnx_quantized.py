@@ -6,6 +6,8 @@ from onnx import TensorProto, helper
 from onnx_graphs import agree, normal, parse, save
 from onnx_suite import Refused, interpret
 
+import nnc as library
+
 
 def integers(kind, *shape):
     limits = np.iinfo(kind)
@@ -64,3 +66,20 @@ def test_a_uint64_that_is_not_held_is_reported(nnc):
     path = save(nnc, parse("(uint64[1] a, uint64[1] b) => (y) { y = Sub(a, b) }"))
     with pytest.raises(Refused, match="at run time"):
         interpret(nnc, path, {"a": [1], "b": [2]})
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_float16_file_keeps_its_size(nnc, beside, monkeypatch):
+    if beside:
+        monkeypatch.setenv("NNC_MOST_EMBEDDED_BYTES", "1000")
+    w = np.resize(np.arange(1 << 16, dtype=np.uint16).view(np.float16), (500, 1000))
+    w[np.isnan(w)] = 0
+    b = (normal(100000).view(np.uint32) & 0xFFFF0000).view(np.float32)  # which bf16 holds
+    text = """(int64[N] i) => (y, z, u) { y = Gather(w, i) z = Gather(b, i) u = Gather(c, i) }"""
+    weights = {"w": w, "b": b, "c": normal(500)}
+    nnc(save(nnc, parse(text, **weights)), "-o", "model.so", "--target", "cpu")
+    size = (nnc.folder / ("model.weights" if beside else "model.so")).stat().st_size
+    assert size < w.nbytes + b.nbytes / 2 + (3000 if beside else 100000)
+    with library.load(nnc.folder / "model.so", device="cpu") as model:
+        for name, array in weights.items():
+            assert model.get(name).tobytes() == array.astype(np.float32).tobytes()

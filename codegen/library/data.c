@@ -1,6 +1,7 @@
 // Lays out a library's embedded data, which goes in a file beside it if it is too large to link.
 #include "codegen/library/data.h"
 
+#include "runtime/core/half.h"
 #include "runtime/core/model.h"
 #include "runtime/weights/beside.h"
 
@@ -21,6 +22,51 @@ static size_t data_bytes(const Variable *variable)
     return variable->data ? variable_count(variable) * element_bytes(variable->element) : 0;
 }
 
+// The bits in that format, if it holds the value exactly; otherwise some other number's.
+static uint16_t narrowed(int stored, float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if (stored == NNC_STORED_BF16)
+        return (uint16_t)(bits >> 16);
+    // Scaling moves the exponent to that of f16, whose subnormal numbers become those of f32.
+    float scaled = fabsf(value) * 0x1p-112F;
+    uint32_t magnitude;
+    memcpy(&magnitude, &scaled, sizeof magnitude);
+    return (uint16_t)((bits >> 16 & 0x8000) | (magnitude >> 13 & 0x7fff));
+}
+
+static bool fits(int stored, const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t bits = narrowed(stored, values[i]);
+        if ((stored == NNC_STORED_BF16 ? nnc_from_bf16(bits) : nnc_from_f16(bits)) != values[i])
+            return false;
+    }
+    return true;
+}
+
+// Appends the variable's data in the form that runtime/weights/halves.h describes.
+static void add_data(Arena *arena, BytesList *parts, const Variable *variable)
+{
+    static const char forms[] = {NNC_STORED_BF16, NNC_STORED_F16, NNC_STORED_FULL};
+    const float *values = variable->data;
+    size_t count = variable_count(variable);
+    const char *form = forms;
+    while (*form != NNC_STORED_FULL &&
+           (variable->element != ELEMENT_F32 || !fits(*form, values, count)))
+        form++;
+    Bytes elements = {variable->data, data_bytes(variable)};
+    if (*form != NNC_STORED_FULL) {
+        uint16_t *halves = NEW_ARRAY(arena, uint16_t, count);
+        for (size_t i = 0; i < count; i++)
+            halves[i] = narrowed(*form, values[i]);
+        elements = (Bytes){(const char *)halves, count * sizeof *halves};
+    }
+    LIST_PUSH(arena, *parts, (Bytes){form, 1});
+    LIST_PUSH(arena, *parts, elements);
+}
+
 static void add_digests(Arena *arena, LibraryData *data, const Variable *variable)
 {
     for (size_t offset = 0, bytes = data_bytes(variable); offset < bytes; offset += NNC_PIECE_BYTES)
@@ -35,9 +81,13 @@ LibraryData lay_out_data(const Interface *interface, const char *library)
     VariableList variables = interface->variables;
     LibraryData data = {.offsets = NEW_ARRAY(arena, size_t, variables.count),
                         .first_pieces = NEW_ARRAY(arena, size_t, variables.count)};
+    BytesList parts = {0};
     FOR_EACH (variable, variables) {
         data.offsets[variable_index] = data.size;
-        data.size += data_bytes(variable);
+        if (!variable->data)
+            continue;
+        add_data(arena, &parts, variable);
+        data.size += 1 + LIST_LAST(parts).size;
     }
     if (data.size > most_linked_bytes()) {
         data.file_name = path_with_extension(arena, library, ".weights");
@@ -50,9 +100,9 @@ LibraryData lay_out_data(const Interface *interface, const char *library)
         LIST_PUSH(arena, data.parts,
                   (Bytes){arena_copy(arena, &header, sizeof header), sizeof header});
     }
-    FOR_EACH (variable, variables)
-        if (data_bytes(variable) > 0)
-            LIST_PUSH(arena, data.parts, (Bytes){variable->data, data_bytes(variable)});
+    FOR_EACH (part, parts)
+        if (part.size > 0)
+            LIST_PUSH(arena, data.parts, part);
     return data;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/weights/beside.h"
 
 #include "runtime/core/instance.h"
+#include "runtime/weights/halves.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -89,10 +90,16 @@ static nnc_status open_file(nnc_instance *instance)
 static nnc_status read_from_file(const nnc_instance *instance, nnc_piece piece)
 {
     const nnc_initial *initial = &instance->model->initials[piece.variable];
-    size_t offset = sizeof(nnc_data_header) + initial->offset + piece.offset;
-    int cause = nnc_read_at(instance->data_file, offset, piece.data, piece.bytes);
+    size_t offset = sizeof(nnc_data_header) + initial->offset;
+    unsigned char stored = 0;
+    int cause = nnc_read_at(instance->data_file, offset, &stored, 1);
+    if (!cause)
+        cause =
+            nnc_read_at(instance->data_file, offset + 1 + nnc_stored_bytes(stored, piece.offset),
+                        piece.data, nnc_stored_bytes(stored, piece.bytes));
     if (cause)
         return refuse_file(instance, cause == ENODATA ? "it is cut short" : strerror(cause));
+    nnc_widen_piece(stored, piece);
     uint64_t expected =
         instance->model->data.digests[initial->first_piece + piece.offset / NNC_PIECE_BYTES];
     return nnc_digest(0, piece.data, piece.bytes) == expected

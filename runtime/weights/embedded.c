@@ -1,5 +1,6 @@
 // Reads the weights and constants that are in the library itself.
 #include "runtime/core/instance.h"
+#include "runtime/weights/halves.h"
 
 #include <sys/mman.h>
 
@@ -16,10 +17,14 @@ static void release_pages(const nnc_data *data, size_t offset, size_t bytes)
 static nnc_status read_from_library(const nnc_instance *instance, nnc_piece piece)
 {
     const nnc_data *data = &instance->model->data;
-    size_t offset = instance->model->initials[piece.variable].offset + piece.offset;
-    memcpy(piece.data, data->bytes + offset, piece.bytes);
+    size_t offset = instance->model->initials[piece.variable].offset;
+    int stored = (unsigned char)data->bytes[offset];
+    size_t skipped = 1 + nnc_stored_bytes(stored, piece.offset);
+    size_t bytes = nnc_stored_bytes(stored, piece.bytes);
+    memcpy(piece.data, data->bytes + offset + skipped, bytes);
+    nnc_widen_piece(stored, piece);
     if (data->size >= NNC_LARGE_WEIGHTS)
-        release_pages(data, offset, piece.bytes);
+        release_pages(data, offset, skipped + bytes);
     return NNC_OK;
 }
 
