@@ -29,8 +29,9 @@ typedef struct Context {
     Ranks ranks;
     const nnc_options *instance_options; // a program's, in place of --device, --threads and --seed
     Listener *listener;
-    int failure_status;        // if not STATUS_FAILED
-    nnc_status library_status; // if it was a model's call that failed
+    struct Calibration *calibration; // what --calibrate has found so far
+    int failure_status;              // if not STATUS_FAILED
+    nnc_status library_status;       // if it was a model's call that failed
 } Context;
 
 Context context_create(Arena *arena, Listener *listener);

@@ -141,6 +141,9 @@ static bool choose_passes(Context *context, PassOptions *passes)
                             .history = dump_history(context)};
     if (options->quantize && strcmp(options->precision, "f64") == 0)
         return misuse(context, "--quantize does not go with --precision f64");
+    if (options->calibration_data.count > 0 && !context->calibration)
+        return misuse(context, "--calibrate is an option of the nnc command only");
+    passes->calibration = context->calibration;
     if (options->quantize)
         passes->weight_bits = strcmp(options->quantize, "int4") == 0 ? 4 : 8;
     if (options->command == COMMAND_COMPILE ? !options->no_stream : options->stream > 0)

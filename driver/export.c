@@ -14,8 +14,8 @@ bool exports_onnx(const Context *context)
 
 static bool check_options(Context *context)
 {
-    static const char *const for_libraries[] = {"--target", "--arch", "--cpu",
-                                                "--blas",   "--tune", "--quantize"};
+    static const char *const for_libraries[] = {"--target", "--arch",     "--cpu",      "--blas",
+                                                "--tune",   "--quantize", "--calibrate"};
     for (size_t i = 0; i < COUNT_OF(for_libraries); i++)
         if (options_given(&context->options, for_libraries[i]))
             return misuse(context, "%s applies to a library, not to an ONNX file",

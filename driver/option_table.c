@@ -171,6 +171,8 @@ const Option option_table[] = {
      .help = "the last three use tensor cores, with f32 sums", .preset = "f32", .compiles = true},
     {"--quantize", "int8|int4", INTO(CHOICE, quantize), GENERATING & ~TRAIN,
      .help = "round the weights that inference multiplies by", .compiles = true},
+    {"--calibrate", "NAME=FILE", INTO(LIST, calibration_data), COMPILE,
+     .help = "int8 activations too, with their ranges on these inputs", .compiles = true},
     {"--blas", "auto|off", INTO(CHOICE, blas), GENERATING,
      .help = "whether large matrix products use cuBLAS, if it is there", .preset = "auto", .compiles = true},
     {"-D", "NAME=VALUE", INTO(LIST, definitions), GENERATING | CHECK,

@@ -41,6 +41,7 @@ typedef struct {
         *graph, *tuning;
     const char *dump_form, *dump_function;
     StringList definitions, bindings, expectations, targets, archs, skipped_passes;
+    StringList calibration_data;
     int64_t seed, stream_capacity, max_turns, trials;
     bool unoptimized, strict, no_train, no_stream, no_cache, keep_past, tune;
 

@@ -5,6 +5,7 @@
 #include "ir/text/text.h"
 #include "passes/passes.h"
 #include "passes/planner.h"
+#include "passes/precision/quantize.h"
 
 #include <string.h>
 
@@ -40,7 +41,7 @@ static void add_loss_scale(Module *module, const PassOptions *options)
 static void quantize(Module *module, const PassOptions *options)
 {
     if (options->weight_bits)
-        quantize_weights(module, options->weight_bits);
+        quantize_module(module, options->weight_bits, options->calibration);
 }
 
 static const Pass graph_passes[] = {
@@ -248,6 +249,7 @@ static void run_kernel_passes(Program *program, const Target *target, const Pass
 Program *run_target_passes(const Module *module, const Target *target, const PassOptions *options)
 {
     Program *program = NEW(module->arena, Program);
+    program->rounds_rows = options->weight_bits > 0;
     Module *own = program->module = module_clone(module);
     if (own->plans.count && strcmp(own->plans.items[0]->target, target->name) != 0)
         own->plans = (PlanList){0};

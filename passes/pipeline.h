@@ -5,12 +5,13 @@
 #include "ir/text/history.h"
 
 typedef struct {
-    bool optimize;      // false under -O0
-    StringList skipped; // optional passes to leave out, by name
-    bool scales_loss;   // since gradients will be rounded to f16
-    StoredAs stored;    // for the keys and values that a stream keeps
-    int weight_bits;    // 8 or 4 under --quantize; otherwise 0
-    History *history;   // gets the IR's text after each pass that it wants; may be NULL
+    bool optimize;                   // false under -O0
+    StringList skipped;              // optional passes to leave out, by name
+    bool scales_loss;                // since gradients will be rounded to f16
+    StoredAs stored;                 // for the keys and values that a stream keeps
+    int weight_bits;                 // 8 or 4 under --quantize; otherwise 0
+    struct Calibration *calibration; // under --calibrate
+    History *history; // gets the IR's text after each pass that it wants; may be NULL
     // The steps that a stream through attention without a window can hold. 0 leaves streaming out.
     int64_t stream_capacity;
 } PassOptions;

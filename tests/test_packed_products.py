@@ -2,6 +2,8 @@
 
 import platform
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def schedules(nnc, model):
     return "\n".join(re.findall(r"^// .*(?=\nNNC_HIDDEN void)", text, re.MULTILINE))
 
 
-def integer_products():
+def integer_products(largest=128):
     text = """(uint8[N, 701] x, int8[2, 5, H, 6] image, uint8[1, 16, 3, 3] wide) => (y, z, g) {
         y = MatMulInteger(x, w, three)
         z = ConvInteger<pads=[1, 2, 1, 0], strides=[2, 1]>(image, k, centre, middle)
@@ -42,6 +44,9 @@ def integer_products():
         "k": integers(np.uint8, 9, 5, 3, 3),
         "grouped": integers(np.int8, 20, 8, 2, 2),
     }
+    if largest < 128:
+        weights = {name: (each // 2).astype(each.dtype) for name, each in weights.items()}
+        weights["w"][:, 0], weights["k"] = largest, weights["k"] + 13
     model = parse(text, three=np.uint8(3), centre=np.int8(-9), middle=np.uint8(77), **weights)
     images = {"image": integers(np.int8, 2, 5, 7, 6), "wide": integers(np.uint8, 1, 16, 3, 3)}
     return model, {"x": x, **images}
@@ -53,12 +58,17 @@ def test_integer_products_are_exact(nnc, device):
     assert schedules(nnc, model).count("integer product") == 3
 
 
-@pytest.mark.parametrize("kernel", ["pairs"])
-def test_an_integer_kernel_through_its_stand_in(nnc, kernel, monkeypatch):
+@pytest.mark.parametrize(("kernel", "largest"), [("pairs", 128), ("quads", 64)])
+def test_an_integer_kernel_through_its_stand_in(nnc, kernel, largest, monkeypatch):
     monkeypatch.setenv("NNC_STAND_IN", kernel)
-    model, inputs = integer_products()
-    assert f"integer product by {kernel}" in schedules(nnc, model)
+    model, inputs = integer_products(largest)
+    assert schedules(nnc, model).count(f"integer product by {kernel}") == 3
     check(nnc, model, inputs, "cpu")
+
+
+@pytest.mark.parametrize("largest", [64, 65])
+def test_weights_at_the_edge_of_saturation(nnc, largest):
+    check(nnc, *integer_products(largest), "cpu")
 
 
 def test_pairs_of_quantize_and_dequantize_make_integer_products(nnc, device):
@@ -104,8 +114,9 @@ def test_no_widened_weights_are_kept(nnc, device):
     emit = ["--emit", "c" if device == "cpu" else "cuda", "-o", "kernels"]
     dump = nnc(path, "--target", device, "--dump-ir=hoist", *emit).stdout
     kept = re.findall(r"^derived \S+ (\w+)\[([\d, ]+)\]", dump, re.MULTILINE)
-    floats = [np.prod([int(n) for n in shape.split(",")]) for kind, shape in kept if kind == "f32"]
-    assert max(floats) == 41 * 7
+    counts = [(kind, np.prod([int(n) for n in shape.split(",")])) for kind, shape in kept]
+    assert max(count for kind, count in counts if kind == "f32") == 41 * 7
+    assert max(count for kind, count in counts if kind == "i32") == 200 * 18  # words
     assert [kind for kind, shape in kept if shape == "1, 41, 1, 7, 4, 1"] == ["i32"]  # tied
     plan = schedules(nnc, widened_products())
     assert plan.count("int8 weights") == 2 and plan.count("int4 weights") == 1
@@ -122,11 +133,50 @@ def test_matmul_with_blocks_of_four_bits(nnc, device):
     assert "int4 weights" in schedules(nnc, model)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the processors are x86's")
-@pytest.mark.parametrize("processors", ["x86-64", "portable", "x86-64-v4,x86-64-v2"])
+ON_X86 = [pytest.mark.slow, pytest.mark.skipif(platform.machine() != "x86_64", reason="not x86")]
+
+
+@pytest.mark.parametrize(
+    "processors", ["portable", pytest.param("x86-64-v4,x86-64-v2", marks=ON_X86)]
+)
 def test_other_processors(nnc, processors):
-    check(nnc, *integer_products(), "cpu", "--cpu", processors)
+    for largest in 64, 128:
+        check(nnc, *integer_products(largest), "cpu", "--cpu", processors)
     for rows in 1, 15:
         inputs = widened_inputs(rows)
         check(nnc, widened_products(), inputs, "cpu", "--cpu", processors, tolerance=3e-6)
+
+
+CALLER = """
+    #include "model.h"
+    #include <stdio.h>
+
+    static float x[7][64], y[7][24], z[7][24];
+
+    int main(void)
+    {
+        model_model *model;
+        return fread(x, sizeof x, 1, stdin) != 1 || model_create(&model, NULL) != NNC_OK ||
+               model_run(model, x[0], y[0], z[0]) != NNC_OK ||
+               fwrite(y, sizeof y, 1, stdout) != 1 || fwrite(z, sizeof z, 1, stdout) != 1;
+    }
+"""
+
+
+def test_aarch64(nnc, monkeypatch):
+    compiler = "aarch64-linux-gnu-gcc"
+    if not (shutil.which(compiler) and shutil.which("qemu-aarch64")):
+        pytest.skip("needs gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user")
+    text = """(float[7, 64] x) => (y, z) {
+        q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)
+        v = DequantizeLinear(w, step, zeros) y = MatMul(d, v) z = MatMul(x, v) }"""
+    constants = {"step": np.float32(1 / 32), "zero": np.uint8(140), "zeros": np.uint8(200)}
+    model, x = parse(text, opset=21, w=integers(np.uint8, 64, 24), **constants), 2 * normal(7, 64)
+    monkeypatch.setenv("CC", compiler)
+    library = nnc.compile(save(nnc, model), "--cpu", "armv8-a").library
+    program = nnc.folder / "caller"
+    command = [compiler, nnc.write("caller.c", CALLER), library, "-o", program]
+    subprocess.run([*command, f"-Wl,-rpath,{nnc.folder}"], check=True)
+    emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program]
+    actual = np.frombuffer(subprocess.check_output(emulator, input=x.tobytes()), np.float32)
+    np.testing.assert_allclose(actual, np.ravel([*evaluate(model, {"x": x}).values()]), atol=1e-4)

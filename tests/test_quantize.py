@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx_graphs import parse, save
 from safetensors.numpy import load_file, save_file
 
 import nnc as library
+from helpers import ARCH, Model
 
 TIED = """
 input tokens: rnn(1, dtype = i32)
@@ -93,3 +95,101 @@ def test_what_is_refused(nnc):
     assert "--quantize" in nnc.error("train", path, *quantize, status=2)
     ensemble = nnc.write("many.nn", "ensemble 3\ninput x: ff(4)\noutput y = x -> dense(2)\n")
     assert "ensemble" in nnc.error(ensemble, *quantize, status=2)
+
+
+@pytest.mark.parametrize(("form", "stand_in"), [("int8", ""), ("int4", ""), ("int4", "fixed_row")])
+def test_a_single_row_is_rounded_to_16_bits(nnc, form, stand_in, monkeypatch):
+    monkeypatch.setenv("NNC_STAND_IN", stand_in)
+    weight, x = normal(70, 96), normal(4, 96)
+    x[1, :32], x[2, 40], x[3, 95] = 0, -500, np.inf
+    path = save(nnc, parse("(float[1, 96] x) => (y) { y = Gemm<transB=1>(x, w) }", w=weight))
+    with library.load(nnc.compile(path, "--quantize", form).library, device="cpu") as model:
+        y = np.concatenate([model(row[None]) for row in x])
+    weight = rounded(weight, form).astype(np.float64)
+    half_steps = np.abs(x[:3]).reshape(3, 3, 32).max(2).repeat(32, 1) / 32767 / 2
+    error, bound = np.abs(y[:3] - x[:3] @ weight.T), half_steps @ np.abs(weight.T)
+    assert (error < bound).all()
+    assert error.max() > bound.max() / 50  # so that kernel was the one
+    assert not np.isfinite(y[3]).any()
+
+
+CALIBRATED = """
+input x: cnn(16, 6, 6)
+features = x -> conv2d(32, 3, padding = 1) -> relu -> flatten
+output y = features -> dense(10)
+"""
+
+
+def requantized(x, data):
+    low, high = min(data.min(), 0), max(data.max(), 0)
+    scale = (high - low) / 255
+    zero = np.rint(-low / scale)
+    return (np.clip(np.rint(x / scale) + zero, 0, 255) - zero) * scale
+
+
+def convolve(x, filters):
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3)
+    )
+    return np.einsum("nchwij,fcij->nfhw", windows, filters.reshape(32, 16, 3, 3))
+
+
+def test_calibration(nnc, device):
+    filters, head, data = normal(32, 144) / 12, normal(10, 1152), normal(37, 16, 6, 6) + 1
+    biases = {"features.bias": np.zeros(32, np.float32), "y.bias": np.zeros(10, np.float32)}
+    weights = {"features.weight": filters.reshape(32, 16, 3, 3), "y.weight": head}
+    save_file(weights | biases, nnc.folder / "w.safetensors")
+    flags = ["--weights", "w.safetensors", "--calibrate", nnc.write("data.npy", data)]
+    target = ["--target", device] + ["--arch", ARCH] * (device == "cuda")
+    report = nnc(nnc.write("model.nn", CALIBRATED), *flags, *target, "--depfile", "model.d").stdout
+    assert "data.npy" in (nnc.folder / "model.d").read_text()
+
+    def hidden(x, filters):
+        return np.maximum(convolve(x, filters), 0).reshape(len(x), -1)
+
+    def last_layer(x):
+        return requantized(x, hidden(data, filters)) @ rounded(head, "int8").T
+
+    def quantized(x):
+        return last_layer(hidden(requantized(x, data), rounded(filters, "int8")))
+
+    def distance(y, exact):
+        return np.linalg.norm(y - exact) / np.linalg.norm(exact)
+
+    x = 1.5 * data[:2]  # partly beyond the ranges
+    y = Model(nnc, nnc.folder / "model.so", device).run({"x": x})
+    assert distance(y, quantized(x)) < 1e-3  # a few activations may round the other way
+    exact = hidden(data, filters) @ head.T
+    alone, in_all = (
+        distance(y, exact) for y in (last_layer(hidden(data, filters)), quantized(data))
+    )
+    rows = [line.split() for line in report.splitlines() if line.startswith("y ")]
+    assert rows[0][:4] == ["y", "y.weight", "0", f"{hidden(data, filters).max():.3g}"]
+    reported = [float(cell.rstrip("%")) / 100 for cell in (*rows[0][4:], rows[1][1])]
+    np.testing.assert_allclose(reported, [alone, in_all, in_all], rtol=0.02)
+
+
+def test_a_calibrated_recurrence_streams_as_it_runs(nnc):
+    source = nnc.write("model.nn", "input x: rnn(40)\noutput y = x -> lstm(32)\n")
+    exact, x = nnc.compile(source, name="exact"), normal(3, 6, 40)
+    with library.load(exact.library, device="cpu") as model:
+        model.save(nnc.folder / "w.safetensors")
+    flags = ["--weights", "w.safetensors", "--calibrate", nnc.write("data.npy", x)]
+    model = nnc.compile(source, *flags)
+    y, expected = model.run({"x": x}), exact.run({"x": x})
+    assert 1e-3 < np.linalg.norm(y - expected) / np.linalg.norm(expected) < 3e-2
+    np.testing.assert_allclose(model.run({"x": x[:1]}, "--stream", 1), y[:1], atol=1e-6)
+
+
+def test_calibration_is_refused(nnc):
+    source = nnc.write("model.nn", "input x: ff(64)\noutput y = x -> dense(64, bias = false)\n")
+    save_file({"y.weight": normal(64, 64)}, nnc.folder / "w.safetensors")
+    data = normal(3, 64)
+    data[1, 2] = np.inf
+    calibrate = ["--calibrate", nnc.write("data.npy", data)]
+    assert "trained weights" in nnc.error(source, *calibrate, status=2)
+    assert "--quantize int4" in nnc.error(source, *calibrate, "--quantize", "int4", status=2)
+    assert "no range for 'y'" in nnc.error(source, *calibrate, "--weights", "w.safetensors")
+    small = nnc.write("small.nn", "input x: ff(64)\noutput y = x -> dense(2)\n")
+    assert "nothing to quantize" in nnc.error(small, *calibrate)
+    assert not list(nnc.folder.glob("*.so"))

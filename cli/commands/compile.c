@@ -2,6 +2,8 @@
 #include "driver/compile.h"
 
 #include "cli/commands/commands.h"
+#include "driver/export.h"
+#include "train/calibrate.h"
 
 bool command_compile(Context *context)
 {
@@ -9,5 +11,6 @@ bool command_compile(Context *context)
     if (!options->output && !options->emit && !options->dump)
         options->output =
             arena_format(context->arena, "%s.so", path_stem(context->arena, options->path));
-    return compile(context);
+    return (options->calibration_data.count == 0 || exports_onnx(context) || calibrate(context)) &&
+           compile(context);
 }

@@ -145,8 +145,9 @@ static LaunchReport report(Backend *base, const Program *program, const Kernel *
     FOR_EACH (part, kernel->parts) {
         const Size *items = axes_count(module->sizes, part->tiles);
         FOR_EACH (stage, part->stages) {
-            Schedule schedule = choose_schedule(backend->arena, module, stage,
-                                                backend->processors.items[0], backend->optimize);
+            Schedule schedule =
+                choose_schedule(backend->arena, module, stage, backend->processors.items[0],
+                                backend->optimize, program->rounds_rows);
             const char *text = schedule_summary(&schedule);
             if (!strstr(result.schedule, text))
                 result.schedule = arena_format(backend->arena, "%s%s%s", result.schedule,

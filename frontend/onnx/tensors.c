@@ -213,9 +213,13 @@ static Node *packed_tensor(Importer *importer, const char *name, const StoredTyp
 {
     Builder *builder = importer->builder;
     const Size *count = shape_count(importer->module->sizes, &shape);
-    // A zero point for each channel is often the same for all.
-    if (memcmp(values, values + 1, (size_t)(count->constant - 1) * sizeof *values) == 0)
-        return build_filled(importer, ELEMENT_I32, shape, values[0]);
+    int32_t least = INT32_MAX, greatest = INT32_MIN;
+    for (int64_t i = 0; i < count->constant; i++) {
+        least = values[i] < least ? values[i] : least;
+        greatest = values[i] > greatest ? values[i] : greatest;
+    }
+    if (least == greatest) // as zero points for each channel often are
+        return build_filled(importer, ELEMENT_I32, shape, least);
     int64_t each = WORD_BITS / type->bits, word_count = (count->constant + each - 1) / each;
     uint32_t *words = NEW_ARRAY(importer->arena, uint32_t, (size_t)word_count);
     for (int64_t i = 0; i < count->constant; i++)
@@ -226,6 +230,9 @@ static Node *packed_tensor(Importer *importer, const char *name, const StoredTyp
     Node *fields =
         build_with_constant(builder, OP_ADD, build_fields(builder, packed, type->bits, false),
                             (double)type->narrow.low);
+    // This changes none, but tells the passes their range.
+    fields = build_with_constant(builder, OP_MINIMUM,
+                                 build_with_constant(builder, OP_MAXIMUM, fields, least), greatest);
     fields = reshape_to(importer, fields, SHAPE(fixed_size(importer, word_count * each)));
     return reshape_to(importer,
                       word_count * each == count->constant

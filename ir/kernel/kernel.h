@@ -182,6 +182,8 @@ typedef struct {
     int64_t
         arena_bytes[ROLE_COUNT]; // for the instance's roles; only ROLE_DERIVED's varies by target
     const Size *stream_bytes;
+    bool rounds_rows; // under --quantize: a single row that quantized weights multiply may take 16
+                      // bits
 } Program;
 
 // Of the main function of that kind; NULL if there is none.

@@ -37,6 +37,13 @@ Node *build_words(Builder *builder, Node *fields, int bits)
     return build_reduce(builder, COMBINE_SUM, placed, 1U << (rank - 1));
 }
 
+Node *build_small(Builder *builder, Node *fields)
+{
+    return build_with_constant(builder, OP_MINIMUM,
+                               build_with_constant(builder, OP_MAXIMUM, fields, -SMALL_WEIGHT),
+                               SMALL_WEIGHT);
+}
+
 static bool shifts_words(const Node *node)
 {
     return (node->opcode == OP_SHIFT_LEFT || node->opcode == OP_SHIFT_RIGHT) &&

@@ -15,6 +15,8 @@
 #include "passes/precision/quantized.h"
 #include "passes/rewrite.h"
 
+#include <math.h>
+
 enum { GROUPS, COLUMNS, TAPS, BLOCKS, WORDS, FIELDS, PACKED_RANK };
 
 enum {
@@ -59,11 +61,18 @@ static Node *lowered_by(Builder *builder, Node *value, double offset)
     return offset ? build_with_constant(builder, OP_SUBTRACT, value, offset) : value;
 }
 
-// The same value, with integers that lie between `low` and `high`.
+// The same value, with integers that lie between `low` and `high`. The zero point becomes 0 if that
+// will do, and otherwise lies there too if it can.
 static Quantized moved_into(Builder *builder, Quantized parts, double low, double high)
 {
-    Extremes extremes = node_extremes(parts.integers);
-    double offset = extremes_are_within(extremes, low, high) ? 0 : extremes.low - low;
+    Extremes integers = node_extremes(parts.integers);
+    Extremes zero = parts.zero ? node_extremes(parts.zero) : (Extremes){0, 0};
+    double least = fmin(integers.low, zero.low), greatest = fmax(integers.high, zero.high);
+    double offset = integers.low - low;
+    if (zero.low == zero.high && extremes_are_within(integers, low + zero.low, high + zero.low))
+        offset = zero.low;
+    else if (greatest - least <= high - low)
+        offset = least >= low && greatest <= high ? 0 : least - low;
     return (Quantized){lowered_by(builder, parts.integers, offset),
                        lowered_by(builder, parts.zero, offset), parts.scale};
 }
@@ -146,8 +155,12 @@ static bool is_even(const Weights *weights, int64_t block)
 static bool cut_into_blocks(Weights *weights)
 {
     Extremes extremes = node_extremes(weights->parts.integers);
-    weights->bits = extremes.high - extremes.low < 1 << 4 ? 4 : 8;
-    weights->parts = moved_into(weights->builder, weights->parts, 0, (1 << weights->bits) - 1);
+    Quantized nibbles = moved_into(weights->builder, weights->parts, 0, (1 << 4) - 1);
+    bool fits_4_bits =
+        extremes.high - extremes.low < 1 << 4 && node_extremes(nibbles.zero).low >= 0;
+    weights->bits = fits_4_bits ? 4 : 8;
+    weights->parts =
+        fits_4_bits ? nibbles : moved_into(weights->builder, weights->parts, 0, UINT8_MAX);
     if (!extremes_are_within(node_extremes(weights->parts.zero), 0, UINT8_MAX))
         return false;
     int64_t depth = weights->axes.depth;
@@ -343,7 +356,8 @@ static bool has_one_range(Builder *builder, Node *value, Quantized *parts)
     return extremes_are_within(node_extremes(parts->zero), 0, UINT8_MAX);
 }
 
-static Node *multiply_integers(Weights weights, const Node *old, Node *left_value)
+static Node *multiply_integers(const Packer *packer, Weights weights, const Node *old,
+                               Node *left_value)
 {
     Builder *builder = weights.builder;
     Quantized left;
@@ -363,6 +377,9 @@ static Node *multiply_integers(Weights weights, const Node *old, Node *left_valu
     if (padded)
         bytes = copy_by_depth(builder, &contract, padded, STORED_U8);
     Node *fields = build_fields(builder, packed_words(&weights), weights.bits, true);
+    if (!packer->target->copies_operands &&
+        extremes_are_within(node_extremes(weights.parts.integers), -SMALL_WEIGHT, SMALL_WEIGHT))
+        fields = build_small(builder, fields);
     Node *product = build_like(builder, &contract, (Node *[]){bytes, fields});
 
     Node *sums =
@@ -451,8 +468,9 @@ static Node *pack(Builder *builder, const Node *node, Node *const *operands, voi
     // A table that is also multiplied by exists once.
     if (table_get_pointer(&packer->multiplied, beneath_views(node->operands[which])))
         weights.panel = PANEL_VECTORS * packer->target->vector_bytes / element_bytes(ELEMENT_I32);
-    Node *result = node->opcode == OP_GATHER ? gather_widened(&weights, node, operands[1])
-                                             : multiply_integers(weights, node, operands[0]);
+    Node *result = node->opcode == OP_GATHER
+                       ? gather_widened(&weights, node, operands[1])
+                       : multiply_integers(packer, weights, node, operands[0]);
     if (!result && node->opcode == OP_CONTRACT && node->element == ELEMENT_F32)
         result = multiply_widened(packer, &weights, node, operands[0]);
     packer->has_packed |= result != NULL;

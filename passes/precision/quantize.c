@@ -1,21 +1,21 @@
-// Rounds the weights that inference multiplies by or gathers from, under --quantize.
+// Rounds the weights that inference multiplies by or gathers from, under --quantize, and what it
+// multiplies them by, under --calibrate.
 //
 // The rounded weights are a new value, so the parameters stay exact for `get`, `save` and training,
 // and `prepare` rounds whatever has been loaded. Assumes that norms are folded into the weights.
+#include "passes/precision/quantize.h"
+
 #include "ir/tensor/views.h"
 #include "passes/passes.h"
-#include "passes/precision/quantized.h"
 #include "passes/rewrite.h"
+
+#include <float.h>
+#include <math.h>
 
 enum {
     BLOCK = 32,          // weights of 4 bits that share a scale and a zero point
     LEAST_WEIGHTS = 4096 // fewer would save nothing that shows
 };
-
-typedef struct {
-    int bits;
-    const bool *fixed, *learned;
-} Quantizer;
 
 static Node *build_whole(Builder *builder, Node *value, double low, double high)
 {
@@ -96,42 +96,90 @@ static Node *round_weights(Builder *builder, Node *weights, WeightAxes axes, int
     return round_to_8_bits(builder, weights, summed);
 }
 
-static Node *quantize(Builder *builder, const Node *node, Node *const *operands, void *context)
+// 256 steps over the range, which includes 0. Values beyond it get the nearest step.
+static Node *round_activations(Builder *builder, Node *value, const Measured *range)
 {
-    const Quantizer *quantizer = context;
+    float scale = (float)((range->greatest - range->least) / UINT8_MAX);
+    scale = scale < FLT_MIN ? 1 : scale;
+    double zero = rint(-range->least / scale);
+    Node *steps =
+        build_unary(builder, OP_ROUND, build_with_constant(builder, OP_MULTIPLY, value, 1 / scale));
+    Node *integers =
+        build_whole(builder, build_with_constant(builder, OP_ADD, steps, zero), 0, UINT8_MAX);
+    Node *centred = build_with_constant(builder, OP_SUBTRACT, integers, zero);
+    return build_with_constant(builder, OP_MULTIPLY, build_cast(builder, centred, ELEMENT_F32),
+                               scale);
+}
+
+static int64_t element_count(const Module *module, const Variable *variable)
+{
+    return variable ? shape_count(module->sizes, &variable->shape)->constant : 0;
+}
+
+Quantizer quantizer_create(const Module *module, const Function *function, int bits,
+                           const Calibration *calibration)
+{
+    const Variable **weights = NEW_ARRAY(module->arena, const Variable *, function->nodes.count);
+    FOR_EACH (node, function->nodes) {
+        if (node->variable &&
+            (node->variable->role == ROLE_PARAMETER || node->variable->role == ROLE_STATISTIC))
+            weights[node->id] = node->variable;
+        for (int i = 0; i < node->operand_count; i++) {
+            const Variable *weight = weights[node->operands[i]->id];
+            if (element_count(module, weight) > element_count(module, weights[node->id]))
+                weights[node->id] = weight;
+        }
+    }
+    return (Quantizer){bits, calibration, find_fixed_values(module, function), weights};
+}
+
+// Tables that are no weights, such as a Fourier transform's, stay exact.
+const Variable *rounded_weight(Builder *builder, const Quantizer *quantizer, const Node *node,
+                               Node *const *operands)
+{
     int which = weight_operand(node);
     WeightAxes axes;
     if (node->element != ELEMENT_F32 || !find_weight_axes(node, quantizer->fixed, &axes) ||
-        !quantizer->learned[node->operands[which]->id] ||
         axes.groups * axes.columns * axes.taps * axes.depth < LEAST_WEIGHTS ||
         take_apart(builder, operands[which], &(Quantized){0}))
         return NULL;
+    return quantizer->weights[node->operands[which]->id];
+}
+
+Node *build_rounded(Builder *builder, const Quantizer *quantizer, const Node *node,
+                    Node *const *operands)
+{
+    const Variable *weight = rounded_weight(builder, quantizer, node, operands);
+    WeightAxes axes;
+    if (!weight || !find_weight_axes(node, quantizer->fixed, &axes))
+        return NULL;
+    int which = weight_operand(node);
     Node *sides[] = {operands[0], operands[1]};
     sides[which] = round_weights(builder, sides[which], axes, quantizer->bits);
+    const Measured *range =
+        quantizer->calibration && node->opcode == OP_CONTRACT
+            ? find_measured(quantizer->calibration, layer_name(node), weight->name)
+            : NULL;
+    if (range)
+        sides[0] = round_activations(builder, sides[0], range);
     return build_like(builder, node, sides);
 }
 
-// By node id: whether weights go into it. Tables such as a Fourier transform's stay exact.
-static const bool *find_learned_values(Arena *arena, const Function *function)
+static Node *quantize(Builder *builder, const Node *node, Node *const *operands, void *quantizer)
 {
-    bool *learned = NEW_ARRAY(arena, bool, function->nodes.count);
-    FOR_EACH (node, function->nodes) {
-        learned[node->id] = node->variable && (node->variable->role == ROLE_PARAMETER ||
-                                               node->variable->role == ROLE_STATISTIC);
-        for (int i = 0; i < node->operand_count; i++)
-            learned[node->id] |= learned[node->operands[i]->id];
-    }
-    return learned;
+    return build_rounded(builder, quantizer, node, operands);
 }
 
-void quantize_weights(Module *module, int bits)
+void quantize_module(Module *module, int bits, Calibration *calibration)
 {
-    FOR_EACH (function, module->functions) {
-        if (!function_is_inference(function->kind))
-            continue;
-        Quantizer quantizer = {bits, find_fixed_values(module, function),
-                               find_learned_values(module->arena, function)};
-        rewrite_function(module, function, quantize, &quantizer);
-    }
+    if (calibration && calibration->stage != CALIBRATION_DONE)
+        add_gauges(module, calibration);
+    else
+        FOR_EACH (function, module->functions) {
+            if (!function_is_inference(function->kind))
+                continue;
+            Quantizer quantizer = quantizer_create(module, function, bits, calibration);
+            rewrite_function(module, function, quantize, &quantizer);
+        }
     share_common_values(module);
 }

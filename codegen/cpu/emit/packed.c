@@ -41,10 +41,11 @@ static void emit_gathering(Emitter *emitter, const PackedSchedule *schedule, con
         writer_print(writer,
                      "if (!(%s))\n    __builtin_memset(to, 0, %" PRId64 " * sizeof *to);\nelse ",
                      inside, schedule->run_length);
-    writer_line(writer, "nnc_gather_left(to, %s, %s, %" PRId64 ");",
+    writer_line(writer, "nnc_gather_left(to, %s, %s, %" PRId64 ", %d);",
                 address(emitter, schedule->left, schedule->taps), size_code(schedule->left_step),
-                schedule->run_length);
-    writer_line(writer, "to += %" PRId64 ";", schedule->run_length);
+                schedule->run_length, schedule->bits);
+    if (schedule->taps.count || most_points(schedule->rows) > 1)
+        writer_line(writer, "to += %" PRId64 ";", schedule->run_length);
     for (size_t i = 0; i < schedule->taps.count + 2; i++)
         writer_close_block(writer);
 }
@@ -53,29 +54,31 @@ static void emit_products(Emitter *emitter, const PackedSchedule *schedule)
 {
     Writer *writer = emitter->writer;
     const SymbolList none = {0};
-    const char *column = schedule->column->name;
-    open_loop(emitter, column, (Range){"column_begin", "column_end"}, 2 * emitter->lanes);
+    const Symbol *column = schedule->column;
+    writer_open_block(writer, "%s", "");
+    writer_line(writer, "const int64_t %s = column_begin;", column->name);
     if (schedule->row_step) {
         emit_digits(writer, schedule->rows, "first_row");
         writer_line(writer, "const nnc_gathered *const left = %s;",
                     address(emitter, schedule->left, none));
     }
-    writer_print(writer, "const nnc_packed right = {%s, %" PRId64 ", %" PRId64 ", %d, %" PRId64,
-                 address(emitter, schedule->words, none),
-                 schedule->words->access.buffer->layout.panel, schedule->word_count, schedule->bits,
-                 schedule->block_words);
+    writer_line(writer, "const nnc_packed right = {column_end - column_begin,");
+    writer_print(
+        writer, "    %s, %" PRId64 ", %s, %" PRId64 ", %d", address(emitter, schedule->words, none),
+        schedule->words->access.buffer->layout.panel,
+        size_code(panel_step(schedule->words, column)), schedule->word_count, schedule->bits);
     if (schedule->scales)
-        writer_print(writer, ",\n    %s,\n    %s, %" PRId64 ", %" PRId64,
-                     address(emitter, schedule->zeros, none),
+        writer_print(writer, ", %" PRId64 ",\n    %s,\n    %s, %" PRId64 ", %" PRId64 ", %s, %s",
+                     schedule->block_words, address(emitter, schedule->zeros, none),
                      address(emitter, schedule->scales, none), schedule->zero_step,
-                     schedule->scale_step);
+                     schedule->scale_step, size_code(panel_step(schedule->zeros, column)),
+                     size_code(panel_step(schedule->scales, column)));
     writer_line(writer, "};");
-    writer_line(
-        writer,
-        "nnc_multiply_packed(sums + (%s - column_begin), %" PRId64 ", left, %s, rows, right);",
-        column, schedule->item_columns,
-        size_code(schedule->row_step ? schedule->row_step
-                                     : size_constant(emitter->nest->pool, row_length(schedule))));
+    const Size *row_step = schedule->row_step
+                               ? schedule->row_step
+                               : size_constant(emitter->nest->pool, row_length(schedule));
+    writer_line(writer, "nnc_multiply_packed(sums, %" PRId64 ", left, %s, rows, right);",
+                schedule->item_columns, size_code(row_step));
     writer_close_block(writer);
 }
 

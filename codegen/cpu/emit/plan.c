@@ -162,8 +162,8 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
     const PlanOptions *options = context->options;
     Arena *arena = context->arena;
     stage = stage_without_serials(arena, context->module->sizes, stage, &context->serials);
-    Schedule schedule =
-        choose_schedule(arena, context->module, stage, options->processor, options->optimize);
+    Schedule schedule = choose_schedule(arena, context->module, stage, options->processor,
+                                        options->optimize, options->program->rounds_rows);
     const Nest *nest = schedule.nest;
     Routine routine =
         routine_named(context, name,

@@ -112,7 +112,11 @@ NNC_INLINE nnc_vi32 nnc_truncate(nnc_vector value)
 
 NNC_INLINE nnc_vi32 nnc_load_bytes(const uint8_t *from)
 {
+#if NNC_VECTOR_BYTES > 16
     return -nnc_load_bools(from);
+#else
+    return NNC_CONVERT(nnc_vi32, NNC_UNALIGNED(NNC_VECTOR_OF(uint8_t), from));
+#endif
 }
 
 NNC_INLINE void nnc_store_bytes(uint8_t *to, nnc_vi32 value)

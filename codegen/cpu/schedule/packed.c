@@ -68,6 +68,16 @@ static const Symbol *match_bytes(const Nest *nest, const Scalar *right, PackedSc
                : NULL;
 }
 
+// What build_small clamps, or NULL if the scalar is something else.
+static const Scalar *beneath_small_clamp(const Scalar *scalar)
+{
+    const Scalar *raised = operand_of(scalar, OP_MINIMUM, 0);
+    return is_number(operand_of(scalar, OP_MINIMUM, 1), SMALL_WEIGHT) &&
+                   is_number(operand_of(raised, OP_MAXIMUM, 1), -SMALL_WEIGHT)
+               ? raised->operands[0]
+               : NULL;
+}
+
 // ---- The axes ----
 
 static bool steps_by(const Nest *nest, const Scalar *load, const Symbol *axis, int64_t step)
@@ -82,28 +92,39 @@ static bool uses(const Scalar *load, const Symbol *axis)
            (size_depends_on(load->access.offset, axis) || sizes_depend_on(load->guards, axis));
 }
 
+const Size *panel_step(const Scalar *load, const Symbol *column)
+{
+    const Size *offset = load->access.offset;
+    const Size *panel = size_constant(offset->pool, load->access.buffer->layout.panel);
+    return size_subtract(size_substitute(offset, column, panel),
+                         size_substitute(offset, column, size_constant(offset->pool, 0)));
+}
+
 // Kernels read whole vectors of columns, up to the end of a panel.
-static bool lies_in_panels(const Scalar *load, const Symbol *column, int64_t width)
+static bool lies_in_panels(const Scalar *load, const Symbol *column, int64_t panel)
 {
     if (!load)
         return true;
     const Size *offset = load->access.offset;
-    int64_t panel = load->access.buffer->layout.panel;
-    return panel && panel % width == 0 && !load->guards.count &&
-           offset_is_contiguous(offset, column, width) &&
-           size_is_multiple(size_substitute(offset, column, size_constant(offset->pool, 0)), width);
+    return load->access.buffer->layout.panel == panel && !load->guards.count &&
+           offset_is_contiguous(offset, column, panel) &&
+           size_is_constant(panel_step(load, column)) &&
+           size_is_multiple(size_substitute(offset, column, size_constant(offset->pool, 0)), panel);
 }
 
 static bool find_parallel_axes(const Nest *nest, PackedSchedule *schedule, int64_t width)
 {
+    int64_t panel = schedule->words->access.buffer->layout.panel;
+    if (!panel || panel % width || ITEM_COLUMNS % panel)
+        return false;
     FOR_EACH (axis, nest->stage.axes)
         if (!uses(schedule->words, axis) && !uses(schedule->zeros, axis) &&
             !uses(schedule->scales, axis))
             LIST_PUSH(nest->arena, schedule->rows, axis);
         else if (!schedule->column && !uses(schedule->left, axis) &&
-                 lies_in_panels(schedule->words, axis, width) &&
-                 lies_in_panels(schedule->zeros, axis, width) &&
-                 lies_in_panels(schedule->scales, axis, width))
+                 lies_in_panels(schedule->words, axis, panel) &&
+                 lies_in_panels(schedule->zeros, axis, panel) &&
+                 lies_in_panels(schedule->scales, axis, panel))
             schedule->column = axis;
         else
             LIST_PUSH(nest->arena, schedule->outer, axis);
@@ -179,9 +200,13 @@ static const Size *find_row_step(const Nest *nest, const PackedSchedule *schedul
     if (!schedule->kernel->reads_in_place || schedule->taps.count || schedule->rows.count > 1 ||
         schedule->left->guards.count || !size_is(schedule->left_step, 1))
         return NULL;
-    return schedule->rows.count
-               ? nest_stride(nest, schedule->left->access.offset, schedule->rows.items[0])
-               : size_constant(nest->pool, 0);
+    const Size *step = schedule->rows.count ? nest_stride(nest, schedule->left->access.offset,
+                                                          schedule->rows.items[0])
+                                            : size_constant(nest->pool, 0);
+    return step && size_is_multiple(size_times(step, schedule->kernel->gathered_bytes),
+                                    sizeof(int32_t))
+               ? step
+               : NULL;
 }
 
 static int64_t choose_item_rows(const PackedSchedule *schedule, int64_t block_rows)
@@ -192,17 +217,28 @@ static int64_t choose_item_rows(const PackedSchedule *schedule, int64_t block_ro
     return rows < block_rows ? rows : rows / block_rows * block_rows;
 }
 
-bool schedule_packed(const Nest *nest, const Processor *processor, PackedSchedule *schedule)
+static bool suits_fixed_point(const PackedSchedule *schedule)
+{
+    enum { GROUP = 32 }; // as in prelude/packed/fixed_row.h
+    return schedule->row_step && most_points(schedule->rows) == 1 &&
+           schedule->block_words * (WORD_BITS / schedule->bits) % GROUP == 0 &&
+           schedule->run_length * (int64_t)sizeof(float) <= GATHERED_BYTES;
+}
+
+bool schedule_packed(const Nest *nest, const Processor *processor, bool rounds_rows,
+                     PackedSchedule *schedule)
 {
     const Stage *stage = &nest->stage;
     if (stage->anchor != ANCHOR_CONTRACT || stage->guards.count || nest->real != ELEMENT_F32)
         return false;
     const Scalar *term = stage->accumulators.items[0].term;
     PackedOperands operands = term->element == ELEMENT_I32 ? OPERANDS_BYTES : OPERANDS_WIDENED;
-    *schedule = (PackedSchedule){packed_kernel_for(processor, operands), term->operands[0],
+    const Scalar *small = beneath_small_clamp(term->operands[1]);
+    *schedule = (PackedSchedule){packed_kernel_for(processor, operands, small), term->operands[0],
                                  .item_columns = ITEM_COLUMNS};
-    const Symbol *field = (operands == OPERANDS_BYTES ? match_bytes : match_widened)(
-        nest, term->operands[1], schedule);
+    const Symbol *field = operands == OPERANDS_BYTES
+                              ? match_bytes(nest, small ? small : term->operands[1], schedule)
+                              : match_widened(nest, term->operands[1], schedule);
     SymbolList order = {0};
     if (!field || !is_load(schedule->words, STORED_FULL) ||
         !find_parallel_axes(nest, schedule, 2 * processor_lanes(processor, nest->real)) ||
@@ -210,7 +246,12 @@ bool schedule_packed(const Nest *nest, const Processor *processor, PackedSchedul
         !find_runs(nest, schedule, field, order))
         return false;
     schedule->row_step = find_row_step(nest, schedule);
-    schedule->item_rows = choose_item_rows(schedule, packed_block_rows(processor));
+    if (rounds_rows && operands == OPERANDS_WIDENED && suits_fixed_point(schedule)) {
+        schedule->kernel = packed_kernel_for(processor, OPERANDS_ONE_ROW, false);
+        schedule->row_step = NULL;
+    }
+    schedule->item_rows =
+        choose_item_rows(schedule, packed_block_rows(schedule->kernel, processor));
     return schedule->item_rows > 0;
 }
 
@@ -228,7 +269,10 @@ const Size *packed_items(SizePool *pool, const PackedSchedule *schedule)
 
 const char *packed_summary(Arena *arena, const PackedSchedule *schedule)
 {
-    return schedule->kernel->operands == OPERANDS_BYTES
+    PackedOperands operands = schedule->kernel->operands;
+    return operands == OPERANDS_BYTES
                ? arena_format(arena, "integer product by %s", schedule->kernel->name)
-               : arena_format(arena, "product with int%d weights", schedule->bits);
+               : arena_format(arena, "%s with int%d weights",
+                              operands == OPERANDS_ONE_ROW ? "fixed-point row" : "product",
+                              schedule->bits);
 }

@@ -27,9 +27,12 @@ typedef struct {
     int64_t zero_step, scale_step; // from block to block
 } PackedSchedule;
 
-// False unless the stage is such a contraction.
-bool schedule_packed(const Nest *nest, const Processor *processor, PackedSchedule *schedule);
+// False unless the stage is such a contraction. See Program for `rounds_rows`.
+bool schedule_packed(const Nest *nest, const Processor *processor, bool rounds_rows,
+                     PackedSchedule *schedule);
 
+// From one panel of the load to the next.
+const Size *panel_step(const Scalar *load, const Symbol *column);
 const Size *packed_row_items(SizePool *pool, const PackedSchedule *schedule);
 const Size *packed_items(SizePool *pool, const PackedSchedule *schedule);
 const char *packed_summary(Arena *arena, const PackedSchedule *schedule);

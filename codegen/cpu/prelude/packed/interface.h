@@ -1,23 +1,44 @@
 // What the kernels for packed weights have in common. One of their files follows, and defines:
 //
 //   nnc_gathered         an element of the left operand, in the form that it multiplies;
-//   nnc_gather_left      (to, from, step, count) copies a run of elements into that form;
+//   nnc_gather_left      (to, from, step, count, bits) copies a run of elements into that form;
 //   nnc_multiply_packed  (sums, sums_step, left, left_step, rows, right) stores the products of any
-//                        number of rows with two vectors of columns. Steps count elements.
+//                        number of rows, in whole pairs of vectors. Steps count elements.
 //
 // Where NNC_STAND_IN is 1, it uses plain C in place of any instruction of its own.
 
-// Two vectors of a panel's columns. Zero points and scales are only for weights that are widened.
+// Some columns from the start of a panel. Zero points and scales are only for widened weights.
 typedef struct {
+    int64_t columns;
     const int32_t *words;
-    int64_t panel; // from one word of a column to its next
-    int64_t count; // of words in a column
-    int bits;      // of a field
-    int64_t block; // words that share a zero point and a scale
+    int64_t panel;      // its columns, and so the step from one word of a column to its next
+    int64_t next_words; // from panel to panel
+    int64_t count;      // of words in a column
+    int bits;           // of a field
+    int64_t block;      // words that share a zero point and a scale, or 0 if there are none
     const uint8_t *zeros;
     const float *scales;
     int64_t zero_step, scale_step; // from block to block
+    int64_t next_zeros, next_scales;
 } nnc_packed;
+
+// For the two vectors of columns that start there.
+NNC_INLINE nnc_packed nnc_from_column(nnc_packed right, int64_t column)
+{
+    int64_t panels = (uint64_t)column / right.panel, within = (uint64_t)column % right.panel;
+    right.words += panels * right.next_words + within;
+    if (right.block) {
+        right.zeros += panels * right.next_zeros + within;
+        right.scales += panels * right.next_scales + within;
+    }
+    return right;
+}
+
+NNC_INLINE void nnc_prefetch_words(const int32_t *words)
+{
+    for (int byte = 0; byte < 2 * NNC_VECTOR_BYTES; byte += 64)
+        __builtin_prefetch((const char *)words + byte);
+}
 
 #define NNC_UNROLLED _Pragma("GCC unroll 16")
 
@@ -26,76 +47,31 @@ NNC_INLINE nnc_vi32 nnc_load_words(const nnc_packed *right, int64_t word, int ve
     return NNC_UNALIGNED(nnc_vi32, right->words + word * right->panel + vector * NNC_LANES);
 }
 
-// ---- For kernels whose instructions cannot read the words as they are ----
-//
-// nnc_multiply_expanded expands a chunk of the words into the first-level cache, and takes all the
-// rows through it. A step is 32 bits of each row and column. The kernel defines the next three.
-
-enum { NNC_CHUNK_STEPS = 128 };
-
-NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_t first, int count);
-NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums);
-NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right);
-
-typedef struct {
-    int32_t *sums;
-    const int32_t *left;
-    int64_t sums_step, left_step;
-    nnc_vi32 (*right)[2];
-    int steps;
-    bool adds; // to the sums of earlier chunks
-} nnc_chunk;
-
-// Takes `rows` rows off the chunk.
-NNC_INLINE void nnc_multiply_block(nnc_chunk *chunk, int rows)
+NNC_INLINE nnc_vi32 nnc_load_zeros(const nnc_packed *right, int64_t block, int vector)
 {
-    nnc_vi32 sums[NNC_BLOCK_ROWS][2];
-    NNC_UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = (nnc_vi32){0};
-    for (int64_t step = 0; step < chunk->steps; step++) {
-        nnc_vi32 first = chunk->right[step][0], second = chunk->right[step][1];
-        NNC_UNROLLED for (int row = 0; row < rows; row++)
-        {
-            nnc_vi32 left = NNC_SPLAT(nnc_vi32, chunk->left[row * chunk->left_step + step]);
-            sums[row][0] = nnc_multiply_add(left, first, sums[row][0]);
-            sums[row][1] = nnc_multiply_add(left, second, sums[row][1]);
-        }
-    }
-    NNC_UNROLLED for (int row = 0; row < rows; row++)
-        NNC_UNROLLED for (int vector = 0; vector < 2; vector++)
-    {
-        nnc_vi32 *to = (nnc_vi32 *)(chunk->sums + row * chunk->sums_step) + vector;
-        *to = chunk->adds ? nnc_add_sums(*to, sums[row][vector]) : sums[row][vector];
-    }
-    chunk->sums += rows * chunk->sums_step;
-    chunk->left += rows * chunk->left_step;
+    return nnc_load_bytes(right->zeros + block * right->zero_step + vector * NNC_LANES);
 }
 
-static __attribute__((noinline, unused)) void nnc_multiply_chunk(nnc_chunk chunk, int64_t rows)
+NNC_INLINE nnc_vector nnc_load_scales(const nnc_packed *right, int64_t block, int vector)
 {
-    for (; rows >= NNC_BLOCK_ROWS; rows -= NNC_BLOCK_ROWS)
-        nnc_multiply_block(&chunk, NNC_BLOCK_ROWS);
-    for (; rows >= 4; rows -= 4)
-        nnc_multiply_block(&chunk, 4);
-    if (rows & 2)
-        nnc_multiply_block(&chunk, 2);
-    if (rows & 1)
-        nnc_multiply_block(&chunk, 1);
+    return nnc_load(right->scales + block * right->scale_step + vector * NNC_LANES);
 }
 
-// `left_step` counts steps, and a word makes `word_steps` of them.
-NNC_INLINE void nnc_multiply_expanded(void *sums, int64_t sums_step, const void *left,
-                                      int64_t left_step, int64_t rows, const nnc_packed *right,
-                                      int word_steps)
+// Each lane has two signed 16-bit integers on either side.
+NNC_INLINE nnc_vi32 nnc_add_pair_products(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
 {
-    nnc_vi32 steps[NNC_CHUNK_STEPS][2];
-    const int words = NNC_CHUNK_STEPS / word_steps;
-    for (int64_t first = 0; first < right->count; first += words) {
-        int count = (int)nnc_minimum(right->count - first, words);
-        for (int word = 0; word < count; word++) // the next chunk, which may be the next panel's
-            __builtin_prefetch(right->words + (first + words + word) * right->panel);
-        nnc_expand(steps, right, first, count);
-        nnc_multiply_chunk((nnc_chunk){sums, (const int32_t *)left + first * word_steps, sums_step,
-                                       left_step, steps, count * word_steps, first > 0},
-                           rows);
-    }
+#if NNC_VECTOR_BYTES > 16 && !NNC_STAND_IN
+    nnc_vi32 products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(products)
+            : "v"(left), "v"(right));
+    return sums;
+#elif defined(__SSE2__) && !NNC_STAND_IN
+    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
+    return sums + left;
+#else
+    nnc_vi32 low_left = (nnc_vi32)((nnc_vu32)left << 16) >> 16;
+    nnc_vi32 low_right = (nnc_vi32)((nnc_vu32)right << 16) >> 16;
+    return sums + low_left * low_right + (left >> 16) * (right >> 16);
+#endif
 }

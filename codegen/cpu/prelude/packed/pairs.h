@@ -1,12 +1,14 @@
 // Bytes by bytes, as pairs of 16-bit integers. AVX2's instruction for bytes adds two products in 16
-// bits, where they saturate; the one for pairs is exact. Follows interface.h.
+// bits, where they saturate; the one for pairs is exact. Follows expanded.h.
 
 typedef int16_t nnc_gathered;
 typedef int16_t nnc_vi16 __attribute__((vector_size(NNC_VECTOR_BYTES)));
 
 // Each word's bytes go in the order 0, 2, 1, 3, since shifts pair up the weights so.
-NNC_INLINE void nnc_gather_left(nnc_gathered *to, const uint8_t *from, int64_t step, int64_t count)
+NNC_INLINE void nnc_gather_left(nnc_gathered *to, const uint8_t *from, int64_t step, int64_t count,
+                                int bits)
 {
+    (void)bits;
     int64_t done = 0;
 #if NNC_VECTOR_BYTES > 16 && !NNC_STAND_IN
     for (; step == 1 && done + 2 * NNC_LANES <= count; done += 2 * NNC_LANES) {
@@ -35,20 +37,7 @@ NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_
 
 NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
 {
-#if NNC_VECTOR_BYTES > 16 && !NNC_STAND_IN
-    nnc_vi32 products;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sums), "=&v"(products)
-            : "v"(left), "v"(right));
-    return sums;
-#elif defined(__SSE2__) && !NNC_STAND_IN
-    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
-    return sums + left;
-#else
-    nnc_vi32 low_left = (nnc_vi32)((nnc_vu32)left << 16) >> 16;
-    nnc_vi32 low_right = (nnc_vi32)((nnc_vu32)right << 16) >> 16;
-    return sums + low_left * low_right + (left >> 16) * (right >> 16);
-#endif
+    return nnc_add_pair_products(left, right, sums);
 }
 
 NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right)
@@ -56,10 +45,13 @@ NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right)
     return left + right;
 }
 
-static __attribute__((noinline)) void nnc_multiply_packed(void *sums, int64_t sums_step,
+static __attribute__((noinline)) void nnc_multiply_packed(int32_t *sums, int64_t sums_step,
                                                           const nnc_gathered *left,
                                                           int64_t left_step, int64_t rows,
                                                           nnc_packed right)
 {
-    nnc_multiply_expanded(sums, sums_step, left, left_step / 2, rows, &right, 2);
+    for (int64_t column = 0; column < right.columns; column += 2 * NNC_LANES) {
+        nnc_packed part = nnc_from_column(right, column);
+        nnc_multiply_expanded(sums + column, sums_step, left, left_step / 2, rows, &part, 2);
+    }
 }

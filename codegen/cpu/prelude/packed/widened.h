@@ -1,24 +1,16 @@
-// Floats by weights of 4 or 8 bits, which are widened on the way. Follows interface.h.
+// Floats by weights of 4 or 8 bits, which are widened on the way. Follows expanded.h.
 
 typedef float nnc_gathered;
 
-NNC_INLINE void nnc_gather_left(nnc_gathered *to, const float *from, int64_t step, int64_t count)
+NNC_INLINE void nnc_gather_left(nnc_gathered *to, const float *from, int64_t step, int64_t count,
+                                int bits)
 {
+    (void)bits;
     int64_t done = 0;
     for (; step == 1 && done + NNC_LANES <= count; done += NNC_LANES)
         nnc_store(to + done, nnc_load(from + done));
     for (; done < count; done++)
         to[done] = from[done * step];
-}
-
-NNC_INLINE nnc_vi32 nnc_load_zeros(const nnc_packed *right, int64_t block, int vector)
-{
-    return nnc_load_bytes(right->zeros + block * right->zero_step + vector * NNC_LANES);
-}
-
-NNC_INLINE nnc_vector nnc_load_scales(const nnc_packed *right, int64_t block, int vector)
-{
-    return nnc_load(right->scales + block * right->scale_step + vector * NNC_LANES);
 }
 
 // ---- Several rows ----
@@ -76,7 +68,7 @@ NNC_INLINE void nnc_add_run(nnc_vector *totals, const float *left, const nnc_pac
     nnc_vector sums[NNC_PLACES][2] = {0};
     left += first * fields;
     for (int word = 0; word < count; word++) {
-        __builtin_prefetch(right->words + (first + word + NNC_WORDS_AHEAD) * right->panel);
+        nnc_prefetch_words(right->words + (first + word + NNC_WORDS_AHEAD) * right->panel);
         nnc_vu32 words[] = {(nnc_vu32)nnc_load_words(right, first + word, 0),
                             (nnc_vu32)nnc_load_words(right, first + word, 1)};
         NNC_UNROLLED for (int field = 0; field < fields; field++)
@@ -118,11 +110,15 @@ NNC_INLINE void nnc_multiply_row(float *sums, const float *left, const nnc_packe
     nnc_store(sums + NNC_LANES, totals[1]);
 }
 
-NNC_INLINE void nnc_multiply_packed(void *sums, int64_t sums_step, const nnc_gathered *left,
+NNC_INLINE void nnc_multiply_packed(float *sums, int64_t sums_step, const nnc_gathered *left,
                                     int64_t left_step, int64_t rows, nnc_packed right)
 {
-    if (rows == 1)
-        nnc_multiply_row(sums, left, &right);
-    else
-        nnc_multiply_expanded(sums, sums_step, left, left_step, rows, &right, 32 / right.bits);
+    for (int64_t column = 0; column < right.columns; column += 2 * NNC_LANES) {
+        nnc_packed part = nnc_from_column(right, column);
+        if (rows == 1)
+            nnc_multiply_row(sums + column, left, &part);
+        else
+            nnc_multiply_expanded(sums + column, sums_step, left, left_step, rows, &part,
+                                  32 / right.bits);
+    }
 }
