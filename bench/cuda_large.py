@@ -243,9 +243,24 @@ def run_once(folder: Path, model: str, *shape: int) -> Any:
 
 
 def count_mlp(folder: Path) -> Iterator[Row]:
-    """Every batch from 4,096 to 2²⁰ has the same code for a tile. The simulator counts its PTX."""
-    issued = sum(run_once(folder, "mlp.nn", 4096, 64)["instructions"].values())
-    yield Row("I/F, of PTX", issued * MMA_FLOP / (2 * 4096 * 64 * (3 * 64 + 16)), most=8)
+    """At batch 2²⁰. A warp goes round its loop once for 16 samples."""
+    batch, first, others = 1 << 20, 64 * 64, 64 * (2 * 64 + 16)
+    kernels = compile_kernels(folder, "mlp.nn", *FLAGS)
+
+    def rate(launch: Any, weights: int) -> float:
+        text = kernels[launch["symbol"]]
+        looped = instructions(main_loop(text))
+        count = batch // 16 * looped + launch["grid"] * WARPS * (instructions(text) - looped)
+        return float(count * MMA_FLOP / (2 * batch * weights))
+
+    (launch,) = plan("mlp.nn", *FLAGS, "--batch", batch)["launches"]
+    peer = by_triton(folder, "mlp", "bf16", "fp32", ROWS=128)
+    theirs = instructions(peer) * WARPS * MMA_FLOP / (2 * 128 * (first + others)) if peer else None
+    yield Row("I/F", rate(launch, first + others), most=8, triton=theirs)
+    step = plan("mlp.nn", *FLAGS, "--batch", batch, "--train")
+    yield Row("I/F, with the loss and gradients", rate(step["launches"][0], 2 * first + 3 * others))
+    yield Row("MB of workspace in training", step["workspace_bytes"] / 1e6)
+    yield spilled(*kernels.values())
 
 
 def count_lstm(folder: Path) -> Iterator[Row]:

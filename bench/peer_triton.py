@@ -46,9 +46,25 @@ def convolution(
     tl.store(y + pixels * CHANNELS + filters, result.to(y.dtype.element_ty))
 
 
+@triton.jit
+def mlp(
+    x: tl.tensor, weights: tl.tensor, bias: tl.tensor, y: tl.tensor, ROWS: tl.constexpr
+) -> None:
+    """Three layers of 64 with a relu, and one of 16. Its input has 16 bits already."""
+    rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
+    terms, wide, narrow = tl.arange(0, 64)[:, None], tl.arange(0, 64), tl.arange(0, 16)
+    values = tl.load(x + rows * 64 + wide[None, :])
+    for layer in tl.static_range(3):
+        sums = tl.dot(values, tl.load(weights + layer * 4096 + terms * 64 + wide[None, :]))
+        sums += tl.load(bias + layer * 64 + wide[None, :])
+        values = tl.maximum(sums, 0).to(x.dtype.element_ty)
+    last = tl.dot(values, tl.load(weights + 3 * 4096 + terms * 16 + narrow[None, :]))
+    tl.store(y + rows * 16 + narrow[None, :], last + tl.load(bias + 3 * 64 + narrow[None, :]))
+
+
 def cubin(name: str, operand: str, result: str, **constants: object) -> bytes:
     """For eight warps."""
-    kernel = {"dense": dense, "convolution": convolution}[name]
+    kernel = {"dense": dense, "convolution": convolution, "mlp": mlp}[name]
     types = [f"*{operand}", f"*{operand}", "*fp32", f"*{result}"] + ["constexpr"] * len(constants)
     aligned = {(i,): [["tt.divisibility", 16]] for i in range(4)}
     signature = dict(zip(kernel.arg_names, types, strict=True))

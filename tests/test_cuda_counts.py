@@ -79,7 +79,10 @@ def test_budget_on_tensor_cores(workload, precision, most_launches):
     [
         "dense",
         "f32",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ["convolutions", "attention"]),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ["convolutions", "attention", "mlp"]
+        ),
     ],
 )
 def test_large_products_meet_their_targets(workload):

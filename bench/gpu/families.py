@@ -47,7 +47,16 @@ RECURRENCE = "rnn(24)", "lstm(72)", (37, 50, 24)
 FAMILIES = [
     Family("reductions", "f32", "row reduction", "ff(3001)", "layernorm -> softmax", (4099, 3001)),
     Family("implicit", "f32", "implicit GEMM", *NARROW, call="gradient"),
-    Family("implicit", "bf16", "implicit GEMM.* in bf16", *NARROW, call="gradient"),
+    Family(
+        "implicit",
+        "bf16",
+        "implicit GEMM.* in bf16",
+        *NARROW,
+        flags=("--blas=off", "--skip-pass=group"),
+        call="gradient",
+    ),
+    Family("warp-chain", "bf16", "warp chain in", *NARROW, call="gradient"),
+    Family("warp-chain", "tf32", "warp chain in", *NARROW),
     Family("direct", "f32", "direct GEMM", *WIDE),
     Family("direct", "tf32", "direct GEMM", *WIDE),
     Family("direct-mma", "bf16", "direct GEMM", *LAYERS, call="gradient", arch="sm_80"),

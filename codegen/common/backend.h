@@ -44,6 +44,9 @@ typedef struct {
     int kernel_count;
     Audience audience;
     StringList early, cooperative; // the names of the kernels that are launched so
+    // Before sm_90, nvJitLink makes calls of shuffles, and a kernel that fills its registers spills
+    // around them. NVRTC's own cubin has no such calls.
+    bool fills_registers;
 } DeviceUnit;
 
 // A device unit for one architecture. A cubin is followed by the NUL-terminated PTX that it was

@@ -100,7 +100,9 @@ const char *assemble_images(Arena *arena, Cache *cache, Watcher watcher, ArchLis
             LIST_PUSH(arena, jobs,
                       (Job){unit, arch, .to_cubin = arch != 90 || unit.audience == ON_ANY_GPU,
                             .arena = arena_create(),
-                            .ptx = portable ? jobs.items[unit_index].compiled.ptx : NULL});
+                            .ptx = portable && !(unit.fills_registers && arch < 90)
+                                       ? jobs.items[unit_index].compiled.ptx
+                                       : NULL});
     FOR_EACH (unit, code->device_units)
         if (unit.audience == ONLY_ON_HOPPER)
             LIST_PUSH(arena, jobs,

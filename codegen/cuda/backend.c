@@ -5,6 +5,7 @@
 #include "codegen/cuda/assemble.h"
 #include "codegen/cuda/cost/tiling.h"
 #include "codegen/cuda/families/attention.h"
+#include "codegen/cuda/families/family.h"
 #include "codegen/cuda/routes.h"
 
 typedef struct {
@@ -98,8 +99,9 @@ Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **
     cuda->gpu = gpu_for_arch(LIST_LAST(cuda->routing.archs));
     cuda->gpu.shared_bytes = gpu_for_arch(cuda->routing.archs.items[0]).shared_bytes;
     cuda->tiler = NEW(arena, Tiler);
-    *cuda->tiler =
-        (Tiler){&cuda->gpu, cuda->routing.format, cuda->routing.tuning, .mappings.arena = arena};
+    *cuda->tiler = (Tiler){&cuda->gpu, cuda->routing.format,
+                           cuda->routing.archs.items[0] >= warp_chain_family.first_arch,
+                           cuda->routing.tuning, .mappings.arena = arena};
     cuda->backend = (Backend){.target = {.name = "cuda",
                                          .copies_operands = true,
                                          .launches_are_costly = true,

@@ -53,6 +53,7 @@ enum {
     FILE_TENSOR_MAPS = 1 << 14,
     FILE_DIRECT_LANES = 1 << 15,
     FILE_ATTENTION_WARPGROUPS = 1 << 16,
+    FILE_WARP_CHAIN = 1 << 17,
 };
 
 // ---- emit_library.c and emit_kernel.c ----
@@ -85,6 +86,18 @@ void emit_gemm_job(Emitter *emitter, const Schedule *schedule);
 void emit_resident_job(Emitter *emitter, const Schedule *schedule);
 // Before the loop.
 void emit_resident_weights(Emitter *emitter, const Schedule *schedule);
+
+// ---- emit_teams.c: accumulators, of which number n is the vector `total<n>` ----
+
+const char *combiner_code(Combiner combiner);
+void declare_totals(Emitter *emitter, const Stage *stage, int width);
+// Combines them with their terms at the lanes, of which each has its own total if they are
+// `parallel`.
+void emit_terms(Emitter *emitter, const Stage *stage, Lanes lanes, bool parallel);
+
+// ---- emit_warp_chain.c: a whole tile, with `step` for the loop over its strips ----
+
+void emit_warp_chain(Emitter *emitter, const PartSchedule *part);
 
 // ---- emit_units.c: stages that have `units` ----
 

@@ -199,7 +199,12 @@ static void emit_spread_part(Emitter *emitter, const void *subject)
 static void emit_chained_part(Emitter *emitter, const Kernel *kernel, const PartSchedule *part)
 {
     begin_part(emitter, part);
-    emit_chain(emitter, kernel, part);
+    if (part->warp_chain) {
+        rename_symbol(emitter, part->stages.items[0].stage->loop, "step");
+        emit_warp_chain(emitter, part);
+    } else {
+        emit_chain(emitter, kernel, part);
+    }
     emitter->limits = (Table){.arena = emitter->arena};
 }
 

@@ -21,7 +21,7 @@ bool starts_early(const Launch *launch)
     bool early = !launch->cooperative;
     FOR_EACH (part, launch->parts)
         FOR_EACH (schedule, part.stages)
-            early &= schedule.stage->loop == launch->kernel->loop &&
+            early &= (schedule.stage->loop == launch->kernel->loop || part.warp_chain) &&
                      !(schedule.draft.mapping.kind == MAPPING_DIRECT &&
                        schedule.draft.work->epilogue_loads);
     return early;

@@ -12,6 +12,7 @@ typedef enum {
     SCHEDULE_GEMM,
     SCHEDULE_RESIDENT, // in a recurrence: a few rows at a time, times weights that stay on chip
     SCHEDULE_ATTENTION,
+    SCHEDULE_WARP_CHAIN, // with all the other stages of its part
 } ScheduleKind;
 
 // The parameters of device/attention.cuh.
@@ -115,6 +116,7 @@ typedef struct {
     int64_t scratch_offset; // into shared memory, after the locals
     int64_t shared_bytes;
     const Size *blocks;
+    const struct WarpChain *warp_chain; // if that is its stages' kind
 } PartSchedule;
 
 // Some or all of a kernel's parts, as one function on the device.
@@ -174,6 +176,9 @@ bool gains_on_hopper(VariantList variants);
 // One of those scheduled again, with the tuning's answers. If it `asks`, its questions are listed.
 LaunchList tuned_launches(const Scheduler *scheduler, const Kernel *kernel, const Variant *variant,
                           Tuning *tuning, bool asks);
+
+// families/warp_chain.c: schedules the part's stages, if they can be one.
+bool schedule_warp_chain(const Scheduler *scheduler, PartSchedule *part);
 
 // recurrence.c
 void schedule_recurrences(SizePool *pool, PartSchedule *part);

@@ -76,18 +76,25 @@ static void lay_out_shared_memory(PartSchedule *part)
     }
 }
 
+static void schedule_stage_by_stage(const Scheduler *scheduler, const Kernel *kernel,
+                                    PartSchedule *part)
+{
+    bool may_persist = !part->spread && !kernel->loop;
+    schedule_stages(scheduler, kernel, part,
+                    may_persist ? scheduler->gpu->shared_bytes - part->scratch_offset : 0);
+    if (loop_is_crowded(part))
+        schedule_stages(scheduler, kernel, part, 0);
+    schedule_recurrences(scheduler->pool, part);
+    lay_out_shared_memory(part);
+}
+
 static PartSchedule schedule_part(const Scheduler *scheduler, const Kernel *kernel,
                                   const Part *part)
 {
     PartSchedule schedule = {
         .part = part, .spread = can_spread(kernel, part), .scratch_offset = scratch_offset(part)};
-    bool may_persist = !schedule.spread && !kernel->loop;
-    schedule_stages(scheduler, kernel, &schedule,
-                    may_persist ? scheduler->gpu->shared_bytes - schedule.scratch_offset : 0);
-    if (loop_is_crowded(&schedule))
-        schedule_stages(scheduler, kernel, &schedule, 0);
-    schedule_recurrences(scheduler->pool, &schedule);
-    lay_out_shared_memory(&schedule);
+    if (!schedule_warp_chain(scheduler, &schedule))
+        schedule_stage_by_stage(scheduler, kernel, &schedule);
     assert(schedule.shared_bytes <= scheduler->gpu->shared_bytes);
 
     const Size *tiles = axes_count(scheduler->pool, part->tiles);
@@ -234,7 +241,7 @@ VariantList schedule_kernel(const Scheduler *scheduler, const Kernel *kernel)
         FOR_EACH (part, launch.parts) {
             spread &= part.spread || part.part->common;
             FOR_EACH (stage, part.part->stages)
-                may_vary &= stage->loop == kernel->loop;
+                may_vary &= stage->loop == kernel->loop || part.warp_chain;
         }
     const Launch *small = may_vary && scheduler->scenarios.at[0].batch == 1
                               ? special_launch(scheduler, general.items, 0)
@@ -288,7 +295,7 @@ const char *launch_text(Arena *arena, const Launch *launch)
     Table named = {.arena = arena};
     FOR_EACH (part, launch->parts)
         FOR_EACH (schedule, part.stages) {
-            bool persistent = schedule.stage->loop != launch->kernel->loop;
+            bool persistent = schedule.stage->loop != launch->kernel->loop && !part.warp_chain;
             const char *text = arena_format(arena, "%s%s%s", persistent ? "persistent " : "",
                                             part.spread && part.part->tiles.count ? "split " : "",
                                             schedule_text(arena, &schedule));

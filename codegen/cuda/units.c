@@ -59,6 +59,7 @@ static DeviceUnit device_unit(const Device *device, StringList sources, size_t f
                 device->program->module->name);
     LaunchList launches = {0};
     StringList early = {0}, cooperative = {0};
+    bool fills_registers = false;
     for (size_t i = first; i < end; i++) {
         const DeviceFunction *function = device->functions.items[i];
         LIST_PUSH(writer.arena, launches, function->launch);
@@ -66,6 +67,8 @@ static DeviceUnit device_unit(const Device *device, StringList sources, size_t f
             LIST_PUSH(writer.arena, early, function->name);
         if (function->launch.cooperative)
             LIST_PUSH(writer.arena, cooperative, function->name);
+        FOR_EACH (part, function->launch.parts)
+            fills_registers |= part.warp_chain && part.stages.items[0].hungry;
     }
     bool picks_rows = trains(device->program) && end == sources.count;
     emit_device_library(&writer, launches, picks_rows);
@@ -76,8 +79,9 @@ static DeviceUnit device_unit(const Device *device, StringList sources, size_t f
     Audience audience = picks_rows || first == end
                             ? ON_ANY_GPU
                             : audience_of(device, device->functions.items[first]);
-    return (DeviceUnit){writer_text(&writer), (int)(end - first) + picks_rows, audience, early,
-                        cooperative};
+    return (DeviceUnit){
+        writer_text(&writer), (int)(end - first) + picks_rows, audience, early, cooperative,
+        fills_registers};
 }
 
 // By their audiences, which are compiled apart.

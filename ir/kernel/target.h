@@ -33,6 +33,9 @@ typedef struct {
     // If this is a larger multiple of `height`, each call takes the least multiple that leaves no
     // more than about `most_tiles` tiles.
     int64_t tallest, most_tiles;
+    // If not 0, it divides `height`, and a tile is a loop over strips of that many rows. Only a
+    // strip's values then need room, and sums over the rows grow from strip to strip.
+    int64_t strip;
     const char *reason; // for declining, shown by `nnc plan`: "the weights would not stay in cache"
 } Tiling;
 

@@ -184,6 +184,8 @@ static const char *stage_problem(Scope *scope)
     scope->within_reduction = false;
     if (!are_bound(scope, stage->guards.items, stage->guards.count))
         return "a stage's guard uses an axis from elsewhere";
+    if (stage->loop && !are_bound(scope, &stage->loop->extent, 1))
+        return "a loop's extent uses an axis from elsewhere";
 
     Stage terms = {.accumulators = stage->accumulators, .operands = stage->operands};
     scope->within_reduction = true;

@@ -35,9 +35,7 @@ static void declare_loop(PlanReader *plans)
     if (strcmp(name, "step") != 0 && strcmp(name, "block") != 0)
         reader_fail(reader, "a loop is called step or block");
     reader_expect(reader, "<");
-    reader->axes = &(Table){0}; // its extent has only run-time sizes
     const Symbol *loop = symbol_create(reader->module->sizes, name, read_size(reader));
-    reader->axes = &plans->axes;
     table_put_string(&plans->axes, key, loop);
     table_put_pointer(&plans->loops, loop, loop);
 }

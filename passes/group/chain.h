@@ -51,6 +51,9 @@ void keep_halos_private(Planner *planner, const Chain *chain, const Symbol *tile
 const Size *tile_number(const Symbol *tile);
 // Returns the part, and appends to `combining` the stages that finish its split reductions.
 Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList *combining);
+// For a stage that stores its accumulators at each step of its loop: combines them with what the
+// earlier steps stored.
+void add_to_earlier_blocks(ScalarPool *pool, Stage *stage);
 // Leaves the stage with `height` points of the row: those of that tile.
 void restrict_to_tile(ScalarPool *pool, Stage *stage, const Symbol *row, const Symbol *tile,
                       int64_t height);

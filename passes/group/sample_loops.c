@@ -76,23 +76,6 @@ static Stage *postpone_epilogue(Planner *planner, Stage *stage, const Symbol *me
     return finish;
 }
 
-static void add_to_earlier_blocks(ScalarPool *pool, Stage *stage)
-{
-    SizeList not_first = guards_with(pool->arena, (SizeList){0}, size_plus(stage->loop->value, -1));
-    FOR_EACH (accumulator, stage->accumulators) {
-        Store *store = &stage->stores.items[accumulator_index];
-        Element element = store->value->element;
-        const Scalar *earlier = scalar_make(
-            pool, (Scalar){SCALAR_LOAD, element, .guards = not_first, .access = store->access});
-        if (accumulator.combiner != COMBINE_SUM)
-            earlier = scalar_guarded(
-                pool, not_first, earlier,
-                scalar_constant(pool, element, combiner_identity(accumulator.combiner, element)));
-        store->value =
-            scalar_binary(pool, combiner_opcode(accumulator.combiner), earlier, store->value);
-    }
-}
-
 // ---- Phases ----
 
 // Whether both touch just their own sample of the buffer.

@@ -66,6 +66,16 @@ const Size *tile_number(const Symbol *tile)
     return size_is(tile->extent, 1) ? size_constant(tile->extent->pool, 0) : tile->value;
 }
 
+static void restrict_to_rows(ScalarPool *pool, Stage *stage, const Symbol *row, const Size *start,
+                             const Size *extent)
+{
+    SymbolList unused = {0};
+    const Size *within = axes_add(pool->sizes, &unused, extent);
+    stage->axes = axes_replace(pool->arena, stage->axes, row, size_as_symbol(within), NULL);
+    stage->reduced = axes_replace(pool->arena, stage->reduced, row, size_as_symbol(within), NULL);
+    stage_substitute(pool, stage, row, size_add(start, within));
+}
+
 static void restrict_to_reach(ScalarPool *pool, Stage *stage, const Symbol *row, const Symbol *tile,
                               const Size *height, TileReach reach, bool may_be_empty)
 {
@@ -79,11 +89,7 @@ static void restrict_to_reach(ScalarPool *pool, Stage *stage, const Symbol *row,
                      size_subtract(row->extent, start));
     if (may_be_empty)
         extent = size_maximum(extent, zero);
-    SymbolList unused = {0};
-    const Size *within = axes_add(pool->sizes, &unused, extent);
-    stage->axes = axes_replace(pool->arena, stage->axes, row, size_as_symbol(within), NULL);
-    stage->reduced = axes_replace(pool->arena, stage->reduced, row, size_as_symbol(within), NULL);
-    stage_substitute(pool, stage, row, size_add(start, within));
+    restrict_to_rows(pool, stage, row, start, extent);
 }
 
 void restrict_to_tile(ScalarPool *pool, Stage *stage, const Symbol *row, const Symbol *tile,
@@ -91,6 +97,43 @@ void restrict_to_tile(ScalarPool *pool, Stage *stage, const Symbol *row, const S
 {
     restrict_to_reach(pool, stage, row, tile, size_constant(pool->sizes, height),
                       (TileReach){.scale = 1}, false);
+}
+
+void add_to_earlier_blocks(ScalarPool *pool, Stage *stage)
+{
+    SizeList not_first = guards_with(pool->arena, (SizeList){0}, size_plus(stage->loop->value, -1));
+    FOR_EACH (accumulator, stage->accumulators) {
+        Store *store = &stage->stores.items[accumulator_index];
+        Element element = store->value->element;
+        const Scalar *earlier = scalar_make(
+            pool, (Scalar){SCALAR_LOAD, element, .guards = not_first, .access = store->access});
+        if (accumulator.combiner != COMBINE_SUM)
+            earlier = scalar_guarded(
+                pool, not_first, earlier,
+                scalar_constant(pool, element, combiner_identity(accumulator.combiner, element)));
+        store->value =
+            scalar_binary(pool, combiner_opcode(accumulator.combiner), earlier, store->value);
+    }
+}
+
+// The loop over a tile's strips, if it has any.
+static const Symbol *strips_loop(const Symbol *tile, const Size *length, const Size *height,
+                                 int64_t strip)
+{
+    const Size *rows =
+        size_minimum(height, size_subtract(length, size_multiply(tile_number(tile), height)));
+    return strip ? symbol_create(length->pool, "block", size_over_up(rows, strip)) : NULL;
+}
+
+static void restrict_to_strip(ScalarPool *pool, Stage *stage, const Symbol *row, const Size *start,
+                              int64_t strip)
+{
+    if (symbols_contain(stage->reduced, row))
+        add_to_earlier_blocks(pool, stage);
+    start = size_add(start, size_times(stage->loop->value, strip));
+    restrict_to_rows(
+        pool, stage, row, start,
+        size_minimum(size_constant(pool->sizes, strip), size_subtract(row->extent, start)));
 }
 
 static const Size *tile_height(SizePool *sizes, const Chain *chain, Tiling tiling)
@@ -121,9 +164,11 @@ Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList 
             pool->arena, part->tiles,
             symbol_create(pool->sizes, arena_format(planner->module->arena, "tile%d", row), count));
     }
+    const Symbol *tile = LIST_LAST(part->tiles);
+    const Symbol *strips = strips_loop(tile, length, height, tiling.strip);
     bool scaled = chain->reaches && tiling.depth == chain->rows.rank;
     if (scaled)
-        keep_halos_private(planner, chain, LIST_LAST(part->tiles), height);
+        keep_halos_private(planner, chain, tile, height);
     FOR_EACH (stage, chain->stages) {
         LIST_PUSH(pool->arena, part->stages, stage);
         part->flops = size_add(part->flops, stage_flops(pool->sizes, stage));
@@ -134,8 +179,14 @@ Part *tile_chain(Planner *planner, const Chain *chain, Tiling tiling, StageList 
             restrict_to_tile(pool, stage, rows[row], part->tiles.items[row], 1);
         TileReach reach = scaled ? chain->reaches[stage_index] : (TileReach){.scale = 1};
         part->has_halos |= has_halo(reach);
-        restrict_to_reach(pool, stage, rows[last], LIST_LAST(part->tiles), height, reach,
-                          size_over_up(rows[last]->extent, reach.scale) != length);
+        if (strips) {
+            stage->loop = strips;
+            restrict_to_strip(pool, stage, rows[last], size_multiply(tile_number(tile), height),
+                              tiling.strip);
+        } else {
+            restrict_to_reach(pool, stage, rows[last], tile, height, reach,
+                              size_over_up(rows[last]->extent, reach.scale) != length);
+        }
         split_stage_axes(planner, stage);
     }
     return part;

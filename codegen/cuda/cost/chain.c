@@ -1,6 +1,8 @@
 // Estimates a chain's stages before they have offsets, from their axes and their indices.
 #include "codegen/cuda/cost/chain.h"
 
+#include "codegen/cuda/families/warp_chain.h"
+
 #include <math.h>
 
 enum { LEAST_APART = 1 << 30 }; // multiplications, in a stage that is reckoned as a direct GEMM
@@ -261,6 +263,51 @@ static Time fused_time(const Model *model, Range range, Tiling tiling)
                        has_partials(model->chain, range) ? SHARED_LAUNCH_PRICE : 0);
 }
 
+static const WarpChain *as_warp_chain(const Model *model, Range range, int depth)
+{
+    const Chain *chain = model->chain;
+    size_t count = range.end - range.begin;
+    return warp_chain_of_stages(model->arena, model->gpu, model->format,
+                                (StageList){chain->stages.items + range.begin, count, count},
+                                chain->row_axes + range.begin, depth);
+}
+
+// Each tile stores its sums over the rows, so with those there is just one wave of blocks. Without,
+// a second evens out the work on a GPU that has another number of processors.
+Tiling warp_chain_tiling(const Model *model, Range range, int depth)
+{
+    enum { MOST_ROUNDS = 256 }; // of a warp's f32 sums, as in a plain reduction's pieces
+    Tiling tiling = {depth, .height = STRIPS_AT_ONCE * STRIP, .strip = STRIP};
+    const WarpChain *chain = as_warp_chain(model, range, depth);
+    if (!chain || has_halos(model->chain, tiling) ||
+        !locals_fit(model, (Tiling){depth, .height = STRIP}))
+        return (Tiling){0};
+    tiling.tallest = MOST_ROUNDS * tiling.height;
+    tiling.most_tiles = (int64_t)model->gpu->processors * warp_chain_blocks(chain) *
+                        (has_partials(model->chain, range) ? 1 : 2);
+    return tiling;
+}
+
+static Time warp_chain_time(const Model *model, Range range, Tiling tiling)
+{
+    const Chain *chain = model->chain;
+    const WarpChain *warp_chain = as_warp_chain(model, range, tiling.depth);
+    Time time;
+    for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
+        Scenario sizes = model->scenarios.at[scenario];
+        double rows = fmin(size_in_scenario(chain->rows.extents[tiling.depth - 1], sizes),
+                           (double)tiling_at(chain, tiling, sizes).height);
+        Cost cost = warp_chain_cost(warp_chain, tile_count(chain, tiling, sizes), rows);
+        time.cycles[scenario] = LAUNCH_PRICE + elapsed_cycles(model->gpu, cost);
+    }
+    for (size_t index = range.begin; index < range.end; index++)
+        if (chain->reduces_rows[index]) {
+            Work work = tiled_work(model, index, tiling, true);
+            time = add_times(time, combining_time(model, &work));
+        }
+    return plus_cycles(time, has_partials(chain, range) ? SHARED_LAUNCH_PRICE : 0);
+}
+
 bool is_split(const Model *model, Range range)
 {
     return range.end == range.begin + 1 && model->chain->reduces_rows[range.begin] &&
@@ -291,6 +338,8 @@ bool spoils_large_product(const Model *model, Range range, Tiling tiling)
 
 Time tiled_time(const Model *model, Range range, Tiling tiling)
 {
+    if (tiling.strip)
+        return warp_chain_time(model, range, tiling);
     return is_split(model, range) ? spread_time(model, range.begin, tiling)
                                   : fused_time(model, range, tiling);
 }
@@ -376,7 +425,12 @@ Model describe_chain(Arena *arena, const Gpu *gpu, OperandFormat format, Table *
             has_constant_rows(stage, chain->row_axes[stage_index]))
             FOR_EACH (store, stage->stores)
                 table_put_pointer(&produced, store.access.buffer, stage);
-    Model model = {gpu, mappings, chain, typical_scenarios(chain->function),
+    Model model = {arena,
+                   gpu,
+                   format,
+                   mappings,
+                   chain,
+                   typical_scenarios(chain->function),
                    NEW_ARRAY(arena, Member, chain->stages.count)};
     FOR_EACH (stage, chain->stages) {
         Member *member = &model.members[stage_index];

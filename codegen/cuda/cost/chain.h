@@ -17,7 +17,9 @@ typedef struct {
 } Range;
 
 typedef struct {
+    Arena *arena;
     const Gpu *gpu;
+    OperandFormat format;
     Table *mappings; // by Work: its best, since a growing chain asks for the same again and again
     const Chain *chain;
     Scenarios scenarios;
@@ -38,6 +40,8 @@ bool wastes_sectors(const Model *model, Range range, Tiling tiling);
 bool spoils_large_product(const Model *model, Range range, Tiling tiling);
 // Whether it is one reduction, whose tiles each get as many blocks as they can use.
 bool is_split(const Model *model, Range range);
+// The tiles for a warp chain along that row. Their depth is 0 if the stages cannot be one.
+Tiling warp_chain_tiling(const Model *model, Range range, int depth);
 
 // With the later stages that add up any partial results.
 Time tiled_time(const Model *model, Range range, Tiling tiling);

@@ -108,7 +108,7 @@ static void add_access(Effort *effort, const Buffer *buffer, const Table *on_chi
         effort->bytes += buffer_element_bytes(buffer);
 }
 
-static Effort scalars_effort(ScalarList scalars, const Table *on_chip)
+Effort scalars_effort(ScalarList scalars, const Table *on_chip)
 {
     Effort effort = {0};
     FOR_EACH (scalar, scalars) {

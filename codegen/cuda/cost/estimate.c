@@ -1,5 +1,6 @@
 // The modelled time of a launch that is scheduled, at any sizes.
 #include "codegen/cuda/families/family.h"
+#include "codegen/cuda/families/warp_chain.h"
 
 #include <math.h>
 
@@ -21,8 +22,18 @@ Cost draft_cost(SizePool *pool, const Draft *draft, Mapping mapping, Scenario si
     return mapping_cost(&work, mapping, 0);
 }
 
+static Cost strips_cost(const PartSchedule *part, Scenario sizes)
+{
+    const StripStage *first = part->warp_chain->stages.items;
+    return warp_chain_cost(part->warp_chain, size_in_scenario(part->blocks, sizes),
+                           size_in_scenario(first->stage->loop->extent, sizes) *
+                               size_in_scenario(first->row->extent, sizes));
+}
+
 static Cost part_cost(const Kernel *kernel, const PartSchedule *part, Scenario sizes)
 {
+    if (part->warp_chain)
+        return strips_cost(part, sizes);
     Cost total = {0};
     FOR_EACH (schedule, part->stages) {
         Cost cost = schedule.family->cost(schedule.jobs->pool, &schedule, sizes);

@@ -102,6 +102,8 @@ const char *tiling_answer(Arena *arena, Tiling tiling)
 {
     if (!tiling.depth)
         return "apart";
+    if (tiling.strip)
+        return arena_format(arena, "warp chain along row %d", tiling.depth);
     if (!tiling.most_tiles)
         return arena_format(arena, "height %" PRId64 " along row %d", tiling.height, tiling.depth);
     return arena_format(arena,

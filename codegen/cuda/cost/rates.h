@@ -13,6 +13,7 @@ enum {
     BARRIER_LATENCY = 40,
 };
 
+Effort scalars_effort(ScalarList scalars, const Table *on_chip);
 double effort_cycles(Effort effort, double points);
 void add_mapping(Mappings *mappings, Mapping mapping);
 

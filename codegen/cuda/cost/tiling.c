@@ -29,6 +29,7 @@ typedef LIST(Choice) ChoiceList;
 typedef struct {
     Arena *arena;
     Model model;
+    bool tries_warp_chains;
 } TilingSearch;
 
 static double score(Time time)
@@ -50,7 +51,7 @@ static void consider(const TilingSearch *search, Range range, Tiling tiling, Cho
 {
     FOR_EACH (known, *choices)
         if (known.tiling.depth == tiling.depth && known.tiling.height == tiling.height &&
-            known.tiling.most_tiles == tiling.most_tiles)
+            known.tiling.most_tiles == tiling.most_tiles && known.tiling.strip == tiling.strip)
             return;
     if (!wastes_sectors(&search->model, range, tiling) &&
         !spoils_large_product(&search->model, range, tiling))
@@ -126,19 +127,25 @@ static ChoiceList list_tilings(const TilingSearch *search, Range range)
             LIST_PUSH(search->arena, choices, choice);
         if (fixed.count && may_grow(chain, depth))
             consider_growing(search, range, fixed, &choices);
+        Tiling strips = search->tries_warp_chains && range.end - range.begin > 1
+                            ? warp_chain_tiling(&search->model, range, depth)
+                            : (Tiling){0};
+        if (strips.depth)
+            consider(search, range, strips, &choices);
     }
     return choices;
 }
 
 // A height that is known when compiling gives simpler code. One that grows keeps the partial
-// results small at batches beyond the scenarios.
+// results small at batches beyond the scenarios, where a warp chain is also much the quickest.
 static Choice best_of(const Chain *chain, Range range, ChoiceList choices)
 {
     Choice best = {0};
     double least = INFINITY;
     FOR_EACH (choice, choices) {
         bool grows = choice.tiling.most_tiles;
-        double its_score = score(choice.time) * (!grows                       ? 1
+        double its_score = score(choice.time) * (choice.tiling.strip          ? 1 / near_tie
+                                                 : !grows                     ? 1
                                                  : has_partials(chain, range) ? 0.99
                                                                               : near_tie);
         if (its_score < least) {
@@ -151,10 +158,32 @@ static Choice best_of(const Chain *chain, Range range, ChoiceList choices)
 
 // ---- The answer ----
 
+// What counts for a chain if the next stage stays out of it. A warp chain gains more at batches
+// beyond the scenarios than a launch's price allows for, so only the launch's own time counts
+// against it. But in training all the later gradients then read its values back, which no single
+// offer shows.
+static Time time_if_cut(const Chain *chain, ChoiceList choices, Choice chosen)
+{
+    if (!chosen.tiling.strip)
+        return chosen.time;
+    if (!function_trains(chain->function)) {
+        Time time = plus_cycles(chosen.time, LAUNCH_CYCLES - LAUNCH_PRICE);
+        time.cycles[SCENARIO_COUNT - 1] /= 2;
+        return time;
+    }
+    Time time = add_times(chosen.time, chosen.time);
+    FOR_EACH (choice, choices)
+        if (!choice.tiling.strip)
+            time = quicker(time, choice.time);
+    return time;
+}
+
 static Time quicker_if_tiled(const TilingSearch *search, Range range, Time time)
 {
-    Choice tiled = best_of(search->model.chain, range, list_tilings(search, range));
-    return tiled.tiling.depth ? quicker(time, tiled.time) : time;
+    const Chain *chain = search->model.chain;
+    ChoiceList choices = list_tilings(search, range);
+    Choice tiled = best_of(chain, range, choices);
+    return tiled.tiling.depth ? quicker(time, time_if_cut(chain, choices, tiled)) : time;
 }
 
 static Time separate_time(const TilingSearch *search, Range range)
@@ -266,6 +295,13 @@ static void ask(Tiler *tiler, const TilingSearch *search, ChoiceList choices, Ti
     tuning_offer(tuning, question, tiler->apart);
 }
 
+// An ensemble's members must add as they do alone, and a stream's chunks are short.
+static bool may_be_warp_chain(const Tiler *tiler, const Chain *chain)
+{
+    return tiler->has_mma && tiler->format != FORMAT_FULL && !chain->has_members &&
+           !function_streams(chain->function);
+}
+
 Tiling choose_tiling(Tiler *tiler, const Chain *chain)
 {
     Range all = {0, chain->stages.count};
@@ -275,7 +311,8 @@ Tiling choose_tiling(Tiler *tiler, const Chain *chain)
 
     Arena *arena = arena_create();
     TilingSearch search = {
-        arena, describe_chain(arena, tiler->gpu, tiler->format, &tiler->mappings, chain)};
+        arena, describe_chain(arena, tiler->gpu, tiler->format, &tiler->mappings, chain),
+        may_be_warp_chain(tiler, chain)};
     ChoiceList choices = list_tilings(&search, all);
     Choice fused = best_of(chain, all, choices);
     double allowed =
@@ -290,7 +327,7 @@ Tiling choose_tiling(Tiler *tiler, const Chain *chain)
     if (tiling.depth) {
         tiler->first = chain->stages.items[0];
         tiler->count = all.end;
-        tiler->time = fused.time;
+        tiler->time = time_if_cut(chain, choices, fused);
     }
     arena_destroy(arena);
     return tiling;

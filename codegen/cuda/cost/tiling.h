@@ -3,10 +3,11 @@
 
 #include "codegen/cuda/cost/chain.h"
 
-// Set the first three, and the arena of `mappings`.
+// Set the first four, and the arena of `mappings`.
 typedef struct {
     const Gpu *gpu;
     OperandFormat format;
+    bool has_mma;   // on every GPU that the library is for
     Tuning *tuning; // may be NULL
     Table mappings;
     // The chain that was accepted last. A longer one may have fewer rows to be tiled along.

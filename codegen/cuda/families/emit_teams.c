@@ -4,7 +4,7 @@
 // A thread's f32 sum rounds away more of each term as it grows, so a long one is taken in pieces.
 enum { PIECE_STEPS = 256, LONGEST_PLAIN_SUM = 4 * PIECE_STEPS };
 
-static const char *combiner_code(Combiner combiner)
+const char *combiner_code(Combiner combiner)
 {
     static const char *const names[] = {[COMBINE_SUM] = "SUM",
                                         [COMBINE_PRODUCT] = "PRODUCT",
@@ -74,18 +74,28 @@ static void open_reduced_loop(Emitter *emitter, const Schedule *schedule, const 
     emit_coordinates(emitter, schedule->reduced, schedule->reduced.count > 1 ? "rest" : "next");
 }
 
-static void emit_accumulation(Emitter *emitter, const Schedule *schedule)
+void declare_totals(Emitter *emitter, const Stage *stage, int width)
 {
-    const Stage *stage = schedule->stage;
+    FOR_EACH (accumulator, stage->accumulators) {
+        Element element = accumulator.term->element;
+        writer_line(
+            emitter->writer, "auto total%zu = splat<%d, %s>(%s);", accumulator_index, width,
+            element_c_type(element),
+            number_code(emitter->arena, element, combiner_identity(accumulator.combiner, element)));
+    }
+}
+
+void emit_terms(Emitter *emitter, const Stage *stage, Lanes lanes, bool parallel)
+{
     const Scalar *product = stage->accumulators.items[0].term;
     bool fused = stage->anchor == ANCHOR_CONTRACT && element_is_float(product->element);
     ScalarList scalars = term_scalars(emitter->arena, stage);
     scalars.count -= fused;
 
-    open_lanes(emitter, scalars, schedule->lanes);
+    open_lanes(emitter, scalars, lanes);
     FOR_EACH (accumulator, stage->accumulators) {
         const char *total = arena_format(emitter->arena, "total%zu.lanes[%s]", accumulator_index,
-                                         parallel_lanes(schedule).width > 1 ? "lane" : "0");
+                                         parallel && lanes.width > 1 ? "lane" : "0");
         if (fused)
             writer_line(emitter->writer, "%s = fma(%s, %s, %s);", total,
                         value_code(emitter, product->operands[0]),
@@ -134,7 +144,7 @@ static void emit_pieces(Emitter *emitter, const Schedule *schedule, const char *
     writer_line(writer, "const %s end = next + nnc_minimum(%s - next, %d);", emitter->integer,
                 count, PIECE_STEPS * stride);
     open_reduced_loop(emitter, schedule, NULL, "end", stride);
-    emit_accumulation(emitter, schedule);
+    emit_terms(emitter, schedule->stage, schedule->lanes, !is_along(schedule));
     writer_close_block(writer);
     writer_line(writer, "if (next >= %s)\n    break;", count);
     call_on_sums(emitter, schedule, "set_aside");
@@ -146,13 +156,7 @@ static void emit_reduction(Emitter *emitter, const Schedule *schedule, const cha
 {
     Writer *writer = emitter->writer;
     const Stage *stage = schedule->stage;
-    FOR_EACH (accumulator, stage->accumulators) {
-        Element element = accumulator.term->element;
-        writer_line(
-            writer, "auto total%zu = splat<%d, %s>(%s);", accumulator_index,
-            parallel_lanes(schedule).width, element_c_type(element),
-            number_code(emitter->arena, element, combiner_identity(accumulator.combiner, element)));
-    }
+    declare_totals(emitter, stage, parallel_lanes(schedule).width);
     int width = is_along(schedule) ? schedule->lanes.width : 1, stride = schedule->team * width;
     const char *first = schedule->team > 1 ? times(emitter, "member", width) : "0";
     open_if(emitter, active);
@@ -160,7 +164,7 @@ static void emit_reduction(Emitter *emitter, const Schedule *schedule, const cha
         emit_pieces(emitter, schedule, first, stride);
     } else {
         open_reduced_loop(emitter, schedule, first, reduced_count(emitter, schedule), stride);
-        emit_accumulation(emitter, schedule);
+        emit_terms(emitter, schedule->stage, schedule->lanes, !is_along(schedule));
         writer_close_block(writer);
     }
     close_if(emitter, active);

@@ -16,6 +16,7 @@ struct Family {
 
 extern const Family tensor_attention_family, exact_attention_family;
 extern const Family resident_family, warpgroup_family, direct_family, gemm_family, team_family;
+extern const Family warp_chain_family;
 
 // " in bf16"
 const char *format_text(OperandFormat format);
