@@ -42,6 +42,14 @@ static bool check_requirements(Context *context, const Survey *survey)
     return true;
 }
 
+static void join_launch(Arena *arena, Launch *launch, const Launch *next)
+{
+    launch->flops += next->flops;
+    launch->bytes += next->bytes;
+    FOR_EACH (layer, next->layers)
+        add_layer(arena, &launch->layers, layer);
+}
+
 static void add_plan(Arena *arena, Survey *survey, const Plan *plan)
 {
     const Program *program = survey->target.program;
@@ -54,12 +62,17 @@ static void add_plan(Arena *arena, Survey *survey, const Plan *plan)
                          .flops = evaluate(survey, kernel_flops(program->module->sizes, kernel)),
                          .bytes = evaluate(survey, kernel_bytes(program->module->sizes, kernel)),
                          .repeats = kernel->loop ? evaluate(survey, kernel->loop->extent) : 1};
+        survey->flops += launch.flops;
+        survey->bytes += launch.bytes;
+        if (launch.report.joins_previous) {
+            join_launch(arena, &LIST_LAST(survey->launches), &launch);
+            continue;
+        }
+        launch.repeats = launch.report.takes_all_steps ? 1 : launch.repeats;
         LIST_PUSH(arena, survey->launches, launch);
         survey->launch_count += launch.repeats * (1 + launch.report.further_launches);
         survey->modelled_microseconds +=
             (double)launch.repeats * launch.report.modelled_microseconds;
-        survey->flops += launch.flops;
-        survey->bytes += launch.bytes;
     }
     int64_t workspace_bytes = evaluate(survey, plan->workspace_bytes);
     if (workspace_bytes > survey->workspace_bytes)

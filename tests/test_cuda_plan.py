@@ -122,7 +122,7 @@ def test_the_floor_names_its_unit(nnc, body, batch, flags, unit, microseconds):
 
 
 def test_hopper_keeps_more_weights_on_chip(nnc):
-    nnc.write("model.nn", "input x: rnn(8)\noutput y = x -> lstm(160)")
+    nnc.write("model.nn", "input x: rnn(8)\noutput y = x -> lstm(157)")  # no slices
     command = ["plan", "model.nn", "--device=cuda", "--json", "--batch=8", "--time=8", "--arch"]
     most = {}
     for archs in ("sm_80", "sm_75,sm_80", "sm_80,sm_90"):

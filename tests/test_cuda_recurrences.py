@@ -19,7 +19,7 @@ GATES = "g = dense(x, 90) + dense(h, 90)"
 CELLS = {
     "lstm": ("output y = x -> lstm(37)", 2, 2),
     "gru": ("output y = x -> gru(70)", 2, 2),
-    "more_units_than_threads": ("output y = x -> simple_rnn(270)", 2, 2),
+    "more_units_than_threads": ("output y = x -> simple_rnn(271)", 2, 2),
     "state_after_the_input": (scanned("h' = concat(x, h) -> dense(45) -> tanh"), 2, 2),
     "units_that_read_others": (
         scanned(GATES, "p[b, i: 45] = g[b, i] * g[b, 89 - i]", "h' = tanh(p)"),

@@ -168,7 +168,7 @@ def test_a_large_layer_changes_its_tiles_with_the_batch(nnc):
 
 def test_a_recurrence_in_hoppers_shared_memory(nnc, simulator):
     compare(
-        nnc, model_of("rnn(4)", "x -> lstm(150)"), normal(2, 3, 4), "--arch=sm_90", trains=False
+        nnc, model_of("rnn(4)", "x -> lstm(151)"), normal(2, 3, 4), "--arch=sm_90", trains=False
     )
     assert "code for sm_90a" in nnc("info", "model.so", device="cuda").stdout
 

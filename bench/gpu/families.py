@@ -87,6 +87,7 @@ FAMILIES = [
     ),
     Family("recurrence", "f32", "weights on chip", *RECURRENCE, call="gradient"),
     Family("recurrence", "bf16", "weights on chip", *RECURRENCE),
+    Family("slices", "bf16", "slices", "rnn(24)", "lstm(392)", (37, 50, 24), call="gradient"),
     Family(
         "scatter",
         "f32",

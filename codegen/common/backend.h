@@ -86,6 +86,9 @@ typedef struct {
     const char *floor_unit;         // that sets the floor: "device memory"
     const char *symbol;             // of its first function on the device
     int64_t further_launches;       // where the back end makes several of the kernel
+    // The back end may make one launch of a recurrence that the host would loop over. The step's
+    // first kernel then stands for it, and the others have nothing more in their reports.
+    bool takes_all_steps, joins_previous;
 } LaunchReport;
 
 typedef struct Backend Backend;

@@ -74,8 +74,11 @@ static LaunchReport report(Backend *backend, const Program *program, const Kerne
 {
     const CudaBackend *cuda = (const CudaBackend *)backend;
     const RouteList *routes = table_get_pointer(&cuda->routing.routes, kernel);
+    const RouteList *first =
+        kernel->loop ? table_get_pointer(&cuda->routing.routes, kernel->loop) : routes;
     Scenario known = {.module = program->module, .sizes = sizes};
-    return report_route(cuda->arena, &cuda->gpu, kernel, routes->items, known, cuda->logs);
+    return report_route(cuda->arena, &cuda->gpu, kernel, routes->items, first->items, known,
+                        cuda->logs);
 }
 
 Backend *cuda_backend(Arena *arena, const BackendOptions *options, const char **error)

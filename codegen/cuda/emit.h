@@ -54,6 +54,7 @@ enum {
     FILE_DIRECT_LANES = 1 << 15,
     FILE_ATTENTION_WARPGROUPS = 1 << 16,
     FILE_WARP_CHAIN = 1 << 17,
+    FILE_SLICES = 1 << 18,
 };
 
 // ---- emit_library.c and emit_kernel.c ----

@@ -1,4 +1,5 @@
 // Prints the C code that launches the kernels.
+#include "codegen/cuda/families/slices.h"
 #include "codegen/cuda/overlap.h"
 #include "codegen/cuda/routes.h"
 
@@ -33,6 +34,8 @@ static void write_branches(Writer *writer, BranchList branches)
 {
     FOR_EACH (branch, branches) {
         const char *needs = branch.products.count ? " && call->has_blas(call)" : "";
+        if (branch.slices)
+            needs = arena_format(writer->arena, " && call->processors >= %d", branch.slices);
         if (branch_index == 0 && branch.condition)
             writer_open_block(writer, "if (%s%s)", size_condition_code(branch.condition), needs);
         else if (branch.condition)
@@ -42,8 +45,13 @@ static void write_branches(Writer *writer, BranchList branches)
             writer_continue_block(writer, "else");
         FOR_EACH (product, branch.products)
             write_product(writer, &product);
+        if (branch.slices)
+            writer_line(writer, "const int64_t %s = nnc_minimum(call->processors / %d, %d);",
+                        branch.groups->name, branch.slices, MOST_GROUPS);
         FOR_EACH (call, branch.calls)
             write_call(writer, &call);
+        if (branch.slices)
+            writer_line(writer, "break; // it has taken all the steps");
     }
     if (branches.count > 1)
         writer_close_block(writer);

@@ -95,6 +95,9 @@ static void emit_all_jobs(Emitter *emitter, const Schedule *schedule)
 static void emit_stage(Emitter *emitter, const void *subject)
 {
     const Schedule *schedule = subject;
+    if (schedule->cooperative)
+        writer_line(emitter->writer, "wait_for_slices<%s>(tile0, tile1);",
+                    size_code(LIST_LAST(schedule->draft.setting.part->tiles)->extent));
     if (schedule->kind == SCHEDULE_ELEMENTWISE && schedule->units)
         emit_elementwise_walk(emitter, schedule);
     else

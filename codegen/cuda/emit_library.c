@@ -1,5 +1,6 @@
 // Prints those files of device/ that some launches need, since NVRTC takes time over each.
 #include "codegen/cuda/families/family.h"
+#include "codegen/cuda/families/slices.h"
 
 #include "runtime/core/random.h"
 #include "support/embedded.h"
@@ -24,6 +25,7 @@ void emit_device_library(Writer *writer, LaunchList launches, bool trains)
 {
     DeviceFiles needed = FILE_PRELUDE | (trains ? FILE_PICK : 0);
     FOR_EACH (launch, launches) {
+        needed |= launch.cooperative ? FILE_SLICES : 0;
         FOR_EACH (part, launch.parts)
             FOR_EACH (schedule, part.stages)
                 needed |= schedule.family->files(&schedule);
@@ -31,6 +33,8 @@ void emit_device_library(Writer *writer, LaunchList launches, bool trains)
             needed |= buffer_is_narrow(argument.buffer) ? FILE_FORMATS : 0;
     }
     writer_line(writer, "constexpr int THREADS = %d;", THREADS);
+    if (needed & FILE_SLICES)
+        writer_line(writer, "constexpr int MOST_GROUPS = %d;", MOST_GROUPS);
     writer_line(writer, "constexpr unsigned NNC_MIX_FIRST = %#x, NNC_MIX_SECOND = %#x;",
                 NNC_MIX_FIRST, NNC_MIX_SECOND);
     for (int file = 0; needed >> file; file++)

@@ -1,6 +1,8 @@
 // Questions about a stage: which operand uses which axis, and what is contiguous and aligned.
 #include "codegen/cuda/nest.h"
 
+#include "ir/kernel/scalars.h"
+
 Roles stage_roles(Arena *arena, const Stage *stage)
 {
     if (stage->anchor != ANCHOR_CONTRACT)
@@ -72,6 +74,19 @@ SymbolList axes_ending_in(Arena *arena, SymbolList axes, const Symbol *axis)
     if (ordered.count < axes.count)
         LIST_PUSH(arena, ordered, axis);
     return ordered;
+}
+
+const Symbol *split_merged_axis(Arena *arena, Stage *stage, const Symbol *merged, const Size *rows,
+                                int64_t width)
+{
+    SizePool *pool = rows->pool;
+    const Symbol *row = symbol_create(pool, "row", rows);
+    const Symbol *column = symbol_create(pool, "column", size_constant(pool, width));
+    stage_substitute(&(ScalarPool){arena, pool, {.arena = arena}}, stage, merged,
+                     size_add(size_times(row->value, width), column->value));
+    stage->axes = axes_replace(arena, stage->axes, merged, row, column);
+    stage->reduced = axes_replace(arena, stage->reduced, merged, row, column);
+    return row;
 }
 
 static bool is_contiguous(const Access *access, const Symbol *axis)

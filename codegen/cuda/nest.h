@@ -48,6 +48,11 @@ bool has_steady_weights(Arena *arena, const Stage *stage, StageList stages);
 // The same axes with `axis` innermost, if it is among them.
 SymbolList axes_ending_in(Arena *arena, SymbolList axes, const Symbol *axis);
 
+// merge-axes joins the rows and the columns of a stage that walks straight through both. This parts
+// them again, and returns the rows' axis.
+const Symbol *split_merged_axis(Arena *arena, Stage *stage, const Symbol *merged, const Size *rows,
+                                int64_t width);
+
 // The one of `axes` along which neighbouring points are neighbours in memory, or NULL.
 const Symbol *contiguous_axis(const Access *access, SymbolList axes);
 // Whether the lanes can be moved by one aligned instruction.

@@ -27,15 +27,25 @@ static Floor branch_floor(const Gpu *gpu, const Kernel *kernel, const Branch *br
     return higher_floor(floor, products);
 }
 
-LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, const Route *route,
-                          Scenario known, StringList logs)
+static const Branch *branch_at(const Route *route, Scenario known)
 {
     const Branch *branch = route->branches.items;
     while (branch->condition && size_at(known.module, branch->condition, known.sizes) < 0)
         branch++;
+    return branch;
+}
+
+LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, const Route *route,
+                          const Route *first, Scenario known, StringList logs)
+{
+    if (first != route && branch_at(first, known)->slices)
+        return (LaunchReport){.joins_previous = true};
+    const Branch *branch = branch_at(route, known);
+    kernel = branch->slices ? branch->calls.items[0].launch.kernel : kernel;
     Floor floor = branch_floor(gpu, kernel, branch, known);
     LaunchReport report = {.floor_microseconds = floor.cycles / CYCLES_PER_MICROSECOND,
                            .floor_unit = floor.unit,
+                           .takes_all_steps = branch->slices > 0,
                            .further_launches =
                                (int64_t)(branch->products.count + branch->calls.count) - 1};
     FOR_EACH (product, branch->products)
@@ -48,7 +58,8 @@ LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, co
             report.symbol = call.function->name;
             report.threads = call.launch.threads;
         }
-        int64_t blocks = size_at(known.module, call.launch.blocks, known.sizes);
+        int64_t blocks = branch->slices ? (int64_t)size_in_scenario(call.launch.blocks, known)
+                                        : size_at(known.module, call.launch.blocks, known.sizes);
         report.grid +=
             has_persistent_grid(&call.launch) ? nnc_minimum(blocks, gpu->processors) : blocks;
         if (call.launch.shared_bytes > report.shared_bytes)

@@ -3,13 +3,15 @@
 
 #include "codegen/cuda/architectures.h"
 #include "codegen/cuda/emit.h"
+#include "codegen/cuda/families/slices.h"
 #include "ir/tensor/sizes.h"
 
 typedef struct {
     Arena *arena;
     Routing *routing;
     const Program *program;
-    int generation; // that is being scheduled for
+    int generation;   // that is being scheduled for
+    KernelList steps; // if the kernel in hand is the first of a recurrence's step: all of that
     DeviceFunctionList functions;
     Table known; // anonymous source → DeviceFunction *
 } Router;
@@ -50,6 +52,20 @@ static void add_delegation(Router *router, Delegation delegation, const char *na
         LIST_PUSH(arena, *branches, branch);
 }
 
+// A member of an ensemble must add as it does alone.
+static void add_sliced_loop(Router *router, const Scheduler *scheduler, const char *name,
+                            BranchList *branches)
+{
+    if (!router->steps.count || router->program->module->ensemble.members)
+        return;
+    SlicedLoop loop = slice_loop(scheduler, router->steps);
+    if (!loop.slices)
+        return;
+    Branch branch = {loop.condition, .slices = loop.slices, .groups = loop.groups};
+    LIST_PUSH(router->arena, branch.calls, add_function(router, loop.launch, name));
+    LIST_PUSH(router->arena, *branches, branch);
+}
+
 // The general variant again, for sizes at which 32 bits would overflow.
 static void add_wide_branch(Router *router, const Kernel *kernel, LaunchList launches,
                             const char *function, BranchList *branches)
@@ -85,6 +101,8 @@ static BranchList kernel_branches(Router *router, const Scheduler *scheduler, co
     Arena *arena = router->arena;
     BranchList *branches = NEW(arena, BranchList);
     router->generation = scheduler->generation;
+    add_sliced_loop(router, scheduler,
+                    arena_format(arena, "%s_sliced_%s", function, kernel->identifier), branches);
     if (kernel->excess)
         add_wide_branch(router, kernel, LIST_LAST(variants).launches, function, branches);
     // A member of an ensemble must get the same bits however many others share its GPU.
@@ -171,6 +189,20 @@ static void add_kernel(Router *router, Scheduler any, const Kernel *kernel, cons
         FOR_EACH (call, branch.calls)
             call.function->in_newest_route = true;
     table_put_pointer(&routing->routes, kernel, routes);
+    if (router->steps.count)
+        table_put_pointer(&routing->routes, kernel->loop, routes);
+}
+
+// None unless that kernel is the first in a loop of the host.
+static KernelList step_from(KernelList kernels, size_t first)
+{
+    const Symbol *loop = kernels.items[first]->loop;
+    KernelList step = {.items = kernels.items + first};
+    if (!loop || (first > 0 && kernels.items[first - 1]->loop == loop))
+        return step;
+    while (first + step.count < kernels.count && step.items[step.count]->loop == loop)
+        step.capacity = ++step.count;
+    return step;
 }
 
 static void add_plan(Router *router, const Plan *plan)
@@ -188,9 +220,11 @@ static void add_plan(Router *router, const Plan *plan)
                            .scenarios = typical_scenarios(function),
                            .varies = function != FUNCTION_STREAM,
                            .function = function};
-    FOR_EACH (kernel, plan->kernels)
+    FOR_EACH (kernel, plan->kernels) {
+        router->steps = step_from(plan->kernels, kernel_index);
         if (!table_get_pointer(&routing->routes, kernel)) // a step shares the gradient's
             add_kernel(router, scheduler, kernel, plan->name);
+    }
 }
 
 DeviceFunctionList route_program(Arena *arena, Routing *routing, const Program *program)

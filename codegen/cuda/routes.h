@@ -25,6 +25,10 @@ typedef struct {
     const Size *condition; // see Variant
     ProductList products;  // for cuBLAS, which the branch then needs too; they come first
     LIST(DeviceCall) calls;
+    // In the first kernel of a recurrence's step: its one call does the whole recurrence, if the
+    // GPU has that many processors. See SlicedLoop.
+    int slices;
+    const Symbol *groups;
 } Branch;
 
 typedef LIST(Branch) BranchList;
@@ -43,7 +47,7 @@ typedef struct {
     ArchList archs;
     ArchList generations; // of those, from the newest
     Tuning *tuning;
-    Table routes; // kernel → RouteList *
+    Table routes; // kernel → RouteList *; a loop of the host has its first kernel's
 } Routing;
 
 // Adds the routes of the program's kernels. Returns the functions that they launch.
@@ -53,6 +57,7 @@ void write_device_code(Arena *arena, const Program *program, ArchList generation
                        DeviceFunctionList functions, Code *code);
 // The C code of the program's entries. `routes` maps each kernel to its RouteList.
 Unit host_unit(Arena *arena, const Program *program, Table *routes);
-// What the route does at the known sizes. `logs` are the assembler's.
+// What the route does at the known sizes. `logs` are the assembler's. In a loop of the host,
+// `first` is the route of the step's first kernel.
 LaunchReport report_route(Arena *arena, const Gpu *gpu, const Kernel *kernel, const Route *route,
-                          Scenario known, StringList logs);
+                          const Route *first, Scenario known, StringList logs);

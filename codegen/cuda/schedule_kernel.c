@@ -307,5 +307,8 @@ const char *launch_text(Arena *arena, const Launch *launch)
     FOR_EACH (part, launch->parts)
         has_halos |= part.part->has_halos;
     writer_append(&writer, has_halos ? "; tiles with halos" : "");
+    if (launch->cooperative)
+        writer_print(&writer, "; units in %s slices",
+                     size_text(LIST_LAST(launch->parts.items[0].part->tiles)->extent));
     return writer_text(&writer);
 }

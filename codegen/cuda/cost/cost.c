@@ -72,8 +72,11 @@ static int64_t value_at(const Symbol *symbol, void *context)
     const Place *place = context;
     if (symbol->extent)
         return size_evaluate(symbol->extent, value_at, context) > place->tile ? place->tile : 0;
-    if (place->sizes.module)
-        return size_at(place->sizes.module, symbol->value, place->sizes.sizes);
+    const Module *module = place->sizes.module;
+    if (module && symbol->expected.low && !symbols_contain(module->symbols, symbol))
+        return symbol->expected.low; // it depends on the GPU, and not on the call
+    if (module)
+        return size_at(module, symbol->value, place->sizes.sizes);
     if (symbol->role == COUNTS_STEPS && place->sizes.chunk)
         return place->sizes.chunk;
     if (symbol->expected.low)

@@ -1,5 +1,6 @@
 // The modelled time of a launch that is scheduled, at any sizes.
 #include "codegen/cuda/families/family.h"
+#include "codegen/cuda/families/slices.h"
 #include "codegen/cuda/families/warp_chain.h"
 
 #include <math.h>
@@ -40,6 +41,7 @@ static Cost part_cost(const Kernel *kernel, const PartSchedule *part, Scenario s
         const Symbol *loop = schedule.stage->loop;
         if (part->spread)
             return cost;
+        cost.latency += schedule.cooperative ? SLICE_BARRIER_CYCLES : 0;
         total = cost_then(total, cost,
                           loop && loop != kernel->loop ? size_in_scenario(loop->extent, sizes) : 1);
     }
@@ -64,8 +66,10 @@ double running_cycles(const Gpu *gpu, const Launch *launch, Scenario sizes)
         busy += costs[i].blocks * costs[i].busy;
         waiting += costs[i].blocks * costs[i].latency / resident;
     }
+    const Symbol *loop = launch->kernel->loop; // its bytes are those of all the steps
+    double steps = loop ? size_in_scenario(loop->extent, sizes) : 1;
     return fmax(fmax(longest, fmax(busy, waiting) / gpu->processors),
-                memory_cycles(gpu, size_in_scenario(launch->bytes, sizes)));
+                memory_cycles(gpu, size_in_scenario(launch->bytes, sizes)) / steps);
 }
 
 double launch_price(const Gpu *gpu, const Launch *launch, Scenario sizes)

@@ -3,6 +3,7 @@
 #include "codegen/cuda/cost/tiling.h"
 
 #include "codegen/cuda/cost/questions.h"
+#include "codegen/cuda/families/slices.h"
 
 #include <math.h>
 #include <string.h>
@@ -16,7 +17,8 @@ enum {
 // spare the host's time and the workspace.
 static const double near_tie = 1.1;
 // Launching each step ties up the host for the whole sequence, which the model does not count. So
-// a recurrence stays in one kernel until that is four times as slow in each scenario.
+// a recurrence stays in one kernel until that is four times as slow in each scenario, unless it can
+// be sliced instead.
 static const double persistence = 4 * 4 * 4;
 
 typedef struct {
@@ -29,7 +31,7 @@ typedef LIST(Choice) ChoiceList;
 typedef struct {
     Arena *arena;
     Model model;
-    bool tries_warp_chains;
+    bool is_unrestricted; // it may have warp chains and slices
 } TilingSearch;
 
 static double score(Time time)
@@ -127,7 +129,8 @@ static ChoiceList list_tilings(const TilingSearch *search, Range range)
             LIST_PUSH(search->arena, choices, choice);
         if (fixed.count && may_grow(chain, depth))
             consider_growing(search, range, fixed, &choices);
-        Tiling strips = search->tries_warp_chains && range.end - range.begin > 1
+        Tiling strips = search->is_unrestricted && search->model.format != FORMAT_FULL &&
+                                range.end - range.begin > 1
                             ? warp_chain_tiling(&search->model, range, depth)
                             : (Tiling){0};
         if (strips.depth)
@@ -229,10 +232,13 @@ static size_t newest_begin(StageList stages)
 }
 
 // How much slower the tiled chain may score and still be taken. Splitting a sum saves no launch.
-static double allowance_for(const Chain *chain, Range added)
+static double allowance_for(const TilingSearch *search, Range added)
 {
+    const Chain *chain = search->model.chain;
+    if (added.begin == 0 && !chain->stages.items[0]->loop)
+        return 1;
     if (added.begin == 0)
-        return chain->stages.items[0]->loop ? persistence : 1;
+        return search->is_unrestricted && may_be_sliced(search->arena, chain) ? 1 : persistence;
     return has_partials(chain, added) ? sqrt(near_tie) : near_tie;
 }
 
@@ -296,10 +302,9 @@ static void ask(Tiler *tiler, const TilingSearch *search, ChoiceList choices, Ti
 }
 
 // An ensemble's members must add as they do alone, and a stream's chunks are short.
-static bool may_be_warp_chain(const Tiler *tiler, const Chain *chain)
+static bool is_unrestricted(const Tiler *tiler, const Chain *chain)
 {
-    return tiler->has_mma && tiler->format != FORMAT_FULL && !chain->has_members &&
-           !function_streams(chain->function);
+    return tiler->from_sm_80 && !chain->has_members && !function_streams(chain->function);
 }
 
 Tiling choose_tiling(Tiler *tiler, const Chain *chain)
@@ -312,11 +317,11 @@ Tiling choose_tiling(Tiler *tiler, const Chain *chain)
     Arena *arena = arena_create();
     TilingSearch search = {
         arena, describe_chain(arena, tiler->gpu, tiler->format, &tiler->mappings, chain),
-        may_be_warp_chain(tiler, chain)};
+        is_unrestricted(tiler, chain)};
     ChoiceList choices = list_tilings(&search, all);
     Choice fused = best_of(chain, all, choices);
-    double allowed =
-        allowance_for(chain, (Range){newest, all.end}) * score(time_apart(tiler, &search, newest));
+    double allowed = allowance_for(&search, (Range){newest, all.end}) *
+                     score(time_apart(tiler, &search, newest));
     Tiling tiling = fused.tiling.depth && score(fused.time) < allowed
                         ? fused.tiling
                         : (Tiling){.reason = reason_to_decline(&search.model, all, newest)};

@@ -7,8 +7,8 @@
 typedef struct {
     const Gpu *gpu;
     OperandFormat format;
-    bool has_mma;   // on every GPU that the library is for
-    Tuning *tuning; // may be NULL
+    bool from_sm_80; // whether all the library's architectures are
+    Tuning *tuning;  // may be NULL
     Table mappings;
     // The chain that was accepted last. A longer one may have fewer rows to be tiled along.
     const Stage *first;

@@ -371,7 +371,6 @@ const WarpChain *warp_chain_of_stages(Arena *arena, const Gpu *gpu, OperandForma
     return finished(matcher.chain, gpu);
 }
 
-// merge-axes joins the rows and the columns of a stage that walks straight through both.
 static bool add_unmerged(Matcher *matcher, const Stage *stage, const Symbol *merged,
                          const Size *rows)
 {
@@ -379,14 +378,8 @@ static bool add_unmerged(Matcher *matcher, const Stage *stage, const Symbol *mer
     int64_t width = size_upper_bound(merged->extent) / size_upper_bound(rows);
     if (width < 2 || width > LONGEST_AXIS || size_times(rows, width) != merged->extent)
         return false;
-    const Symbol *row = symbol_create(matcher->pool, "row", rows);
-    const Symbol *column =
-        symbol_create(matcher->pool, "column", size_constant(matcher->pool, width));
     Stage *copy = stage_copy(arena, stage);
-    stage_substitute(&(ScalarPool){arena, matcher->pool, {.arena = arena}}, copy, merged,
-                     size_add(size_times(row->value, width), column->value));
-    copy->axes = axes_replace(arena, copy->axes, merged, row, column);
-    copy->reduced = axes_replace(arena, copy->reduced, merged, row, column);
+    const Symbol *row = split_merged_axis(arena, copy, merged, rows, width);
     return add_stage(matcher, copy, row, (SymbolList){0});
 }
 
