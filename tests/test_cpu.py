@@ -255,6 +255,25 @@ def test_narrow_convolutions_fill_vectors_and_spread_no_nan(nnc, monkeypatch, pr
         np.testing.assert_allclose(results[y], expected[y], rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_a_single_row_reads_two_panels_at_once(nnc, monkeypatch, processor, precision):
+    monkeypatch.setenv("NNC_POISON", "1")
+    # Attention gives the stream a function for one row. The columns end in a first panel and in a
+    # second, and the last sum is cut into pieces.
+    source = """
+        input x: rnn(260)
+        output y = x -> dense(261) -> tanh -> dense(2101) -> relu -> dense(144)
+        output z = x -> dense(4) -> attention(1, causal = true)
+    """
+    path, flags = nnc.write("row.nn", source), ["--cpu", processor, "--precision", precision]
+    plan = nnc("plan", path, "--stream", 1, *flags).stdout
+    columns = {"x86-64-v4": 128, "x86-64-v3": 32, "portable": 16}[processor]
+    assert f"matrix-vector 1×{columns}" in plan
+    model, x = nnc.compile(path, *flags), {"x": normal(1, 2, 260)}
+    stepped, whole = (model.run(x, *more, outputs=["y"])["y"] for more in (["--stream", 1], []))
+    np.testing.assert_allclose(stepped, whole, rtol=1e-4, atol=1e-5)
+
+
 def test_transposes_and_other_element_types(nnc, monkeypatch, processor):
     monkeypatch.setenv("NNC_POISON", "1")
     path = nnc.write(

@@ -94,6 +94,9 @@ typedef struct {
     bool has_spacing; // the rows lie at equal distances
     // In elements. MICROKERNEL_VARIABLE makes a step a parameter.
     int64_t row_step, left_step, right_step;
+    // If set, each run of this many vectors lies `panel_step` elements after the one before.
+    int panel_vectors;
+    int64_t panel_step;
     int run_depth;   // if set, each run of this many steps is summed from zero, and then added up
     bool even_depth; // every segment has a multiple of 4 steps
     Pairing pairing;

@@ -39,9 +39,12 @@ static const char *step_code(const Printer *printer, int64_t step, const char *p
 static const char *right_code(const Printer *printer, int vector, int ahead)
 {
     Arena *arena = printer->writer->arena;
-    const char *address = arena_format(
-        arena, "right + %d * %s + %d", ahead,
-        step_code(printer, printer->kernel->right_step, "right_step"), vector * printer->lanes);
+    int each =
+        printer->kernel->panel_vectors ? printer->kernel->panel_vectors : printer->kernel->vectors;
+    int64_t start = vector / each * printer->kernel->panel_step + vector % each * printer->lanes;
+    const char *address =
+        arena_format(arena, "right + %d * %s + %" PRId64, ahead,
+                     step_code(printer, printer->kernel->right_step, "right_step"), start);
     if (printer->kernel->right_stored != STORED_FULL)
         return arena_format(arena, "nnc_widen_lanes(%s, %s, 0, %s)",
                             storage_code(printer->kernel->right_stored), address,

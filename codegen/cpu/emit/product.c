@@ -177,6 +177,8 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
         walk->right_step,
         is_shared && !size_is(walk->right_step, kernel->vectors * product->emitter->lanes), &more);
 
+    kernel->panel_step = schedule->panel_step;
+    kernel->panel_vectors = schedule->panel_step ? schedule->block_vectors / 2 : 0;
     kernel->right_stored = schedule->right->access.buffer->layout.stored;
     kernel->rectifies = schedule->finish.rectifies;
     kernel->left_ahead = is_shared ? 0 : walk->left_ahead;

@@ -135,16 +135,20 @@ static void choose_pieces(const Nest *nest, ProductSchedule *schedule)
     schedule->pieces.axes = axes;
 }
 
-// Large packed weights that several rows share. A recurrence's are still in the cache from its last
-// step, if they fit.
-static bool shares_far_weights(const Nest *nest, const ProductSchedule *schedule)
+// Packed, and too large to be in the cache. A recurrence's are there from its last step, if they
+// fit.
+static bool has_far_weights(const Nest *nest, const ProductSchedule *schedule)
 {
     int64_t near = nest->stage.loop ? CACHED_RIGHT_BYTES : NEAR_RIGHT_BYTES;
-    return schedule->right->access.buffer->layout.panel && schedule->block_rows > 1 &&
-           right_bytes(nest, schedule) > near;
+    return schedule->right->access.buffer->layout.panel && right_bytes(nest, schedule) > near;
 }
 
-// They pass through the cache one whole panel at a time.
+static bool shares_far_weights(const Nest *nest, const ProductSchedule *schedule)
+{
+    return has_far_weights(nest, schedule) && schedule->block_rows > 1;
+}
+
+// Such weights pass through the cache one whole panel at a time.
 static bool streams_panels(const Nest *nest, const ProductSchedule *schedule)
 {
     return shares_far_weights(nest, schedule) && !schedule->pieces.block;
@@ -272,6 +276,20 @@ static Lookahead choose_lookahead(const Nest *nest, const ProductSchedule *sched
     return ahead;
 }
 
+// A single row only waits for its weights. On Zen 3, one core reads 23 GB/s from one place in
+// memory, and 29 GB/s from two.
+static void pair_panels(const Nest *nest, ProductSchedule *schedule, int lanes)
+{
+    int64_t width = (int64_t)schedule->block_vectors * lanes;
+    if (schedule->block_rows > 1 || !has_far_weights(nest, schedule) ||
+        schedule->right->access.buffer->layout.panel != width ||
+        size_lower_bound(schedule->column->extent) < 2 * width)
+        return;
+    schedule->panel_step = right_distance(nest, schedule, schedule->column, width);
+    if (schedule->panel_step)
+        schedule->block_vectors *= 2;
+}
+
 void choose_blocks(const Nest *nest, const Processor *processor, RowForm form,
                    ProductSchedule *schedule)
 {
@@ -287,6 +305,7 @@ void choose_blocks(const Nest *nest, const Processor *processor, RowForm form,
     if (schedule->walk.pairing == PAIR_STEPS)
         most = (int)smaller(most, MOST_ROW_POINTERS);
     choose_heights(nest, schedule, most, processor->vector_bytes);
+    pair_panels(nest, schedule, lanes);
     choose_items(nest, schedule, lanes);
     schedule->band_items = choose_band(nest, schedule);
     choose_prefetches(nest, schedule);

@@ -125,6 +125,8 @@ typedef struct {
     // Blocks stay within one line of the last row axis, unless rows have their own pointers.
     bool within_lines;
     int block_rows, block_vectors;
+    // If set, a block spans two panels of the right operand, which lie this many elements apart.
+    int64_t panel_step;
     int heights[5]; // falling from block_rows and ending with 0; they make up any shorter block
     int64_t item_blocks, item_columns;
     // If set, a band of this many items of rows meets all the columns before the next band starts.
