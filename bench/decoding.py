@@ -16,12 +16,12 @@ from language_models import ROOT, as_chunk, download, status_bytes, token_second
 
 import nnc  # which the module above has put on the path
 
-# The flags, and the bits of a weight with its share of the scales and zero points.
+# The flags, and the bits of a weight in the embedding and elsewhere, with its share of a block's.
 FORMS = {
-    "f32": ([], 32.0),
-    "bf16": (["--precision", "bf16"], 16.0),
-    "int8": (["--quantize", "int8"], 8.0),
-    "int4": (["--quantize", "int4"], 5.25),
+    "f32": ([], 32, 32.0),
+    "bf16": (["--precision", "bf16"], 16, 16.0),
+    "int8": (["--quantize", "int8"], 8, 8.0),
+    "int4": (["--quantize", "int4"], 8, 5.25),
 }
 POSITION = 16
 WINDOW = 512
@@ -43,17 +43,19 @@ def perplexity(model: nnc.Model, tokens: list[int]) -> float:
     return float(np.exp(np.concatenate(losses).mean()))
 
 
-def measure(library: Path, weights: Path, tokens: list[int]) -> tuple[int, int, float, float]:
-    """In a new process: the weights in matrices, its growth, a token's seconds, the perplexity."""
+def measure(library: Path, weights: Path, tokens: list[int]) -> tuple[int, int, int, float, float]:
+    """In a new process: the weights in all matrices and in the embedding, its growth, a token's
+    seconds, and the perplexity."""
     before = status_bytes("VmRSS")
     model = nnc.load(library, weights=weights, device="cpu", threads=1)
-    count = sum(int(np.prod(v.shape)) for v in model.variables.values() if len(v.shape) == 2)
+    counts = [int(np.prod(v.shape)) for v in model.variables.values() if len(v.shape) == 2]
     model.reset(time=1)
     for _ in range(POSITION):
         logits = model.stream(as_chunk([1]))
     growth, state = status_bytes("VmRSS") - before, model.get_state()
     seconds = min(token_seconds(model, state, logits) for _ in range(4))
-    return count, growth, seconds, perplexity(model, tokens) if tokens else np.nan
+    score = perplexity(model, tokens) if tokens else np.nan
+    return sum(counts), max(counts), growth, seconds, score
 
 
 def main() -> None:
@@ -62,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--form", choices=FORMS, action="append")
     parser.add_argument("--text", type=Path, help="otherwise two chapters of Python's reference")
-    parser.add_argument("--tokens", type=int, default=1025, help="of the text, for the perplexity")
+    parser.add_argument("--tokens", type=int, default=513, help="of the text, for the perplexity")
     options = parser.parse_args()
     folder = download("llama")
     text = options.text.read_text() if options.text else topics["objects"] + topics["execmodel"]
@@ -75,13 +77,13 @@ def main() -> None:
         )
         print("form  weights, MB  process, MB  ms a token  of bandwidth  perplexity")
         for form in options.form or FORMS:
-            flags, bits = FORMS[form]
+            flags, table_bits, bits = FORMS[form]
             path = Path(name) / form / "llama.so"
             library = nnc.build(ROOT / "models/llama.nn", path, flags=["--target", "cpu", *flags])
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 job = process.submit(measure, library, folder / "model.safetensors", tokens)
-                count, growth, seconds, score = job.result()
-            size = count * bits / 8
+                count, table, growth, seconds, score = job.result()
+            size = (table * table_bits + (count - table) * bits) / 8
             print(
                 f"{form:<4}{size / 1e6:13.0f}{growth / 1e6:13.0f}{seconds * 1e3:12.2f}"
                 f"{size / seconds / bandwidth:14.0%}{score:12.2f}",

@@ -47,7 +47,8 @@ def weights(nnc):
 
 @pytest.mark.parametrize("form", ["int8", "int4"])
 def test_loaded_weights_are_rounded_as_documented(compile_model, weights, form):
-    table, hidden, back = (rounded(each, form).astype(np.float64) for each in weights.values())
+    forms = zip(weights.values(), ["int8", form, form], strict=True)
+    table, hidden, back = (rounded(*each).astype(np.float64) for each in forms)
     tokens = np.int32([[5, 0, 89, 41, 5]])
     expected = np.tanh(table[tokens] @ hidden.T) @ back.T @ table.T
     model = compile_model(TIED, "--quantize", form)

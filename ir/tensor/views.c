@@ -18,6 +18,13 @@ bool view_is_permutation(const Node *view, int *order)
     return true;
 }
 
+const Node *beneath_views(const Node *node)
+{
+    while (node->opcode == OP_VIEW || node->opcode == OP_RESHAPE)
+        node = node->operands[0];
+    return node;
+}
+
 const Size *index_extreme(const Node *node, const Size *index, bool greatest)
 {
     SizePool *pool = index->pool;

@@ -7,6 +7,9 @@
 // order[d], or -1 for a new axis of extent 1.
 bool view_is_permutation(const Node *view, int *order);
 
+// What the node is a view or a reshape of, through any number of them; or else the node.
+const Node *beneath_views(const Node *node);
+
 // The least or the greatest value of an index of one of the node's maps.
 const Size *index_extreme(const Node *node, const Size *index, bool greatest);
 // Whether none of the view's elements can be absent.

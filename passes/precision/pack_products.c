@@ -447,13 +447,6 @@ static Node *gather_widened(Weights *weights, const Node *old, Node *indices)
 
 // ---- The pass ----
 
-static const Node *beneath_views(const Node *node)
-{
-    while (node->opcode == OP_VIEW || node->opcode == OP_RESHAPE)
-        node = node->operands[0];
-    return node;
-}
-
 static Node *pack(Builder *builder, const Node *node, Node *const *operands, void *context)
 {
     enum { PANEL_VECTORS = 2 };

@@ -116,6 +116,16 @@ static int64_t element_count(const Module *module, const Variable *variable)
     return variable ? shape_count(module->sizes, &variable->shape)->constant : 0;
 }
 
+static Table find_embeddings(const Module *module)
+{
+    Table embeddings = {.arena = module->arena};
+    FOR_EACH (function, module->functions)
+        FOR_EACH (node, function->nodes)
+            if (node->opcode == OP_GATHER && beneath_views(node->operands[0])->variable)
+                table_put_pointer(&embeddings, beneath_views(node->operands[0])->variable, node);
+    return embeddings;
+}
+
 Quantizer quantizer_create(const Module *module, const Function *function, int bits,
                            const Calibration *calibration)
 {
@@ -130,7 +140,8 @@ Quantizer quantizer_create(const Module *module, const Function *function, int b
                 weights[node->id] = weight;
         }
     }
-    return (Quantizer){bits, calibration, find_fixed_values(module, function), weights};
+    return (Quantizer){bits, calibration, find_fixed_values(module, function), weights,
+                       find_embeddings(module)};
 }
 
 // Tables that are no weights, such as a Fourier transform's, stay exact.
@@ -155,7 +166,9 @@ Node *build_rounded(Builder *builder, const Quantizer *quantizer, const Node *no
         return NULL;
     int which = weight_operand(node);
     Node *sides[] = {operands[0], operands[1]};
-    sides[which] = round_weights(builder, sides[which], axes, quantizer->bits);
+    // A tied embedding in 4 bits costs SmolLM2 nearly as much perplexity as all its other weights.
+    int bits = table_get_pointer(&quantizer->embeddings, weight) ? 8 : quantizer->bits;
+    sides[which] = round_weights(builder, sides[which], axes, bits);
     const Measured *range =
         quantizer->calibration && node->opcode == OP_CONTRACT
             ? find_measured(quantizer->calibration, layer_name(node), weight->name)

@@ -9,6 +9,7 @@ typedef struct {
     const Calibration *calibration; // may be NULL
     const bool *fixed;
     const Variable **weights; // by node id: the largest that goes into it, or NULL
+    Table embeddings;         // the weights that are gathered from
 } Quantizer;
 
 Quantizer quantizer_create(const Module *module, const Function *function, int bits,

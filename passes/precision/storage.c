@@ -4,6 +4,7 @@
 // it anyway. So residual streams, sums, statistics and the states of recurrences keep their digits.
 // Assumes that layouts are chosen. Guarantees that inference reads its weights from narrow copies.
 #include "ir/tensor/attention.h"
+#include "ir/tensor/views.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -52,13 +53,6 @@ static void narrow_values(Module *module, const Function *function, const Storer
         for (int i = 0; i < node->operand_count; i++)
             needs_digits[node->operands[i]->id] |= !rounds_operand(storer, node, i);
     }
-}
-
-static const Node *beneath_views(const Node *node)
-{
-    while (node->opcode == OP_VIEW || node->opcode == OP_RESHAPE)
-        node = node->operands[0];
-    return node;
 }
 
 // Whether it is a plain product of matrices that are at least WIDE each way, or may be.
