@@ -70,6 +70,7 @@ static Trial *begin_trial(const Tuner *tuner, json_t *choices)
     trial->context = context_create(arena, tuner->context->listener);
     trial->context.diagnostics.muted = true;
     trial->context.options = tuner->context->options;
+    trial->context.calibration = tuner->context->calibration;
     trial->context.options.no_stream = true;
     trial->context.options.dump = NULL;
     trial->model.context = &trial->context;
