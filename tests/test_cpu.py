@@ -304,6 +304,41 @@ def test_transposes_and_other_element_types(nnc, monkeypatch, processor):
     np.testing.assert_array_equal(results["twice"], 2 * n)
 
 
+def test_integers_and_bools_reduce_in_vectors(nnc, monkeypatch, processor):
+    monkeypatch.setenv("NNC_POISON", "1")
+    path = nnc.write(
+        "integers.ir",
+        """
+        module integers f32
+        size length
+        input @n: i32[3, length]
+        output @total: i32[3, 1]
+        output @least: i64[3, 1]
+        output @any: bool[3, 1]
+        function run {
+            %wide = cast @n : i64[3, length]
+            %large = less i32(2000000000), @n : bool[3, length]
+            %total = reduce @n by sum axes [1] : i32[3, 1]
+            %least = reduce %wide by minimum axes [1] : i64[3, 1]
+            %any = reduce %large by maximum axes [1] : bool[3, 1]
+            @total = %total
+            @least = %least
+            @any = %any
+        }
+        """,
+    )
+    plan = json.loads(nnc("plan", path, "--device", "cpu", "--cpu", processor, "--json").stdout)
+    assert plan["launches"][0]["schedule"] == "vector reduction"
+    model = nnc.compile(path, "--cpu", processor)
+    for length in (1, 21, 1003):
+        n = np.random.default_rng(length).integers(1, 2_000_000_000, (3, length), np.int32)
+        n[1, -1] = 2**31 - 1
+        results = model.run({"n": n}, outputs=["total", "least", "any"])
+        np.testing.assert_array_equal(results["total"][:, 0], n.sum(1, np.int32))
+        np.testing.assert_array_equal(results["least"][:, 0], n.min(1))
+        np.testing.assert_array_equal(results["any"][:, 0], [False, True, False])
+
+
 def test_long_sums_keep_their_accuracy(nnc, processor):
     source = """
         input x: rnn(3)

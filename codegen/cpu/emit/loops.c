@@ -101,9 +101,12 @@ static void emit_step(const Loops *loops, size_t number, int copy)
         return;
     }
     const char *code = vector_code(emitter, term);
-    if (masks)
-        code = arena_format(arena, "nnc_select(nnc_first_lanes(count), %s, %s)", code,
-                            identity_code(loops, accumulator->combiner, term->element));
+    if (masks) {
+        const char *identity = identity_code(loops, accumulator->combiner, term->element);
+        Operation select = {
+            OP_SELECT, term->element, term->element, {"nnc_first_lanes(count)", code, identity}};
+        code = arena_format(arena, "(%s)", vector_operation(emitter, &select));
+    }
     emit_combination(loops, accumulator, name, code);
 }
 
@@ -123,6 +126,25 @@ static void bank_partial_sums(const Loops *loops)
     }
 }
 
+// For integers and bools, which have no folds in the prelude.
+static const char *folded_lane_by_lane(const Loops *loops, size_t number, int lanes)
+{
+    Emitter *emitter = loops->emitter;
+    const Accumulator *accumulator = &loops->stage->accumulators.items[number];
+    Element element = accumulator->term->element;
+    const char *vector = accumulator_name(loops, "running", number, 0);
+    const char *result = accumulator_name(loops, "folded", number, 0);
+    const char *lane = arena_format(
+        emitter->arena, element == ELEMENT_BOOL ? "(%s[lane] & 1)" : "%s[lane]", vector);
+    Operation combine = {combiner_opcode(accumulator->combiner), element, element, {result, lane}};
+    writer_line(
+        emitter->writer, "%s %s = %s;", scalar_type(element), result,
+        number_code(emitter->arena, element, combiner_identity(accumulator->combiner, element)));
+    writer_line(emitter->writer, "for (int lane = 0; lane < %d; lane++)\n    %s = %s;", lanes,
+                result, scalar_operation(emitter, &combine));
+    return result;
+}
+
 static const char *folded(const Loops *loops, size_t number)
 {
     Emitter *emitter = loops->emitter;
@@ -138,9 +160,11 @@ static const char *folded(const Loops *loops, size_t number)
     for (int copy = 1; copy < loops->schedule->unroll; copy++)
         emit_combination(loops, accumulator, first,
                          accumulator_name(loops, "running", number, copy));
-    int64_t busy = size_upper_bound(emitter->vector_axis->extent);
-    return arena_format(emitter->arena, "nnc_fold_%s(%s, %d)", combiner, first,
-                        busy < emitter->lanes ? (int)busy : emitter->lanes);
+    int64_t extent = size_upper_bound(emitter->vector_axis->extent);
+    int busy = extent < emitter->lanes ? (int)extent : emitter->lanes;
+    if (accumulator->term->element != emitter->nest->real)
+        return folded_lane_by_lane(loops, number, busy);
+    return arena_format(emitter->arena, "nnc_fold_%s(%s, %d)", combiner, first, busy);
 }
 
 // Puts the copies in an array, so that the epilogue can loop over them and be printed once.

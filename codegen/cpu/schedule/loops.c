@@ -102,7 +102,10 @@ static double point_cost(const Costs *costs, const Symbol *axis)
     double epilogue = scalars_cost(nest, costs->epilogue, axis, lanes, busy);
     FOR_EACH (store, stage->stores)
         epilogue += access_cost(nest, &store.access, (SizeList){0}, axis, lanes, busy);
-    return terms + epilogue / busy + (folds ? 8.0 * (double)stage->accumulators.count : 0);
+    double folding = 0;
+    FOR_EACH (accumulator, stage->accumulators)
+        folding += accumulator.term->element == nest->real ? 8 : 2 * lanes;
+    return terms + epilogue / busy + (folds ? folding : 0);
 }
 
 static bool can_vectorise(const Nest *nest, const Symbol *axis)
@@ -117,7 +120,7 @@ static bool can_vectorise(const Nest *nest, const Symbol *axis)
     if (!symbols_contain(stage->reduced, axis))
         return !sizes_depend_on(stage->guards, axis);
     FOR_EACH (accumulator, stage->accumulators)
-        if (accumulator.term->element != nest->real)
+        if (element_is_float(accumulator.term->element) && accumulator.term->element != nest->real)
             return false;
     // A partial sum takes in all of the axes inside the vector's.
     SymbolList inner = stage->reduced;
@@ -182,6 +185,9 @@ static const Symbol *choose_fold_axis(const Nest *nest, const Symbol *axis, int 
     if (!symbols_contain(stage->reduced, axis) || !stage->axes.count || stage->guards.count ||
         likely_count(stage->reduced) > ITEM_STEPS)
         return NULL;
+    FOR_EACH (accumulator, stage->accumulators)
+        if (accumulator.term->element != nest->real)
+            return NULL;
     const Symbol *last = LIST_LAST(stage->axes);
     return 2 * likely_extent(last->extent) >= lanes ? last : NULL;
 }
