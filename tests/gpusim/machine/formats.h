@@ -1,4 +1,4 @@
-// The floating-point formats that C lacks: f16, bf16 and tf32.
+// The floating-point formats that C lacks, and the operands of tensor cores.
 #pragma once
 
 #include "tests/gpusim/machine/kernel.h"
@@ -57,9 +57,22 @@ static inline void widen(float *to, const void *from, MatrixFormat format, unsig
             to[i] = float_from_bits(((const uint32_t *)from)[i] & ~(uint32_t)TF32_DROPPED_BITS);
         else if (format == MATRIX_BF16)
             to[i] = float_from_bf16(((const uint16_t *)from)[i]);
-        else
+        else if (format == MATRIX_F16)
             to[i] = float_from_f16(((const uint16_t *)from)[i]);
+        else if (format == MATRIX_S8)
+            to[i] = ((const int8_t *)from)[i];
+        else
+            to[i] = ((const uint8_t *)from)[i];
     }
+}
+
+// One instruction's products of bytes add up to less than 2^24, so a float holds their `total`.
+static inline int32_t add_to_integer(int32_t sum, float total, bool saturates)
+{
+    int64_t exact = sum + (int64_t)total;
+    if (saturates && exact != (int32_t)exact)
+        return exact < 0 ? INT32_MIN : INT32_MAX;
+    return (int32_t)exact;
 }
 
 // Rounds in the current mode to a 16-bit format with so many bits of fraction.

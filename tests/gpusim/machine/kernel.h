@@ -89,6 +89,25 @@ typedef struct Warp Warp;
 typedef struct Instruction Instruction;
 typedef void Handler(Warp *warp, const Instruction *instruction);
 
+typedef enum { MATRIX_F16, MATRIX_BF16, MATRIX_TF32, MATRIX_S8, MATRIX_U8 } MatrixFormat;
+
+// Of a product on tensor cores. Only bytes can differ between the sides, and their sums are s32.
+typedef struct {
+    MatrixFormat left, right;
+    bool saturates;
+} MatrixTypes;
+
+static inline bool is_byte(MatrixFormat format)
+{
+    return format == MATRIX_S8 || format == MATRIX_U8;
+}
+
+// Of a whole product, which takes 32 bytes from each row and column.
+static inline unsigned depth_of(MatrixFormat format)
+{
+    return format == MATRIX_TF32 ? 8 : is_byte(format) ? 32 : 16;
+}
+
 // The operands of the instructions that move memory or work on matrices.
 typedef struct {
     Address address, source;
@@ -98,15 +117,14 @@ typedef struct {
     bool releases;
     bool read_only; // ld.global.nc
     Row values[MAX_VECTOR], left[MAX_VECTOR], right[MAX_VECTOR], addend[MAX_VECTOR];
+    MatrixTypes types;
 } Details;
-
-typedef enum { MATRIX_F16, MATRIX_BF16, MATRIX_TF32 } MatrixFormat;
 
 enum { MAX_PRODUCT_COLUMNS = 256 };
 
 // The operands of a wgmma.
 typedef struct {
-    MatrixFormat format;
+    MatrixTypes types;
     unsigned columns;
     bool left_is_in_registers, transposes_left, transposes_right;
     Row left[MAX_VECTOR], sums[MAX_PRODUCT_COLUMNS / 2];

@@ -1,5 +1,5 @@
 // ldmatrix, stmatrix and mma.sync. A register of the warp holds a tile of 8 rows of 16 bytes:
-// lane 4·row + i has the row's i-th word, which is one tf32 or two 16-bit elements.
+// lane 4·row + i has the row's i-th word, which is one tf32, two 16-bit elements or four bytes.
 #include "tests/gpusim/machine/formats.h"
 #include "tests/gpusim/machine/handlers.h"
 #include "tests/gpusim/machine/memory.h"
@@ -62,19 +62,21 @@ void run_store_matrices(Warp *warp, const Instruction *instruction)
 // A's registers are its upper and lower tiles, for one stretch of k after another. B's are the
 // tiles of its transpose. C and D give a lane two neighbouring columns, of the upper tile and then
 // of the lower. Products are exact; hardware does not say how it rounds their sum.
-ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat format)
+ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat format,
+                            MatrixFormat right_format)
 {
-    unsigned columns = format == MATRIX_TF32 ? 4 : 8;
+    unsigned columns = depth_of(format) / 2;
     warp->machine->outcome->counters.tensor_multiply_adds +=
         2 * TILE * TILE * columns * details->count;
     float sums[2][TILE * TILE];
     for (unsigned i = 0; i < 4; i++)
         for (unsigned lane = 0; lane < LANES; lane++)
-            sums[i / 2][2 * lane + i % 2] = ROW(float, warp, details->addend[i])[lane];
+            sums[i / 2][2 * lane + i % 2] =
+                is_byte(format) ? 0 : ROW(float, warp, details->addend[i])[lane];
 
     for (unsigned stretch = 0; stretch < details->count; stretch++) {
-        float left[TILE * TILE], transposed[TILE * TILE], right[TILE][TILE];
-        widen(transposed, ROW(void, warp, details->right[stretch]), format, TILE * columns);
+        float left[TILE_BYTES], transposed[TILE_BYTES], right[ROW_BYTES][TILE];
+        widen(transposed, ROW(void, warp, details->right[stretch]), right_format, TILE * columns);
         for (unsigned k = 0; k < columns; k++)
             for (unsigned n = 0; n < TILE; n++)
                 right[k][n] = transposed[n * columns + k];
@@ -90,23 +92,40 @@ ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat for
         }
     }
 
+    // D's registers may be any of C's.
+    int32_t addends[4][LANES];
+    for (unsigned i = 0; i < 4 && is_byte(format); i++)
+        memcpy(addends[i], ROW(void, warp, details->addend[i]), sizeof addends[i]);
     for (unsigned i = 0; i < 4; i++)
-        for (unsigned lane = 0; lane < LANES; lane++)
-            ROW(float, warp, details->values[i])[lane] = sums[i / 2][2 * lane + i % 2];
+        for (unsigned lane = 0; lane < LANES; lane++) {
+            float sum = sums[i / 2][2 * lane + i % 2];
+            if (is_byte(format))
+                ROW(int32_t, warp, details->values[i])
+                [lane] = add_to_integer(addends[i][lane], sum, details->types.saturates);
+            else
+                ROW(float, warp, details->values[i])[lane] = sum;
+        }
 }
 
 void run_matrix_product(Warp *warp, const Instruction *instruction)
 {
     require_whole_warp(warp);
-    switch ((MatrixFormat)instruction->immediate) {
+    const Details *details = instruction->details;
+    switch (details->types.left) {
     case MATRIX_F16:
-        multiply(warp, instruction->details, MATRIX_F16);
+        multiply(warp, details, MATRIX_F16, MATRIX_F16);
         break;
     case MATRIX_BF16:
-        multiply(warp, instruction->details, MATRIX_BF16);
+        multiply(warp, details, MATRIX_BF16, MATRIX_BF16);
         break;
     case MATRIX_TF32:
-        multiply(warp, instruction->details, MATRIX_TF32);
+        multiply(warp, details, MATRIX_TF32, MATRIX_TF32);
+        break;
+    case MATRIX_S8:
+        multiply(warp, details, MATRIX_S8, details->types.right);
+        break;
+    case MATRIX_U8:
+        multiply(warp, details, MATRIX_U8, details->types.right);
         break;
     }
 }

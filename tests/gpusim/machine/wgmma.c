@@ -4,7 +4,7 @@
 #include "tests/gpusim/machine/handlers.h"
 #include "tests/gpusim/machine/memory.h"
 
-enum { WARP_ROWS = 16, CORE = 8, MAX_DEPTH = 16, MAX_CHUNKS = 2 * MAX_PRODUCT_COLUMNS };
+enum { WARP_ROWS = 16, CORE = 8, MAX_DEPTH = 32, MAX_CHUNKS = 2 * MAX_PRODUCT_COLUMNS };
 
 typedef struct {
     uint32_t start, leading, stride;
@@ -41,30 +41,26 @@ static uint32_t chunk_across_lines(Descriptor layout, unsigned group, unsigned k
                     layout.swizzle);
 }
 
-static unsigned depth_of(MatrixFormat format)
-{
-    return format == MATRIX_TF32 ? MAX_DEPTH / 2 : MAX_DEPTH;
-}
-
 // Eight lines of an operand, by k and then by line.
 typedef float Panel[MAX_DEPTH][CORE];
 
 typedef struct {
     Row descriptor;
+    MatrixFormat format;
     unsigned first_line, line_count;
     bool is_transposed;
 } Part;
 
 static void read_panels(Warp *warp, const Knowledge *known, Part part, Panel *panels)
 {
-    MatrixFormat format = warp->instruction->product->format;
+    MatrixFormat format = part.format;
     Descriptor layout = descriptor_in(warp, part.descriptor);
     uint32_t addresses[MAX_CHUNKS];
     unsigned count = 2 * part.line_count, depth = depth_of(format);
     for (unsigned i = 0; i < count; i++)
         addresses[i] =
             part.is_transposed
-                ? chunk_across_lines(layout, part.first_line / CORE + i / MAX_DEPTH, i % MAX_DEPTH)
+                ? chunk_across_lines(layout, part.first_line / CORE + i / depth, i % depth)
                 : chunk_along_depth(layout, part.first_line + i / 2, i % 2);
     _Alignas(64) unsigned char chunks[MAX_CHUNKS][CHUNK];
     shared_read_chunks(warp, 0, known, READER_PRODUCTS + warp->number / GROUP_WARPS, addresses,
@@ -83,10 +79,10 @@ static void read_panels(Warp *warp, const Knowledge *known, Part part, Panel *pa
 // As for mma.sync, the registers are the upper and lower tiles of one half of k, then of the other.
 static void gather_panels(const Warp *warp, const WarpgroupProduct *product, Panel panels[2])
 {
-    unsigned half = depth_of(product->format) / 2;
+    unsigned half = depth_of(product->types.left) / 2;
     for (unsigned i = 0; i < MAX_VECTOR; i++) {
         float values[CORE * MAX_DEPTH / 2];
-        widen(values, ROW(void, warp, product->left[i]), product->format, CORE * half);
+        widen(values, ROW(void, warp, product->left[i]), product->types.left, CORE * half);
         for (unsigned k = 0; k < half; k++)
             for (unsigned line = 0; line < CORE; line++)
                 panels[i % 2][i / 2 * half + k][line] = values[line * half + k];
@@ -110,12 +106,21 @@ static void accumulate(float *sums, const Factors *left, const Factors *right, u
     memcpy(sums, totals, sizeof totals);
 }
 
+static void accumulate_integers(int32_t *sums, const Factors *left, const Factors *right,
+                                bool saturates)
+{
+    float totals[LANES] = {0};
+    accumulate(totals, left, right, MAX_DEPTH);
+    for (unsigned lane = 0; lane < LANES; lane++)
+        sums[lane] = add_to_integer(sums[lane], totals[lane], saturates);
+}
+
 // Lane 4·row + i has columns 2·i and 2·i + 1 of each eight: two registers for that row of the
 // warp's upper tile, then two for the lower. Each sum is rounded after each product, as for
 // mma.sync.
 static void multiply(Warp *warps, const WarpgroupProduct *product, Panel *left, Panel *right)
 {
-    unsigned depth = depth_of(product->format);
+    unsigned depth = depth_of(product->types.left);
     Factors rows[2 * GROUP_WARPS], columns;
     for (unsigned tile = 0; tile < 2 * GROUP_WARPS; tile++)
         for (unsigned k = 0; k < depth; k++)
@@ -130,8 +135,12 @@ static void multiply(Warp *warps, const WarpgroupProduct *product, Panel *left, 
                     memcpy(&columns.at[k][lane], four, sizeof four);
             }
             for (unsigned tile = 0; tile < 2 * GROUP_WARPS; tile++) {
-                Row sums = product->sums[4 * panel + tile % 2 * 2 + odd];
-                accumulate(ROW(float, &warps[tile / 2], sums), &rows[tile], &columns, depth);
+                void *sums =
+                    ROW(void, &warps[tile / 2], product->sums[4 * panel + tile % 2 * 2 + odd]);
+                if (is_byte(product->types.left))
+                    accumulate_integers(sums, &rows[tile], &columns, product->types.saturates);
+                else
+                    accumulate(sums, &rows[tile], &columns, depth);
             }
         }
     }
@@ -146,7 +155,8 @@ void wgmma_multiply(Warp *warps, const Instruction *instruction)
     for (unsigned i = 0; i < GROUP_WARPS; i++) {
         Warp *warp = &warps[i];
         knowledge_meet(&common, &warp->known);
-        Part rows = {instruction->a, i * WARP_ROWS, WARP_ROWS, product->transposes_left};
+        Part rows = {instruction->a, product->types.left, i * WARP_ROWS, WARP_ROWS,
+                     product->transposes_left};
         if (product->left_is_in_registers)
             gather_panels(warp, product, &left[2 * i]);
         else
@@ -154,9 +164,10 @@ void wgmma_multiply(Warp *warps, const Instruction *instruction)
         for (unsigned k = 0; k < product->columns / 2 && !PREDICATE(warp, instruction->c); k++)
             memset(ROW(float, warp, product->sums[k]), 0, LANES * sizeof(float));
     }
-    Part columns = {instruction->b, 0, product->columns, product->transposes_right};
+    Part columns = {instruction->b, product->types.right, 0, product->columns,
+                    product->transposes_right};
     read_panels(warps, &common, columns, right);
     multiply(warps, product, left, right);
     warps->machine->outcome->counters.tensor_multiply_adds +=
-        GROUP_WARPS * WARP_ROWS * product->columns * depth_of(product->format);
+        GROUP_WARPS * WARP_ROWS * product->columns * depth_of(product->types.left);
 }

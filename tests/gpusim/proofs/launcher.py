@@ -83,6 +83,14 @@ def operands(precision, m, n, k):
     return a, b, np.full((m, n), np.nan, np.float32), a.astype(float) @ b.astype(float)
 
 
+def byte_operands(left, right, m, n, k):
+    """The same for bytes of those types, from their whole range."""
+    random = np.random.default_rng(1)
+    a = random.integers(0, 256, (m, k), np.uint8).view(left)
+    b = random.integers(0, 256, (k, n), np.uint8).view(right)
+    return a, b, np.full((m, n), -1, np.int32), a.astype(np.int64) @ b
+
+
 def assert_exact(outcome, expected):
     assert outcome.errors == ""
     np.testing.assert_array_equal(outcome.result, expected)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from launcher import TYPES, Launch, assert_exact, eighths, operands, run
+from launcher import TYPES, Launch, assert_exact, byte_operands, eighths, operands, run
 
 from helpers import TIMEOUT
 
@@ -55,6 +55,15 @@ def test_mma_sync(ampere_ptx, precision):
     a, b, c, expected = operands(precision, M, N, K)
     kernel = Launch(ampere_ptx, precision, [a, b, c, M, N, K], (-(-M // 64), -(-N // 64), 1))
     # CUTLASS leaves the rows beyond a matrix unloaded, and discards what it computes from them.
+    assert_exact(run(c, kernel, allow="uninitialised"), expected)
+
+
+@pytest.mark.parametrize(("name", "left", "right"), [("u8_s8", "u1", "i1"), ("s8_u8", "i1", "u1")])
+def test_mma_sync_on_bytes(ampere_ptx, name, left, right):
+    assert f".s32.{name.replace('_', '.')}.s32" in ampere_ptx
+    k = K + 8
+    a, b, c, expected = byte_operands(left, right, M, N, k)
+    kernel = Launch(ampere_ptx, name, [a, b.T.copy(), c, M, N, k], (-(-M // 64), -(-N // 64), 1))
     assert_exact(run(c, kernel, allow="uninitialised"), expected)
 
 

@@ -6,11 +6,11 @@ import re
 
 import numpy as np
 import pytest
-from launcher import TYPES, Launch, TensorMap, assert_exact, eighths, operands, run
+from launcher import TYPES, Launch, TensorMap, assert_exact, byte_operands, eighths, operands, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("simulator")]
 
-NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8", "int32": "i32"}
 # No size is a whole number of tiles.
 M, N, K = 136, 72, 200
 
@@ -130,6 +130,18 @@ def test_wgmma_layouts(precision, swizzle, transposed, a_in_registers):
     kernel = launch("product_in_layout", [a, b, c], **constants)
     assert bool(re.search(r"wgmma\.mma_async.*\}, \{", kernel.ptx)) == a_in_registers
     assert_exact(run(c, kernel), expected)
+
+
+@pytest.mark.parametrize(("architecture", "instruction"), [(80, "mma.sync"), (90, "wgmma")])
+def test_bytes(architecture, instruction):
+    sizes, tile = (144, 80, 400), (64, 64, 128)
+    a, b, c, expected = byte_operands(np.int8, np.int8, *sizes)
+    constants = {"TILE": tile, "A_BY_COLUMNS": False, "B_BY_COLUMNS": True}
+    kernel = launch("matmul", [a, b.T.copy(), c, *sizes], (3, 2, 1), architecture, **constants)
+    assert re.search(rf"{instruction}\S*k32\S*\.s32\.s8\.s8", kernel.ptx)
+    outcome = run(c, kernel)
+    assert_exact(outcome, expected)
+    assert outcome.launches[0]["tensor_multiply_adds"] == 192 * 128 * 512
 
 
 def test_attention():

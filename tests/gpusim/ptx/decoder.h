@@ -148,7 +148,7 @@ Address address_of(Decoder *decoder, unsigned index, Space space, unsigned size)
 void source_rows(Decoder *decoder, unsigned index, unsigned count, Width width, Row *rows);
 void result_rows(Decoder *decoder, unsigned count, Row *rows);
 // Takes the type of both operands.
-MatrixFormat take_matrix_format(Decoder *decoder);
+MatrixTypes take_matrix_types(Decoder *decoder);
 // For all the lanes of a warp together. `detail` becomes the step's immediate.
 void add_matrix_step(Decoder *decoder, Handler *run, const Details *details, unsigned detail);
 // collectives.c

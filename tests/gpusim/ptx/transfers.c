@@ -304,28 +304,51 @@ void translate_store_matrices(Decoder *decoder)
     add_matrix_step(decoder, run_store_matrices, details, take(decoder, "trans"));
 }
 
-MatrixFormat take_matrix_format(Decoder *decoder)
+static MatrixFormat take_matrix_format(Decoder *decoder)
 {
-    const char *name = take_any(decoder, "f16 bf16 tf32");
-    if (!take(decoder, name))
+    static const char *const names[] = {[MATRIX_F16] = "f16",
+                                        [MATRIX_BF16] = "bf16",
+                                        [MATRIX_TF32] = "tf32",
+                                        [MATRIX_S8] = "s8",
+                                        [MATRIX_U8] = "u8"};
+    const char *name = take_any(decoder, "f16 bf16 tf32 s8 u8");
+    for (MatrixFormat format = 0; format < COUNT_OF(names); format++)
+        if (!strcmp(name, names[format]))
+            return format;
+    reject_statement(decoder, "unknown instruction");
+}
+
+static void take_sum_type(Decoder *decoder, MatrixTypes types)
+{
+    if (!take(decoder, is_byte(types.left) ? "s32" : "f32"))
+        reject_statement(decoder, "only sums in f32, and those of bytes in s32, are simulated");
+}
+
+MatrixTypes take_matrix_types(Decoder *decoder)
+{
+    MatrixTypes types = {.left = take_matrix_format(decoder)};
+    types.right = take_matrix_format(decoder);
+    if (types.left != types.right && !(is_byte(types.left) && is_byte(types.right)))
         reject_statement(decoder, "unknown instruction");
-    return name[0] == 'f' ? MATRIX_F16 : name[0] == 'b' ? MATRIX_BF16 : MATRIX_TF32;
+    types.saturates = is_byte(types.left) && take(decoder, "satfinite");
+    take_sum_type(decoder, types);
+    return types;
 }
 
 void translate_matrix_product(Decoder *decoder)
 {
-    MatrixFormat format = take_matrix_format(decoder);
     Details *details = NEW(decoder->program->arena, Details);
-    details->count = take(decoder, format == MATRIX_TF32 ? "m16n8k8" : "m16n8k16")
+    details->types = take_matrix_types(decoder);
+    take_sum_type(decoder, details->types); // of the addend
+    unsigned depth = depth_of(details->types.left);
+    details->count = take(decoder, arena_format(decoder->arena, "m16n8k%u", depth))
                          ? 2
-                         : take(decoder, format == MATRIX_TF32 ? "m16n8k4" : "m16n8k8");
-    bool sums_in_f32 = take(decoder, "f32");
-    sums_in_f32 &= take(decoder, "f32");
-    if (!details->count || !sums_in_f32 || !take(decoder, "row") || !take(decoder, "col"))
+                         : take(decoder, arena_format(decoder->arena, "m16n8k%u", depth / 2));
+    if (!details->count || !take(decoder, "row") || !take(decoder, "col"))
         reject_statement(decoder, "unknown instruction");
     result_rows(decoder, 4, details->values);
     source_rows(decoder, 1, 2 * details->count, WIDTH_NARROW, details->left);
     source_rows(decoder, 2, details->count, WIDTH_NARROW, details->right);
     source_rows(decoder, 3, 4, WIDTH_NARROW, details->addend);
-    add_matrix_step(decoder, run_matrix_product, details, format);
+    add_matrix_step(decoder, run_matrix_product, details, 0);
 }

@@ -4,8 +4,7 @@
 static unsigned take_columns(Decoder *decoder, MatrixFormat format)
 {
     for (unsigned columns = 8; columns <= MAX_PRODUCT_COLUMNS; columns += 8)
-        if (take(decoder, arena_format(decoder->arena, "m64n%uk%d", columns,
-                                       format == MATRIX_TF32 ? 8 : 16)))
+        if (take(decoder, arena_format(decoder->arena, "m64n%uk%d", columns, depth_of(format))))
             return columns;
     reject_statement(decoder, "unknown instruction");
 }
@@ -17,13 +16,15 @@ static uint64_t literal_operand(const Decoder *decoder, unsigned index)
     return operand(decoder, index)->literal.bits;
 }
 
-// After the sums, A, B and three scales come the transposes, where they can be chosen.
+// After the sums, A, B and three scales come the transposes, where they can be chosen. Bytes have
+// one scale.
 static void read_transposes(Decoder *decoder, WarpgroupProduct *product)
 {
-    unsigned next = 6;
-    if (literal_operand(decoder, 4) != 1 || literal_operand(decoder, 5) != 1)
+    MatrixFormat format = product->types.left;
+    unsigned next = is_byte(format) ? 4 : 6;
+    if (!is_byte(format) && (literal_operand(decoder, 4) != 1 || literal_operand(decoder, 5) != 1))
         reject_statement(decoder, "negated operands are not simulated");
-    if (product->format != MATRIX_TF32) {
+    if (format == MATRIX_F16 || format == MATRIX_BF16) {
         product->transposes_left =
             !product->left_is_in_registers && literal_operand(decoder, next++);
         product->transposes_right = literal_operand(decoder, next++);
@@ -35,10 +36,8 @@ static void read_transposes(Decoder *decoder, WarpgroupProduct *product)
 static void multiply(Decoder *decoder)
 {
     WarpgroupProduct *product = NEW(decoder->program->arena, WarpgroupProduct);
-    if (!take(decoder, "f32"))
-        reject_statement(decoder, "only sums in f32 are simulated");
-    product->format = take_matrix_format(decoder);
-    product->columns = take_columns(decoder, product->format);
+    product->types = take_matrix_types(decoder);
+    product->columns = take_columns(decoder, product->types.left);
     product->left_is_in_registers = operand(decoder, 1)->kind == OPERAND_VECTOR;
     read_transposes(decoder, product);
     result_rows(decoder, product->columns / 2, product->sums);

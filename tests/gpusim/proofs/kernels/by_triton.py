@@ -25,15 +25,16 @@ def matmul(
     A_BY_COLUMNS: tl.constexpr,
     B_BY_COLUMNS: tl.constexpr,
 ):
-    m, n, k = m // 8 * 8, n // 8 * 8, k // 8 * 8  # tells Triton that rows are aligned
+    unit: tl.constexpr = 16 if a.dtype.element_ty.is_int8() else 8
+    m, n, k = m // unit * unit, n // unit * unit, k // unit * unit  # so that rows are aligned
     rows = (tl.program_id(0) * TILE[0] + tl.arange(0, TILE[0]))[:, None]
     columns = (tl.program_id(1) * TILE[1] + tl.arange(0, TILE[1]))[None, :]
-    sums = tl.zeros((TILE[0], TILE[1]), tl.float32)
+    sums = tl.zeros((TILE[0], TILE[1]), c.dtype.element_ty)
     for start in range(0, k, TILE[2]):
         inner = start + tl.arange(0, TILE[2])
         left = load_tile(a, rows, inner[None, :], m, k, A_BY_COLUMNS)
         right = load_tile(b, inner[:, None], columns, k, n, B_BY_COLUMNS)
-        sums = tl.dot(left, right, sums)
+        sums = tl.dot(left, right, sums, out_dtype=sums.dtype)
     tl.store(c + rows * n + columns, sums, (rows < m) & (columns < n))
 
 
