@@ -52,4 +52,36 @@ def test_the_command_runs_an_entry(nnc):
     whole = package.load(nnc.folder / "pair.so").run(IMAGE, NOISE)
     np.testing.assert_allclose(np.load(nnc.folder / "made.npy"), whole["made"], atol=1e-6)
     assert "it has code, generate" in nnc.error(*command, "decode", status=2)
-    assert "does not stream" in nnc.error(*command, "generate", "--stream", 1, status=2)
+
+
+TRANSLATOR = """
+    size  words
+    input source: rnn(3, time = words)
+    input memory: rnn(4, time = words)
+    input prefix: rnn(2)
+    output encoded = source -> gru(2, bidirectional = true)
+    output next = prefix -> gru(4) -> attention(2, context = memory)
+    entry encode = [encoded]
+    entry decode = [next]
+"""
+
+
+def test_an_entry_streams_where_the_whole_model_cannot(request, nnc, compile_model, device):
+    compile_model(TRANSLATOR, name="translator")
+    if device == "cuda":
+        request.getfixturevalue("driver")
+    model = package.load(nnc.folder / "translator.so", device=device)
+    memory, prefix = RANDOM.random((2, 3, 4), "f4"), RANDOM.random((2, 5, 2), "f4")
+    whole = model.entry("decode")(memory, prefix)
+    model.reset(batch=2, words_size=3, time=3)
+    chunks = [model.stream(memory, chunk) for chunk in np.split(prefix, [3, 4], axis=1)]
+    np.testing.assert_allclose(np.concatenate(chunks, axis=1), whole, atol=1e-6)
+
+    np.savez(nnc.folder / "data.npz", memory=memory, prefix=prefix)
+    command = "run", "translator.so", "--device", device, "--input", "data.npz", "--stream", 2
+    for entry in [], ["--entry", "decode"]:
+        nnc(*command, *entry, "--output", "next.npy", device=device)
+        np.testing.assert_allclose(np.load(nnc.folder / "next.npy"), whole, atol=1e-6)
+    assert "the entry 'encode' does not stream" in nnc.error(
+        *command, "--entry", "encode", status=2, device=device
+    )

@@ -8,6 +8,8 @@
 #include "train/inspect/watched.h"
 #include "train/media/gallery.h"
 
+#include <string.h>
+
 static bool gives_classes(const Context *context, const DataBinding *output)
 {
     return context->options.classes && !watched_value_name(output->tensor->name);
@@ -82,6 +84,29 @@ static bool run_on(const Dataset *dataset, DataBindingList outputs)
     return !printed || write_classes(dataset, printed);
 }
 
+static bool is_streamed(const nnc_descriptor *library, nnc_entry_kind kind)
+{
+    const nnc_entry *entry = &library->entries[kind], *stream = &library->entries[NNC_ENTRY_STREAM];
+    return entry->tensor_count == stream->tensor_count &&
+           memcmp(entry->tensors, stream->tensors, entry->tensor_count * sizeof *entry->tensors) ==
+               0;
+}
+
+// For --stream, the one whose results the stream gives.
+static bool choose_entry(const Model *model, nnc_entry_kind *entry)
+{
+    const Options *options = &model->context->options;
+    *entry = NNC_ENTRY_RUN;
+    if (options->entry)
+        return model_find_entry(model, options->entry, entry) &&
+               (!options->stream || is_streamed(model->library, *entry) ||
+                misuse(model->context, "the entry '%s' does not stream", options->entry));
+    for (int named = NNC_ENTRY_COUNT; named < model->library->entry_count; named++)
+        if (options->stream && !is_streamed(model->library, *entry))
+            *entry = named;
+    return true;
+}
+
 bool predict(Model *model, DataBindingList *outputs)
 {
     Context *context = model->context;
@@ -89,10 +114,8 @@ bool predict(Model *model, DataBindingList *outputs)
         return misuse(context, "--summary needs an ensemble");
     if (context->options.classes && model->library->members)
         return misuse(context, "--classes needs a single model; nnc extract saves one member");
-    if (context->options.stream && context->options.entry)
-        return misuse(context, "give --stream or --entry, not both: an entry does not stream");
-    nnc_entry_kind entry = NNC_ENTRY_RUN;
-    if (context->options.entry && !model_find_entry(model, context->options.entry, &entry))
+    nnc_entry_kind entry;
+    if (!choose_entry(model, &entry))
         return false;
     if (!bind_arguments(model, entry, true, "--output", context->options.outputs, outputs) ||
         !start_inspecting(model, outputs) || !check_outputs(context, *outputs))

@@ -35,6 +35,8 @@ static bool entry_takes(const Interface *interface, nnc_entry_kind kind, const V
 {
     if (kind >= NNC_ENTRY_COUNT)
         return function_uses(interface->entries[kind].function, tensor);
+    if (kind == NNC_ENTRY_STREAM && interface->module->streaming.entry)
+        return function_uses(module_streamed(interface->module), tensor);
     if (kind == NNC_ENTRY_FIT)
         return is_fitted_to(interface, tensor) || strcmp(tensor->name, TARGET_SPLIT) == 0;
     if (interface->entry_count > NNC_ENTRY_COUNT && is_only_for_named(interface->module, tensor))
@@ -77,9 +79,10 @@ static bool function_depends_on(const Function *function, const Symbol *symbol)
 // An entry is spared the sizes that belong only to tensors that it does not take.
 static bool entry_needs(const Interface *interface, nnc_entry_kind kind, const Symbol *symbol)
 {
-    const Function *function = kind == NNC_ENTRY_RUN || kind == NNC_ENTRY_STREAM
+    const Function *function = kind == NNC_ENTRY_RUN
                                    ? module_function(interface->module, FUNCTION_RUN)
-                                   : interface->entries[kind].function;
+                               : kind == NNC_ENTRY_STREAM ? module_streamed(interface->module)
+                                                          : interface->entries[kind].function;
     if (function && function_depends_on(function, symbol))
         return true;
     bool elsewhere = false;

@@ -153,6 +153,12 @@ Function *module_find_function(const Module *module, const char *name)
     return NULL;
 }
 
+Function *module_streamed(const Module *module)
+{
+    const char *entry = module->streaming.entry;
+    return module_find_function(module, entry ? entry : function_name(FUNCTION_RUN));
+}
+
 Function *module_function(const Module *module, FunctionKind kind)
 {
     return module_find_function(module, function_name(kind));

@@ -227,13 +227,14 @@ typedef struct {
     bool has_axis;     // until add_member_axis, the module describes one member
 } Ensemble;
 
-// How FUNCTION_STREAM is called. It takes the inputs of FUNCTION_RUN, with `time` the length of
-// a chunk. Requirements that involve `time` do not apply. An output may get no steps from a
+// How FUNCTION_STREAM is called. It takes the inputs of module_streamed(), with `time` the length
+// of a chunk. Requirements that involve `time` do not apply. An output may get no steps from a
 // chunk; one without a time axis holds the result for the sequence so far.
 //
 // `position` is the stream's clock, which sets the phase of strides and rings. Whatever needs a
 // sample's own place in its sequence reads that from a stream variable, in 64 bits.
 typedef struct {
+    const char *entry; // the named entry that it streams, or NULL for the whole model
     const Symbol *time;
     const Symbol *position; // 1 + the steps streamed since the reset; last of the module's symbols
     // Once `position` passes horizon + period, subtracting any multiple of `period` that leaves
@@ -287,6 +288,8 @@ void module_remove_function(Module *module, const Function *removed);
 // These give NULL where the module has none.
 Function *module_find_function(const Module *module, const char *name);
 Function *module_function(const Module *module, FunctionKind kind);
+// The function whose results the stream gives piece by piece.
+Function *module_streamed(const Module *module);
 // The group that trains the parameter by that gradient function, or NULL.
 const OptimizerGroup *module_group_of(const Module *module, const Function *gradient,
                                       const Variable *parameter);

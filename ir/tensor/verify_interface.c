@@ -79,5 +79,8 @@ const char *interface_problem(const Module *module)
     }
     if (!module_function(module, FUNCTION_STREAM) != !module->streaming.position)
         return "a `streams` line and a stream function go together";
+    const Function *streamed = module_streamed(module);
+    if (module->streaming.entry && (!streamed || streamed->kind != FUNCTION_RUN))
+        return "the `streams` line is `of` no entry";
     return found_sizes_problem(module);
 }

@@ -393,6 +393,8 @@ static void read_streaming(Reader *reader, Streaming *streaming)
     streaming->capacity = read_integer(reader, 0, INT64_MAX);
     reader_expect(reader, "stride");
     streaming->stride = read_integer(reader, 0, INT32_MAX);
+    if (reader_accept(reader, "of"))
+        streaming->entry = read_name(reader);
 }
 
 static void read_ensemble(Reader *reader, Ensemble *ensemble)

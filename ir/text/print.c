@@ -227,9 +227,10 @@ void declarations_print(Writer *writer, const Module *module)
     if (streaming->position)
         writer_line(writer,
                     "streams %s from %s horizon %" PRId64 " period %" PRId64 " capacity %" PRId64
-                    " stride %" PRId64,
+                    " stride %" PRId64 "%s%s",
                     streaming->time->name, streaming->position->name, streaming->horizon,
-                    streaming->period, streaming->capacity, streaming->stride);
+                    streaming->period, streaming->capacity, streaming->stride,
+                    streaming->entry ? " of " : "", streaming->entry ? streaming->entry : "");
     if (module->ensemble.members)
         writer_line(writer, "ensemble %" PRId64 "%s", module->ensemble.members,
                     module->ensemble.has_axis ? " with_axis" : "");

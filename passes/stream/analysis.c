@@ -307,7 +307,7 @@ static void find_outputs(StreamAnalysis *analysis, const Function *run)
 
 bool analyse_stream(StreamAnalysis *analysis)
 {
-    const Function *run = module_function(analysis->module, FUNCTION_RUN);
+    const Function *run = analysis->run;
     analysis->flows = NEW_ARRAY(analysis->module->arena, Flow, run->nodes.count);
     analysis->lengths = module_lengths(analysis->module, analysis->streaming.time);
     analysis->streaming.period = 1;

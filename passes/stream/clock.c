@@ -122,7 +122,7 @@ void set_clock(StreamAnalysis *analysis)
         apply_requirement(analysis, requirement);
     Table seen = {.arena = analysis->module->arena};
     streaming->stride = analysis->by_sample;
-    FOR_EACH (node, module_function(analysis->module, FUNCTION_RUN)->nodes) {
+    FOR_EACH (node, analysis->run->nodes) {
         Flow *flow = &analysis->flows[node->id];
         if (flow->timing != TIMING_STEPS)
             continue;

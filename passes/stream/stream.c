@@ -230,7 +230,7 @@ static void add_chunk_function(Streamer *streamer)
 {
     Builder *builder = &streamer->builder;
     Module *module = builder->module;
-    const Function *run = module_function(module, FUNCTION_RUN);
+    const Function *run = streamer->analysis.run;
     builder->function = module_add_function(module, FUNCTION_STREAM);
     streamer->after = size_add(streamer->before, module->streaming.time->value);
     streamer->chunks = NEW_ARRAY(module->arena, Node *, run->nodes.count);
@@ -264,7 +264,7 @@ static void add_start_function(Streamer *streamer)
 {
     Builder *builder = &streamer->builder;
     Module *module = builder->module;
-    const Function *run = module_function(module, FUNCTION_RUN);
+    const Function *run = streamer->analysis.run;
     const bool *fixed = find_fixed_values(module, run);
     const Symbol *batch = module_batch(module);
     NodeList kept = {0};
@@ -300,6 +300,15 @@ static bool reaches_output(const Function *run, const Symbol *time)
     return false;
 }
 
+static bool has_static_output(const StreamAnalysis *analysis)
+{
+    FOR_EACH (assignment, analysis->run->assignments)
+        if (assignment.variable->role == ROLE_OUTPUT &&
+            analysis->flows[assignment.value->id].timing == TIMING_STATIC)
+            return true;
+    return false;
+}
+
 // Of several sequences, the stream is the first along which nothing looks ahead. The refusal is
 // about one that an output has, if there is such.
 static bool choose_time(Module *module, StreamAnalysis *analysis)
@@ -310,19 +319,40 @@ static bool choose_time(Module *module, StreamAnalysis *analysis)
             continue;
         *analysis = blank;
         analysis->streaming.time = symbol;
-        if (analyse_stream(analysis))
+        if (analyse_stream(analysis) && !(analysis->streaming.entry && has_static_output(analysis)))
             return true;
-        if (!module->streaming.refusal ||
-            reaches_output(module_function(module, FUNCTION_RUN), symbol))
+        if (!analysis->streaming.entry &&
+            (!module->streaming.refusal || reaches_output(analysis->run, symbol)))
             module->streaming.refusal = analysis->streaming.refusal;
     }
     return false;
 }
 
+// An output that no step changes, such as an encoder's, would be computed again for each chunk. So
+// an entry without one is better.
+static bool choose_function(Module *module, StreamAnalysis *analysis)
+{
+    StreamAnalysis blank = *analysis;
+    bool streams = choose_time(module, analysis);
+    if (streams && !has_static_output(analysis))
+        return true;
+    FOR_EACH (function, module->functions) {
+        StreamAnalysis entry = blank;
+        entry.run = function;
+        entry.streaming.entry = function->name;
+        if (function->kind == FUNCTION_RUN && function != blank.run &&
+            choose_time(module, &entry)) {
+            *analysis = entry;
+            return true;
+        }
+    }
+    return streams;
+}
+
 void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
 {
     const Function *run = module_function(module, FUNCTION_RUN);
-    Streamer streamer = {.analysis = {module, .attention_capacity = attention_capacity},
+    Streamer streamer = {.analysis = {module, run, .attention_capacity = attention_capacity},
                          .builder.module = module,
                          .sizes = module->sizes,
                          .caches = caches};
@@ -331,7 +361,7 @@ void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches)
         return;
     }
     if (!run || module_function(module, FUNCTION_STREAM) ||
-        !choose_time(module, &streamer.analysis))
+        !choose_function(module, &streamer.analysis))
         return;
     Streaming *streaming = &streamer.analysis.streaming;
     Symbol *position = symbol_create(module->sizes, "position", NULL);

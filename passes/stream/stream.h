@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     const Module *module;
+    const Function *run;     // of the whole model, or of an entry
     Streaming streaming;     // all but `position`
     Flow *flows;             // by node id
     const Variable *lengths; // of a mask along the stream's time, or NULL
