@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -75,6 +76,13 @@ def test_it_brings_every_library_but_the_system_s_own(rehearse):
         needed = set(re.findall(r"NEEDED.*\[(lib.*)\]", headers.decode()))
         assert needed - carried == {"libc.so.6", "libm.so.6"}
     assert (rehearse.folder / "build/libnnc_codecs.so").exists() and "libsndfile.so.1" in carried
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="the texts are found through dpkg")
+def test_the_libraries_come_with_their_licences(rehearse):
+    licences = rehearse.folder / "carried/licences"
+    assert "LGPL" in (licences / "libsndfile1").read_text()
+    assert "LESSER GENERAL PUBLIC" in (licences / "common-licenses/LGPL-2.1").read_text()
 
 
 def test_a_second_run_does_only_what_the_first_left(rehearse):

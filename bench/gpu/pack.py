@@ -51,14 +51,32 @@ def sources() -> Files:
             yield ROOT / name, name
 
 
+def licence_of(library: Path) -> Files:
+    """The copyright file of its Debian package, and the common licences that this refers to."""
+    # The package may list it under /lib or under /usr/lib.
+    pattern = f"*{library.resolve().as_posix().removeprefix('/usr')}"
+    try:
+        package = output_of("dpkg-query", "--search", pattern).partition(":")[0]
+        notice = Path("/usr/share/doc", package, "copyright")
+        text = notice.read_text(errors="replace")
+    except (OSError, subprocess.CalledProcessError):
+        print(f"No licence was found for {library}. Add it before you pass the bundle on.")
+        return
+    yield notice, f"carried/licences/{package}"
+    for common in Path("/usr/share/common-licenses").iterdir():
+        if str(common) in text:
+            yield common, f"carried/licences/common-licenses/{common.name}"
+
+
 def programs() -> Files:
     others = [*(BUILD / "gpusim").rglob("*.so*"), *(BUILD / "include").rglob("*.h")]
     for path in [*[BUILD / name for name in PROGRAMS], *others]:
         yield path, f"build/{path.relative_to(BUILD)}"
-    for name in PROGRAMS:
-        for library, file in re.findall(r"(\S+) => (/.*) \(", output_of("ldd", BUILD / name)):
-            if not NOT_CARRIED.match(library):
-                yield Path(file), f"carried/lib/{library}"
+    needed = output_of("ldd", *[BUILD / name for name in PROGRAMS])
+    for library, file in dict(re.findall(r"(\S+) => (/.*) \(", needed)).items():
+        if not NOT_CARRIED.match(library):
+            yield Path(file), f"carried/lib/{library}"
+            yield from licence_of(Path(file))
 
 
 def check_library() -> Files:
@@ -69,6 +87,7 @@ def check_library() -> Files:
     for name in re.findall(r"-l(check\w*|subunit)", output_of("pkg-config", "--libs", "check")):
         archive = output_of("cc", f"-print-file-name=lib{name}.a").strip()
         yield Path(archive), f"carried/check/lib{name}.a"
+        yield from licence_of(Path(archive))
 
 
 def python_packages() -> Files:
