@@ -127,8 +127,9 @@ static bool compile_and_load(Model *model, nnc_device device, bool training)
     if (device == NNC_DEVICE_CUDA && cuda_unavailable())
         return fail(context, "cannot compile for CUDA: %s", cuda_unavailable());
     // Without a driver, compiling for CUDA would only cost time.
-    bool cuda = device == NNC_DEVICE_CUDA ||
-                (device == NNC_DEVICE_AUTO && has_cuda_driver() && !cuda_unavailable());
+    if (device == NNC_DEVICE_AUTO)
+        model->why_no_cuda = has_cuda_driver() ? cuda_unavailable() : "no CUDA driver";
+    bool cuda = device != NNC_DEVICE_CPU && !model->why_no_cuda;
     Driver driver;
     if (!driver_start_share(&driver, context, training, model->members) ||
         (device != NNC_DEVICE_CUDA && !driver_add_target(&driver, DEVICE_CPU)) ||
@@ -158,6 +159,16 @@ bool model_obtain(Model *model, nnc_device device, bool training)
     return model->library;
 }
 
+// The library knows only that it has no CUDA code, and not why it was left out.
+static void announce_device(const Model *model)
+{
+    const char *text = model->library->device_text(model->instance);
+    if (model->why_no_cuda)
+        notify(model->context, "using %.*s(%s)", (int)strcspn(text, "("), text, model->why_no_cuda);
+    else
+        notify(model->context, "using %s", text);
+}
+
 bool model_create_instance(Model *model, const nnc_options *options)
 {
     const nnc_descriptor *library = model->library;
@@ -168,8 +179,15 @@ bool model_create_instance(Model *model, const nnc_options *options)
     if (model->members)
         return true;
     if (options->device == NNC_DEVICE_AUTO)
-        notify(model->context, "using %s", library->device_text(model->instance));
+        announce_device(model);
     return !weights || model_ok(model, library->load(model->instance, weights));
+}
+
+bool refuse_without_loss(Context *context, const char *name)
+{
+    bool evaluates = context->options.command == COMMAND_EVALUATE;
+    return fail(context, "'%s' %s: it needs a train statement, and no --no-train", name,
+                evaluates ? "has no loss to evaluate" : "cannot train");
 }
 
 bool model_open(Model *model, bool training)
@@ -187,9 +205,7 @@ bool model_open(Model *model, bool training)
         return false;
     const nnc_descriptor *library = model->library;
     if (training && !library->entries[NNC_ENTRY_TRAIN_STEP].name)
-        return fail(context, "'%s' %s: it needs a train statement, and no --no-train", given->path,
-                    given->command == COMMAND_EVALUATE ? "has no loss to evaluate"
-                                                       : "cannot train");
+        return refuse_without_loss(context, given->path);
     if (given->stream && !library->entries[NNC_ENTRY_STREAM].name)
         return refuse_stream(context, library->stream_refusal);
     return model_create_instance(model, &options);

@@ -14,6 +14,7 @@ typedef struct {
     const nnc_descriptor *library;
     nnc_instance *instance;
     const Program *cpu_program; // if it was compiled for the CPU in this run
+    const char *why_no_cuda;    // if it was compiled in this run, and CUDA was wanted but left out
     int64_t members; // if not 0, it is compiled with this many, as one rank's share of an ensemble
     const Module *reference; // see Driver
     Inspector *inspector;    // or NULL
@@ -37,6 +38,8 @@ bool with_model(Context *context, bool training, bool (*use)(Model *model));
 // Its two halves. Close the model whatever the result.
 bool model_open(Model *model, bool training);
 void model_close(Model *model);
+// Fails, for a model that must train or be evaluated and has no training step.
+bool refuse_without_loss(Context *context, const char *name);
 // The two steps of opening: the library, for that device; and its instance, with --weights.
 bool model_obtain(Model *model, nnc_device device, bool training);
 bool model_create_instance(Model *model, const nnc_options *options);

@@ -1,5 +1,5 @@
-// libnnc's trainer: all that `nnc train` does, on a model that a program holds. docs/training.md
-// describes it.
+// libnnc's trainer: all that `nnc train` and `nnc evaluate` do, on a model that a program holds.
+// docs/training.md describes it.
 #pragma once
 
 #include "driver/libnnc.h"
@@ -99,6 +99,24 @@ typedef struct {
 // A run that a callback stops is no failure. `outcome` may be NULL.
 nnc_status nnc_train(nnc_context *context, const nnc_model *model, const nnc_training *training,
                      nnc_outcome *outcome);
+
+// The caller names one of the model's metrics, and receives its mean.
+typedef struct {
+    const char *name;
+    double mean;
+} nnc_metric_mean;
+
+// Any of it may be left zero.
+typedef struct {
+    const nnc_array *arrays;    // up to one with a NULL name
+    const nnc_setting *options; // those of `nnc evaluate`: {"--data", "pets/test"}
+    nnc_metric_mean *metrics;   // up to one with a NULL name
+    nnc_score *members;         // receives one for each member of an ensemble
+} nnc_evaluation;
+
+// Scores the weights that the model has, as `nnc evaluate` does. `score` may be NULL.
+nnc_status nnc_evaluate(nnc_context *context, const nnc_model *model,
+                        const nnc_evaluation *evaluation, nnc_score *score);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -43,6 +43,7 @@ def test_a_library_gives_what_its_source_and_its_ir_give(nnc):
         np.testing.assert_allclose(np.load(nnc.folder / "y.npy"), expected, atol=1e-6)
         assert "untrained" in done.stderr
         assert "nnc: using cpu" in done.stderr or "nnc: using cuda" in done.stderr
+        assert "compiled without" not in done.stderr  # the user compiled nothing
 
 
 def test_weights_are_embedded_or_loaded(nnc):

@@ -107,6 +107,9 @@ static nnc_status train(nnc_context *context, const nnc_model *model)
                                    {"--log", "log.jsonl"},
                                    {0}};
     remove("trained.safetensors"); // or only a better run would replace it
+    nnc_status status = nnc_evaluate(context, model, &(nnc_evaluation){.arrays = arrays}, NULL);
+    if (status != NNC_OK)
+        return status;
     return nnc_train(context, model, &(nnc_training){.arrays = arrays, .options = options}, NULL);
 }
 

@@ -17,6 +17,7 @@
 static const char text[] = "input x: ff(2)\n"
                            "target t: ff(1)\n"
                            "output y = x -> dense(1, bias = false, init = 0)\n"
+                           "metric error = mae(y, t)\n"
                            "train mse(y, t) with sgd(0.25)\n";
 
 static nnc_context *context;
@@ -49,6 +50,24 @@ static void check_refusal(const nnc_model *model, nnc_training training, nnc_sta
     CHECK(strstr(nnc_messages_text(context), words));
 }
 
+// After five steps, the outputs are short of the targets 1 and 2 by the same share.
+static void check_evaluation(const nnc_model *model, const nnc_array *arrays)
+{
+    double share = pow(0.75, 5);
+    nnc_score score;
+    nnc_metric_mean metrics[] = {{"error", 0}, {0}};
+    nnc_evaluation evaluation = {arrays, .metrics = metrics};
+    CHECK(nnc_evaluate(context, model, &evaluation, &score) == NNC_OK);
+    CHECK(fabs(score.loss - 2.5 * share * share) < 1e-6 && isnan(score.accuracy));
+    CHECK(fabs(metrics[0].mean - 1.5 * share) < 1e-6 && has_taken(model, 5));
+
+    metrics[0].name = "eror";
+    CHECK(nnc_evaluate(context, model, &evaluation, &score) == NNC_ERROR_ARGUMENT);
+    CHECK(strstr(nnc_messages_text(context), "no metric 'eror'") && isnan(score.loss));
+    CHECK(nnc_evaluate(context, model, &(nnc_evaluation){0}, NULL) == NNC_ERROR_ARGUMENT);
+    CHECK(nnc_evaluate(context, NULL, &evaluation, NULL) == NNC_ERROR_ARGUMENT);
+}
+
 int main(void)
 {
     context = nnc_context_create();
@@ -71,6 +90,7 @@ int main(void)
         {"--data", "x=table.csv:a,b"}, {"--data", "t=table.csv:t"}, {"--epochs", "2"}, {0}};
     CHECK(nnc_train(context, &model, &(nnc_training){.options = files}, &outcome) == NNC_OK);
     CHECK(outcome.stop == NNC_STOP_EPOCHS && isnan(outcome.test.loss) && has_taken(&model, 5));
+    check_evaluation(&model, arrays);
 
     check_refusal(NULL, training, NNC_ERROR_ARGUMENT, "not loaded");
     check_refusal(&model, (nnc_training){arrays + 1, .options = NULL}, NNC_ERROR_ARGUMENT,
