@@ -58,7 +58,7 @@ typedef struct {
     int rank;
     const nnc_axis *axes;
     int sample_axis, feature_axis; // or -1
-    const char *type_text;         // as declared, "rnn(483)", or NULL
+    const char *type_text;         // as declared, "rnn(483)"; "logit" for such an output; or NULL
     const char *meaning;           // if its values have a `range`: "label", "token"; else NULL
     int subject;                   // the input that an input gradient belongs to, or -1
     int time_axis;                 // in a model that streams, the one that grows; else -1

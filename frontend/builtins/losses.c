@@ -314,6 +314,13 @@ static Form use_scores(Call *call, Layer **p, bool is_binary)
     return form;
 }
 
+// Any of the layers with these values may become an output.
+static void mark_as_logit(Layer *x)
+{
+    for (x->is_logit = true; x->lower == lower_unchanged; x->is_logit = true)
+        x = x->operands.items[0];
+}
+
 // Here alone an ff value may have a run-time number of features, as a table of the batch's
 // similarities has.
 static Layer *with_classes(Call *call, Layer *x)
@@ -370,6 +377,8 @@ static Value expand_cross_entropy(Call *call)
     warn_of_wrong_form(call, p, logits, is_binary ? "sigmoid" : "softmax");
     entropy.form = logits ? (is_binary ? FORM_SIGMOID_SCORES : FORM_SOFTMAX_SCORES)
                           : use_scores(call, &p, is_binary);
+    if (is_binary && entropy.form == FORM_SIGMOID_SCORES)
+        mark_as_logit(p);
 
     Layer *loss = add_comparison(call, is_binary ? lower_binary_cross_entropy : lower_cross_entropy,
                                  p, is_binary ? to_real(call, t) : t, !is_binary);

@@ -185,12 +185,29 @@ void require_at_least(Call *call, Layer *layer, const Size *left, const Size *ri
               (Requirement){.left = left, .right = right, .message = message});
 }
 
-// Of the input or target that x is, under any change of kind.
+// In these, any of a target's pixels may reach the result, and none changes its value.
+static const Layer *operand_of_augmentation(const Layer *x)
+{
+    const char *function = x->site->function;
+    if (strcmp(function, "random_flip") != 0 && strcmp(function, "random_crop") != 0)
+        return NULL;
+    FOR_EACH (operand, x->operands)
+        if (operand->target)
+            return operand;
+    return NULL;
+}
+
+// Of the input or target that x is, under any change of kind, cast to i32 or augmentation.
 static Port *port_behind(const Layer *x)
 {
-    while (x->site->inserted || x->lower == lower_unchanged)
-        x = x->operands.items[0];
-    return x->port;
+    for (;;) {
+        bool is_cast = x->operands.count && x->operands.items[0]->as_indices == x;
+        bool is_same = is_cast || x->site->inserted || x->lower == lower_unchanged;
+        const Layer *before = is_same ? x->operands.items[0] : operand_of_augmentation(x);
+        if (!before)
+            return x->port;
+        x = before;
+    }
 }
 
 void declare_range(Layer *x, const Size *low, const Size *end, const char *meaning)

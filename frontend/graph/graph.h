@@ -162,6 +162,7 @@ struct Layer {
     bool is_weights;   // a parameter, or elements of one that no data picks
     bool is_recurrent; // inside a cell, and depends on its state
     bool is_bidirectional;
+    bool is_logit; // binary_cross_entropy takes it, or its sigmoid
 };
 
 // A size that is chosen per call, unless the model turns out to fix it.

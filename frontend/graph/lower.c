@@ -27,7 +27,7 @@ static Variable *declare_port(Module *module, const Port *port, const char *name
         module_add_variable(module, name, role, type->indices ? ELEMENT_I32 : module->real,
                             shape_in_layout(type->shape, port->channels_last));
     variable->span = port->span;
-    variable->type_text = port->type_text;
+    variable->type_text = role == ROLE_OUTPUT && port->layer->is_logit ? "logit" : port->type_text;
     variable->feature_axis = feature_axis_of(module, port);
     variable->shared = port->shared && role != ROLE_OUTPUT;
     variable->low = port->low;

@@ -357,6 +357,15 @@ def test_masks_of_classes_are_learnt_and_written_as_they_came(nnc, model, levels
     assert np.array_equal(np.squeeze(written), np.array(levels)[centres])
 
 
+@pytest.mark.parametrize("vary", ["random_flip(seed = 1)", "random_crop(padding = 1, seed = 1)"])
+def test_a_varied_mask_keeps_its_classes(nnc, vary):
+    write_pairs(nnc, [0, 128, 255])
+    source = SOURCES["labels"].replace("(probs, mask)", f"(probs, mask -> {vary})")
+    flags = "-O0", "--epochs", "1", "-o", "w.safetensors"
+    nnc("train", nnc.write("m.nn", source), *PAIRS, *flags)
+    assert metadata(nnc.folder / "w.safetensors", "preparation")["mask"]["levels"] == [0, 128, 255]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "optimizer"), [("", "scg()"), ("ensemble 2", "adam(0.5)")], ids=["scg", "ensemble"]

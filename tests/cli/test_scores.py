@@ -142,6 +142,17 @@ def test_a_full_batch_optimizer_takes_them_too(nnc, head):
         assert (nnc.folder / "log.html").read_text().count("r='2.5'") == 9
 
 
+@pytest.mark.parametrize(
+    "loss", ["binary_cross_entropy(y, t, logits = true)", "binary_cross_entropy(sigmoid(y), t)"]
+)
+def test_a_logit_between_0_and_1_is_not_taken_for_a_probability(nnc, loss):
+    ports = "input x: ff(1)\ntarget t: ff(1)\noutput y = x -> dense(1, init = 1)"
+    model = nnc.compile(f"{ports}\ntrain {loss} with sgd(0.1)", "-O0", "--no-train")
+    table = model.command("run", "--input", nnc.write("x.npy", np.array([0.25, -3])), "--classes")
+    rows = np.array([line.split(",")[1:] for line in table.stdout.split()[1:]], float)
+    assert np.allclose(rows, [[1, 1 / (1 + np.exp(-0.25))], [0, 1 / (1 + np.exp(-3))]])
+
+
 # ---- A part of the weights ----
 
 

@@ -25,6 +25,8 @@ bool choose_class(Context *context, const nnc_tensor *output, const double *feat
         *class = highest_place(features, count);
     else if (tensor_is_whole(output))
         *class = (int64_t)fmax(INT32_MIN, fmin(*features, INT32_MAX));
+    else if (tensor_is_logit(output))
+        *class = *features > 0;
     else if (*features >= 0 && *features <= 1)
         *class = *features > 0.5;
     else
@@ -76,6 +78,12 @@ bool check_class_output(const Model *model, const DataBinding *output)
                   tensor->feature_axis < 0 ? "axis of features" : "single class for each sample");
 }
 
+// Of the two classes that a single feature decides between.
+static double chance_of_likelier(const nnc_tensor *output, double feature)
+{
+    return tensor_is_logit(output) ? 1 / (1 + exp(-fabs(feature))) : fmax(feature, 1 - feature);
+}
+
 static const char *class_table(const Dataset *dataset, const DataBinding *output, char delimiter)
 {
     Context *context = dataset->model->context;
@@ -107,7 +115,7 @@ static const char *class_table(const Dataset *dataset, const DataBinding *output
             writer_print(&table, "%lld", (long long)class);
         if (has_scores)
             writer_print(&table, "%c%.6g", delimiter,
-                         width > 1 ? scores[class] : fmax(*scores, 1 - *scores));
+                         width > 1 ? scores[class] : chance_of_likelier(output->tensor, *scores));
         writer_append(&table, "\n");
     }
     return writer_text(&table);

@@ -6,7 +6,7 @@
 // The first of the highest.
 int64_t highest_place(const double *scores, int64_t count);
 // Several features are the classes' scores. A single one is a class if it is a whole number, and
-// otherwise the probability of the second of two.
+// otherwise the logit or the probability of the second of two.
 bool choose_class(Context *context, const nnc_tensor *output, const double *features, int64_t count,
                   int64_t *class);
 

@@ -17,6 +17,11 @@ bool tensor_is_label(const nnc_tensor *tensor)
     return tensor->meaning && strcmp(tensor->meaning, "label") == 0;
 }
 
+bool tensor_is_logit(const nnc_tensor *tensor)
+{
+    return tensor->type_text && strcmp(tensor->type_text, "logit") == 0;
+}
+
 bool tensor_is_length(const nnc_tensor *tensor)
 {
     return tensor->meaning && strcmp(tensor->meaning, "length") == 0;

@@ -67,6 +67,7 @@ const struct Collection *dataset_collection(const Dataset *dataset);
 // Whether it is the target that marks a full-batch optimizer's samples, which no file gives.
 bool tensor_is_split(const nnc_tensor *tensor);
 bool tensor_is_label(const nnc_tensor *tensor);
+bool tensor_is_logit(const nnc_tensor *tensor); // an output that the loss takes as one
 bool tensor_is_length(const nnc_tensor *tensor);
 bool tensor_is_whole(const nnc_tensor *tensor); // its elements are no floats
 // The fixed number that its elements stay under, such as the count of classes; or 0.

@@ -236,6 +236,25 @@ static void release(void *resource)
     model_close(&trainer->shard);
 }
 
+static bool check_find_nan(const Trainer *trainer)
+{
+    Context *context = trainer->context;
+    const Model *model = trainer->cohort.model;
+    if (!context->options.find_nan ||
+        (trainer->stepwise && model->reference && !ranks_are_many(&context->ranks)))
+        return true;
+    misuse(context,
+           "--find-nan needs the source of a single model, which trains in batches on one rank");
+    if (model->library->members)
+        report_help(&context->diagnostics,
+                    "to follow member K, remove the 'ensemble' line and add K to --seed");
+    if (trainer->full_batch)
+        report_help(&context->diagnostics,
+                    "scg and lm diverge only at their starting weights, so one epoch of sgd with "
+                    "all the samples in its --batch meets the same fault");
+    return false;
+}
+
 bool trainer_start(Trainer *trainer, Model *model)
 {
     Context *context = model->context;
@@ -247,11 +266,7 @@ bool trainer_start(Trainer *trainer, Model *model)
                          .stepwise = !is_ensemble && !full_batch,
                          .rate = NAN};
     rescue_add(release, trainer);
-    if (context->options.find_nan &&
-        (!trainer->stepwise || ranks_are_many(&context->ranks) || !model->reference))
-        return misuse(context, "--find-nan needs the source of a single model, which trains in "
-                               "batches on one rank");
-    if (!check_member_options(model) || !settle_options(trainer))
+    if (!check_find_nan(trainer) || !check_member_options(model) || !settle_options(trainer))
         return false;
     if (context->options.partial && !load_partial_weights(model, context->options.weights))
         return false;

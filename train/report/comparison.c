@@ -18,8 +18,8 @@ typedef struct {
     int output; // among the library's tensors
     int64_t features, target_features, inner;
 
-    // A classifier's: [truth][prediction]. One feature may be a probability or a logit, which is
-    // known only at the end, so there are two tables.
+    // A classifier's: [truth][prediction]. One feature may be a probability or a logit. Under a
+    // loss of the user's own only its values tell which, so there are two tables.
     int64_t classes, *counts, *logit_counts;
     bool has_logits;
     bool has_other_truths; // such as several classes at once, or amounts
@@ -215,6 +215,9 @@ static bool add_confusion(Comparison *comparison, Subset samples, const char *pa
     int64_t classes = comparison->classes;
     comparison->counts = NEW_ARRAY(arena, int64_t, (size_t)(classes * classes));
     comparison->logit_counts = NEW_ARRAY(arena, int64_t, (size_t)(classes * classes));
+    comparison->has_logits =
+        comparison->features == 1 &&
+        tensor_is_logit(&comparison->model->library->tensors[comparison->output]);
     if (!run_samples(comparison, samples))
         return false;
     if (comparison->has_other_truths)
