@@ -169,7 +169,7 @@ def count_issued(nnc, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["bf16", "f16"])
+@pytest.mark.parametrize("precision", ["tf32", "bf16", "f16"])
 @pytest.mark.parametrize("name", WARPGROUP_CASES)
 def test_on_hopper(nnc, simulator, monkeypatch, name, precision):
     monkeypatch.setenv("NNC_GPUSIM_ARCH", "sm_90")
@@ -177,10 +177,9 @@ def test_on_hopper(nnc, simulator, monkeypatch, name, precision):
     flags = ["--arch=sm_90", "--precision", precision]
     check(nnc, "cuda", WARPGROUP_CASES[name], *flags, tolerance=2 * ROUNDOFF[precision])
     assert count_issued(nnc, "wgmma") > 0
-    # In the others the bias has a gradient, or the keys' gradients lack registers.
-    assert (count_issued(nnc, "mma") == 0) == (
-        name in ("causal groups", "window", "heads of 128", "dropout")
-    )
+    # In the others the bias has a gradient, or the gradients lack registers or shared memory.
+    wholly = ["odd heads"] if precision == "tf32" else ["window", "heads of 128"]
+    assert (count_issued(nnc, "mma") == 0) == (name in ["causal groups", "dropout", *wholly])
 
 
 def test_only_hopper_takes_wgmma(nnc, simulator, monkeypatch):

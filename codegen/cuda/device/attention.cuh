@@ -103,45 +103,75 @@ struct FoldedSoftmax {
     }
 };
 
+// The kernel that is wanted. Each finds scores from both sides' rows, and sums some rows by them.
+enum Sweep { FORWARD, QUERY_GRADIENT, KEY_GRADIENTS };
+
 // A block has BLOCK threads. If the own rows are not RESIDENT in registers, they are read again for
 // each tile; BY_WARPGROUPS, they lie in shared memory instead. A job sums SLICE chunks of 16 columns.
 // ALIGNED says that all rows can be moved 16 bytes at a time.
-template <int BLOCK, class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT, int SLICE,
-          bool ALIGNED>
+template <Sweep SWEEP, int BLOCK, class Products, class Softmax, int DEPTH, int VALUE_DEPTH, int STEP, bool RESIDENT,
+          int SLICE, bool ALIGNED>
 struct Attention {
     typedef typename Products::Real Real;
     typedef typename Products::Element Element;
     typedef typename Softmax::Level Level;
     typedef Real Scores[STEP / 8][4];
     static constexpr int OWN_ROWS = BLOCK / 2, WIDTH = 16 / sizeof(Element);
-    static constexpr bool BY_WARPGROUPS = IS_BY_WARPGROUPS<Products>;
+    static constexpr bool BY_WARPGROUPS = IS_BY_WARPGROUPS<Products>, SETTLES = SETTLES_TILES<Products>;
+    static constexpr int GROUP_ROWS = 64; // a warpgroup's own
     static constexpr int TILE_ALIGNMENT = BY_WARPGROUPS ? 1024 : 16; // the swizzle's period
 
-    // What concerns the rows of one length: the keys' and the queries', or the values'.
-    template <int LENGTH> struct Side {
+    // What concerns the rows of one length: the keys' and the queries', or the values'. The sweep
+    // may take dot products with them, and may sum them with weights.
+    template <int LENGTH, bool IS_DOTTED, bool IS_WEIGHTED> struct Side {
         static constexpr int CHUNKS = (LENGTH + 15) / 16, SUMMED = CHUNKS < SLICE ? CHUNKS : SLICE;
         // An odd number of 16 bytes keeps neighbouring rows in different banks. So does a swizzle.
         static constexpr int PITCH = 16 * CHUNKS + (BY_WARPGROUPS ? 0 : WIDTH);
-        typedef Element Tile[STEP * PITCH];
+        // A transposed copy follows the rows, where add_weighted needs one.
+        static constexpr int TRANSPOSED = SETTLES && IS_WEIGHTED ? STEP * PITCH : 0;
+        typedef Element Tile[TRANSPOSED + STEP * PITCH], GroupTile[GROUP_ROWS * PITCH];
 
-        static DEVICE Element *place(Element *tile, int row, int column)
+        template <int ROWS> static DEVICE Element *place(Element *tile, int row, int column)
         {
             if constexpr (BY_WARPGROUPS)
-                return tile + Products::place(row, column);
+                return tile + Products::template place<ROWS>(row, column);
             else
                 return tile + row * PITCH + column;
         }
 
+        // Calls visit(number) for the thread's share of COUNT things.
+        template <int COUNT, class Visit> static DEVICE void deal(Visit visit)
+        {
+#pragma unroll
+            for (int first = 0; first < COUNT; first += BLOCK)
+                if (COUNT % BLOCK == 0 || first + threadIdx.x < COUNT)
+                    visit(first + threadIdx.x);
+        }
+
         // `row_at` gives each row's address, and is not asked past `count`.
-        template <class RowAt> static DEVICE void fetch(Element *tile, int count, RowAt row_at)
+        template <int ROWS = STEP, class RowAt> static DEVICE void fetch(Element *tile, int count, RowAt row_at)
         {
             constexpr int PER_ROW = 16 * CHUNKS / WIDTH;
+            const auto fetch_at = [&](int row, int column) {
+                fetch_vector(place<ROWS>(tile, row, column), row_at(min(row, count - 1)), row < count, column);
+            };
+            if constexpr (SETTLES)
+                deal<ROWS * CHUNKS>([&](typename Products::template Piece<ROWS> piece) {
 #pragma unroll
-            for (int first = 0; first < STEP * PER_ROW; first += BLOCK) {
-                const int row = (first + threadIdx.x) / PER_ROW, column = (first + threadIdx.x) % PER_ROW * WIDTH;
-                if (STEP * PER_ROW % BLOCK == 0 || row < STEP)
-                    fetch_vector(place(tile, row, column), row_at(min(row, count - 1)), row < count, column);
-            }
+                    for (int i = 0; i < 4; i++)
+                        fetch_at(piece.row(i), piece.column);
+                });
+            else
+                deal<ROWS * PER_ROW>([&](unsigned number) { fetch_at(number / PER_ROW, number % PER_ROW * WIDTH); });
+        }
+
+        // A thread takes what it has fetched itself, so it need only have waited for its copies.
+        template <int ROWS = STEP, bool IS_OWN = false> static DEVICE void settle(Element *tile)
+        {
+            if constexpr (SETTLES)
+                deal<ROWS * CHUNKS>([&](typename Products::template Piece<ROWS> piece) {
+                    Products::template settle<PITCH, IS_DOTTED, IS_WEIGHTED && !IS_OWN>(piece, tile, tile + TRANSPOSED);
+                });
         }
 
         template <class T> static DEVICE void fetch_vector(Element *to, const T *row, bool present, int column)
@@ -197,13 +227,19 @@ struct Attention {
 
         // The block's own rows, out of `count`. Those of the warpgroups go to `tiles`, and arrive by
         // the sweep's first turn.
-        template <class RowAt> static DEVICE auto own(Tile *tiles, Head head, int count, RowAt row_at)
+        template <class RowAt> static DEVICE auto own(GroupTile *tiles, Head head, int count, RowAt row_at)
         {
             if constexpr (BY_WARPGROUPS) {
 #pragma unroll
-                for (int group = 0; group < OWN_ROWS / STEP; group++) {
-                    const int first = head.block * OWN_ROWS + group * STEP;
-                    fetch(tiles[group], count - first, [&](int row) { return row_at(first + row); });
+                for (int group = 0; group < OWN_ROWS / GROUP_ROWS; group++) {
+                    const int first = head.block * OWN_ROWS + group * GROUP_ROWS;
+                    fetch<GROUP_ROWS>(tiles[group], count - first, [&](int row) { return row_at(first + row); });
+                }
+                if constexpr (SETTLES) {
+                    await_copies<0>();
+#pragma unroll 1
+                    for (int group = 0; group < OWN_ROWS / GROUP_ROWS; group++)
+                        settle<GROUP_ROWS, true>(tiles[group]);
                 }
                 return OwnTile{tiles[__shfl_sync(~0u, threadIdx.x / 128, 0)]};
             } else {
@@ -223,7 +259,7 @@ struct Attention {
             DEVICE void add(const Scores &weights, const Element *tile)
             {
                 if constexpr (BY_WARPGROUPS)
-                    Products::add_weighted(of, weights, tile);
+                    Products::add_weighted(of, weights, tile + TRANSPOSED);
                 else
                     Products::template add_weighted<PITCH>(of, CHUNKS - first, weights, tile + 16 * first);
             }
@@ -252,8 +288,8 @@ struct Attention {
             }
         };
     };
-    typedef Side<DEPTH> Scored;
-    typedef Side<VALUE_DEPTH> Valued;
+    typedef Side<DEPTH, true, SWEEP != FORWARD> Scored;
+    typedef Side<VALUE_DEPTH, SWEEP != FORWARD, SWEEP != QUERY_GRADIENT> Valued;
 
     struct alignas(TILE_ALIGNMENT) Stage {
         typename Scored::Tile scored;
@@ -272,8 +308,8 @@ struct Attention {
 
     // These follow the stages, if BY_WARPGROUPS. Only the gradients have the second.
     struct OwnTiles {
-        typename Scored::Tile scored[OWN_ROWS / STEP];
-        typename Valued::Tile valued[OWN_ROWS / STEP];
+        typename Scored::GroupTile scored[OWN_ROWS / GROUP_ROWS];
+        typename Valued::GroupTile valued[OWN_ROWS / GROUP_ROWS];
     };
 
     static DEVICE OwnTiles &own_tiles(char *scratch)
@@ -320,12 +356,12 @@ struct Attention {
         return row < head.keys ? rows.data + row * rows.row_step : nullptr;
     }
 
-    template <class Of, class T> static DEVICE auto own_queries(typename Of::Tile *tiles, Head head, Rows<T> rows)
+    template <class Of, class T> static DEVICE auto own_queries(typename Of::GroupTile *tiles, Head head, Rows<T> rows)
     {
         return Of::own(tiles, head, head.groups * head.queries, [&](int row) { return query_row(head, rows, row); });
     }
 
-    template <class Of, class T> static DEVICE auto own_keys(typename Of::Tile *tiles, Head head, Rows<T> rows)
+    template <class Of, class T> static DEVICE auto own_keys(typename Of::GroupTile *tiles, Head head, Rows<T> rows)
     {
         return Of::own(tiles, head, head.keys, [&](int row) { return rows.data + row * rows.row_step; });
     }
@@ -399,6 +435,10 @@ struct Attention {
 #pragma unroll 1
         for (int turn = 0, count = 0;; turn ^= 1) {
             await_copies<0>();
+            if (SETTLES && count) {
+                Scored::settle(stages[turn ^ 1].scored);
+                Valued::settle(stages[turn ^ 1].valued);
+            }
             if constexpr (BY_WARPGROUPS)
                 Products::publish_tiles();
             __syncthreads();
@@ -571,7 +611,7 @@ struct Attention {
     static DEVICE int2 warp_sight(Head head, const Stage &stage)
     {
         const int first = head.block * OWN_ROWS + threadIdx.x / 32 * 16, end = first + 16;
-        constexpr int JOINT = BY_WARPGROUPS ? 64 : 16;
+        constexpr int JOINT = BY_WARPGROUPS ? GROUP_ROWS : 16;
         const int joint = head.block * OWN_ROWS + threadIdx.x / (2 * JOINT) * JOINT;
         bool any = false, all = true;
 #pragma unroll

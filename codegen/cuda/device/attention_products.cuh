@@ -6,6 +6,8 @@
 
 // Whether four warps multiply together, as in attention_warpgroups.cuh.
 template <class Products> constexpr bool IS_BY_WARPGROUPS = false;
+// Whether a tile must be rounded once it has arrived, and transposed for add_weighted.
+template <class Products> constexpr bool SETTLES_TILES = false;
 
 DEVICE int quad_lane()
 {

@@ -106,14 +106,6 @@ template <int SIZE, bool FROM_ALONG_DEPTH> struct RoundedLines {
         held[i][k] = present ? load<4>(buffer + (start + shift)) : Vector<float, 4>{};
     }
 
-    // With ties to even, as a tensor map rounds. That is one instruction on Hopper.
-    static DEVICE unsigned round(float value)
-    {
-        unsigned bits;
-        asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-        return bits;
-    }
-
     DEVICE void put(unsigned tile) const
     {
         constexpr int ROWS = FROM_ALONG_DEPTH ? 1 : 4, WIDTH = FROM_ALONG_DEPTH ? 4 : DEPTHS;
@@ -125,7 +117,7 @@ template <int SIZE, bool FROM_ALONG_DEPTH> struct RoundedLines {
             Vector<unsigned, WIDTH> run;
 #pragma unroll
             for (int k = 0; k < WIDTH; k++)
-                run.lanes[k] = round(FROM_ALONG_DEPTH ? held[i][0].lanes[k] : held[i][k % DEPTHS].lanes[row]);
+                run.lanes[k] = round_for_wgmma(FROM_ALONG_DEPTH ? held[i][0].lanes[k] : held[i][k % DEPTHS].lanes[row]);
             const unsigned address = tile + combine_places(own, Placed::place(i * STEP + row, 0));
             store((unsigned *)__cvta_shared_to_generic(address), run);
         }

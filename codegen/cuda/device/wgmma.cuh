@@ -1,8 +1,8 @@
 // The tensor cores' instruction on sm_90a. A warpgroup, which is four warps, starts products
 // together, and waits for them later.
 
-#define REGISTERS_32 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+#define REGISTERS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define REGISTERS_32 REGISTERS_16 \
     ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define REGISTERS_64 REGISTERS_32 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
@@ -37,6 +37,7 @@
 
 DEFINE_WGMMAS(Bf16, "bf16")
 DEFINE_WGMMAS(F16, "f16")
+DEFINE_WGMMA(Tf32, "tf32", 8, 32, 16, "%16, %17, %20, 1, 1")
 DEFINE_WGMMA(Tf32, "tf32", 8, 64, 32, "%32, %33, %36, 1, 1")
 DEFINE_WGMMA(Tf32, "tf32", 8, 128, 64, "%64, %65, %68, 1, 1")
 DEFINE_WGMMA(Tf32, "tf32", 8, 256, 128, "%128, %129, %132, 1, 1")
@@ -44,19 +45,29 @@ DEFINE_WGMMA(Tf32, "tf32", 8, 256, 128, "%128, %129, %132, 1, 1")
 // The same for 64 columns, with the left operand in registers as mma.sync has it. They must be
 // written anew for each batch: CUDA 13.0's assembler reuses them after it, even if a loop's next turn
 // needs them.
-#define DEFINE_WGMMA_FROM_REGISTERS(Format, type)                                                  \
+#define DEFINE_WGMMA_FROM_REGISTERS(Format, type, depth, turned)                                   \
     template <int RIGHT_TURNED>                                                                    \
     DEVICE void wgmma(Format, float(&sums)[8][4], const unsigned(&left)[4], int64_t right)         \
     {                                                                                              \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                   \
-                     " {" REGISTERS_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"               \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k" #depth ".f32." type "." type           \
+                     " {" REGISTERS_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1" turned ";"          \
                      : SUMS_32(0)                                                                  \
                      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),         \
                        "n"(RIGHT_TURNED));                                                         \
     }
 
-DEFINE_WGMMA_FROM_REGISTERS(Bf16, "bf16")
-DEFINE_WGMMA_FROM_REGISTERS(F16, "f16")
+DEFINE_WGMMA_FROM_REGISTERS(Bf16, "bf16", 16, ", %37")
+DEFINE_WGMMA_FROM_REGISTERS(F16, "f16", 16, ", %37")
+DEFINE_WGMMA_FROM_REGISTERS(Tf32, "tf32", 8, "")
+
+// wgmma would cut off the digits that tf32 lacks. This rounds them with ties to even, as a tensor
+// map does, which is one instruction on Hopper.
+DEVICE unsigned round_for_wgmma(float value)
+{
+    unsigned bits;
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits;
+}
 
 // How wgmma finds an operand that lies `offset` bytes into a tile of swizzled lines of 128 bytes.
 // It counts in 16 bytes: the start, from one panel to the next, and from eight lines to the next

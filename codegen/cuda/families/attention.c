@@ -16,6 +16,7 @@ enum {
     MOST_WARPGROUP_REGISTERS = 144,
     MOST_PLAIN_REGISTERS = 196,
     PANEL = 64, // the rows of a warpgroup, and the side of the squares that it multiplies by
+    TILE_ALIGNMENT = 1024, // for wgmma: the period of its swizzle
 };
 
 typedef struct {
@@ -46,12 +47,18 @@ static int least_step(Heads heads)
     return heads.operand_bytes == 2 ? 16 : 8; // the depth of one mma
 }
 
-// Two of Attention::Stage. Tiles for wgmma have no padding, which leaves room to align them.
+// For each row of an Attention::Stage.
+static int64_t statistics_bytes(Heads heads)
+{
+    return 3 * heads.element_bytes + 2 * (int64_t)sizeof(int32_t);
+}
+
+// Two of Attention::Stage.
 static int64_t shared_bytes(Heads heads, int step)
 {
     int64_t row =
         (heads.chunks[0] + heads.chunks[1]) * CHUNK * heads.operand_bytes + 2 * VECTOR_BYTES;
-    return 2 * step * (row + 3 * heads.element_bytes + 2 * (int64_t)sizeof(int32_t));
+    return 2 * step * (row + statistics_bytes(heads));
 }
 
 bool attention_fits(const Gpu *gpu, Element element, int64_t depth, int64_t value_depth)
@@ -137,36 +144,51 @@ static int block_threads(const Draft *draft)
                                                                              : THREADS;
 }
 
-// wgmma also reads the own rows from shared memory.
-static int64_t warpgroup_bytes(const Draft *draft, Heads heads)
+// wgmma also reads the own rows from shared memory, and in tf32 a transposed copy of the rows that
+// it sums. Each of the two stages is aligned, and so is their start.
+static int64_t warpgroup_bytes(const Draft *draft, Heads heads, AttentionShape shape)
 {
     int64_t rows = block_threads(draft) / THREADS_PER_ROW;
-    int64_t chunks = heads.chunks[0] + (heads.sweep != SWEEP_FORWARD) * heads.chunks[1];
-    return shared_bytes(heads, PANEL) + rows * chunks * CHUNK * heads.operand_bytes;
+    int64_t own = heads.chunks[0] + (heads.sweep != SWEEP_FORWARD) * heads.chunks[1];
+    int64_t passing = heads.chunks[0] + heads.chunks[1] +
+                      (shape.format == FORMAT_TF32) * summed_chunks(heads, shape.slice);
+    int64_t statistics = (shape.step * statistics_bytes(heads) - 1) / TILE_ALIGNMENT + 1;
+    return (rows * own + 2 * shape.step * passing) * CHUNK * heads.operand_bytes +
+           (2 * statistics + 1) * TILE_ALIGNMENT;
 }
 
-// It takes whole panels, and sums all columns in one job.
-static AttentionShape warpgroup_shape(Heads heads, OperandFormat format)
+static bool warpgroups_fit(const Gpu *hopper, const Draft *draft, Heads heads, AttentionShape shape)
 {
-    return (AttentionShape){format, PANEL,
+    return scratch_offset(draft->setting.part) + warpgroup_bytes(draft, heads, shape) <=
+           hopper->shared_bytes;
+}
+
+// It sums all columns in one job. Its tiles are whole lines, of which tf32 fills one with half a
+// panel.
+static AttentionShape warpgroup_shape(const Gpu *hopper, const Draft *draft, Heads heads,
+                                      OperandFormat format)
+{
+    AttentionShape shape = {format, PANEL,
                             (int)fmax((double)heads.chunks[0], (double)heads.chunks[1]),
                             .by_warpgroups = true};
+    if (format == FORMAT_TF32 && !warpgroups_fit(hopper, draft, heads, shape))
+        shape.step /= 2;
+    return shape;
 }
 
 // Fewer rows than a warpgroup's, as in decoding, would only give it more zeros to multiply.
 static bool suits_warpgroups(const Gpu *hopper, const Draft *draft, Heads heads,
-                             OperandFormat format)
+                             AttentionShape shape)
 {
     const Stage *stage = draft->stage;
     bool is_plain = !stage_modifies_scores(stage) && !stage_modifies_weights(stage) &&
                     !stage_has_past(stage) && all_aligned(stage);
-    return heads.operand_bytes == 2 && heads.chunks[0] * CHUNK % PANEL == 0 &&
+    return shape.format != FORMAT_FULL && heads.chunks[0] * CHUNK % PANEL == 0 &&
            heads.chunks[1] * CHUNK % PANEL == 0 &&
-           registers(heads, warpgroup_shape(heads, format)) <=
+           registers(heads, shape) <=
                (is_plain ? MOST_PLAIN_REGISTERS : MOST_WARPGROUP_REGISTERS) &&
            size_upper_bound(own_rows(stage)) >= PANEL &&
-           scratch_offset(draft->setting.part) + warpgroup_bytes(draft, heads) <=
-               hopper->shared_bytes;
+           warpgroups_fit(hopper, draft, heads, shape);
 }
 
 const Size *attention_blocks(const Schedule *schedule)
@@ -195,19 +217,21 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft, Operand
                          .attention = choose_shape(scheduler->gpu, heads, format)};
     Gpu hopper = gpu_for_arch(NNC_SM_90A);
     AttentionShape on_hopper = choose_shape(&hopper, heads, format);
-    bool suits = suits_warpgroups(&hopper, draft, heads, format);
+    AttentionShape by_warpgroups = warpgroup_shape(&hopper, draft, heads, format);
+    bool suits = suits_warpgroups(&hopper, draft, heads, by_warpgroups);
     if (suits && scheduler->generation == NNC_SM_90A)
-        schedule.attention = warpgroup_shape(heads, format);
+        schedule.attention = by_warpgroups;
     schedule.attention.aligned = all_aligned(stage);
     schedule.gains_on_hopper = suits || on_hopper.step > schedule.attention.step;
     schedule.scratch_bytes = schedule.attention.by_warpgroups
-                                 ? warpgroup_bytes(draft, heads)
+                                 ? warpgroup_bytes(draft, heads, schedule.attention)
                                  : shared_bytes(heads, schedule.attention.step);
     // Exact products also hold the other side's numbers, which tensor cores take as they come.
     int few = format == FORMAT_FULL ? FEW_REGISTERS / 2 : FEW_REGISTERS;
     schedule.hungry = registers(heads, schedule.attention) > few || stage_modifies_scores(stage) ||
                       stage_modifies_weights(stage) || stage_has_past(stage) ||
-                      !schedule.attention.aligned;
+                      !schedule.attention.aligned ||
+                      2 * schedule.scratch_bytes > hopper.shared_bytes;
     schedule.jobs = size_times(
         size_multiply(axes_count(scheduler->pool, stage->axes), attention_blocks(&schedule)),
         attention_slices(&schedule));
@@ -224,7 +248,7 @@ static Cost cost(SizePool *pool, const Schedule *schedule, Scenario sizes)
     double products = size_in_scenario(stage_flops(pool, stage), sizes) / 2 / blocks;
     double busy =
         products / (schedule->attention.by_warpgroups
-                        ? WARPGROUP_PRODUCTS_PER_CYCLE
+                        ? warpgroup_products_per_cycle(schedule->attention.format)
                         : multiply_adds_per_cycle(schedule->attention.format, heads.element_bytes));
     AttentionAxis other = heads.sweep == SWEEP_KEYS ? ALONG_QUERIES : ALONG_KEYS;
     double rows = size_in_scenario(

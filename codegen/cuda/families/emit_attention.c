@@ -65,16 +65,18 @@ static void emit_matrix(Emitter *emitter, HeadMatrix matrix, bool written)
                  index_code(emitter, matrix.row_step));
 }
 
+static const struct {
+    const char *name, *constant;
+    Yield first, last;
+} sweeps[] = {
+    [SWEEP_FORWARD] = {"forward", "FORWARD", YIELD_MIX, YIELD_STATISTICS},
+    [SWEEP_QUERIES] = {"query_gradient", "QUERY_GRADIENT", YIELD_QUERY_GRADIENT,
+                       YIELD_QUERY_GRADIENT},
+    [SWEEP_KEYS] = {"key_gradients", "KEY_GRADIENTS", YIELD_KEY_GRADIENT, YIELD_VALUE_GRADIENT},
+};
+
 static void emit_call(Emitter *emitter, const Stage *stage)
 {
-    static const struct {
-        const char *name;
-        Yield first, last;
-    } sweeps[] = {
-        [SWEEP_FORWARD] = {"forward", YIELD_MIX, YIELD_STATISTICS},
-        [SWEEP_QUERIES] = {"query_gradient", YIELD_QUERY_GRADIENT, YIELD_QUERY_GRADIENT},
-        [SWEEP_KEYS] = {"key_gradients", YIELD_KEY_GRADIENT, YIELD_VALUE_GRADIENT},
-    };
     Writer *writer = emitter->writer;
     Sweep sweep = stage_sweep(stage);
     Element real = stage->stores.items[0].value->element;
@@ -99,12 +101,11 @@ static const char *products_code(Emitter *emitter, const Schedule *schedule)
     if (format == FORMAT_FULL)
         return arena_format(emitter->arena, "ExactProducts<%s>",
                             element_c_type(schedule->stage->stores.items[0].value->element));
+    if (schedule->attention.by_warpgroups)
+        return arena_format(emitter->arena, "WarpgroupProducts<%s>", format_code(format));
     return format == FORMAT_TF32
                ? "Tf32Products"
-               : arena_format(emitter->arena, "%s<%s>",
-                              schedule->attention.by_warpgroups ? "WarpgroupProducts"
-                                                                : "HalfProducts",
-                              format_code(format));
+               : arena_format(emitter->arena, "HalfProducts<%s>", format_code(format));
 }
 
 static const char *softmax_code(Emitter *emitter, const Schedule *schedule)
@@ -122,9 +123,10 @@ void emit_attention_job(Emitter *emitter, const Schedule *schedule)
     Writer *writer = emitter->writer;
     const Stage *stage = schedule->stage;
     AttentionShape shape = schedule->attention;
-    writer_line(writer, "typedef Attention<%d, %s, %s, %s, %s, %d, %s, %d, %s> Kernels;",
-                schedule->threads, products_code(emitter, schedule),
-                softmax_code(emitter, schedule), extent_code(emitter, stage, ALONG_DEPTH),
+    writer_line(writer, "typedef Attention<%s, %d, %s, %s, %s, %s, %d, %s, %d, %s> Kernels;",
+                sweeps[stage_sweep(stage)].constant, schedule->threads,
+                products_code(emitter, schedule), softmax_code(emitter, schedule),
+                extent_code(emitter, stage, ALONG_DEPTH),
                 extent_code(emitter, stage, ALONG_VALUE_DEPTH), shape.step,
                 shape.resident ? "true" : "false", shape.slice, shape.aligned ? "true" : "false");
     const char *blocks = index_operand(emitter, attention_blocks(schedule));
