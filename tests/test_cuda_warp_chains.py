@@ -55,6 +55,7 @@ def whole_numbers(nnc, widths, precision):
         pytest.param((1, 33, 80, 1), "bf16", 17, marks=pytest.mark.slow),
         pytest.param((21, 48, 34, 8), "tf32", 301, marks=pytest.mark.slow),
         pytest.param((64, 64, 64, 64, 16), "bf16", 1, marks=pytest.mark.slow),
+        pytest.param((64, 64, 64, 64, 16), "tf32", 147, marks=pytest.mark.slow),
     ],
 )
 def test_layers_and_their_gradients_are_exact(nnc, widths, precision, batch):
@@ -160,8 +161,9 @@ def test_a_gate_reads_slices_of_a_result(nnc):
     assert np.isnan(model.run(x)).any(axis=1).nonzero()[0].tolist() == [7]
 
 
-def test_partial_sums_do_not_grow_with_the_batch(nnc):
-    flags = ["--precision=bf16", "--train", "--batch"]
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_partial_sums_do_not_grow_with_the_batch(nnc, precision):
+    flags = [f"--precision={precision}", "--train", "--batch"]
     assert plan(nnc, MLP, *flags, 4096)["workspace_bytes"] < 2e6
     assert plan(nnc, MLP, *flags, 1 << 22)["workspace_bytes"] < 8e6
 

@@ -56,7 +56,7 @@ FAMILIES = [
         call="gradient",
     ),
     Family("warp-chain", "bf16", "warp chain in", *NARROW, call="gradient"),
-    Family("warp-chain", "tf32", "warp chain in", *NARROW),
+    Family("warp-chain", "tf32", "warp chain in", *NARROW, call="gradient"),
     Family("direct", "f32", "direct GEMM", *WIDE),
     Family("direct", "tf32", "direct GEMM", *WIDE),
     Family("direct-mma", "bf16", "direct GEMM", *LAYERS, call="gradient", arch="sm_80"),
@@ -76,6 +76,9 @@ FAMILIES = [
     ),
     Family("attention", "f32", "attention by", *ATTENTION, call="gradient"),
     Family("attention", "bf16", "attention by", *ATTENTION, call="gradient"),
+    Family(
+        "attention-wgmma", "tf32", "attention by.*wgmma", *ATTENTION, call="gradient", arch="sm_90"
+    ),
     Family(
         "decoding",
         "bf16",

@@ -9,10 +9,10 @@ enum {
     // For addresses, indices and an epilogue's own values, as the assembler's reports show.
     SPARE_REGISTERS = 40,
     // A thread may have 255, or 128 if two blocks share a processor. The assembler was seen to
-    // spill
-    // at estimates of 250 and 112.
+    // spill at estimates of 250 and 112.
     MOST_REGISTERS = 224,
     MOST_REGISTERS_FOR_TWO = 96,
+    SQUARE_REGISTERS = STRIP * STRIP / WARP,
     INSTRUCTIONS_PER_SQUARE = 24, // to bring one of the weights' into shared memory
     SQUARES_IN_FLIGHT = 4,        // for one warp, on their way there
     INSTRUCTIONS_PER_SUM = 13,    // for a square's columns, in RowSums.add
@@ -73,7 +73,9 @@ static void lay_out(WarpChain *chain)
         if (strip->kind == STRIP_GRADIENT) {
             share_gradient(strip);
             int squares = squares_along(strip->lines) + squares_along(strip->parallel.dealt);
-            exchange = larger(exchange, STRIPS_AT_ONCE * squares * square);
+            // tf32 takes two turns in the same room.
+            exchange =
+                larger(exchange, (int64_t)STRIPS_AT_ONCE * squares * square_bytes(FORMAT_BF16));
         } else if (strip->kind == STRIP_SUMS) {
             strip->sums_offset = sums_end;
             sums_end += (int64_t)strip->stage->accumulators.count * row_sums_bytes(strip);
@@ -94,6 +96,34 @@ static int held_registers(const WarpChain *chain, size_t made, size_t used)
     return count;
 }
 
+// Of the values that a product's epilogue is the last to read.
+static int epilogue_registers(const StripStage *strip)
+{
+    int count = 0;
+    FOR_EACH (load, strip->held_loads)
+        if (load.held->last_use == strip->number && !is_parked(load.held, strip->number) &&
+            load.axis != strip->reduced.dealt)
+            count += 2 * own_points(load.axis);
+    return count;
+}
+
+// In 16 bits, operands take half the registers, and a chain can afford the quicker order.
+bool goes_square_by_square(const WarpChain *chain, const StripStage *strip)
+{
+    return chain->format == FORMAT_TF32 && epilogue_registers(strip) > SQUARE_REGISTERS;
+}
+
+// In tf32, a value that stays in its registers anyway is rounded a square at a time.
+static int operand_registers(const WarpChain *chain, const StripStage *strip)
+{
+    FOR_EACH (load, strip->held_loads)
+        if (chain->format == FORMAT_TF32 && load.load == strip->operands[0] &&
+            load.held->last_use > strip->number && !load.held->offset &&
+            !goes_square_by_square(chain, strip))
+            return SQUARE_REGISTERS;
+    return own_points(strip->reduced.dealt) * operand_bytes(chain->format, sizeof(float)) / 2;
+}
+
 // Results take the registers of the values that the stage is the last to read.
 static int stage_registers(const WarpChain *chain, size_t index)
 {
@@ -102,21 +132,19 @@ static int stage_registers(const WarpChain *chain, size_t index)
         larger(held_registers(chain, index, index), held_registers(chain, index + 1, index + 1));
     if (strip->kind != STRIP_PRODUCT)
         return (int)count;
-    int operand =
-        own_points(strip->reduced.dealt) * operand_bytes(chain->format, sizeof(float)) / 2;
-    int beside = held_registers(chain, index, index + 1);
-    FOR_EACH (load, strip->held_loads) // the epilogue's
-        if (load.held->last_use == index && !is_parked(load.held, index) &&
-            load.axis != strip->reduced.dealt)
-            beside += 2 * own_points(load.axis);
-    return (int)larger(count, beside + operand + 2 * own_points(strip->parallel.dealt));
+    int sums = 2 * own_points(strip->parallel.dealt), replaced = epilogue_registers(strip);
+    int64_t both = goes_square_by_square(chain, strip) ? larger(replaced + SQUARE_REGISTERS, sums)
+                                                       : replaced + sums;
+    return (int)larger(count, held_registers(chain, index, index + 1) +
+                                  operand_registers(chain, strip) + both);
 }
 
 static int count_registers(const WarpChain *chain)
 {
     int64_t lasting = 0, most = 0;
     FOR_EACH (strip, chain->stages) {
-        lasting += strip.kind == STRIP_SUMS ? kept_sums(&strip) : 8 * strip.tall * strip.wide;
+        lasting += strip.kind == STRIP_SUMS ? kept_sums(&strip)
+                                            : SQUARE_REGISTERS * strip.tall * strip.wide;
         most = larger(most, stage_registers(chain, strip_index));
     }
     return (int)(SPARE_REGISTERS + lasting + most);
@@ -211,7 +239,7 @@ static void add_stage(Arena *arena, StripWork *work, const StripStage *strip, Op
         multiplied = STRIPS_AT_ONCE * strip->tall * strip->wide;
         read = STRIPS_AT_ONCE * (strip->tall + strip->wide) + shown;
         work->instructions += 3 * shown;
-        work->latency += 2 * BARRIER_LATENCY;
+        work->latency += steps * 2 * BARRIER_LATENCY;
     } else if (strip->stage->accumulators.count) {
         double terms = results * whole_points(strip->reduced) * own_points(strip->reduced.dealt);
         add_scalars(arena, work, strip, term_scalars(arena, strip->stage),

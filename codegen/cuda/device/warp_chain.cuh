@@ -102,18 +102,23 @@ template <class Format> struct Square {
         return (line % 2 * 128 + line / 2 * 16 + column) ^ (line / 4 * 8);
     }
 
-    // In 16 bits, the same word of all threads makes one of ldmatrix's matrices.
-    DEVICE void put(int offset) const
+    // Makes one of the thread's lines the first or the second of its lines there. In 16 bits, the
+    // same word of all threads makes one of ldmatrix's matrices.
+    DEVICE void put_line(int offset, int half, int half_there) const
     {
         unsigned *const to = (unsigned *)(shared + offset);
+        if constexpr (PACKED == 1)
+            store(to + place(own_line(half_there), own_column(0)), lanes_from<4>(words[half]));
+        else
 #pragma unroll
-        for (int half = 0; half < 2; half++)
-            if constexpr (PACKED == 1)
-                store(to + place(own_line(half), own_column(0)), lanes_from<4>(words[half]));
-            else
-#pragma unroll
-                for (int word = 0; word < 2; word++)
-                    to[(half * 2 + word) * 32 + threadIdx.x % 32] = words[half][word];
+            for (int word = 0; word < 2; word++)
+                to[(half_there * 2 + word) * 32 + threadIdx.x % 32] = words[half][word];
+    }
+
+    DEVICE void put(int offset) const
+    {
+        put_line(offset, 0, 0);
+        put_line(offset, 1, 1);
     }
 
     // The words arrive in the order in which `mma` takes that operand, so none has to be moved.
@@ -168,19 +173,22 @@ template <class Format> struct Square {
 
 // A strip times the weights, whose squares lie in shared memory line by line. Their lines are the
 // result's columns, or the terms if they are TRANSPOSED.
-template <class Format, bool TRANSPOSED, int TERMS, int OWN>
+//
+// Going term by term has the most independent products. Finishing the sums SQUARE_BY_SQUARE lets each
+// take the registers of what the epilogue combines it with.
+template <class Format, bool TRANSPOSED, bool SQUARE_BY_SQUARE, int TERMS, int OWN>
 DEVICE void multiply_strip(float (&sums)[2][OWN], const float (&left)[2][TERMS], int weights)
 {
     typedef Square<Format> Operand;
+    constexpr int DEEP = TERMS / 4, WIDE = OWN / 4;
+    Operand factors[DEEP];
 #pragma unroll
-    for (int k = 0; k < TERMS / 4; k++) {
-        const Operand factors = Operand::round(left, k);
-#pragma unroll
-        for (int j = 0; j < OWN / 4; j++) {
-            const int number = TRANSPOSED ? k * (OWN / 4) + j : j * (TERMS / 4) + k;
-            factors.multiply(
-                sums, j, Operand::template get<TRANSPOSED, true>(weights + number * Operand::BYTES));
-        }
+    for (int i = 0; i < DEEP * WIDE; i++) {
+        const int k = SQUARE_BY_SQUARE ? i % DEEP : i / WIDE, j = SQUARE_BY_SQUARE ? i / DEEP : i % WIDE;
+        if (j == 0)
+            factors[k] = Operand::round(left, k);
+        const int number = TRANSPOSED ? k * WIDE + j : j * DEEP + k;
+        factors[k].multiply(sums, j, Operand::template get<TRANSPOSED, true>(weights + number * Operand::BYTES));
     }
 #pragma unroll
     for (int i = 0; i < 2 * OWN; i++)
@@ -191,9 +199,13 @@ DEVICE void multiply_strip(float (&sums)[2][OWN], const float (&left)[2][TERMS],
 
 // A weight's gradient, of LINES × COLUMNS squares: too many for each warp to have all. So the warps
 // show each other their strips, and each sums TALL × WIDE squares over all of them.
+//
+// In tf32 that takes two turns, to fit in the same shared memory. Each warp then shows half its rows
+// at a time, and two warps fill one strip.
 template <class Format, int LINES, int COLUMNS, int TALL, int WIDE> struct Gradient {
     typedef Square<Format> Operand;
     static constexpr int DOWN = (LINES + TALL - 1) / TALL, ACROSS = (COLUMNS + WIDE - 1) / WIDE;
+    static constexpr int TURNS = 2 / Format::PACKED;
 
     float sums[TALL][2][4 * WIDE] = {};
 
@@ -208,16 +220,33 @@ template <class Format, int LINES, int COLUMNS, int TALL, int WIDE> struct Gradi
         return threadIdx.x / 32 % ACROSS * WIDE;
     }
 
-    static DEVICE int square(int exchange, int warp, int number)
+    static DEVICE int square(int exchange, int strip, int number)
     {
-        return exchange + (warp * (LINES + COLUMNS) + number) * Operand::BYTES;
+        return exchange + (strip * (LINES + COLUMNS) + number) * Operand::BYTES;
     }
 
-    template <bool IS_RIGHT, int OWN> static DEVICE void show(int exchange, const float (&values)[2][OWN])
+    template <int OWN> static DEVICE void show(int exchange, int turn, int first, const float (&values)[2][OWN])
     {
+        const int warp = threadIdx.x / 32;
 #pragma unroll
         for (int i = 0; i < OWN / 4; i++)
-            Operand::round(values, i).put(square(exchange, threadIdx.x / 32, IS_RIGHT * LINES + i));
+            if constexpr (TURNS == 1)
+                Operand::round(values, i).put(square(exchange, warp, first + i));
+            else
+                Operand::round(values, i).put_line(square(exchange, warp / 2, first + i), turn, warp % 2);
+    }
+
+    // The first barrier waits for the warps that still read what was shown before.
+    DEVICE void add(int exchange, const float (&left)[2][4 * LINES], const float (&right)[2][4 * COLUMNS])
+    {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            __syncthreads();
+            show(exchange, turn, 0, left);
+            show(exchange, turn, LINES, right);
+            __syncthreads();
+            add_shown(exchange);
+        }
     }
 
     DEVICE void add_shown(int exchange)
@@ -225,20 +254,20 @@ template <class Format, int LINES, int COLUMNS, int TALL, int WIDE> struct Gradi
         if (DOWN * ACROSS < WARPS && threadIdx.x / 32 >= DOWN * ACROSS)
             return;
         // Unrolled whole, its operands would wait in registers for products that the assembler puts off.
-#pragma unroll 4
-        for (int warp = 0; warp < WARPS; warp++) {
+#pragma unroll(4 / TURNS / TURNS)
+        for (int strip = 0; strip < WARPS / TURNS; strip++) {
             Operand right[WIDE];
 #pragma unroll
             for (int j = 0; j < WIDE; j++) {
                 const int column = first_column() + j;
                 right[j] = Operand::template get<true, true>(square(
-                    exchange, warp, LINES + (COLUMNS % WIDE ? nnc_minimum(column, COLUMNS - 1) : column)));
+                    exchange, strip, LINES + (COLUMNS % WIDE ? nnc_minimum(column, COLUMNS - 1) : column)));
             }
 #pragma unroll
             for (int i = 0; i < TALL; i++) {
                 const int line = first_line() + i;
                 const Operand left = Operand::template get<true, false>(
-                    square(exchange, warp, LINES % TALL ? nnc_minimum(line, LINES - 1) : line));
+                    square(exchange, strip, LINES % TALL ? nnc_minimum(line, LINES - 1) : line));
 #pragma unroll
                 for (int j = 0; j < WIDE; j++)
                     left.multiply(sums[i], j, right[j]);

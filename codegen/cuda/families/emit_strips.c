@@ -242,8 +242,10 @@ static void emit_product(Emitter *emitter, const WarpChain *chain, const StripSt
     const Symbol *columns = strip->parallel.dealt;
     emit_operand(emitter, strip, 0, strip->reduced.dealt);
     writer_line(writer, "float sums[2][%d] = {};", own_points(columns));
-    writer_line(writer, "multiply_strip<%s, %s>(sums, left, %lld);", format_code(chain->format),
-                strip->transposed ? "true" : "false", (long long)strip->weights->offset);
+    writer_line(writer, "multiply_strip<%s, %s, %s>(sums, left, %lld);", format_code(chain->format),
+                strip->transposed ? "true" : "false",
+                goes_square_by_square(chain, strip) ? "true" : "false",
+                (long long)strip->weights->offset);
     open_rows(emitter, strip);
     open_dealt(emitter, columns);
     writer_line(writer, "const auto total0 = lanes_from<%d>(&sums[half][own]);",
@@ -278,17 +280,11 @@ static void emit_sums(Emitter *emitter, const StripStage *strip)
     close_whole(emitter, strip->parallel.whole);
 }
 
-// The first barrier waits for the warps that still read the last gradient's operands.
 static void emit_gradient(Emitter *emitter, const StripStage *strip)
 {
-    Writer *writer = emitter->writer;
     emit_operand(emitter, strip, 0, strip->lines);
     emit_operand(emitter, strip, 1, strip->parallel.dealt);
-    writer_line(writer, "__syncthreads();");
-    writer_line(writer, "gradient%zu.show<false>(exchange, left);", strip->number);
-    writer_line(writer, "gradient%zu.show<true>(exchange, right);", strip->number);
-    writer_line(writer, "__syncthreads();");
-    writer_line(writer, "gradient%zu.add_shown(exchange);", strip->number);
+    writer_line(emitter->writer, "gradient%zu.add(exchange, left, right);", strip->number);
 }
 
 void emit_strip_stage(Emitter *emitter, const PartSchedule *part, size_t number)

@@ -334,8 +334,6 @@ static bool add_stage(Matcher *matcher, const Stage *stage, const Symbol *row, S
         if (table_get_pointer(&matcher->written, store.access.buffer) != &several_stores)
             table_put_pointer(&matcher->written, store.access.buffer,
                               &stage->stores.items[store_index]);
-    FOR_EACH (load, strip.held_loads)
-        chain->held.items[load.held->number]->last_use = chain->stages.count;
     chain->has_gradients |= strip.kind == STRIP_GRADIENT;
     LIST_PUSH(matcher->arena, chain->stages, strip);
     return true;
@@ -353,8 +351,44 @@ static Matcher start_matching(Arena *arena, SizePool *pool, OperandFormat format
     return matcher;
 }
 
+static bool reads_result_of(const StripStage *reader, const StripStage *maker)
+{
+    FOR_EACH (load, reader->held_loads)
+        if (load.held->made == maker->number)
+            return true;
+    return false;
+}
+
+// A weight's gradient goes as early as it can. The product that passes the gradient back to the
+// layer before is then the last to read their common operands, and can take their registers.
+static void order_stages(WarpChain *chain)
+{
+    StripStage *stages = chain->stages.items;
+    for (size_t i = 0; i < chain->stages.count; i++) {
+        StripStage moved = stages[i];
+        size_t place = i;
+        for (; moved.kind == STRIP_GRADIENT && place > 0 &&
+               !reads_result_of(&moved, &stages[place - 1]);
+             place--)
+            stages[place] = stages[place - 1];
+        stages[place] = moved;
+    }
+    FOR_EACH (held, chain->held) {
+        size_t place = 0;
+        while (stages[place].number != held->made)
+            place++;
+        held->made = place;
+    }
+    for (size_t i = 0; i < chain->stages.count; i++) {
+        stages[i].number = i;
+        FOR_EACH (load, stages[i].held_loads)
+            chain->held.items[load.held->number]->last_use = i;
+    }
+}
+
 static const WarpChain *finished(WarpChain *chain, const Gpu *gpu)
 {
+    order_stages(chain);
     return (chain->weights.count || chain->has_gradients) && fit_warp_chain(chain, gpu) ? chain
                                                                                         : NULL;
 }
@@ -462,12 +496,12 @@ bool schedule_warp_chain(const Scheduler *scheduler, PartSchedule *part)
         return false;
     part->warp_chain = chain;
     part->shared_bytes = chain->shared_bytes;
-    FOR_EACH (stage, part->part->stages)
+    FOR_EACH (strip, chain->stages)
         LIST_PUSH(arena, part->stages,
                   (Schedule){.family = &warp_chain_family,
                              .kind = SCHEDULE_WARP_CHAIN,
-                             .stage = stage,
-                             .shape.format = stage_format(chain, stage_index),
+                             .stage = strip.stage,
+                             .shape.format = stage_format(chain, strip_index),
                              .hungry = warp_chain_blocks(chain) == 1});
     return true;
 }

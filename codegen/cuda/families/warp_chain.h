@@ -136,6 +136,8 @@ const WarpChain *warp_chain_of_stages(Arena *arena, const Gpu *gpu, OperandForma
 
 // ---- cost/warp_chain.c ----
 
+// Of a product; see multiply_strip in device/warp_chain.cuh.
+bool goes_square_by_square(const WarpChain *chain, const StripStage *strip);
 // Lays out shared memory and counts registers. Returns whether there is enough of both.
 bool fit_warp_chain(WarpChain *chain, const Gpu *gpu);
 // On one processor.
