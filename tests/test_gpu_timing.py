@@ -85,6 +85,8 @@ def test_a_constant_comes_out_in_the_model_s_units(bench):
     assert constant("GLOBAL_LATENCY", 270) == pytest.approx(270)
     # Four blocks of 256 threads read 16 bytes each.
     assert constant("SHARED_BYTES_PER_CYCLE", 128) == pytest.approx(128)
+    # At 3.015 TB/s, each of an H100's 132 processors moves 13.05 bytes in a cycle.
+    assert rates.percent_of_bandwidth(13.05, 132, 90) == pytest.approx(90, abs=0.1)
 
 
 def test_resuming_keeps_what_succeeded_and_tries_the_rest_again(bench, tmp_path):

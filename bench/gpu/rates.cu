@@ -115,6 +115,26 @@ KERNEL(global_latency)
     out[thread_number()] = word;
 }
 
+// Here `out` and `table` have COPIED_WORDS each, which no L2 cache holds.
+KERNEL(memory_bytes)
+{
+    constexpr unsigned COPIED_WORDS = 1 << 27;
+    unsigned word = 4 * thread_number(), stride = 4 * gridDim.x * blockDim.x;
+#pragma unroll 1
+    for (int turn = 0; turn < turns; turn++, word += REPEATS * stride) {
+        uint4 fours[REPEATS];
+        EACH(i, REPEATS)
+        fours[i] = __ldcs((const uint4 *)(table + (word + i * stride) % COPIED_WORDS));
+        EACH(i, REPEATS) __stcs((uint4 *)(out + (word + i * stride) % COPIED_WORDS), fours[i]);
+    }
+}
+
+// The host launches it REPEATS times in each turn.
+KERNEL(launch)
+{
+    out[thread_number()] = 0;
+}
+
 KERNEL(shared_bytes)
 {
     __shared__ uint4 tile[256];

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpu.session import ROOT
 
-REPEATS, CHAINS, TABLE_WORDS = 16, 8, 1 << 22  # as in rates.cu
+REPEATS, CHAINS, TABLE_WORDS, COPIED_WORDS = 16, 8, 1 << 22, 1 << 27  # as in rates.cu
 THREADS, BLOCKS_ON_A_PROCESSOR = 256, 4
 LEAST_SECONDS, SAMPLES = 0.02, 5
 
@@ -33,6 +33,8 @@ class Probe:
 
 FROM_AMPERE = range(80, 1000)
 PROBES = {
+    "LAUNCH_CYCLES": Probe("launch"),
+    "REACHED_BANDWIDTH_PERCENT": Probe("memory_bytes", THREADS * 2 * 16),
     "LANES_PER_CYCLE": Probe("lanes", THREADS * 4 * CHAINS),
     "WARP_PRODUCTS_PER_CYCLE": Probe(
         "warp_products", THREADS // 32 * CHAINS * 16 * 8 * 16, archs=FROM_AMPERE
@@ -49,10 +51,21 @@ PROBES = {
 }
 
 
+def cost_model() -> str:
+    return "".join(path.read_text() for path in (ROOT / "codegen/cuda/cost").glob("*.[ch]"))
+
+
 def assumed(name: str) -> int:
-    text = "".join(path.read_text() for path in (ROOT / "codegen/cuda/cost").glob("*.[ch]"))
-    (value,) = re.findall(rf"\b{name} = (\d+)", text)
+    (value,) = re.findall(rf"\b{name} = (\d+)", cost_model())
     return int(value)
+
+
+def percent_of_bandwidth(bytes_per_cycle: float, processors: int, arch: int) -> float:
+    """Of the figure in the model's table, for that architecture or the nearest older one."""
+    rows = re.findall(r"\{(\d+), \d+, \d+, \d+, (\d+)\}", cost_model())
+    gigabytes = [int(rate) for first, rate in rows if int(first) <= arch][-1]
+    megabytes = bytes_per_cycle * processors * assumed("CYCLES_PER_MICROSECOND")
+    return 100 * megabytes / (1000 * gigabytes)
 
 
 def call(function: Any, *arguments: object) -> None:
@@ -93,26 +106,63 @@ class Kernel:
         call(driver.cuDeviceGetAttribute, ctypes.byref(processors), 16, 0)
         call(driver.cuModuleLoadData, ctypes.byref(module), compile_kernels(arch))
         call(driver.cuModuleGetFunction, ctypes.byref(self.function), module, probe.kernel.encode())
-        self.blocks = (
-            BLOCKS_ON_A_PROCESSOR * processors.value if probe.work and not rehearsal else 1
-        )
-        self.buffers = [self.upload(bytes(4 * self.blocks * THREADS)), self.upload(linked_table())]
+        self.processors = processors.value
+        self.blocks = BLOCKS_ON_A_PROCESSOR * self.processors if probe.work and not rehearsal else 1
+        self.stream = ctypes.c_void_p()
+        call(driver.cuStreamCreate, ctypes.byref(self.stream), 0)
+        self.buffers = self.make_buffers(rehearsal)
+
+    def make_buffers(self, rehearsal: bool) -> list[ctypes.c_uint64]:
+        return [self.upload(bytes(4 * self.blocks * THREADS)), self.upload(linked_table())]
 
     def upload(self, data: bytes) -> ctypes.c_uint64:
         address, size = ctypes.c_uint64(), ctypes.c_size_t(len(data))
         call(self.driver.cuMemAlloc_v2, ctypes.byref(address), size)
-        call(self.driver.cuMemcpyHtoDAsync_v2, address, data, size, None)
-        call(self.driver.cuStreamSynchronize, None)
+        call(self.driver.cuMemcpyHtoDAsync_v2, address, data, size, self.stream)
+        call(self.driver.cuStreamSynchronize, self.stream)
         return address
 
-    def seconds(self, turns: int) -> float:
+    def launch(self, turns: int) -> None:
         arguments = [*self.buffers, ctypes.c_int(turns)]
         addresses = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         shape = self.blocks, 1, 1, self.threads, 1, 1
+        call(self.driver.cuLaunchKernel, self.function, *shape, 0, self.stream, addresses, None)
+
+    def seconds(self, turns: int) -> float:
         start = time.perf_counter()
-        call(self.driver.cuLaunchKernel, self.function, *shape, 0, None, addresses, None)
-        call(self.driver.cuStreamSynchronize, None)
+        self.launch(turns)
+        call(self.driver.cuStreamSynchronize, self.stream)
         return time.perf_counter() - start
+
+
+class Copy(Kernel):
+    def make_buffers(self, rehearsal: bool) -> list[ctypes.c_uint64]:
+        data = linked_table() * (1 if rehearsal else COPIED_WORDS // TABLE_WORDS)
+        return [self.upload(data), self.upload(data)]
+
+
+class Launches(Kernel):
+    """In a graph, where each waits for the one before."""
+
+    def __init__(self, probe: Probe, arch: int, rehearsal: bool) -> None:
+        super().__init__(probe, arch, rehearsal)
+        self.graphs: dict[int, ctypes.c_void_p] = {}
+
+    def capture(self, turns: int) -> ctypes.c_void_p:
+        driver, graph, executable = self.driver, ctypes.c_void_p(), ctypes.c_void_p()
+        call(driver.cuStreamBeginCapture_v2, self.stream, 0)
+        for _ in range(turns * REPEATS):
+            super().launch(turns)
+        call(driver.cuStreamEndCapture, self.stream, ctypes.byref(graph))
+        no_flags = ctypes.c_uint64(0)
+        call(driver.cuGraphInstantiateWithFlags, ctypes.byref(executable), graph, no_flags)
+        return executable
+
+    def launch(self, turns: int) -> None:
+        """The first call with these turns is slow, and a median leaves it out."""
+        if turns not in self.graphs:
+            self.graphs[turns] = self.capture(turns)
+        call(self.driver.cuGraphLaunch, self.graphs[turns], self.stream)
 
 
 def seconds_for_a_turn(kernel: Kernel) -> float:
@@ -131,12 +181,16 @@ def constant_from(probe: Probe, seconds: float) -> float:
 
 def main() -> None:
     name, arch, mode = sys.argv[1:]
-    kernel = Kernel(PROBES[name], int(arch), mode == "rehearse")
+    kind = {"launch": Launches, "memory_bytes": Copy}.get(PROBES[name].kernel, Kernel)
+    kernel = kind(PROBES[name], int(arch), mode == "rehearse")
     if mode == "rehearse":
         kernel.seconds(2)
         print("ran on the simulator, not measured")
-    else:
-        print(f"{constant_from(PROBES[name], seconds_for_a_turn(kernel)):,.1f} measured")
+        return
+    constant = constant_from(PROBES[name], seconds_for_a_turn(kernel))
+    if kind is Copy:
+        constant = percent_of_bandwidth(constant, kernel.processors, int(arch))
+    print(f"{constant:,.1f} measured")
 
 
 if __name__ == "__main__":

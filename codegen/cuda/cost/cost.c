@@ -29,8 +29,7 @@ static const struct {
     {120, 170, 99, 96, 1792},  // RTX 5090
 };
 
-// An H100 copies at 3.0 TB/s.
-static const double reached_bandwidth = 0.9;
+enum { REACHED_BANDWIDTH_PERCENT = 90 }; // an H100 copies at 3.0 TB/s
 
 Gpu gpu_for_arch(int arch)
 {
@@ -41,7 +40,8 @@ Gpu gpu_for_arch(int arch)
     return (Gpu){gpus[i].arch, gpus[i].processors,
                  (int64_t)(for_hopper ? 227 : gpus[i].shared_kilobytes) << 10,
                  (int64_t)gpus[i].cache_megabytes << 20,
-                 reached_bandwidth * gpus[i].bandwidth * 1000 / CYCLES_PER_MICROSECOND};
+                 REACHED_BANDWIDTH_PERCENT / 100.0 * gpus[i].bandwidth * 1000 /
+                     CYCLES_PER_MICROSECOND};
 }
 
 double memory_cycles(const Gpu *gpu, double bytes)

@@ -11,10 +11,14 @@ enum {
     WARP = 32,
     SECTOR_ELEMENTS = 8, // global memory moves 32 bytes at a time
     CYCLES_PER_MICROSECOND = 1750,
-    LAUNCH_CYCLES = 13 * CYCLES_PER_MICROSECOND / 10, // between dependent launches in a graph
-    // What a choice must save to be worth one more launch. Outside a graph one takes 2.1 µs, a
-    // first read from device memory 1.85 µs, and each kernel adds to the compile time.
-    LAUNCH_PRICE = 4 * CYCLES_PER_MICROSECOND,
+    // Published for an H100.
+    LAUNCH_CYCLES = 2275,        // 1.3 µs, between dependent launches in a graph
+    STREAM_LAUNCH_CYCLES = 3675, // 2.1 µs, without a graph
+    COLD_READ_CYCLES = 3238,     // 1.85 µs, before device memory gives a kernel its first bytes
+    // Modelled times count LAUNCH_CYCLES. But a choice that adds a launch must save what one costs
+    // at worst: cutting a chain is decided stage by stage, and cannot be undone if later stages
+    // then have more to store, and each further kernel adds to the compile time.
+    LAUNCH_PRICE = STREAM_LAUNCH_CYCLES + COLD_READ_CYCLES,
     PART_SCRATCH_BYTES = 32 * 1024,  // of shared memory for the stages of a tiled part
     LOOP_SCRATCH_BYTES = 8 * 1024,   // for those of a loop that keeps weights on chip
     STAGE_SCRATCH_BYTES = 48 * 1024, // for a stage that has its blocks to itself
