@@ -73,13 +73,14 @@ def without_places(dump):
 class Nnc:
     """The command, run in a folder of the test's own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, program=NNC):
         self.folder = Path(folder)
+        self.program = program
 
     def __call__(self, *arguments, status=0, device="cpu", env=None):
         """Runs nnc and checks its exit status, unless that is None."""
         done = subprocess.run(
-            [NNC, *map(str, arguments)],
+            [self.program, *map(str, arguments)],
             cwd=self.folder,
             env=environment(device) | (env or {}),
             capture_output=True,

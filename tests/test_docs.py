@@ -5,6 +5,7 @@ that follow. A `console` block has commands after `$ `, each with lines that it 
 `text` is not an example. `<!-- not run: REASON -->` on the line above excuses one.
 """
 
+import json
 import os
 import platform
 import re
@@ -14,8 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from media import wav, write_classes
+from media import read_png, wav, write_classes
 from onnx_graphs import normal, parse, rename, save
+from safetensors.numpy import load_file, save_file
 
 from helpers import BUILD, ROOT, TIMEOUT, cuda_skip_reason, environment
 
@@ -115,6 +117,23 @@ def for_onnx(nnc):
     save(nnc, rename(parse(text), {"p": "pooled"}), "backbone.onnx")
 
 
+def for_tutorial(nnc):
+    nnc.write("draw_shapes.py", (ROOT / "models/draw_shapes.py").read_text())
+
+
+def for_recipes(nnc):
+    follow(nnc, ROOT / "docs/tutorial.md")
+    random = np.random.default_rng(0)
+    area, rooms, age = random.uniform([40, 1, 0], [200, 6, 80], (400, 3)).round().T
+    price = (3000 * area + 9000 * rooms - 800 * age + random.normal(0, 15000, 400)).round()
+    sold = np.where(price < 200_000, "yes", "no")
+    rows = np.column_stack([area, rooms, age, price, sold])
+    write_table(nnc, "houses.csv", "area rooms age price sold", rows)
+    shapes = {"0.weight": (8, 3), "0.bias": (8,), "2.weight": (1, 8), "2.bias": (1,)}
+    weights = {name: np.float32(normal(*shape)) for name, shape in shapes.items()}
+    save_file(weights, nnc.folder / "torch.safetensors")
+
+
 def for_training(nnc):
     source = STEM.replace("signal", "x").replace("label", "y").replace("rnn(12)", "ff(4)")
     nnc.write("iris.nn", source.replace("global_avgpool", 'dense(4, name = "body")'))
@@ -136,7 +155,9 @@ GIVEN = {
     "ir": lambda nnc: nnc.write("mlp.nn", (ROOT / "models/mlp.nn").read_text()),
     "media": for_media,
     "onnx": for_onnx,
+    "recipes": for_recipes,
     "training": for_training,
+    "tutorial": for_tutorial,
 }
 C_VARIABLES = """
     enum { batch = 2, time = 4 };
@@ -150,7 +171,7 @@ C_VARIABLES = """
 
 def run(nnc, *command):
     variables = environment() | {
-        "PATH": f"{BUILD}:{os.environ['PATH']}",
+        "PATH": f"{nnc.program.parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT / "python"),
         "OMPI_MCA_pml": "ob1",  # the ranks talk through shared memory alone
         "OMPI_MCA_btl": "self,vader",
@@ -206,6 +227,8 @@ def run_libnnc_program(nnc, example):
 
 def run_c(nnc, example):
     """Statements, after the #include of a model's header. They must print no error."""
+    if example.file:  # a whole program, which a later block builds
+        return nnc.write(example.file, example.text)
     include, _, body = example.text.partition("\n")
     if include == "#include <libnnc.h>":
         return run_libnnc_program(nnc, example)
@@ -246,6 +269,13 @@ RUNNERS = {
 }
 
 
+def follow(nnc, page):
+    if page.stem in GIVEN:
+        GIVEN[page.stem](nnc)
+    for example in examples_in(page):
+        RUNNERS[example.language](nnc, example)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_each_block_has_a_language_and_each_link_a_target(page):
     text = page.read_text()
@@ -260,10 +290,53 @@ def test_each_block_has_a_language_and_each_link_a_target(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if examples_in(page) and page.stem not in ("tutorial", "recipes")],
+    ids=lambda page: page.stem,
 )
 def test_examples(nnc, page):
-    if page.stem in GIVEN:
-        GIVEN[page.stem](nnc)
-    for example in examples_in(page):
-        RUNNERS[example.language](nnc, example)
+    follow(nnc, page)
+
+
+def scores(nnc, name, *data):
+    flags = "--weights", f"{name}.safetensors", "--json", "--data"
+    return json.loads(nnc("evaluate", f"{name}.nn", *flags, *data).stdout)
+
+
+def test_the_tutorial_ends_in_a_program_that_knows_its_shapes(nnc):
+    follow(nnc, ROOT / "docs/tutorial.md")
+    flags = "--weights", "shapes.safetensors", "--input", "shapes/test", "--classes"
+    rows = [line.split(",") for line in nnc("run", "shapes.nn", *flags).stdout.split()[1:]]
+    assert np.mean([f"/{name}/" in path for path, name, _ in rows]) > 0.95
+    for path, name, score in rows[::10]:
+        said, chance = run(nnc, "./classify", path).stdout.split()
+        assert (said, float(chance)) == (name, pytest.approx(float(score), abs=1e-4))
+
+
+@pytest.mark.slow
+def test_the_recipes_do_what_they_say(nnc):
+    follow(nnc, ROOT / "docs/recipes.md")
+
+    def table(name, **options):
+        return np.loadtxt(nnc.folder / name, delimiter=",", **options)
+
+    prices = table("houses.csv", skiprows=1, usecols=3)
+    assert np.abs(table("guesses.csv") - prices).mean() < 20_000
+    assert np.allclose(table("again.csv"), table("guesses.csv"), rtol=1e-4)
+    answers = table("answers.csv", skiprows=1, usecols=1, dtype=str)
+    assert np.mean((answers == "yes") == (prices < 200_000)) > 0.9
+    houses = "house=houses.csv:area..age", "price=houses.csv:price"
+    assert 0.85 < scores(nnc, "ceiling", *houses)["metrics"]["under"] < 0.95
+
+    drawn, truth = (
+        read_png(nnc.folder / name / "square/000.png") for name in ("outlines", "shapes/masks/test")
+    )
+    assert np.mean(drawn[..., 0] == truth[..., 0]) > 0.95
+    assert scores(nnc, "corners", "few")["accuracy"] > 0.95
+    for old, new, frozen in ("shapes", "corners", "body.2.0"), ("price", "lora", "guess.0"):
+        before, after = (load_file(nnc.folder / f"{name}.safetensors") for name in (old, new))
+        assert np.array_equal(before[f"{frozen}.weight"], after[f"{frozen}.weight"])
+
+    nnc.write("sensor.npy", np.array([[[0.1, 0.5], [0.2, 0.4], [0.9, 0.1]]]))
+    nnc("run", "alarm.nn", "-O0", "--input", "sensor.npy", "--output", "whole.csv")
+    assert np.allclose(table("levels.txt"), table("whole.csv"), atol=1e-5)
