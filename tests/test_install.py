@@ -16,8 +16,9 @@ import numpy as np
 import pytest
 from media import png, read_png
 from safetensors.numpy import save_file
+from test_docs import follow
 
-from helpers import BUILD, ROOT
+from helpers import BUILD, ROOT, Nnc
 
 MODEL = "input x: ff(1)\noutput y = x -> dense(1, bias = false)"
 PROGRAM = """
@@ -127,6 +128,14 @@ def check_pictures(compiler, folder):
     assert read_png(folder / "out.png").ravel().tolist() == [255, 200]
 
 
+def check_manual(prefix, folder):
+    """The installed nnc does what the installed pages say. The recipes start with the tutorial."""
+    assert (prefix / "share/doc/nnc/models/draw_shapes.py").exists()
+    for name in "recipes", "media", "debugging", "editors":
+        (folder / name).mkdir(parents=True)
+        follow(Nnc(folder / name, prefix / "bin/nnc"), prefix / f"share/doc/nnc/docs/{name}.md")
+
+
 def check_prefix(prefix, folder, generator, linkage):
     """Moves an install, and builds an application with it."""
     moved = prefix.rename(prefix.with_name(f"moved {prefix.name}"))
@@ -178,6 +187,7 @@ def test_fetch_content_install_and_debian_package(repository, tmp_path):
     )
     run("dpkg-deb", "--extract", package, "unpacked", folder=tmp_path)
     check_prefix(tmp_path / "unpacked/usr", tmp_path / "debian app", "Unix Makefiles", "SHARED")
+    check_manual(tmp_path / "unpacked/moved usr", tmp_path / "manual")
 
 
 def make_environment(folder):
@@ -212,6 +222,7 @@ def test_pip_from_a_git_url_and_from_a_wheel(repository, tmp_path):
         assert Path(module).with_name("py.typed").exists()
         assert (Path(compiler), result) == (prefix / "bin/nnc", "42.0")
         check_pictures(compiler, tmp_path)
+    check_manual(first.parents[1], tmp_path / "manual")
     needed = run("readelf", "--dynamic", compiler, prefix / "lib/libnnc.so.0", folder=tmp_path)
     linked_in = ["jansson", "libmd", "protobuf", "utf8proc", "libz", "PATH)"]
     opened_later = ["png", "jpeg", "exif", "sndfile"]
