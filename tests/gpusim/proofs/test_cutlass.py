@@ -90,6 +90,10 @@ def test_parts_of_cute(tmp_path):
     for name in ("along_depth", "transposed"):
         kernel = Launch(ptx, name, [a, b, c], block=(160, 1, 1), shared_bytes=50_000)
         assert_exact(run(c, kernel), expected)
+    for name, left, right in [("u8_s8", "u1", "i1"), ("s8_u8", "i1", "u1")]:
+        assert f"k32.s32.{name.replace('_', '.')} " in ptx
+        a, b, c, expected = byte_operands(left, right, 64, 64, 64)
+        assert_exact(run(c, Launch(ptx, name, [a, b, c], block=(128, 1, 1))), expected)
 
 
 @pytest.mark.parametrize(

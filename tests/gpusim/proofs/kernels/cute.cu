@@ -84,3 +84,44 @@ template <GMMA::Major MAJOR, typename Atom> __device__ void consume(Storage &sto
 
 PRODUCT(along_depth, GMMA::Major::K, GMMA::Layout_K_INTER_Atom)
 PRODUCT(transposed, GMMA::Major::MN, GMMA::Layout_MN_INTER_Atom)
+
+// Bytes that are signed on one side only, which Triton does not multiply.
+template <typename Atom, typename Left, typename Right>
+__device__ void multiply_bytes(const Left *a, const Right *b, int *c)
+{
+    __shared__ alignas(1024) uint8_t tiles[2][COUNT];
+    auto square = Shape<Int<SIDE>, Int<SIDE>>{};
+    Tensor left = make_tensor(make_smem_ptr<Left>(tiles[0]),
+                              tile_to_shape(GMMA::Layout_K_SW64_Atom<Left>{}, square));
+    Tensor right = make_tensor(make_smem_ptr<Right>(tiles[1]),
+                               tile_to_shape(GMMA::Layout_K_SW64_Atom<Right>{}, square));
+    for (int i = threadIdx.x; i < COUNT; i += CONSUMERS) {
+        left(i / SIDE, i % SIDE) = a[i];
+        right(i % SIDE, i / SIDE) = b[i];
+    }
+    cutlass::arch::fence_view_async_shared();
+    __syncthreads();
+
+    auto product = make_tiled_mma(Atom{});
+    auto own = product.get_slice(threadIdx.x);
+    Tensor result = own.partition_C(make_tensor(make_gmem_ptr(c), square, LayoutRight{}));
+    Tensor sums = own.make_fragment_C(result);
+    clear(sums);
+    warpgroup_fence_operand(sums);
+    warpgroup_arrive();
+    gemm(product, own.partition_fragment_A(left), own.partition_fragment_B(right), sums);
+    warpgroup_commit_batch();
+    warpgroup_wait<0>();
+    warpgroup_fence_operand(sums);
+    copy(sums, result);
+}
+
+extern "C" __global__ void u8_s8(const uint8_t *a, const int8_t *b, int *c)
+{
+    multiply_bytes<SM90_64x64x32_S32U8S8_SS_TN>(a, b, c);
+}
+
+extern "C" __global__ void s8_u8(const int8_t *a, const uint8_t *b, int *c)
+{
+    multiply_bytes<SM90_64x64x32_S32S8U8_SS_TN>(a, b, c);
+}
