@@ -82,6 +82,8 @@ const Option option_table[] = {
      .help = "embed these safetensors weights"},
     {"--weights", "FILE", INTO(TEXT, weights), EXECUTING,
      .help = "load these safetensors weights first"},
+    {"--weights", "FILE", INTO(TEXT, weights), PLAN,
+     .help = "the safetensors weights for --calibrate"},
     {"--partial", NULL, INTO(FLAG, partial), TRAIN,
      .help = "take from --weights only those that fit, and list the rest"},
 
@@ -171,7 +173,7 @@ const Option option_table[] = {
      .help = "the last three use tensor cores, with f32 sums", .preset = "f32", .compiles = true},
     {"--quantize", "int8|int4", INTO(CHOICE, quantize), GENERATING & ~TRAIN,
      .help = "round the weights that inference multiplies by", .compiles = true},
-    {"--calibrate", "NAME=FILE", INTO(LIST, calibration_data), COMPILE,
+    {"--calibrate", "NAME=FILE", INTO(LIST, calibration_data), COMPILE | PLAN,
      .help = "int8 activations too, with their ranges on these inputs", .compiles = true},
     {"--blas", "auto|off", INTO(CHOICE, blas), GENERATING,
      .help = "whether large matrix products use cuBLAS, if it is there", .preset = "auto", .compiles = true},

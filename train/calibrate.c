@@ -72,6 +72,7 @@ static bool run_stage(Context *context, CalibrationStage stage)
     options->precision = "f32";
     options->cpu = options->dump = options->emit = NULL;
     options->no_stream = true;
+    options->stream = 0;
     context->calibration->stage = stage;
     context->diagnostics.muted = true; // the last build repeats any warnings
     bool done = with_model(context, false, run_on_data);

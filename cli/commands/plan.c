@@ -2,6 +2,7 @@
 #include "cli/commands/commands.h"
 #include "driver/sizes.h"
 #include "driver/survey.h"
+#include "train/calibrate.h"
 
 static void print_launch(Arena *arena, size_t number, const Launch *launch)
 {
@@ -108,7 +109,8 @@ static void print_json(Context *context, const Survey *survey)
 bool command_plan(Context *context)
 {
     Survey survey;
-    if (!survey_call(context, &survey))
+    if ((context->options.calibration_data.count > 0 && !calibrate(context)) ||
+        !survey_call(context, &survey))
         return false;
     (context->options.json ? print_json : print_text)(context, &survey);
     return true;
