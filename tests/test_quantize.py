@@ -143,6 +143,9 @@ def test_calibration(nnc, device):
     flags = ["--weights", "w.safetensors", "--calibrate", nnc.write("data.npy", data)]
     target = ["--target", device] + ["--arch", ARCH] * (device == "cuda")
     report = nnc(nnc.write("model.nn", CALIBRATED), *flags, *target, "--depfile", "model.d").stdout
+    if device == "cuda":
+        plan = nnc("plan", "model.nn", "--device=cuda", *flags, env={"NNC_NVRTC": "none"}).stdout
+        assert " in int8" in plan
     assert "data.npy" in (nnc.folder / "model.d").read_text()
 
     def hidden(x, filters):

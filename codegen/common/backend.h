@@ -7,8 +7,9 @@
 #include "support/watcher.h"
 #include "support/writer.h"
 
-// What the operands of single-precision contractions may be rounded to, for tensor cores.
-typedef enum { FORMAT_FULL, FORMAT_TF32, FORMAT_BF16, FORMAT_F16 } OperandFormat;
+// What the operands of single-precision contractions may be rounded to, for tensor cores. The
+// last is no option: quantized products have it.
+typedef enum { FORMAT_FULL, FORMAT_TF32, FORMAT_BF16, FORMAT_F16, FORMAT_BYTES } OperandFormat;
 
 static inline StoredAs storage_for(OperandFormat format)
 {

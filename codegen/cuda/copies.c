@@ -48,7 +48,7 @@ Snippet make_snippet(Emitter *emitter, const Stage *stage, SnippetPrinter *print
     ScalarList scalars = stage_scalars(emitter->arena, stage);
     FOR_EACH (scalar, scalars)
         if (scalar->kind == SCALAR_LOAD)
-            blank_buffer(emitter, &names, scalar->access.buffer, false);
+            blank_buffer(emitter, &names, whole_buffer(scalar->access.buffer), false);
     print(emitter, subject);
     emitter->writer = outer;
     emitter->blanks = NULL;

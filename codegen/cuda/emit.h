@@ -55,6 +55,7 @@ enum {
     FILE_ATTENTION_WARPGROUPS = 1 << 16,
     FILE_WARP_CHAIN = 1 << 17,
     FILE_SLICES = 1 << 18,
+    FILE_FIELDS = 1 << 19,
 };
 
 // ---- emit_library.c and emit_kernel.c ----
@@ -62,6 +63,8 @@ enum {
 void emit_device_library(Writer *writer, LaunchList launches, bool trains);
 // The type in device/formats.cuh, or NULL for FORMAT_FULL.
 const char *format_code(OperandFormat format);
+// The same for one operand of a product, since bytes are signed on one side only.
+const char *operand_format_code(OperandFormat format, const Scalar *operand);
 // Of the buffer's elements in memory.
 const char *buffer_type(const Buffer *buffer);
 
@@ -121,6 +124,7 @@ const char *both(Emitter *emitter, const char *left, const char *right);
 const char *guards_code(Emitter *emitter, SizeList guards);
 // "name < count", or NULL where the count is a multiple of `stride`.
 const char *bound_code(Emitter *emitter, const char *name, const Size *count, int64_t stride);
+const char *buffer_code(const Emitter *emitter, const Buffer *buffer);
 const char *element_code(Emitter *emitter, const Access *access);
 // Where the load of that many elements is allowed; NULL if everywhere.
 const char *load_condition(Emitter *emitter, const Scalar *load, int width);

@@ -3,6 +3,18 @@
 #include "codegen/cuda/overlap.h"
 #include "codegen/cuda/routes.h"
 
+// The words of an nnc_tensor_map. Integers go as bytes.
+static void write_map(Writer *writer, TensorMap map)
+{
+    const Buffer *buffer = map.matrix.buffer;
+    int bytes = buffer_element_bytes(buffer), parts = buffer->element == ELEMENT_I32 ? bytes : 1;
+    writer_line(writer, "    (intptr_t)%s + %s, %s, %s, %s, %d, %d,",
+                whole_buffer(buffer)->identifier,
+                size_operand_code(size_times(map.matrix.offset, bytes)),
+                size_code(size_times(map.length, parts)), size_code(map.lines),
+                size_code(size_times(map.matrix.leading, parts)), map.box_lines, bytes / parts);
+}
+
 static void write_call(Writer *writer, const DeviceCall *call)
 {
     const Launch *launch = &call->launch;
@@ -23,10 +35,7 @@ static void write_call(Writer *writer, const DeviceCall *call)
     FOR_EACH (size, launch->kernel->sizes)
         writer_line(writer, "    %s,", size->name);
     FOR_EACH (map, launch->maps)
-        writer_line(writer, "    (intptr_t)(%s + %s), %s, %s, %s, %d, %d,",
-                    map.matrix.buffer->identifier, size_operand_code(map.matrix.offset),
-                    size_code(map.length), size_code(map.lines), size_code(map.matrix.leading),
-                    map.box_lines, buffer_element_bytes(map.matrix.buffer));
+        write_map(writer, map);
     writer_line(writer, "});");
 }
 

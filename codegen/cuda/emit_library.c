@@ -14,6 +14,13 @@ const char *format_code(OperandFormat format)
     return types[format];
 }
 
+const char *operand_format_code(OperandFormat format, const Scalar *operand)
+{
+    if (format != FORMAT_BYTES)
+        return format_code(format);
+    return is_word_of_bytes(operand) ? "U8" : "S8";
+}
+
 const char *buffer_type(const Buffer *buffer)
 {
     static const char *const types[] = {

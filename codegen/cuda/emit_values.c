@@ -83,9 +83,15 @@ const char *lane_code(const Emitter *emitter, const char *vector)
                         emitter->lanes.width > 1 ? "lane" : "0");
 }
 
+const char *buffer_code(const Emitter *emitter, const Buffer *buffer)
+{
+    const char *name = table_get_pointer(&emitter->buffers, whole_buffer(buffer));
+    return buffer->bytes ? arena_format(emitter->arena, "as_words(%s)", name) : name;
+}
+
 const char *element_code(Emitter *emitter, const Access *access)
 {
-    const char *buffer = table_get_pointer(&emitter->buffers, access->buffer);
+    const char *buffer = buffer_code(emitter, access->buffer);
     const char *offset = index_code(emitter, access->offset);
     if (!access->displacement)
         return arena_format(emitter->arena, "%s[%s]", buffer, offset);

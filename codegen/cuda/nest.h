@@ -1,7 +1,7 @@
 // What the schedules need to know about a stage's loop nest and the way it walks memory.
 #pragma once
 
-#include "ir/kernel/kernel.h"
+#include "codegen/cuda/fields.h"
 
 enum {
     VECTOR_BYTES = 16,               // the most that one instruction moves for a thread

@@ -9,6 +9,7 @@ typedef enum {
     SCHEDULE_REDUCE_ALONG,  // a team of neighbouring threads walks contiguous reduced points
     SCHEDULE_REDUCE_ACROSS, // neighbouring threads take neighbouring points; teams lie across them
     SCHEDULE_SCATTER,       // each thread of a team owns some of the destinations
+    SCHEDULE_MATRIX_VECTOR, // a team walks the words of quantized weights
     SCHEDULE_GEMM,
     SCHEDULE_RESIDENT, // in a recurrence: a few rows at a time, times weights that stay on chip
     SCHEDULE_ATTENTION,

@@ -21,7 +21,7 @@ enum { BUFFER_ALIGNMENT = 64 }; // a cache line, and the widest vector
 
 // Every buffer starts at a multiple of 64 bytes (the caller's: 16 on CUDA, one element on the
 // CPU), and has fewer than 2^31 elements. Two buffers of one kernel never overlap.
-typedef struct {
+typedef struct Buffer {
     BufferKind kind;
     const char *identifier; // a C name after its label, unique in the plan
     Element element;
@@ -32,6 +32,8 @@ typedef struct {
     const Size *offset; // bytes into the workspace, or (a constant) into the part's local memory
     // Local: the index of the tile's first element along each axis, or NULL for 0.
     const Size *origin[MAX_RANK];
+    // Never set in a plan. A back end may make a buffer that reads this one's bytes as words.
+    const struct Buffer *bytes;
 } Buffer;
 
 static inline int buffer_element_bytes(const Buffer *buffer)

@@ -326,11 +326,14 @@ static bool is_zero(const Node *node)
     return extremes_are_within(node_extremes(node), 0, 0);
 }
 
-// Σ (a - α)(w - ω) = Σ aw - α Σ w - ω (Σ a - nα), where a is α in any padding.
-static Node *remove_zero_points(const Weights *weights, Node *product, Node *left_zero)
+// Σ (a - α)(w - ω) = Σ aw - α Σ w - ω (Σ a - nα), where a is α in any padding. Σ a comes first, so
+// that the rest can be the product's epilogue.
+static Node *multiply_centred(const Weights *weights, const Node *contract, Node *const *operands,
+                              Node *left_zero)
 {
     Builder *builder = weights->builder;
-    Node *sums = product;
+    Node *totals = is_zero(weights->parts.zero) ? NULL : sum_bytes(builder, contract, operands[0]);
+    Node *product = build_like(builder, contract, operands), *sums = product;
     if (!is_zero(left_zero)) {
         Node *columns = build_reduce(builder, COMBINE_SUM, all_fields(weights),
                                      (1U << PACKED_RANK) - (1U << TAPS));
@@ -338,10 +341,10 @@ static Node *remove_zero_points(const Weights *weights, Node *product, Node *lef
             builder, sums,
             build_multiply(builder, left_zero, by_column(builder, product, columns)));
     }
-    if (is_zero(weights->parts.zero))
+    if (!totals)
         return sums;
     double terms = (double)(weights->axes.taps * weights->block);
-    Node *rows = build_subtract(builder, sum_bytes(builder, product, product->operands[0]),
+    Node *rows = build_subtract(builder, totals,
                                 build_with_constant(builder, OP_MULTIPLY, left_zero, terms));
     Node *zeros = by_column(builder, product, sample(weights, weights->parts.zero));
     return build_subtract(builder, sums, build_multiply(builder, rows, zeros));
@@ -373,20 +376,22 @@ static Node *multiply_integers(const Packer *packer, Weights weights, const Node
     Node contract = cut_depth(&weights, old);
     contract.element = ELEMENT_I32;
     Node *bytes = copy_by_depth(builder, &contract, left.integers, STORED_U8);
-    Node *padded = pad(builder, &contract, bytes, left.zero);
+    // Kernels that copy their operands fill in whole words of zeros themselves.
+    bool pads_itself = packer->target->copies_operands && is_zero(left.zero) &&
+                       weights.axes.depth == weights.block;
+    Node *padded = pads_itself ? NULL : pad(builder, &contract, bytes, left.zero);
     if (padded)
         bytes = copy_by_depth(builder, &contract, padded, STORED_U8);
     Node *fields = build_fields(builder, packed_words(&weights), weights.bits, true);
     if (!packer->target->copies_operands &&
         extremes_are_within(node_extremes(weights.parts.integers), -SMALL_WEIGHT, SMALL_WEIGHT))
         fields = build_small(builder, fields);
-    Node *product = build_like(builder, &contract, (Node *[]){bytes, fields});
-
-    Node *sums =
-        build_cast(builder, remove_zero_points(&weights, product, left.zero), old->element);
+    Node *sums = build_cast(
+        builder, multiply_centred(&weights, &contract, (Node *[]){bytes, fields}, left.zero),
+        old->element);
     Node *scale = left.scale;
     if (weights.parts.scale) {
-        Node *scales = by_column(builder, product, sample(&weights, weights.parts.scale));
+        Node *scales = by_column(builder, &contract, sample(&weights, weights.parts.scale));
         scale = scale ? build_multiply(builder, scale, scales) : scales;
     }
     return scale ? build_multiply(builder, sums, scale) : sums;

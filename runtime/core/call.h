@@ -39,7 +39,7 @@ typedef struct {
     int64_t address;
     int64_t length, lines, leading; // in elements
     int64_t box_lines;
-    int64_t element_bytes; // 2, or 4 for floats, which arrive rounded to tf32
+    int64_t element_bytes; // 1, 2, or 4 for floats, which arrive rounded to tf32
 } nnc_tensor_map;
 
 // A launch has at most one of these.

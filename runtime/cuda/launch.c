@@ -15,7 +15,9 @@ static nnc_status encode_map(nnc_gpu *gpu, const int64_t *words, nnc_encoded_map
         return NNC_OK;
     uint64_t extents[] = {map.length, map.lines}, line_bytes = map.leading * map.element_bytes;
     uint32_t box[] = {BOX_BYTES / map.element_bytes, map.box_lines}, steps[] = {1, 1};
-    int type = map.element_bytes == 2 ? NNC_CU_TENSOR_MAP_UINT16 : NNC_CU_TENSOR_MAP_TFLOAT32;
+    int type = map.element_bytes == 1   ? NNC_CU_TENSOR_MAP_UINT8
+               : map.element_bytes == 2 ? NNC_CU_TENSOR_MAP_UINT16
+                                        : NNC_CU_TENSOR_MAP_TFLOAT32;
     return CALL(gpu, cuTensorMapEncodeTiled, encoded, type, 2, map.address, extents, &line_bytes,
                 box, steps, NNC_CU_TENSOR_MAP_NOT_INTERLEAVED, NNC_CU_TENSOR_MAP_SWIZZLE_128B,
                 NNC_CU_TENSOR_MAP_L2_PROMOTION_128B, NNC_CU_TENSOR_MAP_FILL_ZEROS);

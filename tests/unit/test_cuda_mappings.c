@@ -18,7 +18,7 @@ typedef struct {
 
 static const Precision precisions[] = {
     {ELEMENT_F32, FORMAT_FULL}, {ELEMENT_F64, FORMAT_FULL}, {ELEMENT_F32, FORMAT_TF32},
-    {ELEMENT_F32, FORMAT_BF16}, {ELEMENT_F32, FORMAT_F16},
+    {ELEMENT_F32, FORMAT_BF16}, {ELEMENT_F32, FORMAT_F16},  {ELEMENT_I32, FORMAT_BYTES},
 };
 
 // Sizes that no tile divides. They allow vectors of 4, 2 and 1.
@@ -41,6 +41,12 @@ typedef struct {
     int arch;
     bool direct; // whether only direct GEMMs are tried, with operands stored in their format
 } Bench;
+
+// The elements are then words of four: unsigned bytes on the left, and signed ones on the right.
+static bool has_bytes(const Bench *bench)
+{
+    return bench->precision.element == ELEMENT_I32;
+}
 
 // A direct GEMM needs multiples of 8 along its lines only. These have from one turn to more than
 // there are buffers, tiles in bands, and results in runs of 1, 2 and 4.
@@ -65,6 +71,12 @@ static Product choose_product(const Bench *bench, size_t number)
     if (bench->direct)
         product = direct_product(number);
     product.narrow_result &= storage_for(bench->precision.format) != STORED_FULL;
+    if (has_bytes(bench))
+        product.has_prologue[0] = product.has_prologue[1] = false;
+    if (has_bytes(bench) && bench->direct) { // both lie along the depth
+        product.depth += -product.depth & 3;
+        number = 3;
+    }
     int sizes[2] = {product.rows, product.columns};
     for (int side = 0; side < 2; side++) {
         bool along_depth = number >> side & 1;
@@ -84,6 +96,12 @@ static Access add_argument(const Bench *bench, Product *product, const char *nam
     if (is_result ? product->narrow_result : bench->direct)
         buffer->layout.stored = storage_for(bench->precision.format);
     LIST_PUSH(bench->arena, launch->arguments, (Argument){buffer, is_result});
+    if (has_bytes(bench) && launch->arguments.count == 1) {
+        Buffer *words = arena_copy(bench->arena, buffer, sizeof *buffer);
+        words->bytes = buffer;
+        buffer->layout.stored = STORED_U8;
+        buffer = words;
+    }
     return (Access){.buffer = buffer, .offset = offset};
 }
 
@@ -162,6 +180,13 @@ static double operand_at(int side, int offset)
     return (int)(random_bits(&state) % 15) - 7;
 }
 
+static int32_t word_at(int side, int offset)
+{
+    uint64_t state = 2 * (uint64_t)offset + side;
+    random_bits(&state);
+    return (int32_t)random_bits(&state);
+}
+
 // Rounds a whole number that the format has room for to nearest, with ties to even.
 static uint16_t narrow_bits(OperandFormat format, float value)
 {
@@ -186,34 +211,46 @@ static CUdeviceptr upload_operand(const Bench *bench, int side, int count)
     Element element = bench->precision.element;
     void *data = arena_allocate(bench->arena, count, element_bytes(element));
     for (int i = 0; i < count; i++)
-        if (element == ELEMENT_F32)
-            ((float *)data)[i] = (float)operand_at(side, i);
-        else
-            ((double *)data)[i] = operand_at(side, i);
+        number_store(
+            element, data, i,
+            number_from(element, has_bytes(bench) ? word_at(side, i) : operand_at(side, i)));
     return upload(data, (size_t)count * element_bytes(element));
 }
 
-static double expected_sum(const Product *product, int row, int column)
+static double expected_term(const Bench *bench, int left, int right)
+{
+    if (!has_bytes(bench))
+        return operand_at(0, left) * operand_at(1, right);
+    int32_t words[] = {word_at(0, left), word_at(1, right)}, sum = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (uint8_t)(words[0] >> shift) * (int8_t)(words[1] >> shift);
+    return sum;
+}
+
+static double expected_sum(const Bench *bench, const Product *product, int row, int column)
 {
     double sum = 0;
     for (int k = 0; k < product->depth; k++)
-        sum += operand_at(0, row * product->strides[0][0] + k * product->strides[0][1]) *
-               operand_at(1, column * product->strides[1][0] + k * product->strides[1][1]);
+        sum += expected_term(bench, row * product->strides[0][0] + k * product->strides[0][1],
+                             column * product->strides[1][0] + k * product->strides[1][1]);
     return sum;
 }
 
 static void encode_map(CUtensorMap *encoded, TensorMap map, CUdeviceptr operand)
 {
     int bytes = buffer_element_bytes(map.matrix.buffer);
-    CUtensorMapDataType type =
-        bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    int parts = map.matrix.buffer->element == ELEMENT_I32 ? bytes : 1;
+    CUtensorMapDataType type = parts > 1    ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                               : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                            : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): so cuda.h wants it
     OK(cuTensorMapEncodeTiled(encoded, type, 2, (void *)operand,
-                              (cuuint64_t[]){map.length->constant, map.lines->constant},
+                              (cuuint64_t[]){parts * map.length->constant, map.lines->constant},
                               (cuuint64_t[]){bytes * map.matrix.leading->constant},
-                              (cuuint32_t[]){128 / bytes, map.box_lines}, (cuuint32_t[]){1, 1},
-                              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                              (cuuint32_t[]){128 / bytes * parts, map.box_lines},
+                              (cuuint32_t[]){1, 1}, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
 static void check_product(const Bench *bench, const Product *product, CUmodule module,
@@ -236,10 +273,11 @@ static void check_product(const Bench *bench, const Product *product, CUmodule m
     void *sums = arena_allocate(bench->arena, 1, bytes);
     download(sums, result, bytes);
     for (int i = 0; i < count; i++) {
-        double sum = expected_sum(product, i / product->columns, i % product->columns);
+        double sum = expected_sum(bench, product, i / product->columns, i % product->columns);
         if (product->narrow_result
                 ? ((uint16_t *)sums)[i] != narrow_bits(bench->precision.format, (float)sum)
             : element == ELEMENT_F32 ? ((float *)sums)[i] != sum
+            : element == ELEMENT_I32 ? ((int32_t *)sums)[i] != sum
                                      : ((double *)sums)[i] != sum)
             ck_abort_msg("%s, %s: sum %d is wrong", name, launch_text(bench->arena, launch), i);
     }
@@ -249,7 +287,7 @@ static void list_all_mappings(const Bench *bench, Mappings *mappings)
 {
     Product product = choose_product(bench, 0);
     Work work = stage_work(bench->arena, product_stage(bench, &product), NULL);
-    work.format = bench->precision.format;
+    work.format = work_format(&work, bench->precision.format, bench->arch);
     work.along = true;
     work.has_warpgroups = bench->arch == NNC_SM_90A;
     work.extents[SCENARIO_COUNT - 1] = (Extents){1, 1024, 1024, 1024, 1};
@@ -317,9 +355,14 @@ START_TEST(products_are_exact_and_free_of_bank_conflicts)
 }
 END_TEST
 
+static Precision precision_of(OperandFormat format)
+{
+    return (Precision){format == FORMAT_BYTES ? ELEMENT_I32 : ELEMENT_F32, format};
+}
+
 START_TEST(direct_products_are_exact_and_free_of_bank_conflicts)
 {
-    check_without_conflicts((Precision){ELEMENT_F32, _i}, 80, true, 4 + (_i == FORMAT_BF16));
+    check_without_conflicts(precision_of(_i), 80, true, 4 + (_i == FORMAT_BF16));
 }
 END_TEST
 
@@ -335,7 +378,7 @@ START_TEST(warpgroups_are_exact_and_free_of_bank_conflicts)
 {
     if (getenv("NNC_REAL_GPU") && !is_hopper())
         return;
-    check_without_conflicts((Precision){ELEMENT_F32, _i}, NNC_SM_90A, true,
+    check_without_conflicts(precision_of(_i), NNC_SM_90A, true,
                             _i == FORMAT_BF16   ? 12
                             : _i == FORMAT_TF32 ? 8
                                                 : 3);
@@ -353,9 +396,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, products_are_exact_and_free_of_bank_conflicts, 0,
                         COUNT_OF(precisions));
     tcase_add_loop_test(tests, direct_products_are_exact_and_free_of_bank_conflicts, FORMAT_FULL,
-                        FORMAT_F16 + 1);
+                        FORMAT_BYTES + 1);
     tcase_add_loop_test(tests, warpgroups_are_exact_and_free_of_bank_conflicts, FORMAT_TF32,
-                        FORMAT_F16 + 1);
+                        FORMAT_BYTES + 1);
     tcase_add_loop_test(tests, older_gpus_do_without_tensor_cores_and_copies, 0,
                         COUNT_OF(precisions));
 }

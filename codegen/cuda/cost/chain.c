@@ -9,6 +9,7 @@ enum { LEAST_APART = 1 << 30 }; // multiplications, in a stage that is reckoned 
 
 typedef struct Member {
     Roles roles;
+    SymbolList reduced;       // as it will be scheduled
     Work apart, together;     // with the chain's own buffers in global memory, and on chip
     unsigned contiguous_rows; // bit r: tiles that are narrow along row r would waste memory sectors
 } Member;
@@ -126,7 +127,7 @@ static Work tiled_work(const Model *model, size_t index, Tiling tiling, bool one
     const Member *member = &model->members[index];
     Work work = one_block && locals_fit(model, tiling) ? member->together : member->apart;
     work.one_block = one_block;
-    work.has_warpgroups = work.narrow_loads[0] && model->gpu->arch == 90;
+    work.has_warpgroups = (work.narrow_loads[0] || work.on_bytes) && model->gpu->arch == 90;
     if (!one_block)
         work.spare_bytes =
             (work.has_warpgroups ? gpu_for_arch(NNC_SM_90A) : *model->gpu).shared_bytes;
@@ -134,12 +135,12 @@ static Work tiled_work(const Model *model, size_t index, Tiling tiling, bool one
     for (int scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         Scenario sizes = model->scenarios.at[scenario];
         Tiling own = tiling_at(chain, tiling, sizes);
-        work.extents[scenario] = (Extents){
-            .groups = points_in_tile(chain, index, member->roles.groups, own, sizes),
-            .rows = points_in_tile(chain, index, member->roles.rows, own, sizes),
-            .columns = points_in_tile(chain, index, member->roles.columns, own, sizes),
-            .depth = points_in_tile(chain, index, chain->stages.items[index]->reduced, own, sizes),
-            .tiles = tile_count(chain, own, sizes)};
+        work.extents[scenario] =
+            (Extents){.groups = points_in_tile(chain, index, member->roles.groups, own, sizes),
+                      .rows = points_in_tile(chain, index, member->roles.rows, own, sizes),
+                      .columns = points_in_tile(chain, index, member->roles.columns, own, sizes),
+                      .depth = points_in_tile(chain, index, member->reduced, own, sizes),
+                      .tiles = tile_count(chain, own, sizes)};
     }
     // What is small at the usual sizes must not leave its chain for the sake of the largest.
     const Extents *usual = &work.extents[1];
@@ -329,7 +330,7 @@ bool wastes_sectors(const Model *model, Range range, Tiling tiling)
 
 bool spoils_large_product(const Model *model, Range range, Tiling tiling)
 {
-    if (!is_split(model, range) || model->chain->stages.items[range.begin]->reduced.count > 1)
+    if (!is_split(model, range) || model->members[range.begin].reduced.count > 1)
         return false;
     Work work = tiled_work(model, range.begin, tiling, false);
     return work.plain_loads[0] && work.plain_loads[1] &&
@@ -434,10 +435,13 @@ Model describe_chain(Arena *arena, const Gpu *gpu, OperandFormat format, Table *
                    NEW_ARRAY(arena, Member, chain->stages.count)};
     FOR_EACH (stage, chain->stages) {
         Member *member = &model.members[stage_index];
-        *member = (Member){stage_roles(arena, stage), describe_stage(arena, stage, NULL),
-                           describe_stage(arena, stage, &produced), 0};
+        const Stage *scheduled = stage_in_words(arena, stage);
+        *member = (Member){stage_roles(arena, stage), scheduled->reduced,
+                           describe_stage(arena, scheduled, NULL),
+                           describe_stage(arena, scheduled, &produced), 0};
         find_contiguous_rows(arena, member, stage, chain->row_axes[stage_index]);
-        member->apart.format = member->together.format = format;
+        member->apart.format = member->together.format =
+            work_format(&member->apart, format, gpu->arch);
         give_room(arena, &member->apart, stage, chain->stages, gpu->shared_bytes);
         give_room(arena, &member->together, stage, chain->stages, gpu->shared_bytes);
         // A recurrence's tiles cannot grow with the call. Making them taller for the tensor cores

@@ -107,7 +107,8 @@ static int opcode_instructions(Opcode opcode)
 static void add_access(Effort *effort, const Buffer *buffer, const Table *on_chip)
 {
     effort->instructions += 2;
-    if (buffer->kind != BUFFER_LOCAL && !(on_chip && table_get_pointer(on_chip, buffer)))
+    if (buffer->kind != BUFFER_LOCAL &&
+        !(on_chip && table_get_pointer(on_chip, whole_buffer(buffer))))
         effort->bytes += buffer_element_bytes(buffer);
 }
 
@@ -126,10 +127,22 @@ Effort scalars_effort(ScalarList scalars, const Table *on_chip)
 
 static bool has_whole_vectors(const Buffer *buffer)
 {
-    int innermost = buffer->shape.rank - 1;
-    return innermost < 0 || buffer->layout.panel ||
-           size_is_multiple(buffer->shape.extents[layout_axis(&buffer->layout, innermost)],
-                            chunk_lanes(buffer));
+    for (int position = buffer->shape.rank - 1; position >= 0; position--) {
+        const Size *extent = buffer->shape.extents[layout_axis(&buffer->layout, position)];
+        if (!size_is(extent, 1))
+            return buffer->layout.panel || size_is_multiple(extent, chunk_lanes(buffer));
+    }
+    return true;
+}
+
+// For one weight, with its share of the loads of a word, a zero point and a scale.
+static Effort widening_effort(Arena *arena, const Stage *stage, Widening weights)
+{
+    double fields = (double)weights.field->extent->constant, block = 1;
+    FOR_EACH (axis, stage->reduced)
+        if (!scalar_depends_on(arena, weights.scale, axis))
+            block *= (double)size_typical(axis->extent);
+    return (Effort){2 + 6 / fields, sizeof(int32_t) / fields + (sizeof(float) + 1) / block};
 }
 
 Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
@@ -151,12 +164,13 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         return work;
 
     const Scalar *product = stage->accumulators.items[0].term;
-    if (!element_is_float(product->element)) {
+    work.on_bytes = multiplies_bytes(stage);
+    if (!element_is_float(product->element) && !work.on_bytes) {
         work.anchor = ANCHOR_REDUCE;
         return work;
     }
     work.element_bytes = element_bytes(product->element);
-    work.direct = product->element == ELEMENT_F32;
+    work.direct = work.element_bytes == sizeof(float);
     for (int side = 0; side < 2; side++) {
         ScalarList scalars = {0};
         scalar_collect(arena, product->operands[side], &scalars);
@@ -164,11 +178,27 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
         work.plain_loads[side] = scalars.count == 1 && work.operands[side].bytes > 0;
         work.narrow_loads[side] =
             work.plain_loads[side] && buffer_is_narrow(product->operands[side]->access.buffer);
-        work.direct &=
-            work.plain_loads[side] && has_whole_vectors(product->operands[side]->access.buffer);
+        work.direct &= work.plain_loads[side] &&
+                       has_whole_vectors(whole_buffer(product->operands[side]->access.buffer));
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
+    Widening weights = find_widening(arena, stage);
+    if (weights.field) {
+        work.operands[1] = widening_effort(arena, stage, weights);
+        // A block's warps share the other operand in the L1 cache, which counts beside so few
+        // bytes.
+        Effort input = work.operands[0], weight = work.operands[1];
+        work.term = (Effort){input.instructions / MAX_LANES + weight.instructions + 1,
+                             input.bytes * WARP / THREADS + weight.bytes};
+    }
     return work;
+}
+
+OperandFormat work_format(const Work *work, OperandFormat precision, int arch)
+{
+    if (!work->on_bytes)
+        return precision;
+    return arch >= 80 ? FORMAT_BYTES : FORMAT_FULL;
 }
 
 int64_t scratch_limit(const Work *work)

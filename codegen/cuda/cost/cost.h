@@ -92,6 +92,7 @@ typedef struct {
     bool plain_loads[2];  // whether the operand comes from global memory as it is
     bool narrow_loads[2]; // and if so, in 16 bits
     bool direct;          // whether both are plain, and can be copied 16 bytes at a time
+    bool on_bytes;        // whether they are words of four bytes, which the depth then counts
     bool has_warpgroups;  // whether the architecture has wgmma
     bool along;     // whether memory is contiguous along a reduced axis, and not a parallel one
     int width;      // of the lanes along that axis
@@ -106,6 +107,8 @@ typedef struct {
 
 // Fills in the efforts, and assumes vectors. Buffers in `on_chip`, and locals, cost no bytes.
 Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip);
+// What tensor cores would multiply it in, given the precision that was asked for.
+OperandFormat work_format(const Work *work, OperandFormat precision, int arch);
 // The most scratch memory that the stage may have.
 int64_t scratch_limit(const Work *work);
 // If the stage has steady weights, gives it an equal share with the others of its loop that do, out

@@ -23,12 +23,14 @@ static void add_part(Arithmetic *total, const PartSchedule *part, Scenario sizes
     Arithmetic tile = {0};
     double tile_flops = 0;
     FOR_EACH (schedule, part->stages) {
-        double flops = size_in_scenario(stage_flops(pool, schedule.stage), sizes);
+        double flops =
+            size_in_scenario(stage_flops(pool, part->part->stages.items[schedule_index]), sizes);
         OperandFormat format = schedule_format(&schedule);
         int bytes = element_bytes(schedule.stage->stores.items[0].value->element);
         double rate = schedule.draft.mapping.by_warpgroups || schedule.attention.by_warpgroups
                           ? warpgroup_products_per_cycle(format)
                           : multiply_adds_per_cycle(format, bytes == 8 ? 8 : 4);
+        rate *= multiplies_bytes(schedule.stage) ? BYTES_IN_WORD : 1;
         *(format == FORMAT_FULL ? &tile.ordinary : &tile.tensor) += flops / 2 / rate;
         tile_flops += flops;
     }

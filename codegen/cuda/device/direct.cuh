@@ -3,7 +3,7 @@
 
 // The format of operands that are not rounded.
 struct Exact {
-    typedef float Bits;
+    typedef float Value, Bits;
 };
 
 // One operand's tile, of SIZE positions by DEPTH. It lies in lines of 64 or 128 bytes, along the
@@ -118,10 +118,11 @@ template <class Integer> DEVICE auto find_in_bands(Integer tile, Integer down, I
 // A warp's sums: TALL strips of 16 rows, STRIDE apart, by BROAD blocks of 8 columns. The epilogue
 // takes each of a thread's ROWS in RUNS of WIDTH neighbouring columns.
 template <class Format, int TALL, int STRIDE, int BROAD, int WIDTH> struct Sums {
+    typedef typename Format::Value Sum;
     static constexpr int ROWS = 2 * TALL, RUNS = 2 * BROAD / WIDTH;
 
     int first_row, first_column;
-    float sums[TALL][BROAD][4];
+    Sum sums[TALL][BROAD][4];
 
     DEVICE Sums(int row, int column) : first_row(row), first_column(column), sums{}
     {
@@ -134,10 +135,10 @@ template <class Format, int TALL, int STRIDE, int BROAD, int WIDTH> struct Sums 
         const bool odd = threadIdx.x % 2;
 #pragma unroll
         for (int n = 0; n < (WIDTH == 4 ? TALL * BROAD * 2 : 0); n++) {
-            float(&strip)[BROAD][4] = sums[n / (2 * BROAD)];
-            float &first = strip[n / 4 * 2 % BROAD][n % 4];
-            float &second = strip[n / 4 * 2 % BROAD + 1][n % 4];
-            const float traded = __shfl_xor_sync(~0u, odd ? first : second, 1);
+            Sum(&strip)[BROAD][4] = sums[n / (2 * BROAD)];
+            Sum &first = strip[n / 4 * 2 % BROAD][n % 4];
+            Sum &second = strip[n / 4 * 2 % BROAD + 1][n % 4];
+            const Sum traded = __shfl_xor_sync(~0u, odd ? first : second, 1);
             first = odd ? traded : first;
             second = odd ? second : traded;
         }
@@ -154,9 +155,9 @@ template <class Format, int TALL, int STRIDE, int BROAD, int WIDTH> struct Sums 
         return first_column + own + run * WIDTH / 2 * 8 + run * WIDTH % 2;
     }
 
-    DEVICE Vector<float, WIDTH> total(int i, int run) const
+    DEVICE Vector<Sum, WIDTH> total(int i, int run) const
     {
-        Vector<float, WIDTH> result;
+        Vector<Sum, WIDTH> result;
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++) {
             const int n = run * WIDTH + lane;

@@ -39,7 +39,7 @@ template <class Tile, bool IS_RIGHT> struct Squares {
     template <int COUNT> static DEVICE void round(unsigned (&squares)[COUNT][4])
     {
 #pragma unroll
-        for (int n = 0; n < (Tile::ELEMENT == 4 ? 4 * COUNT : 0); n++)
+        for (int n = 0; n < (IS_SAME<typename Tile::Format, Tf32> ? 4 * COUNT : 0); n++)
             squares[n / 4][n % 4] = Tf32::round(__uint_as_float(squares[n / 4][n % 4]));
     }
 };

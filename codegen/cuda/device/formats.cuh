@@ -1,8 +1,9 @@
 // The formats that tensor cores multiply, and their instruction. A register holds PACKED operands,
-// the first in its low bits. Sums are single precision.
+// the first in its low bits. A Value is an operand before it is rounded, or a sum.
 
 // To nearest, with ties away from zero.
 struct Tf32 {
+    typedef float Value;
     typedef unsigned Bits;
     static constexpr int PACKED = 1;
 
@@ -25,6 +26,7 @@ struct Tf32 {
 
 // To nearest, with ties to even.
 struct Bf16 {
+    typedef float Value;
     typedef unsigned short Bits;
     static constexpr int PACKED = 2;
 
@@ -47,6 +49,7 @@ struct Bf16 {
 };
 
 struct F16 {
+    typedef float Value;
     typedef unsigned short Bits;
     static constexpr int PACKED = 2;
 
@@ -65,13 +68,40 @@ struct F16 {
     }
 };
 
+// An operand is a word of four bytes, and a product adds up theirs. The other side has the other sign.
+template <bool IS_SIGNED> struct Bytes {
+    typedef int Value, Bits;
+    static constexpr int PACKED = 1;
+
+    static DEVICE Bits round(int word)
+    {
+        return word;
+    }
+
+    static DEVICE int multiply_add(int own, int other, int sum)
+    {
+        const int of_unsigned = IS_SIGNED ? other : own, of_signed = IS_SIGNED ? own : other;
+#if __CUDA_ARCH__ >= 610
+        asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(of_unsigned), "r"(of_signed));
+#else
+#pragma unroll
+        for (int shift = 0; shift < 32; shift += 8)
+            sum += (uint8_t)(of_unsigned >> shift) * (signed char)(of_signed >> shift);
+#endif
+        return sum;
+    }
+};
+
+typedef Bytes<false> U8;
+typedef Bytes<true> S8;
+
 template <class Bits, int PACKED> DEVICE unsigned join(Vector<Bits, PACKED> operands)
 {
     return operands.lanes[0] | (unsigned)operands.lanes[PACKED - 1] << 16 * (PACKED - 1);
 }
 
 // Rounds a register's operands.
-template <class Format> DEVICE unsigned pack(Format, Vector<float, Format::PACKED> values)
+template <class Format> DEVICE unsigned pack(Format, Vector<typename Format::Value, Format::PACKED> values)
 {
     Vector<typename Format::Bits, Format::PACKED> operands;
 #pragma unroll
@@ -80,7 +110,7 @@ template <class Format> DEVICE unsigned pack(Format, Vector<float, Format::PACKE
     return join(operands);
 }
 
-template <class Format> DEVICE float finish(Format, float sum)
+template <class Format, class Sum> DEVICE Sum finish(Format, Sum sum)
 {
     return sum;
 }
@@ -111,20 +141,22 @@ template <bool TRANSPOSED> DEVICE void load_matrices(unsigned (&matrices)[4], un
 // those two rows on the left, and of column g on the right.
 #if __CUDA_ARCH__ >= 800
 
-#define DEFINE_MMA(Format, shape, type)                                                       \
-    DEVICE void mma(Format, float(&sums)[4], const unsigned(&left)[4], unsigned right_first,  \
-                    unsigned right_second)                                                    \
-    {                                                                                         \
-        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " \
-            "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                   \
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
-            : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_first),       \
-              "r"(right_second));                                                             \
+#define DEFINE_MMA(Format, shape, types, kind)                                                    \
+    DEVICE void mma(Format, Format::Value(&sums)[4], const unsigned(&left)[4], unsigned right_first, \
+                    unsigned right_second)                                                        \
+    {                                                                                             \
+        asm("mma.sync.aligned." shape ".row.col." types " {%0, %1, %2, %3}, "                     \
+            "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                       \
+            : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                          \
+            : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_first),           \
+              "r"(right_second));                                                                 \
     }
 
-DEFINE_MMA(Tf32, "m16n8k8", "tf32")
-DEFINE_MMA(Bf16, "m16n8k16", "bf16")
-DEFINE_MMA(F16, "m16n8k16", "f16")
+DEFINE_MMA(Tf32, "m16n8k8", "f32.tf32.tf32.f32", "+f")
+DEFINE_MMA(Bf16, "m16n8k16", "f32.bf16.bf16.f32", "+f")
+DEFINE_MMA(F16, "m16n8k16", "f32.f16.f16.f32", "+f")
+DEFINE_MMA(U8, "m16n8k32", "s32.u8.s8.s32", "+r")
+DEFINE_MMA(S8, "m16n8k32", "s32.s8.u8.s32", "+r")
 
 #define DEFINE_PACK(Format, type)                          \
     DEVICE unsigned pack(Format, Vector<float, 2> values)  \

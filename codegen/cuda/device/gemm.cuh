@@ -134,10 +134,17 @@ template <class Left, class Right> struct Buffers {
     }
 };
 
+struct Floats {
+    template <class T> static DEVICE T multiply_add(T left, T right, T sum)
+    {
+        return fma(left, right, sum);
+    }
+};
+
 // Each thread keeps HEIGHT × BREADTH sums in registers. Threads that the tile leaves over form
 // further slices, which take turns along the depth. The sums leave through shared memory, in PASSES
 // strips of rows, where the slices are added in order and the epilogue reads whole lines.
-template <class Left, class Right, int HEIGHT, int BREADTH, int PASSES>
+template <class Left, class Right, int HEIGHT, int BREADTH, int PASSES, class Format = Floats>
 struct Gemm : Buffers<Left, Right> {
     typedef typename Left::Element T;
     static constexpr int ROWS = Left::SIZE, COLUMNS = Right::SIZE, DEPTH = Left::DEPTH;
@@ -166,7 +173,7 @@ struct Gemm : Buffers<Left, Right> {
             for (int term = 0; term < CHUNK * HEIGHT * BREADTH; term++) {
                 const int k = term / (HEIGHT * BREADTH), i = term / BREADTH % HEIGHT, j = term % BREADTH;
                 T &sum = sums[i][j / CHUNK].lanes[j % CHUNK];
-                sum = fma(left[i][k], right[j][k], sum);
+                sum = Format::multiply_add(left[i][k], right[j][k], sum);
             }
         }
     }

@@ -16,7 +16,7 @@ template <> constexpr bool IS_FLOAT<float> = true;
 // Operands are rounded as they enter the tile. If its elements are floats, as those of a copied
 // tile must be, they are rounded as they are read instead.
 template <class Format_, class Element_, int SIZE, int DEPTH, bool ALONG_DEPTH, int WIDTH>
-struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
+struct MmaTile : Fetches<typename Format_::Value, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
     typedef Format_ Format;
     typedef Element_ Element;
     static constexpr int PACKED = Format::PACKED;
@@ -38,7 +38,7 @@ struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
             return swizzled<Element, SIZE, UNIT>(depth, position);
     }
 
-    static DEVICE void put(Element *target, Vector<float, WIDTH> values)
+    static DEVICE void put(Element *target, Vector<typename Format::Value, WIDTH> values)
     {
         if constexpr (!ROUNDED) {
             store(target, values);
@@ -113,16 +113,17 @@ struct MmaTile : Fetches<float, SIZE, DEPTH, ALONG_DEPTH, WIDTH> {
 template <class Left, class Right, int HEIGHT, int BREADTH, int PASSES>
 struct Mma : Buffers<Left, Right> {
     typedef typename Left::Format Format;
+    typedef typename Format::Value Sum;
     static constexpr int ROWS = Left::SIZE, COLUMNS = Right::SIZE, DEPTH = Left::DEPTH;
     static constexpr int STRIP = ROWS / PASSES, STEP = 8 * Format::PACKED;
     static constexpr int TALL = HEIGHT / 2, WIDE = BREADTH / 4; // squares in a warp
     static constexpr int DOWN = ROWS / (16 * TALL), ACROSS = COLUMNS / (16 * WIDE); // warps
     static constexpr int SLICES = THREADS / 32 / (DOWN * ACROSS);
 
-    float *memory;
-    float sums[TALL][2 * WIDE][4];
+    Sum *memory;
+    Sum sums[TALL][2 * WIDE][4];
 
-    DEVICE Mma(char *scratch) : Buffers<Left, Right>{scratch}, memory((float *)scratch), sums{}
+    DEVICE Mma(char *scratch) : Buffers<Left, Right>{scratch}, memory((Sum *)scratch), sums{}
     {
     }
 
@@ -178,7 +179,7 @@ struct Mma : Buffers<Left, Right> {
 
     static DEVICE int place(unsigned row, unsigned column)
     {
-        return swizzled<float, COLUMNS, 32>(row, column);
+        return swizzled<Sum, COLUMNS, 32>(row, column);
     }
 
     DEVICE void publish(int pass)
@@ -189,7 +190,7 @@ struct Mma : Buffers<Left, Right> {
             const int row = slice() * STRIP + first_row(i % (TALL / PASSES)) + own_row(n);
             if (i / (TALL / PASSES) == pass)
                 store(memory + place(row, first_column(j) + own_column(n)),
-                      Vector<float, 2>{
+                      Vector<Sum, 2>{
                           {finish(Format(), sums[i][j][n]), finish(Format(), sums[i][j][n + 1])}});
         }
     }

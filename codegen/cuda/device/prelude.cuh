@@ -107,6 +107,11 @@ struct Byte {
     }
 };
 
+DEVICE const int *as_words(const Byte *bytes)
+{
+    return (const int *)bytes;
+}
+
 template <int WIDTH> DEVICE Vector<int, WIDTH> load(const Byte *address)
 {
     const auto bytes = load<WIDTH>(&address->bits);

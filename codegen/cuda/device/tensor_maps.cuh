@@ -52,10 +52,12 @@ DEVICE bool is_elected()
     return elected;
 }
 
-// A tile along the depth is one box, and one across it has a box for each panel.
+// A tile along the depth is one box, and one across it has a box for each panel. A map of
+// integers counts their bytes.
 template <class Tile>
 DEVICE void request_tile(unsigned tile, const TensorMap *map, int position, int depth, Arrival arrival)
 {
+    depth *= IS_SAME<typename Tile::Format::Value, int> ? Tile::ELEMENT : 1;
 #pragma unroll
     for (int panel = 0; panel < (Tile::ALONG_DEPTH ? 1 : Tile::SIZE / 64); panel++)
         asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "

@@ -12,7 +12,8 @@
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_4(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
+#define ONE_SUM(j, n) "+f"(sums[j][n])
+#define SUMS_4(j) ONE_SUM(j, 0), ONE_SUM(j, 1), ONE_SUM(j, 2), ONE_SUM(j, 3)
 #define SUMS_16(j) SUMS_4(j), SUMS_4(j + 1), SUMS_4(j + 2), SUMS_4(j + 3)
 #define SUMS_32(j) SUMS_16(j), SUMS_16(j + 4)
 #define SUMS_64(j) SUMS_32(j), SUMS_32(j + 8)
@@ -78,6 +79,27 @@ DEVICE int64_t describe_lines(unsigned tile, unsigned offset, unsigned panel_byt
     return SWIZZLED_LINES | (tile / 16 % (1 << 14) + (panel_bytes / 16 << 16) + offset / 16);
 }
 
+// The product from shared memory again, for bytes. They cannot be turned, and their sums are integers.
+#undef ONE_SUM
+#define ONE_SUM(j, n) "+r"(sums[j][n])
+#define DEFINE_BYTE_WGMMA(Format, types, columns, count, operands)                  \
+    template <int LEFT_TURNED, int RIGHT_TURNED>                                    \
+    DEVICE void wgmma(Format, int(&sums)[columns / 8][4], int64_t left, int64_t right) \
+    {                                                                               \
+        static_assert(!LEFT_TURNED && !RIGHT_TURNED);                               \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32." types  \
+                     " {" REGISTERS_##count "}, " operands ", 1;"                   \
+                     : SUMS_##count(0)                                              \
+                     : "l"(left), "l"(right));                                      \
+    }
+#define DEFINE_BYTE_WGMMAS(Format, types)                 \
+    DEFINE_BYTE_WGMMA(Format, types, 64, 32, "%32, %33")  \
+    DEFINE_BYTE_WGMMA(Format, types, 128, 64, "%64, %65") \
+    DEFINE_BYTE_WGMMA(Format, types, 256, 128, "%128, %129")
+
+DEFINE_BYTE_WGMMAS(U8, "u8.s8")
+DEFINE_BYTE_WGMMAS(S8, "s8.u8")
+
 // Lets wgmma see what the thread has written to shared memory. A barrier must follow.
 DEVICE void publish_to_wgmma()
 {
@@ -105,6 +127,11 @@ template <int PENDING> DEVICE void wait_for_wgmmas()
 DEVICE void pin(float &sum)
 {
     asm volatile("" : "+f"(sum)::"memory");
+}
+
+DEVICE void pin(int &sum)
+{
+    asm volatile("" : "+r"(sum)::"memory");
 }
 
 DEVICE void pin(unsigned &operands)

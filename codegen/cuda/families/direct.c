@@ -8,7 +8,7 @@ static bool has_narrow_access(Arena *arena, const Stage *stage)
         if (scalar->kind == SCALAR_LOAD && buffer_is_narrow(scalar->access.buffer))
             return true;
     FOR_EACH (store, stage->stores)
-        if (buffer_is_narrow(store.access.buffer))
+        if (store.access.buffer->layout.stored != STORED_FULL)
             return true;
     return false;
 }
@@ -42,13 +42,11 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
 
 static const char *text(Arena *arena, const Schedule *schedule)
 {
-    GemmShape shape = schedule->shape;
     const char *means = schedule->has_producer ? " by wgmma and TMA with a producer"
                         : schedule->maps.count ? " by wgmma and TMA"
                         : schedule->draft.mapping.by_warpgroups ? " by wgmma"
                                                                 : "";
-    return arena_format(arena, "direct GEMM %d×%d×%d%s%s", shape.rows, shape.columns, shape.depth,
-                        format_text(shape.format), means);
+    return arena_format(arena, "direct GEMM %s%s", tile_text(arena, schedule), means);
 }
 
 static DeviceFiles files(const Schedule *schedule)

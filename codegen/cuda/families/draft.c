@@ -69,7 +69,7 @@ static bool describe_operands(Work *work, const Schedule *gemm)
         work->operand_widths[side] = gemm->operands[side].lanes.width;
         const Operand *operand = &gemm->operands[side];
         work->direct =
-            work->direct &&
+            work->direct && (operand->along_depth || !work->on_bytes) &&
             operand_has_vectors(operand, gemm->reduced, chunk_lanes(operand->value->access.buffer));
     }
     return swapped;
@@ -86,7 +86,7 @@ Draft draft_nest(const Scheduler *scheduler, const Stage *stage, Setting setting
     work->width = teams.lanes.width;
     work->one_block = setting.one_block;
     work->spare_bytes = scheduler->gpu->shared_bytes - scratch_offset(setting.part);
-    work->format = scheduler->format;
+    work->format = work_format(work, scheduler->format, scheduler->generation);
     work->has_warpgroups = scheduler->generation >= warpgroup_family.first_arch;
     work->direct &= scheduler->generation >= direct_family.first_arch;
     work->streams = function_streams(scheduler->function);

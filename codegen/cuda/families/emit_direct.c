@@ -13,9 +13,9 @@ static void open_unrolled(Emitter *emitter, const char *counter, const char *sco
 static void emit_tile_types(Emitter *emitter, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
-    const char *format = format_code(shape.format);
     for (int side = 0; side < 2; side++) {
         const Operand *operand = &schedule->operands[side];
+        const char *format = operand_format_code(shape.format, operand->value);
         const char *along = operand->along_depth ? "true" : "false", *type = gemm_sides[side].type;
         if (rounds_in_registers(schedule))
             writer_line(emitter->writer, "typedef RoundedLines<%d, %s> %s;",
@@ -97,8 +97,7 @@ static void emit_copies(Emitter *emitter, const Schedule *schedule, int side)
     const Access *access = &operand->value->access;
     writer_line(emitter->writer,
                 "%s.copy(fetch, line, %s, %s_starts[fetch], %s, %ss[fetch].inside && %s);",
-                names->tile, (const char *)table_get_pointer(&emitter->buffers, access->buffer),
-                names->position,
+                names->tile, buffer_code(emitter, access->buffer), names->position,
                 index_code(emitter, size_subtract(access->offset, line_start(schedule, side))),
                 names->position,
                 both(emitter, within,

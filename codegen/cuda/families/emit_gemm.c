@@ -26,7 +26,7 @@ static const char *tile_type(Emitter *emitter, const Schedule *schedule, int sid
     Arena *arena = emitter->arena;
     const Operand *operand = &schedule->operands[side];
     bool copied = schedule->pipeline.copied[side];
-    const char *format = format_code(schedule->shape.format);
+    const char *format = operand_format_code(schedule->shape.format, operand->value);
     const char *element = format && (!copied || buffer_is_narrow(operand->value->access.buffer))
                               ? arena_format(arena, "%s::Bits", format)
                               : element_c_type(operand->value->element);
@@ -47,9 +47,12 @@ static void emit_declarations(Emitter *emitter, const Schedule *schedule)
     for (int side = 0; side < 2; side++)
         writer_line(writer, "typedef %s %s;", tile_type(emitter, schedule, side),
                     gemm_sides[side].type);
-    writer_line(writer, "%s<Left, Right, %d, %d, %d> gemm(scratch);",
+    const char *bytes = shape.format == FORMAT_FULL && multiplies_bytes(schedule->stage)
+                            ? operand_format_code(FORMAT_BYTES, schedule->operands[0].value)
+                            : NULL;
+    writer_line(writer, "%s<Left, Right, %d, %d, %d%s%s> gemm(scratch);",
                 shape.format == FORMAT_FULL ? "Gemm" : "Mma", shape.height, shape.breadth,
-                gemm_passes(shape, element_bytes(element)));
+                gemm_passes(shape, element_bytes(element)), bytes ? ", " : "", bytes ? bytes : "");
 }
 
 // A product that is wide both ways takes its tiles in bands; see find_in_bands.

@@ -88,7 +88,9 @@ void declare_totals(Emitter *emitter, const Stage *stage, int width)
 void emit_terms(Emitter *emitter, const Stage *stage, Lanes lanes, bool parallel)
 {
     const Scalar *product = stage->accumulators.items[0].term;
-    bool fused = stage->anchor == ANCHOR_CONTRACT && element_is_float(product->element);
+    bool on_bytes = multiplies_bytes(stage);
+    bool fused =
+        on_bytes || (stage->anchor == ANCHOR_CONTRACT && element_is_float(product->element));
     ScalarList scalars = term_scalars(emitter->arena, stage);
     scalars.count -= fused;
 
@@ -97,7 +99,8 @@ void emit_terms(Emitter *emitter, const Stage *stage, Lanes lanes, bool parallel
         const char *total = arena_format(emitter->arena, "total%zu.lanes[%s]", accumulator_index,
                                          parallel && lanes.width > 1 ? "lane" : "0");
         if (fused)
-            writer_line(emitter->writer, "%s = fma(%s, %s, %s);", total,
+            writer_line(emitter->writer, "%s = %s(%s, %s, %s);", total,
+                        on_bytes ? "U8::multiply_add" : "fma",
                         value_code(emitter, product->operands[0]),
                         value_code(emitter, product->operands[1]), total);
         else

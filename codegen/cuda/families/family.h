@@ -16,10 +16,12 @@ struct Family {
 
 extern const Family tensor_attention_family, exact_attention_family;
 extern const Family resident_family, warpgroup_family, direct_family, gemm_family, team_family;
-extern const Family warp_chain_family;
+extern const Family matrix_vector_family, warp_chain_family;
 
 // " in bf16"
 const char *format_text(OperandFormat format);
+// The same for a loop nest, with what is quantized: " in bf16 with int4 weights"
+const char *product_format_text(Arena *arena, const Schedule *schedule);
 
 // ---- For the families of loop nests, between which the cost model chooses ----
 

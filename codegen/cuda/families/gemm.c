@@ -84,10 +84,15 @@ Schedule outline_gemm(const Scheduler *scheduler, const Stage *stage)
     Operand right = {.value = product->operands[1], .axes = roles.columns};
     const Symbol *left_axis = orient_operand(scheduler, stage, &left, roles.columns);
     const Symbol *right_axis = orient_operand(scheduler, stage, &right, roles.rows);
+    const Symbol *field = find_widening(arena, stage).field;
+    right_axis = field && right.along_depth ? field : right_axis;
     SymbolList reduced =
         axes_ending_in(arena, axes_ending_in(arena, stage->reduced, right_axis), left_axis);
     vectorize_operand(arena, &left, reduced);
     vectorize_operand(arena, &right, reduced);
+    if (field && right_axis == field &&
+        field == innermost(reduced)) // a thread then loads a word once
+        right.lanes = (Lanes){field, MAX_LANES};
     choose_early_loads(arena, &left, reduced);
     choose_early_loads(arena, &right, reduced);
 
@@ -137,16 +142,22 @@ static Schedule complete(const Scheduler *scheduler, const Draft *draft)
     return count_gemm_jobs(scheduler->pool, draft->work, schedule);
 }
 
-static const char *text(Arena *arena, const Schedule *schedule)
+const char *tile_text(Arena *arena, const Schedule *schedule)
 {
     GemmShape shape = schedule->shape;
-    return arena_format(arena, "implicit GEMM %d×%d×%d%s", shape.rows, shape.columns, shape.depth,
-                        format_text(shape.format));
+    int depth = shape.depth * (multiplies_bytes(schedule->stage) ? BYTES_IN_WORD : 1);
+    return arena_format(arena, "%d×%d×%d%s", shape.rows, shape.columns, depth,
+                        product_format_text(arena, schedule));
+}
+
+static const char *text(Arena *arena, const Schedule *schedule)
+{
+    return arena_format(arena, "implicit GEMM %s", tile_text(arena, schedule));
 }
 
 static DeviceFiles files(const Schedule *schedule)
 {
-    return FILE_COPIES | FILE_GEMM |
+    return FILE_COPIES | FILE_GEMM | (multiplies_bytes(schedule->stage) ? FILE_FORMATS : 0) |
            (schedule->shape.format == FORMAT_FULL ? 0 : FILE_FORMATS | FILE_MMA);
 }
 

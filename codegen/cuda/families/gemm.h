@@ -7,6 +7,8 @@
 
 // Whether the operand is a plain load whose lines can be read `width` elements at a time.
 bool operand_has_vectors(const Operand *operand, SymbolList reduced, int width);
+// "64×32×16 in bf16"
+const char *tile_text(Arena *arena, const Schedule *schedule);
 // One for each tile of each group.
 const Size *gemm_jobs(SizePool *pool, const Schedule *schedule);
 

@@ -4,13 +4,10 @@
 #include <stdlib.h>
 
 static const Family *const families[] = {
-    &tensor_attention_family,
-    &exact_attention_family,
-    &resident_family,
-    &warpgroup_family,
-    &direct_family,
-    &gemm_family,
-    &team_family,
+    &tensor_attention_family, &exact_attention_family,
+    &resident_family,         &warpgroup_family,
+    &direct_family,           &gemm_family,
+    &matrix_vector_family,    &team_family,
 };
 
 int generation_of(int arch)
@@ -24,6 +21,8 @@ int generation_of(int arch)
 
 Schedule schedule_stage(const Scheduler *scheduler, const Stage *stage, Setting setting)
 {
+    if (scheduler->optimize)
+        stage = stage_in_words(size_pool_arena(scheduler->pool), stage);
     Draft draft = stage->anchor == ANCHOR_ATTEND ? (Draft){.stage = stage, .setting = setting}
                                                  : draft_nest(scheduler, stage, setting);
     for (size_t i = 0; i < COUNT_OF(families); i++) {
@@ -48,6 +47,17 @@ const char *format_text(OperandFormat format)
     static const char *const texts[] = {[FORMAT_FULL] = "",
                                         [FORMAT_TF32] = " in tf32",
                                         [FORMAT_BF16] = " in bf16",
-                                        [FORMAT_F16] = " in f16"};
+                                        [FORMAT_F16] = " in f16",
+                                        [FORMAT_BYTES] = " in int8"};
     return texts[format];
+}
+
+const char *product_format_text(Arena *arena, const Schedule *schedule)
+{
+    OperandFormat format = schedule->shape.format;
+    Widening weights = find_widening(arena, schedule->stage);
+    if (weights.field)
+        return arena_format(arena, "%s with int%d weights", format_text(format), weights.bits);
+    return format == FORMAT_FULL && multiplies_bytes(schedule->stage) ? " in int8 by dp4a"
+                                                                      : format_text(format);
 }

@@ -49,20 +49,6 @@ static Schedule scatter_schedule(const Scheduler *scheduler, const Stage *stage)
     return schedule;
 }
 
-// With packed weights, the innermost axis counts the fields of a word. A thread then takes
-// neighbouring fields, and so loads its word once.
-static const Symbol *field_axis(const Stage *stage, ScalarList streamed)
-{
-    FOR_EACH (scalar, streamed)
-        if (scalar->kind == SCALAR_POINTWISE && scalar->operands[1] &&
-            (scalar->opcode == OP_SHIFT_LEFT || scalar->opcode == OP_SHIFT_RIGHT) &&
-            scalar->operands[1]->kind == SCALAR_INDEX)
-            FOR_EACH (axis, stage->reduced)
-                if (size_depends_on(scalar->operands[1]->index, axis))
-                    return axis;
-    return NULL;
-}
-
 static Schedule reduce_schedule(const Scheduler *scheduler, const Stage *stage)
 {
     Arena *arena = size_pool_arena(scheduler->pool);
@@ -75,9 +61,9 @@ static Schedule reduce_schedule(const Scheduler *scheduler, const Stage *stage)
     }
     const Symbol *axis = axis_to_coalesce(scheduler, widest_load(scheduler, stage, streamed),
                                           stage->axes, stage->reduced);
-    const Symbol *field = field_axis(stage, streamed);
-    if (field && symbols_contain(stage->reduced, axis))
-        axis = field;
+    // With packed weights, a thread takes neighbouring fields, and so loads their word once.
+    const Symbol *field = find_widening(arena, stage).field;
+    axis = field ? field : axis;
     Schedule schedule = generic_schedule(stage);
     if (symbols_contain(stage->reduced, axis)) {
         schedule.kind = SCHEDULE_REDUCE_ALONG;
@@ -209,9 +195,11 @@ static const char *text(Arena *arena, const Schedule *schedule)
     case SCHEDULE_ELEMENTWISE:
         return arena_format(arena, "element-wise%s", lanes);
     case SCHEDULE_REDUCE_ALONG:
-        return arena_format(arena, "row reduction by %d%s", schedule->team, lanes);
+        return arena_format(arena, "row reduction by %d%s%s", schedule->team, lanes,
+                            product_format_text(arena, schedule));
     case SCHEDULE_REDUCE_ACROSS:
-        return arena_format(arena, "column reduction by %d%s", schedule->team, lanes);
+        return arena_format(arena, "column reduction by %d%s%s", schedule->team, lanes,
+                            product_format_text(arena, schedule));
     case SCHEDULE_SCATTER:
         return arena_format(arena, "scatter by %d", schedule->team);
     default:
@@ -221,8 +209,7 @@ static const char *text(Arena *arena, const Schedule *schedule)
 
 static DeviceFiles files(const Schedule *schedule)
 {
-    (void)schedule;
-    return 0;
+    return multiplies_bytes(schedule->stage) ? FILE_FORMATS : 0;
 }
 
 const Family team_family = {0, matches, complete, mapped_cost, emit_team_job, text, files};
