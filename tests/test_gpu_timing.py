@@ -70,7 +70,10 @@ def test_every_family_s_model_gets_its_schedule(bench, simulator, monkeypatch, t
     monkeypatch.setenv("NNC_NVRTC", "none")  # which would only count the registers
     for family in bench("families").FAMILIES:
         (source := tmp_path / "model.nn").write_text(family.source())
-        bench("smoke").check_plan(family, source, family.flags_for("sm_80,sm_90"))
+        if family.weights != "calibrated":  # which takes seconds; the slow test below has those
+            flags = family.flags_for("sm_80,sm_90")
+            flags += bench("smoke").quantizing_flags(family, source)
+            bench("smoke").check_plan(family, source, flags)
 
 
 def test_a_constant_comes_out_in_the_model_s_units(bench):

@@ -18,9 +18,12 @@ class Family:
     flags: tuple[str, ...] = ("--blas=off",)
     call: str = "run"  # or "gradient", or "stream" for single steps
     arch: str | None = None  # sm_80 holds Hopper to mma.sync; only Hopper can run sm_90's own code
+    weights: str | None = None  # "int8" or "int4" for --quantize, or "calibrated"
 
     def runs_on(self, arch: int) -> bool:
-        return arch == 90 if self.arch == "sm_90" else arch >= 80 or self.precision == "f32"
+        if self.arch == "sm_90":
+            return arch == 90
+        return arch >= 80 or (self.precision == "f32" and not self.arch)
 
     def flags_for(self, arch: str) -> list[str]:
         """With --expect, a rehearsal's few samples get the kernels of the whole batch."""
@@ -44,6 +47,11 @@ CONVOLUTIONS = (
 NARROW = "ff(67)", "dense(52) -> tanh -> dense(35)", (4099, 67)
 ATTENTION = "rnn(128)", "attention(2, causal = true)", (16, 333, 128)
 RECURRENCE = "rnn(24)", "lstm(72)", (37, 50, 24)
+# One layer each, since an activation between two could round the other way than on the CPU.
+BYTES = "ff(1040)", "dense(1027) -> tanh", (16390, 1040)
+FILTERS = "cnn(80, 9, 7)", "conv2d(72, 3, padding = same) -> tanh", (4099, 80, 9, 7)
+ODD_BYTES = "ff(300)", "dense(67) -> tanh"
+TOKEN = "ff(1000)", "dense(1027) -> tanh -> dense(9004)", (1, 1000)
 FAMILIES = [
     Family("reductions", "f32", "row reduction", "ff(3001)", "layernorm -> softmax", (4099, 3001)),
     Family("implicit", "f32", "implicit GEMM", *NARROW, call="gradient"),
@@ -65,6 +73,24 @@ FAMILIES = [
     Family("direct-wgmma", "tf32", "by wgmma(,|$)", *CONVOLUTIONS, call="gradient", arch="sm_90"),
     Family("direct-tma", "tf32", "direct GEMM.*TMA", *LAYERS, call="gradient", arch="sm_90"),
     Family("direct-producer", "f16", "with a producer", *SQUARE, arch="sm_90"),
+    Family(
+        "bytes-tma", "f32", "in int8 by wgmma and TMA", *BYTES, arch="sm_90", weights="calibrated"
+    ),
+    Family("bytes-wgmma", "f32", "in int8 by wgmma$", *FILTERS, arch="sm_90", weights="calibrated"),
+    Family(
+        "bytes-mma", "f32", "direct GEMM.* in int8", *FILTERS, arch="sm_80", weights="calibrated"
+    ),
+    Family(
+        "bytes-implicit",
+        "f32",
+        "implicit GEMM.* in int8",
+        *ODD_BYTES,
+        (4099, 300),
+        weights="calibrated",
+    ),
+    Family("bytes-dp4a", "f32", "reduction.* by dp4a", *ODD_BYTES, (1, 300), weights="calibrated"),
+    Family("int8-weights", "f32", "matrix-vector.* int8", *TOKEN, weights="int8"),
+    Family("int4-weights", "f32", "matrix-vector.* int4", *TOKEN, weights="int4"),
     Family("cublas", "f32", "cuBLAS", *WIDE, flags=()),
     Family(
         "halos",

@@ -21,6 +21,17 @@ def run_nnc(*arguments: object) -> str:
     return subprocess.check_output([BUILD / "nnc", *map(str, arguments)], text=True)
 
 
+def quantizing_flags(family: Family, source: Path) -> list[str]:
+    """Calibration takes the initial weights and made-up data, saved beside the source."""
+    if family.weights != "calibrated":
+        return [f"--quantize={family.weights}"] if family.weights else []
+    exact, weights, data = map(source.with_suffix, [".exact.so", ".safetensors", ".npy"])
+    run_nnc(source, "-o", exact, "--target=cpu")
+    Model(open_instance(exact, "cpu")).save(weights)
+    np.save(data, np.random.default_rng(0).standard_normal((4, *family.shape[1:]), np.float32))
+    return [f"--weights={weights}", f"--calibrate={data}"]
+
+
 def check_plan(family: Family, source: Path, flags: list[str]) -> None:
     """Otherwise a change to the cost model could leave the family untried."""
     sizes = [f"--batch={family.shape[0]}", *["--train"] * (family.call == "gradient")]
@@ -62,10 +73,11 @@ def runner(family: Family, library: Path, flags: list[str], largest: int | None)
     """A rehearsal has at most the largest count of samples or steps."""
     source, reference = library.with_suffix(".nn"), library.with_suffix(".cpu.so")
     source.write_text(family.source())
-    check_plan(family, source, flags)
-    unneeded = ["--no-stream"] * (family.call != "stream")
-    run_nnc(source, "-o", library, "--target=cuda", *unneeded, *flags)
-    run_nnc(source, "-o", reference, "--target=cpu", *unneeded)
+    quantizing = quantizing_flags(family, source)
+    check_plan(family, source, flags + quantizing)
+    shared = quantizing + ["--no-stream"] * (family.call != "stream")
+    run_nnc(source, "-o", library, "--target=cuda", *shared, *flags)
+    run_nnc(source, "-o", reference, "--target=cpu", *shared)
 
     random, shape = np.random.default_rng(1), list(family.shape)
     axis = 1 if family.call == "stream" else 0
