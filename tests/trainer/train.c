@@ -68,6 +68,27 @@ static void check_evaluation(const nnc_model *model, const nnc_array *arrays)
     CHECK(nnc_evaluate(context, NULL, &evaluation, NULL) == NNC_ERROR_ARGUMENT);
 }
 
+// The members start from weights of 0, so each one's loss is the square of its own target.
+static void check_members(const nnc_options *options)
+{
+    nnc_model model;
+    nnc_source source = {.text = "ensemble 2\n"
+                                 "input x: ff(1, shared = true)\n"
+                                 "target t: ff(1)\n"
+                                 "output y = x -> dense(1, init = 0)\n"
+                                 "train mse(y, t) with sgd(0.25)\n",
+                         .options = (nnc_setting[]){{"-O0", NULL}, {0}}};
+    CHECK(nnc_load(context, &source, options, &model) == NNC_OK);
+    double x[] = {1}, t[] = {1, 3};
+    nnc_array arrays[] = {
+        {"x", x, NNC_F64, 2, {1, 1}, NULL}, {"t", t, NNC_F64, 3, {2, 1, 1}, NULL}, {0}};
+    nnc_score score, members[2];
+    nnc_evaluation evaluation = {arrays, .members = members};
+    CHECK(nnc_evaluate(context, &model, &evaluation, &score) == NNC_OK);
+    CHECK(members[0].loss == 1 && members[1].loss == 9 && score.loss == 5);
+    nnc_unload(&model);
+}
+
 int main(void)
 {
     context = nnc_context_create();
@@ -91,6 +112,7 @@ int main(void)
     CHECK(nnc_train(context, &model, &(nnc_training){.options = files}, &outcome) == NNC_OK);
     CHECK(outcome.stop == NNC_STOP_EPOCHS && isnan(outcome.test.loss) && has_taken(&model, 5));
     check_evaluation(&model, arrays);
+    check_members(&options);
 
     check_refusal(NULL, training, NNC_ERROR_ARGUMENT, "not loaded");
     check_refusal(&model, (nnc_training){arrays + 1, .options = NULL}, NNC_ERROR_ARGUMENT,
