@@ -54,6 +54,10 @@ static bool take_argument(Context *context, const Option *latest, const char *wo
         misuse(context, "'%s' is one argument too many, after '%s'", word, options->path);
         if (latest && latest->kind == OPTION_OPTIONAL_TEXT)
             report_help(&context->diagnostics, "write %s=%s", latest->name, word);
+        else if (options->command == COMMAND_RUN || options->command == COMMAND_VERIFY)
+            report_help(&context->diagnostics, "give data after --input");
+        else if (options->command == COMMAND_TRAIN || options->command == COMMAND_EVALUATE)
+            report_help(&context->diagnostics, "give data after --data");
         return false;
     }
     options->path = word;

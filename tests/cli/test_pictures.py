@@ -274,6 +274,16 @@ def test_subfolders_give_a_target_that_is_no_label(nnc, classes, head):
     assert (confusion["classes"], confusion["counts"]) == (["cat", "dog"], [[5, 0], [0, 5]])
 
 
+def test_the_parts_of_a_data_set_are_not_learnt_as_its_classes(nnc, model):
+    train = "train", "--epochs", "1", "-o", "w.safetensors", "--data"
+    for part in "Train", "val":
+        write_classes(nnc, f"pets/{part}")
+    message = model("pets").command(*train, "pets", status=1).stderr
+    assert "not its classes" in message and "such as pets/Train" in message
+    write_classes(nnc, "words", names=("test", "train"))
+    assert "2 classes (test, train)" in model("pets").command(*train, "words").stdout
+
+
 def test_what_is_left_out_or_guessed_is_said(nnc, model):
     _, labels = write_classes(nnc, "pets")
     nnc.write("pets/cat/scan.TIF", b"II*")

@@ -46,6 +46,8 @@ def test_version(nnc):
         ("m.nn -o m.nn", "would destroy"),
         ("m.nn --strict=1", "takes no value"),
         ("m.nn m.nn", "one argument too many"),
+        ("run m.nn a.png", "give data after --input"),
+        ("train m.nn pets", "give data after --data"),
         ("check", "a file is missing"),
         ("bench m.nn --batch 0", "--batch takes a whole number from 1"),
         ("bench m.nn --batch 1e3", "--batch takes a whole number from 1"),

@@ -5,6 +5,7 @@
 #include "support/text.h"
 
 #include <string.h>
+#include <strings.h>
 
 // ---- Axes ----
 
@@ -220,9 +221,50 @@ static bool check_class(const Collection *collection, const char *name, const Vo
                                  folder, separator, name);
 }
 
+static const char *subfolder_among(const Collection *collection, const char *const *names)
+{
+    for (; *names; names++)
+        FOR_EACH (name, collection->subfolders)
+            if (strcasecmp(name, *names) == 0)
+                return name;
+    return NULL;
+}
+
+static bool has_deeper_files(const Collection *collection, const char *subfolder)
+{
+    size_t length = strlen(subfolder);
+    for (size_t row = 0; row < collection->files.count; row++) {
+        const char *name = collection_name(collection, (int64_t)row);
+        if (strncmp(name, subfolder, length) == 0 && name[length] == '/' &&
+            strchr(name + length + 1, '/'))
+            return true;
+    }
+    return false;
+}
+
+// Data sets often come as train/CLASS/… beside test/CLASS/…. Given the folder above those, a model
+// would learn to tell the two parts apart. "train" alone may well be a class.
+static bool check_not_split(const Collection *collection)
+{
+    static const char *const training[] = {"train", "training", NULL};
+    static const char *const held_out[] = {"test", "testing", "val", "valid", "validation", NULL};
+    const char *first = subfolder_among(collection, training);
+    const char *second = subfolder_among(collection, held_out);
+    if (!first || !second || !has_deeper_files(collection, first))
+        return true;
+    const char *folder = collection->argument, *separator = separator_after(folder);
+    fail(collection->context, "%s holds the parts of a data set, %s and %s, and not its classes",
+         folder, first, second);
+    report_help(&collection->context->diagnostics, "give one part, such as %s%s%s", folder,
+                separator, first);
+    return false;
+}
+
 bool collection_classes(const Collection *collection, Array *classes)
 {
     Context *context = collection->context;
+    if (!check_not_split(collection))
+        return false;
     int64_t count = (int64_t)collection->files.count;
     int32_t *places = NEW_ARRAY(context->arena, int32_t, (size_t)count);
     Vocabulary found = {.places.arena = context->arena};
