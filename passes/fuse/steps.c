@@ -20,6 +20,19 @@ static History *history_of_store(Arena *arena, const Stage *stage, const Access 
     return history;
 }
 
+// Whether a gather may move along the steps, or along an axis whose stride depends on their number.
+// Its own axis has the index 0.
+static bool gathers_across_steps(const History *history, const Access *access)
+{
+    const Buffer *buffer = access->buffer;
+    if (!access->displacement)
+        return false;
+    for (int d = 0; d <= history->axis; d++)
+        if (size_is(access->index[d], 0) && !size_is(buffer->shape.extents[d], 1))
+            return true;
+    return !layout_equal(&buffer->layout, &(Layout){0}, &buffer->shape);
+}
+
 static void note_access(History *history, const Stage *stage, const Access *access)
 {
     if (!history || !history->depth)
@@ -29,7 +42,7 @@ static void note_access(History *history, const Stage *stage, const Access *acce
     bool within = stage->loop == loop;
     if (within && index == size_substitute(history->index, loop, size_plus(loop->value, -1)))
         history->depth = 2;
-    else if (access->displacement ||
+    else if (gathers_across_steps(history, access) ||
              index != (within ? history->index
                               : size_substitute(history->index, loop, size_plus(loop->extent, -1))))
         history->depth = 0;

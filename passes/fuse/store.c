@@ -62,8 +62,9 @@ static bool is_view(const Node *node)
 // A broadcast or an overlapping window at least doubles them, and padding adds only a few.
 static bool has_more_elements(const Fuser *fuser, const Node *user, const Node *operand)
 {
-    return (double)size_typical(shape_count(fuser->sizes, &user->shape)) >=
-           1.5 * (double)size_typical(shape_count(fuser->sizes, &operand->shape));
+    double count = (double)size_typical(shape_count(fuser->sizes, &user->shape));
+    return count > 0 &&
+           count >= 1.5 * (double)size_typical(shape_count(fuser->sizes, &operand->shape));
 }
 
 // What the node needs of an operand, when it is itself computed in place for this use.

@@ -53,11 +53,27 @@ static size_t phase_of_assignment(const Splitter *splitter, Assignment assignmen
                : last;
 }
 
-// Views cost nothing, and work on the weights alone is hoisted later.
+// As a recurrence's last step is, whose others then need not be stored.
+static bool is_one_slice(const Node *view)
+{
+    const Shape *whole = &view->operands[0]->shape;
+    bool is_less = false;
+    if (whole->rank != view->shape.rank || !view->operands[0]->operand_count)
+        return false;
+    for (int d = 0; d < whole->rank; d++) {
+        if (view->shape.extents[d] != whole->extents[d] && !size_is(view->shape.extents[d], 1))
+            return false;
+        is_less |= view->shape.extents[d] != whole->extents[d];
+    }
+    return is_less;
+}
+
+// Other views cost nothing, and work on the weights alone is hoisted later.
 static bool is_read_from_earlier(const Splitter *splitter, const Node *node)
 {
-    return splitter->first_copy[node->id] && node->operand_count && node->opcode != OP_VIEW &&
-           node->opcode != OP_RESHAPE && !splitter->fixed[node->id];
+    return splitter->first_copy[node->id] && node->operand_count &&
+           (node->opcode != OP_VIEW || is_one_slice(node)) && node->opcode != OP_RESHAPE &&
+           !splitter->fixed[node->id];
 }
 
 static Variable *kept_variable(const Splitter *splitter, const Node *node)
