@@ -55,6 +55,10 @@ class Interpreter:
         self.ask("shape", name)
         return tuple(map(int, self.answer()[1:]))
 
+    def meets_requirements(self):
+        self.ask("unmet")
+        return self.answer() == ["0"]
+
     def update(self, arrays):
         for name, array in arrays.items():
             if name in self.roles:

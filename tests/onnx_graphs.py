@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 from onnx_suite import execute, interpret
@@ -28,6 +29,17 @@ def evaluate(model, inputs):
     """The outputs by name, from the onnx package's reference."""
     results = ReferenceEvaluator(model).run(None, inputs)
     return {value.name: array for value, array in zip(model.graph.output, results, strict=True)}
+
+
+def runtime(model):
+    """The model in ONNX Runtime, as a function from inputs to outputs by name. It runs each node as
+    the file has it, since some of its fusions round differently."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [value.name for value in model.graph.output]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
 def agree(nnc, model, inputs, expected=None, device=None, tolerance=1e-5):

@@ -208,8 +208,10 @@ def interpret(nnc, path, inputs, bound=()):
     with Interpreter(path, optimize=True) as machine:
         outputs = machine.run({n: array for n, array in inputs.items() if n not in bound})
         faults = [name for name in machine.names("result") if not name.endswith("_length")]
-        if any(machine[name] != np.iinfo(np.int32).max for name in faults):
-            raise Refused("a fault at run time")
+        if found := [name for name in faults if machine[name] != np.iinfo(np.int32).max]:
+            raise Refused(f"a fault at run time: {found}")
+        if not machine.meets_requirements():
+            raise Refused(f"the sizes fail a condition at run time:\n{check.stdout}")
     return outputs
 
 

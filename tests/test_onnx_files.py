@@ -67,7 +67,7 @@ def test_a_call_is_split_only_between_independent_samples(nnc, operator):
 
 def test_bind_makes_an_input_constant(nnc):
     text = "(float[6] x, int64[K] shape) => (y) { y = Reshape(x, shape) }"
-    assert "--bind NAME=FILE" in refusal(nnc, text, "-D", "K=2")
+    assert "--bind NAME=FILE" in refusal(nnc, text)
     nnc.write("shape.npy", np.array([-1, 2]))
     assert '"y" f32 [3, 2]' in nnc("check", "model.onnx", "--bind", "shape=shape.npy").stdout
     assert "no input called 'size'" in refusal(nnc, text, "--bind", "size=shape.npy")
@@ -121,7 +121,7 @@ def test_bad_data_is_reported(nnc, device):
     for change, message in [
         ({"i": np.array([0, 3])}, "has an index outside an axis of length 3"),
         ({"i": np.array([0, 2**32])}, "has an index outside an axis of length 3"),
-        ({"x": np.zeros(3, np.float32)}, "is 3, but must be 2"),
+        ({"x": np.zeros(3, np.float32)}, "must be 1 or max(m_size, n_size)"),
         ({"u": np.array([0, 256])}, "256"),
     ]:
         assert (

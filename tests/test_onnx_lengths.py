@@ -6,7 +6,7 @@ import wave
 
 import numpy as np
 import pytest
-from onnx_graphs import agree, evaluate, normal, parse, save
+from onnx_graphs import agree, evaluate, normal, parse, runtime, save
 from onnx_suite import Refused, execute, interpret
 
 import nnc as package
@@ -67,6 +67,17 @@ def test_unique(nnc):
     agree(nnc, model, {"x": np.float32([2, 1, 1, 3, 2])}, expected)
     with pytest.raises(Refused):
         interpret(nnc, save(nnc, model), {"x": np.float32([2, np.nan])})
+
+
+@pytest.mark.slow
+def test_sorting_any_length(load):
+    text = """(float[N] x) => (y, i, j, n, met, met_at, groups, best, order) {
+        y, i, j, n = Unique(x) met, met_at, groups = Unique<sorted=0>(x)
+        length = Shape(x) best, order = TopK(x, length) }"""
+    model, run = load(parse(text)), runtime(parse(text))
+    for length in 1, 2, 64, 65, 130:
+        x = (normal(length) * 9).round() + 0  # without -0
+        assert_same(model.run(x), run({"x": x}))
 
 
 def test_range(nnc):
@@ -206,12 +217,12 @@ def test_a_voice_works_on_the_frames_that_it_finds(load):
 DETECTOR = """(float[2, N, 4] boxes, float[2, 3, N] scores, int64[1] most, int64[1] k)
     => (kept, all, best, places) {
     kept = NonMaxSuppression(boxes, scores, most, overlap, least)
-    all = NonMaxSuppression<center_point_box=1>(boxes, scores, endless, overlap)
+    all = NonMaxSuppression<center_point_box=1>(boxes, scores, limit, overlap)
     best, places = TopK(scores, k) }"""
 
 
 def detector():
-    return parse(DETECTOR, overlap=np.float32([0.2]), least=np.float32([0.3]), endless=[END])
+    return parse(DETECTOR, overlap=np.float32([0.2]), least=np.float32([0.3]), limit=[99])
 
 
 def test_a_detector_finds_its_boxes(load):
@@ -225,6 +236,38 @@ def test_a_detector_finds_its_boxes(load):
     assert model.run(**inputs | {"k": integers(0)})["best"].shape == (2, 3, 0)
     with pytest.raises(package.DataError, match="not chosen must be at least 0, but is -1"):
         model(**inputs | {"k": integers(6)})
+
+
+@pytest.mark.slow
+def test_suppression_goes_on_in_rounds(load, device):
+    text = """(float[1, N, 4] boxes, float[1, 2, N] scores, int64[1] most) => (y) {
+        y = NonMaxSuppression<center_point_box=1>(boxes, scores, most, overlap, least) }"""
+    graph = parse(text, overlap=np.float32([0.3]), least=np.float32([-1]))
+    model, run = load(graph), runtime(graph)
+    many = [(1500, 1000), (9000, END)] if device == "cpu" else []
+    for count, most in [(20, END), (200, 129), (200, END), *many]:
+        centres, spans = normal(1, count, 2) * count**0.5, abs(normal(1, count, 2, seed=1)) + 1
+        inputs = {"boxes": np.concatenate([centres, spans], 2), "scores": normal(1, 2, count)}
+        expected = run(inputs | {"most": integers(most)})
+        assert_same(model.run(**inputs, most=integers(most)), expected)
+        assert len(expected["y"]) > count
+
+
+def test_suppression_chooses_no_more_boxes_than_are_read(nnc):
+    text = """(float[1, 9, 4] boxes, float[1, 2, 9] scores) => ({}) {{
+        rows = NonMaxSuppression(boxes, scores, endless, overlap) all = Gather<axis=1>(rows, two)
+        best = Slice(all, first, three) {} }}"""
+    numbers = {"two": 2, "first": [0], "three": [3], "back": [-1], "endless": [END]}
+    inputs = {"boxes": abs(normal(1, 9, 4)), "scores": normal(1, 2, 9)}
+    for outputs, reader, steps in [
+        ("best", "", 3),
+        ("best, all", "", 9),
+        ("best, other", "other = Slice(all, back, endless)", 9),
+        ("best, other", "other = Shape(rows)", 9),
+    ]:
+        graph = parse(text.format(outputs, reader), overlap=np.float32([0.4]), **numbers)
+        agree(nnc, graph, inputs, runtime(graph)(inputs))
+        assert f"f32[1, 2, {steps}, 9]" in nnc(save(nnc, graph), "--dump-ir=lower").stdout
 
 
 def test_a_detector_may_skip_its_suppression(load):

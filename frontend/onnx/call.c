@@ -159,29 +159,31 @@ int64_t known_integer(const OnnxCall *call, int position)
     return known_integers(call, position).items[0];
 }
 
-static SizeList found_sizes(const OnnxCall *call, int position)
+int64_t count_items(const OnnxCall *call, int position)
 {
     const Size *count = operand_of_rank(call, position, 1, 1)->shape.extents[0];
-    if (!size_is_constant(count))
+    if (!size_is_constant(count) || count->constant > MAX_FOLDED)
         require_known(call, position);
-    check_rank(call->importer, count->constant);
+    return count->constant;
+}
+
+SizeList operand_lengths(const OnnxCall *call, int position)
+{
+    if (facts_of(call->importer, operand(call, position)).cells)
+        return known_sizes(call, position);
     SizeList sizes = {0};
-    for (int64_t i = 0; i < count->constant; i++)
+    for (int64_t i = 0, count = count_items(call, position); i < count; i++)
         LIST_PUSH(call->importer->arena, sizes, operand_length(call, position, i, NULL));
     return sizes;
 }
 
 Shape known_shape(const OnnxCall *call, int position)
 {
-    Facts facts = facts_of(call->importer, operand(call, position));
-    SizeList extents =
-        facts.from_inputs ? found_sizes(call, position) : known_sizes(call, position);
+    SizeList extents = operand_lengths(call, position);
     check_rank(call->importer, (int64_t)extents.count);
     Shape shape = {0};
-    FOR_EACH (extent, extents) {
-        require_length(call->importer, extent, least_length(extent), "a length");
-        shape_append(&shape, extent);
-    }
+    FOR_EACH (extent, extents)
+        shape_append(&shape, checked_length(call->importer, extent, 0, "a length"));
     check_shape(call->importer, &shape);
     return shape;
 }

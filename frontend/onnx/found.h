@@ -18,6 +18,16 @@ const Size *operand_length(const OnnxCall *call, int position, int64_t number, c
 // Adds the sizes to the module, once all the nodes are imported.
 void declare_found_sizes(Importer *importer);
 
+// ---- sort.c ----
+
+// For rows [..., count, columns], their places [..., count] in ascending order. Equal rows keep
+// their order, and none may hold a NaN.
+Node *build_order(const OnnxCall *call, Node *rows);
+// Each step of that goes over all the rows.
+const Size *count_sorting_steps(const Importer *importer, const Size *length);
+// A gather along one axis. On the others, the table and the places broadcast.
+Node *gather_along(Builder *builder, Node *table, int axis, Node *places);
+
 // ---- operators/selection.c ----
 
 // How many are true along the last axis, as an i32 with an extent of 1 there.

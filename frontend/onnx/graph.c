@@ -1,5 +1,5 @@
 // Walks a graph's nodes, checks each against its operator's row, and keeps the values by name.
-#include "frontend/onnx/operator.h"
+#include "frontend/onnx/demand.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -61,6 +61,8 @@ OnnxValue find_value(Importer *importer, const Scope *scope, const char *name)
     for (; scope && name; scope = scope->outer) {
         const OnnxValue *value = table_get_string(&scope->values, name);
         const Onnx__TensorProto *initializer = table_get_string(&scope->initializers, name);
+        if (value && value->demand)
+            value->demand->readers++;
         if (value)
             return *value;
         if (initializer) {
@@ -216,6 +218,7 @@ static void import_node(Importer *importer, void *context)
             result->node = as_literal(importer, result->node);
         }
     }
+    follow_demand(&given);
     survey_node(&given, number);
 }
 

@@ -1,4 +1,5 @@
 // A model's interface: its inputs, their run-time sizes, and its outputs.
+#include "frontend/onnx/demand.h"
 #include "frontend/onnx/found.h"
 #include "frontend/onnx/past.h"
 #include "ir/tensor/samples.h"
@@ -96,7 +97,7 @@ static const Size *new_size(Importer *importer, const char *axis)
         return fixed_size(importer, 0);
     Symbol *symbol =
         new_symbol(importer, keeps && is_listed(past->time_axes, axis) ? "time" : axis);
-    symbol->least = !is_past;
+    symbol->least = !is_past && !(past && is_listed(past->cache_axes, axis));
     return symbol->value;
 }
 
@@ -296,6 +297,13 @@ static void check_options(Importer *importer, const Interface *interface)
 
 // ---- Outputs ----
 
+static bool has_other_rank(const Onnx__ValueInfoProto *output, const Node *node)
+{
+    return output->type && output->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE &&
+           output->type->tensor_type->shape &&
+           output->type->tensor_type->shape->n_dim != (size_t)node->shape.rank;
+}
+
 static void import_output(Importer *importer, void *context)
 {
     Interface *interface = context;
@@ -307,6 +315,7 @@ static void import_output(Importer *importer, void *context)
     if (!node)
         return;
     survey_output(importer, value);
+    importer->has_other_ranks |= has_other_rank(interface->current, node);
     LIST_PUSH(importer->arena, interface->outputs, node);
     while (module_find_variable(importer->module, name))
         name = arena_format(importer->arena, "%s.output", name);
@@ -449,6 +458,7 @@ static Importer importer_create(Arena *arena, const char *path, const OnnxOption
                       .files = &diagnostics->imported_files,
                       .diagnostics = diagnostics,
                       .inspected.arena = arena,
+                      .demands.arena = arena,
                       .reserved.arena = arena,
                       .problems_by_text.arena = arena};
 }
@@ -460,20 +470,49 @@ static Importer importer_after(const Importer *first, Diagnostics *diagnostics)
     second.model = first->model;
     second.decoded = first->decoded;
     second.survey = first->survey;
+    second.squeezed = first->squeezed;
     return second;
 }
 
+// A rank cannot depend on the call, so an axis that is squeezed if it is 1 is taken to be longer.
+// If the rest of the model does not fit that, this tries all such axes as 1, and then each alone.
+// The batch is the least likely, so those go from the last.
+static void settle_squeezes(Importer *importer, Past *past, Diagnostics *diagnostics)
+{
+    enum { MOST_TRIED = 8 };
+    int count = importer->squeeze_count;
+    if (!count || !(importer->problems.count || importer->has_other_ranks))
+        return;
+    count = count < MOST_TRIED ? count : MOST_TRIED;
+    for (int alone = count; alone >= (count == 1); alone--) {
+        Importer other = importer_after(importer, diagnostics);
+        Past others_past = {0};
+        other.squeezed = alone == count ? UINT64_MAX : UINT64_C(1) << alone;
+        attempt(&other, NULL, import_model, &others_past);
+        if (!other.problems.count && !other.has_other_ranks) {
+            *importer = other;
+            *past = others_past;
+            return;
+        }
+    }
+}
+
 // That a size may be 0 must be known before anything is built from it, so a model with a past is
-// imported twice.
+// imported twice. So is one that reads only some boxes (demand.h), and one whose axes broadcast. A
+// decoder's do not: its mask has an axis of its own, which is the sum of the past and the steps.
 Module *onnx_import(Arena *arena, const char *path, const OnnxOptions *options,
                     Diagnostics *diagnostics)
 {
     Importer importer = importer_create(arena, path, options, diagnostics);
     Past past = {0};
     attempt(&importer, NULL, import_model, &past);
-    if (!importer.problems.count && (past.inputs.count || options->keeps_past)) {
+    settle_squeezes(&importer, &past, diagnostics);
+    if (!importer.problems.count && (past.cache_axes.count || options->keeps_past ||
+                                     importer.could_stretch || has_limited_demand(&importer))) {
         Importer second = importer_after(&importer, diagnostics);
         second.past = &past;
+        second.earlier_demands = &importer.demands;
+        second.stretches = !past.inputs.count;
         attempt(&second, NULL, import_model, NULL);
         if (!second.problems.count || options->keeps_past)
             importer = second;

@@ -23,6 +23,7 @@ typedef struct {
 // Of uint64's values, only those below this are held.
 #define UINT64_END (INT64_C(1) << 62)
 
+typedef struct Demand Demand;
 typedef struct Past Past;
 typedef struct Survey Survey;
 typedef struct Step Step;
@@ -33,6 +34,7 @@ typedef struct {
     const NodeList *sequence; // … or a sequence of them; neither if its node was refused
     const Narrow *narrow;
     bool is_left_out; // an input that a function was not given
+    Demand *demand;   // of the NonMaxSuppression whose rows it has (demand.h)
     Step *maker;      // in a survey: the node that computes it …
     Stored *stored;   // … or the tensor that it is
 } OnnxValue;
@@ -110,6 +112,11 @@ typedef struct {
     const Size *widened_batch; // the outer model's batch, if it stands where the file has 1
     Survey *survey;            // for a layer (tuning/tuning.h), or NULL
     const Past *past;          // what a first import found (past.h), or NULL
+    bool stretches;            // symbolic axes broadcast (broadcast.c) …
+    bool could_stretch;        // … or would have, if they did
+    int squeeze_count;         // of the symbolic axes that are squeezed if they are 1 …
+    uint64_t squeezed;         // … and, by their numbers, those that are taken to be
+    bool has_other_ranks;      // an output's rank is not the one that the file declares
     Table *decoded;            // the elements of each stored tensor that has been read
     Table formulas;            // the defs of formulas.h, once one is needed
     Table inspected;           // the bodies that inspect_bodies has been through
@@ -118,6 +125,9 @@ typedef struct {
     bool *has_failed;          // if set, refusals only set it: another way is left to try
     LIST(FoundSize) found;
     LIST(Selection) selections;
+    Table demands; // by ONNX node (demand.h) …
+    LIST(Demand *) demand_list;
+    const Table *earlier_demands; // … and those of a first import
     Diagnostics *diagnostics;
 
     LIST(Problem *) problems;
@@ -236,15 +246,19 @@ const Size *axis_size(const Importer *importer, int position);
 bool is_at_least(const Importer *importer, const Size *size, int64_t least);
 // These refuse what can never hold, and leave the rest to a check at each call.
 void require_length(Importer *importer, const Size *size, int64_t least, const char *what);
-// Returns the simpler of the two.
+// For a length that the work need not rely on. In a branch, only a call that takes the branch must
+// meet it, and the result is the length raised to `least`, for the other calls to work on.
+const Size *checked_length(Importer *importer, const Size *size, int64_t least, const char *what);
+// Returns the simpler of the two. In a branch, it too applies only if the branch is taken.
 const Size *require_equal(Importer *importer, const Size *left, const Size *right,
                           const char *what);
-// 1 for a length that varies with the caller's sizes alone, which must not be empty; else 0.
-int64_t least_length(const Size *length);
-// ⌈distance / step⌉, or 0 if that is negative. It is required to be at least its least_length.
+// The same with a message of its own, and nothing to return.
+void check_equal(Importer *importer, const Size *left, const Size *right, const char *fault);
+// ⌈distance / step⌉, or 0 if that is negative.
 const Size *count_steps(Importer *importer, const Size *distance, int64_t step);
-// The length that two axes broadcast to. A run-time length never broadcasts.
-const Size *broadcast_extent(Importer *importer, const Size *left, const Size *right);
+
+// Whether to take it that the next axis that is squeezed if its length is 1 has that length.
+bool is_taken_as_single(Importer *importer);
 
 void check_rank(Importer *importer, int64_t rank);
 // Refuses a shape that is too large, or too involved, for the IR.
@@ -263,10 +277,19 @@ Node *raise_rank(Importer *importer, Node *node, int rank);
 Node *insert_axes(Importer *importer, Node *node, unsigned axes);
 // Their extents are 1.
 Node *remove_axes(Importer *importer, Node *node, unsigned axes);
+Node *build_filled(Importer *importer, Element element, Shape shape, double value);
+// Each element's index along one axis of `shape`; the other extents are 1.
+Node *build_positions(Importer *importer, Element element, Shape shape, int axis);
+
+// ---- broadcast.c ----
+
+// The length that two axes broadcast to. Each must then go through stretch_axis.
+const Size *broadcast_extent(Importer *importer, const Size *left, const Size *right);
+// Repeats an axis that the caller chooses, in the calls where it is 1. Any other stays as it is.
+Node *stretch_axis(Importer *importer, Node *node, int axis, const Size *target);
+// As broadcast_extent, but only a constant 1 broadcasts.
+const Size *shared_extent(Importer *importer, const Size *left, const Size *right);
 // Makes the nodes fit operands for one element-wise operation, by NumPy's rules.
 void broadcast_together(Importer *importer, Node **nodes, int count);
 // As an operand beside one of this shape, which it must not enlarge.
 Node *broadcast_toward(Importer *importer, Node *node, Shape shape, const char *what);
-Node *build_filled(Importer *importer, Element element, Shape shape, double value);
-// Each element's index along one axis of `shape`; the other extents are 1.
-Node *build_positions(Importer *importer, Element element, Shape shape, int axis);

@@ -105,6 +105,10 @@ SizeList known_sizes(const OnnxCall *call, int position);
 const Size *known_size(const OnnxCall *call, int position);
 int64_t known_integer(const OnnxCall *call, int position);
 IntegerList known_integers(const OnnxCall *call, int position);
+// Of an operand that is a short list, whose items need not be known.
+int64_t count_items(const OnnxCall *call, int position);
+// As known_sizes, but the call finds those that are not known.
+SizeList operand_lengths(const OnnxCall *call, int position);
 // Its lengths may also be left to the call, though not its rank.
 Shape known_shape(const OnnxCall *call, int position);
 RealList known_reals(const OnnxCall *call, int position);
@@ -175,6 +179,8 @@ Node *split_into_heads(const OnnxCall *call, Node *x, const char *attribute);
 Node *join_heads(const OnnxCall *call, Node *x);
 // The indices along an axis of that length, with the negative ones counted from its end.
 Node *checked_indices(Importer *importer, Node *indices, const Size *length);
+// The same tensor, but with one zero along the axis if that is empty, so that a gather can read it.
+Node *with_spare_element(Importer *importer, Node *x, int axis);
 // result[…, i, …] = x[…, indices[i], …], for indices that are in range and of any rank.
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices);
 // Reports, at each call, what `message` says of a sample for which is_bad has a true element.

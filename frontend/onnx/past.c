@@ -35,20 +35,32 @@ static int count_readers(const Function *function, const Variable *input)
     return count;
 }
 
+// The name of the input's axis along which the node appends something to it, or NULL.
+static const char *appended_axis(NamedAxisList axes, const Node *joined)
+{
+    if (joined->opcode != OP_CONCAT)
+        return NULL;
+    const Variable *input = joined->operands[0]->variable;
+    const Size *length = joined->operands[0]->shape.extents[joined->axis];
+    const Size *steps = size_subtract(joined->shape.extents[joined->axis], length);
+    const char *name = input && input->role == ROLE_INPUT ? name_of(axes, length) : NULL;
+    return name && !size_depends_on(steps, size_as_symbol(length)) ? name : NULL;
+}
+
 Past find_past(const Importer *importer, NamedAxisList axes)
 {
     Arena *arena = importer->arena;
     Past past = {0};
+    FOR_EACH (node, importer->builder->function->nodes)
+        if (appended_axis(axes, node))
+            add_once(arena, &past.cache_axes, appended_axis(axes, node));
     FOR_EACH (output, importer->builder->function->assignments) {
         const Node *joined = output.value;
-        if (output.variable->role != ROLE_OUTPUT || joined->opcode != OP_CONCAT)
+        if (output.variable->role != ROLE_OUTPUT || !appended_axis(axes, joined))
             continue;
         const Variable *input = joined->operands[0]->variable;
         const Size *length = joined->operands[0]->shape.extents[joined->axis];
         const Size *steps = size_subtract(joined->shape.extents[joined->axis], length);
-        if (!input || input->role != ROLE_INPUT || !name_of(axes, length) ||
-            size_depends_on(steps, size_as_symbol(length)))
-            continue;
         if (count_readers(importer->builder->function, input) > 1)
             past.read_apart = input->name;
         add_once(arena, &past.inputs, input->name);

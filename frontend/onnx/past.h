@@ -14,6 +14,7 @@ typedef LIST(NamedAxis) NamedAxisList;
 // All by their names in the file, since they are found in one import and used in the next.
 struct Past {
     StringList inputs, outputs, axes;
+    StringList cache_axes;  // along which other data is appended to an input, given back or not
     StringList time_axes;   // of the appended steps, where those are one symbolic axis
     bool has_fixed_steps;   // somewhere they are not
     const char *read_apart; // an input that serves for more than to be appended to, or NULL

@@ -1,8 +1,7 @@
 // Makes shapes agree before the builder sees them. ONNX compares lengths at run time, where the IR
 // wants them to be one expression: so two that may be equal are required to be, and joined by a
 // view.
-#include "frontend/onnx/importer.h"
-#include "ir/tensor/found.h"
+#include "frontend/onnx/operator.h"
 
 #include <string.h>
 
@@ -52,41 +51,70 @@ void require_length(Importer *importer, const Size *size, int64_t least, const c
     module_require(importer->module, (Requirement){size, bound, .message = message});
 }
 
+// A requirement holds for the whole call. This applies only where the guard is true.
+static void check_sizes(Importer *importer, Opcode comparison, const Size *left, const Size *right,
+                        const char *fault)
+{
+    Builder *builder = importer->builder;
+    Node *holds = build_binary(builder, comparison, build_size(builder, ELEMENT_I64, left),
+                               build_size(builder, ELEMENT_I64, right));
+    check_at_run_time(
+        importer, build_not(builder, holds),
+        arena_format(importer->arena, "has sizes that its branch cannot take: %s", fault));
+}
+
+void check_equal(Importer *importer, const Size *left, const Size *right, const char *fault)
+{
+    const char *message =
+        arena_format(importer->arena, "%s: %s", importer->builder->origin.layer, fault);
+    if (importer->guard)
+        check_sizes(importer, OP_EQUAL, left, right, fault);
+    else
+        module_require(importer->module,
+                       (Requirement){left, right, .exact = true, .message = message});
+}
+
 const Size *require_equal(Importer *importer, const Size *left, const Size *right, const char *what)
 {
     if (left == right)
         return left;
     if (size_is_below(left, right) || size_is_below(right, left))
         refuse(importer, "%s is %s, but must be %s", what, size_text(left), size_text(right));
-    const char *message = arena_format(importer->arena, "%s: %s is {left}, but must be {right}",
-                                       importer->builder->origin.layer, what);
-    module_require(importer->module, (Requirement){left, right, .exact = true, .message = message});
+    check_equal(importer, left, right,
+                arena_format(importer->arena, "%s is %s, but must be %s", what,
+                             importer->guard ? size_text(left) : "{left}",
+                             importer->guard ? size_text(right) : "{right}"));
     if (size_is_constant(left) || size_is_constant(right))
         return size_is_constant(left) ? left : right;
     return strlen(size_text(left)) < strlen(size_text(right)) ? left : right;
 }
 
-int64_t least_length(const Size *length)
+const Size *checked_length(Importer *importer, const Size *size, int64_t least, const char *what)
 {
-    return !size_is_constant(length) && !size_is_found(length);
+    const Size *bound = fixed_size(importer, least);
+    if (!importer->guard || is_at_least(importer, size, least) || size_is_below(size, bound)) {
+        require_length(importer, size, least, what);
+        return size;
+    }
+    check_sizes(importer, OP_LESS_EQUAL, bound, size,
+                arena_format(importer->arena, "%s must be at least %lld", what, (long long)least));
+    return size_maximum(size, bound);
 }
 
 const Size *count_steps(Importer *importer, const Size *distance, int64_t step)
 {
     if (is_at_least(importer, size_times(distance, -1), 0))
         return fixed_size(importer, 0);
-    if (size_is_found(distance) && !is_at_least(importer, distance, 0))
+    if (!is_at_least(importer, distance, 0))
         distance = size_maximum(distance, fixed_size(importer, 0));
-    require_length(importer, distance, least_length(distance),
-                   "the distance from the start to the end");
     return size_over_up(distance, step);
 }
 
-const Size *broadcast_extent(Importer *importer, const Size *left, const Size *right)
+bool is_taken_as_single(Importer *importer)
 {
-    if (size_is(left, 1) || size_is(right, 1))
-        return size_is(left, 1) ? right : left;
-    return require_equal(importer, right, left, "the length of an axis that two inputs share");
+    enum { LAST_BIT = 63 };
+    int number = importer->squeeze_count++;
+    return importer->squeezed >> (number < LAST_BIT ? number : LAST_BIT) & 1;
 }
 
 // ---- Limits ----
@@ -216,50 +244,6 @@ Node *move_axis(Importer *importer, Node *node, int from, int to)
 Node *raise_rank(Importer *importer, Node *node, int rank)
 {
     return insert_axes(importer, node, (1U << (rank - node->shape.rank)) - 1);
-}
-
-// ---- Broadcasting ----
-
-// The scalar of which the node is only a broadcast, or NULL.
-static Node *uniform_value(const Node *node)
-{
-    return node->opcode == OP_VIEW && node->operands[0]->shape.rank == 0 ? node->operands[0] : NULL;
-}
-
-Node *broadcast_toward(Importer *importer, Node *node, Shape shape, const char *what)
-{
-    if (node->shape.rank > shape.rank)
-        return fit_shape(importer, node, shape, what);
-    if (node->shape.rank == 0)
-        return node;
-    if (uniform_value(node) && size_is(shape_count(importer->module->sizes, &node->shape), 1))
-        return uniform_value(node);
-    node = raise_rank(importer, node, shape.rank);
-    for (int d = 0; d < shape.rank; d++)
-        if (size_is(node->shape.extents[d], 1))
-            shape.extents[d] = node->shape.extents[d];
-    return fit_shape(importer, node, shape, what);
-}
-
-void broadcast_together(Importer *importer, Node **nodes, int count)
-{
-    Shape shape = {0};
-    for (int i = 0; i < count; i++)
-        while (shape.rank < nodes[i]->shape.rank)
-            shape_append(&shape, fixed_size(importer, 1));
-    for (int i = 0; i < count; i++) {
-        const Size **extents = shape.extents + shape.rank - nodes[i]->shape.rank;
-        for (int d = 0; d < nodes[i]->shape.rank; d++)
-            extents[d] = broadcast_extent(importer, extents[d], nodes[i]->shape.extents[d]);
-    }
-    check_shape(importer, &shape);
-    bool ranked = false;
-    for (int i = 0; i < count; i++) {
-        nodes[i] = broadcast_toward(importer, nodes[i], shape, "an input");
-        ranked |= nodes[i]->shape.rank == shape.rank;
-    }
-    if (!ranked) // they have all become scalars
-        nodes[0] = raise_rank(importer, nodes[0], shape.rank);
 }
 
 Node *build_filled(Importer *importer, Element element, Shape shape, double value)

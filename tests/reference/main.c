@@ -6,6 +6,7 @@
 //     set NAME RANK EXTENT… NUMBER…    an input's extents fix the run-time sizes
 //     bits COUNT                       rounds every later result to that many
 //     call FUNCTION
+//     unmet                            prints how many requirements the latest sizes fail
 //     shape NAME                       prints RANK EXTENT…
 //     get NAME                         prints RANK EXTENT… NUMBER…
 #include "frontend/frontend.h"
@@ -153,6 +154,16 @@ static void print_variable(Machine *machine, bool with_elements)
     putchar('\n');
 }
 
+static int count_unmet(Machine *machine)
+{
+    int count = 0;
+    FOR_EACH (requirement, machine->module->requirements) {
+        int64_t excess = machine_size(machine, size_subtract(requirement.left, requirement.right));
+        count += requirement.exact ? excess != 0 : excess < 0;
+    }
+    return count;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2)
@@ -175,6 +186,8 @@ int main(int argc, char **argv)
             machine.bits = (int)strtol(next_word(), NULL, 10);
         else if (strcmp(command, "call") == 0)
             call_function(&machine, sizes);
+        else if (strcmp(command, "unmet") == 0)
+            printf("%d\n", count_unmet(&machine));
         else
             print_variable(&machine, strcmp(command, "get") == 0);
     }

@@ -95,8 +95,9 @@ static const Size *range_length(const OnnxCall *call, Node *start, Node *limit, 
 {
     Importer *importer = call->importer;
     Builder *builder = call->builder;
-    if (facts_of(importer, start).from_inputs || facts_of(importer, limit).from_inputs ||
-        facts_of(importer, delta).from_inputs)
+    const Cell *stride = facts_of(importer, delta).cells;
+    if (!facts_of(importer, start).cells || !facts_of(importer, limit).cells || !stride ||
+        stride->size)
         return find_range_length(call, start, limit, delta);
     double step = known_reals(call, 2).items[0];
     if (step == 0 || !(fabs(step) < 0x1p53))
@@ -110,7 +111,7 @@ static const Size *range_length(const OnnxCall *call, Node *start, Node *limit, 
                           : distance;
     const Cell *cell = demand_cells(importer, build_cast(builder, distance, ELEMENT_I64));
     if (!cell)
-        refuse(importer, "the length of Range cannot be worked out; -D AXIS=LENGTH fixes an axis");
+        return find_range_length(call, start, limit, delta);
     return count_steps(importer,
                        cell->size ? cell->size : fixed_size(importer, cell->number.integer),
                        real ? 1 : (int64_t)fabs(step));

@@ -1,6 +1,8 @@
 // Nodes that stand for other nodes: If, and calls of the model's own functions. Both are inlined,
 // and set their results themselves.
+#include "frontend/onnx/demand.h"
 #include "frontend/onnx/found.h"
+#include "ir/interpret/estimate.h"
 
 #include <string.h>
 
@@ -68,24 +70,67 @@ static void take_branch(const OnnxCall *call, bool branch)
         call->results[i] = outputs[i];
 }
 
-// Along an axis where the branches differ, the call finds the length of the one that it takes.
-// Lengths in the caller's sizes are taken to be two ways of writing the same.
-static void match_lengths(const OnnxCall *call, Node **if_true, Node **if_false)
+// A condition on the sizes as a size that is 1 or 0, or else NULL.
+static const Size *truth_of(Importer *importer, Spot spot, int depth)
 {
+    enum { DEEPEST = 4 };
+    const Node *node = spot.node;
+    const Size *zero = fixed_size(importer, 0), *one = fixed_size(importer, 1);
+    const Cell *cell = spot_cell(importer, spot);
+    if (cell && !element_is_float(node->element))
+        return cell->size ? cell->size : fixed_size(importer, cell->number.integer);
+    if (node->element != ELEMENT_BOOL || !opcode_is_pointwise(node->opcode) ||
+        node->opcode == OP_SELECT || depth == DEEPEST ||
+        !size_is_constant(shape_count(importer->module->sizes, &node->shape)))
+        return NULL;
+    const Size *sides[] = {zero, zero};
+    for (int i = 0; i < node->operand_count; i++)
+        if (!(sides[i] = truth_of(importer, operand_spot(importer, spot, i), depth + 1)))
+            return NULL;
+    const Size *excess = size_subtract(sides[1], sides[0]);
+    const Size *differs = size_minimum(size_maximum(excess, size_times(excess, -1)), one);
+    if (node->opcode == OP_LESS || node->opcode == OP_LESS_EQUAL)
+        return size_minimum(size_maximum(size_plus(excess, node->opcode != OP_LESS), zero), one);
+    return node->opcode == OP_EQUAL     ? size_subtract(one, differs)
+           : node->opcode == OP_CAST    ? differs
+           : node->opcode == OP_MINIMUM ? size_minimum(sides[0], sides[1])
+           : node->opcode == OP_MAXIMUM ? size_maximum(sides[0], sides[1])
+                                        : NULL;
+}
+
+// It is an expression in the sizes if the condition is one, and otherwise the call finds it.
+static const Size *chosen_length(const OnnxCall *call, const Size *if_true, const Size *if_false)
+{
+    enum { LONGEST = 32 }; // in atoms. Each such If would otherwise multiply them
+    Importer *importer = call->importer;
     Builder *builder = call->builder;
     Node *condition = condition_of(call, true);
+    const Size *truth = truth_of(importer, trace_spot(importer, (Spot){condition, 0}), 0);
+    if (!truth || size_is_found(if_true) || size_is_found(if_false) || size_is_found(truth) ||
+        size_degree(if_true) > 1 || size_degree(if_false) > 1 || size_length(truth) > LONGEST)
+        return find_length(call,
+                           build_select(builder, condition,
+                                        build_size(builder, ELEMENT_I64, if_true),
+                                        build_size(builder, ELEMENT_I64, if_false)),
+                           size_maximum(if_true, if_false));
+    // The maximum changes nothing, but makes it one factor with a known least value.
+    bool is_filled = is_at_least(importer, if_true, 1) && is_at_least(importer, if_false, 1);
+    return size_of_atom(ATOM_MAXIMUM,
+                        size_add(if_false, size_multiply(truth, size_subtract(if_true, if_false))),
+                        fixed_size(importer, is_filled));
+}
+
+static void match_lengths(const OnnxCall *call, Node **if_true, Node **if_false)
+{
     const Size *zero = fixed_size(call->importer, 0);
     for (int d = 0; d < (*if_true)->shape.rank; d++) {
         const Size *left = (*if_true)->shape.extents[d], *right = (*if_false)->shape.extents[d];
-        bool differ = size_is_constant(size_subtract(left, right)) &&
-                      facts_of(call->importer, condition).from_inputs;
-        if (left == right || !(differ || size_is_found(left) || size_is_found(right)))
+        if (left == right || (!size_is_found(left) && !size_is_found(right) &&
+                              are_surely_equal(call->importer->module, left, right)))
             continue;
-        Node *chosen = build_select(builder, condition, build_size(builder, ELEMENT_I64, left),
-                                    build_size(builder, ELEMENT_I64, right));
-        const Size *length = find_length(call, chosen, size_maximum(left, right));
-        *if_true = build_slice(builder, *if_true, d, zero, length);
-        *if_false = build_slice(builder, *if_false, d, zero, length);
+        const Size *length = chosen_length(call, left, right);
+        *if_true = build_slice(call->builder, *if_true, d, zero, length);
+        *if_false = build_slice(call->builder, *if_false, d, zero, length);
     }
 }
 
@@ -111,12 +156,13 @@ static void take_both_branches(Importer *importer, void *context)
                              "the output of the else branch, which the call may choose,");
         call->results[i] =
             (OnnxValue){build_select(call->builder, condition_of(call, true), if_true, if_false),
-                        .narrow = outputs[1][i].narrow};
+                        .narrow = outputs[1][i].narrow,
+                        .demand = demand_of_branches(outputs[1][i], outputs[0][i])};
     }
 }
 
-// A condition on the sizes whose branches disagree is how PyTorch squeezes an axis if its length
-// is 1. As for Squeeze itself, a length that varies is then required not to be.
+// A condition on the sizes whose branches differ in rank is how PyTorch squeezes an axis if its
+// length is 1. As for Squeeze itself, the call must then agree with the choice that is made here.
 static Node *import_if(OnnxCall *call)
 {
     Importer *importer = call->importer;
@@ -130,10 +176,11 @@ static Node *import_if(OnnxCall *call)
     if (facts_of(importer, condition).from_inputs) {
         take_both_branches(importer, call);
     } else if (!try_quietly(importer, take_both_branches, call)) {
+        bool branch = is_taken_as_single(importer);
         check_at_run_time(
-            importer, condition,
+            importer, condition_of(call, !branch),
             "has sizes that choose a branch of another shape; -D AXIS=LENGTH fixes them");
-        take_branch(call, false);
+        take_branch(call, branch);
     }
     return NULL;
 }

@@ -57,7 +57,7 @@ static const char *read_operand(Equation *equation, const char *text, Subscripte
     equation->dotted = dotted > equation->dotted ? dotted : equation->dotted;
     for (int d = 0; d < shape->rank; d++) {
         const Size **extent = &equation->extents[(int)term->labels[d]];
-        *extent = *extent ? broadcast_extent(equation->call->importer, *extent, shape->extents[d])
+        *extent = *extent ? shared_extent(equation->call->importer, *extent, shape->extents[d])
                           : shape->extents[d];
         equation->uses[(int)term->labels[d]]++;
     }

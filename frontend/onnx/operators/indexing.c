@@ -29,20 +29,11 @@ void check_at_run_time(Importer *importer, Node *is_bad, const char *message)
             arena_format(importer->arena, "%s, at %s", message, importer->builder->origin.layer));
 }
 
-Node *checked_indices(Importer *importer, Node *indices, const Size *length)
+static Node *resolve_indices(Importer *importer, Node *indices, const Size *length)
 {
     Builder *builder = importer->builder;
     if (element_is_float(indices->element) || indices->element == ELEMENT_BOOL)
         refuse(importer, "the indices must be integers");
-    const Size *count = extent_product(importer, &indices->shape, 0, indices->shape.rank);
-    if (size_is_found(count))
-        module_require(
-            importer->module,
-            (Requirement){length, size_minimum(count, fixed_size(importer, 1)),
-                          .message = arena_format(importer->arena, "%s indexes an empty axis",
-                                                  builder->origin.layer)});
-    else if (!size_is(count, 0))
-        require_length(importer, length, 1, "the length of the indexed axis");
     Node *end = build_size(builder, indices->element, length);
     Node *places = build_select(builder, build_with_constant(builder, OP_LESS, indices, 0),
                                 build_add(builder, indices, end), indices);
@@ -55,10 +46,34 @@ Node *checked_indices(Importer *importer, Node *indices, const Size *length)
     return as_literal(importer, build_cast(builder, places, ELEMENT_I32));
 }
 
+Node *checked_indices(Importer *importer, Node *indices, const Size *length)
+{
+    Builder *builder = importer->builder;
+    const Size *count = extent_product(importer, &indices->shape, 0, indices->shape.rank);
+    if (size_is_found(count))
+        module_require(
+            importer->module,
+            (Requirement){length, size_minimum(count, fixed_size(importer, 1)),
+                          .message = arena_format(importer->arena, "%s indexes an empty axis",
+                                                  builder->origin.layer)});
+    else if (!size_is(count, 0))
+        require_length(importer, length, 1, "the length of the indexed axis");
+    return resolve_indices(importer, indices, length);
+}
+
 // ---- Gathers ----
+
+Node *with_spare_element(Importer *importer, Node *x, int axis)
+{
+    return build_slice(importer->builder, x, axis, fixed_size(importer, 0),
+                       size_maximum(x->shape.extents[axis], fixed_size(importer, 1)));
+}
 
 Node *build_take(Importer *importer, Node *x, int axis, Node *indices)
 {
+    // A branch that is not taken may gather from an empty axis, which then gets a spare element.
+    if (importer->guard && !is_at_least(importer, x->shape.extents[axis], 1))
+        x = with_spare_element(importer, x, axis);
     int added = indices->shape.rank;
     check_rank(importer, x->shape.rank - 1 + added);
     Shape shape = {0};
@@ -83,8 +98,8 @@ static Node *take_known(const OnnxCall *call, Node *x, int axis)
     const Size *place = known_sizes(call, 1).items[0], *length = x->shape.extents[axis];
     if (is_at_least(importer, size_times(place, -1), 1))
         place = size_add(place, length);
-    require_length(importer, place, 0, "the index, counted from the start of its axis,");
-    require_length(importer, size_subtract(length, place), 1,
+    checked_length(importer, place, 0, "the index, counted from the start of its axis,");
+    checked_length(importer, size_subtract(length, place), 1,
                    "the length of the axis past the index");
     Node *slice = build_slice(call->builder, x, axis, place, fixed_size(importer, 1));
     int rank = operand(call, 1)->shape.rank;
@@ -101,8 +116,10 @@ static Node *import_gather(OnnxCall *call)
     if (facts_of(importer, indices).cells &&
         size_is(extent_product(importer, &indices->shape, 0, indices->shape.rank), 1))
         return take_known(call, x, axis);
-    return build_take(importer, x, axis,
-                      checked_indices(importer, indices, x->shape.extents[axis]));
+    // In a branch, build_take sees to an empty axis.
+    indices = (importer->guard ? resolve_indices : checked_indices)(importer, indices,
+                                                                    x->shape.extents[axis]);
+    return build_take(importer, x, axis, indices);
 }
 
 // What the element-wise and the N-dimensional forms come to: element i of a tensor of `shape` goes

@@ -17,9 +17,10 @@ typedef struct {
     OnnxCall *call;
     const Onnx__GraphProto *body;
     bool is_scan;
-    const Size *turns; // at most; NULL if only the condition ends it
-    Node *is_capped;   // if set and true, `turns` is only our limit, and reaching it is an error
-    Node *condition;   // before the first turn
+    const Size *turns;  // at most; NULL if only the condition ends it
+    const Size *stated; // if set, the model's number, which may be 0; `turns` is then at least 1
+    Node *is_capped;    // if set and true, `turns` is only our limit, and reaching it is an error
+    Node *condition;    // before the first turn
     const OnnxValue *initial, *scanned;
     size_t carried_count, scanned_count, gathered_count;
     Course *courses; // of the scanned inputs
@@ -59,6 +60,8 @@ static Turn import_turn(const Loop *loop, Node *number, const OnnxValue *carried
     for (size_t i = 0; i < loop->scanned_count; i++) {
         OnnxValue value = loop->scanned[i];
         Node *last = build_size(builder, ELEMENT_I64, size_plus(loop->turns, -1));
+        if (loop->stated)
+            value.node = with_spare_element(importer, value.node, (int)loop->courses[i].axis);
         value.node =
             build_take(importer, value.node, (int)loop->courses[i].axis,
                        loop->courses[i].reverse ? build_subtract(builder, last, number) : number);
@@ -89,6 +92,8 @@ static void give_gathered(const Loop *loop, size_t position, Node *stack, const 
     Importer *importer = loop->call->importer;
     Course course = course_of(loop->call, "scan_output_axes", "scan_output_directions", position,
                               stack->shape.rank);
+    if (loop->stated)
+        stack = build_slice(importer->builder, stack, 0, fixed_size(importer, 0), loop->stated);
     if (course.reverse) {
         IndexMap map = index_map_identity(importer->module->sizes, stack->shape.rank);
         map.index[0] = size_subtract(size_plus(stack->shape.extents[0], -1), map.index[0]);
@@ -241,7 +246,7 @@ static void import_as_recurrence(Importer *importer, void *context)
                           check.message);
     check_has_ended(loop, last_step(&steps, all_steps(&steps, goes_on)));
     if (may_stop)
-        cut_gathered(loop, loop->turns,
+        cut_gathered(loop, loop->stated ? loop->stated : loop->turns,
                      build_total(builder, COMBINE_SUM,
                                  build_cast(builder, all_steps(&steps, is_running), ELEMENT_I32)));
 }
@@ -316,6 +321,20 @@ static void unroll(Importer *importer, void *context)
 
 // ---- The operators ----
 
+// A recurrence has at least one step, which a false condition leaves without effect.
+static void allow_no_turns(Loop *loop)
+{
+    Importer *importer = loop->call->importer;
+    Builder *builder = importer->builder;
+    if (size_is_constant(loop->turns) || is_at_least(importer, loop->turns, 1))
+        return;
+    loop->stated = loop->turns;
+    loop->turns = size_maximum(loop->stated, fixed_size(importer, 1));
+    Node *has_turns =
+        build_cast(builder, build_size(builder, ELEMENT_I64, loop->stated), ELEMENT_BOOL);
+    loop->condition = build_binary(builder, OP_MINIMUM, loop->condition, has_turns);
+}
+
 static Node *import_turns(Loop loop)
 {
     OnnxCall *call = loop.call;
@@ -334,6 +353,7 @@ static Node *import_turns(Loop loop)
         loop.turns = fixed_size(call->importer, turn_limit(call->importer));
         loop.is_capped = build_constant(call->builder, ELEMENT_BOOL, 1);
     }
+    allow_no_turns(&loop);
     if (size_upper_bound(loop.turns) <= 1 ||
         !try_quietly(call->importer, import_as_recurrence, &loop))
         unroll(call->importer, &loop);

@@ -24,9 +24,7 @@ static Node *pad_axis(const OnnxCall *call, PadMode mode, Node *x, int axis, Nod
     Shape line = SHAPE(find_length(call, FORMULA(call, "_padded", length, before, after), NULL));
     Node *places = build_subtract(builder, build_positions(importer, ELEMENT_I64, line, 0), before);
     if (mode == PAD_CONSTANT) {
-        // With a spare element, even an empty axis can be gathered from.
-        x = build_slice(builder, x, axis, fixed_size(importer, 0),
-                        size_maximum(x->shape.extents[axis], fixed_size(importer, 1)));
+        x = with_spare_element(importer, x, axis);
         Node *is_inside =
             build_align(builder, FORMULA(call, "_is_inside", places, length), x->shape.rank, axis);
         return build_select(builder, is_inside,
@@ -34,7 +32,7 @@ static Node *pad_axis(const OnnxCall *call, PadMode mode, Node *x, int axis, Nod
                             fill_value(call, x));
     }
     // Negative padding cuts first.
-    require_length(importer, x->shape.extents[axis], 1, "the length to pad");
+    checked_length(importer, x->shape.extents[axis], 1, "the length to pad");
     Node *first = FORMULA(call, "_cut_by", before),
          *kept = FORMULA(call, "_uncut", length, before, after);
     check_at_run_time(importer, build_with_constant(builder, OP_LESS, kept, 1),

@@ -62,7 +62,7 @@ static Node *take_window(const OnnxCall *call, Node *x, int axis, size_t number,
                              INDEX_MAP(fixed_size(importer, (int64_t)number)), 0);
     start = build_cast(builder, start, ELEMENT_I64);
     Node *length = build_size(builder, ELEMENT_I64, x->shape.extents[axis]);
-    require_length(importer, x->shape.extents[axis], 1, "the length to slice");
+    checked_length(importer, x->shape.extents[axis], 1, "the length to slice");
     check_at_run_time(
         importer, FORMULA(call, "_is_cut", start, build_size(builder, ELEMENT_I64, span), length),
         "has a slice that leaves its axis, and so would be shorter");

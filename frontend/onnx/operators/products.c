@@ -40,6 +40,12 @@ static Shape map_batch_axes(Importer *importer, Factor *factors)
                 size_is(extent, 1) ? fixed_size(importer, 0) : axis_size(importer, axis);
         }
     }
+    for (Factor *factor = factors; factor < factors + 2; factor++)
+        for (int d = 0; d < batch_rank(factor); d++) {
+            const Size *extent = shape.extents[shape.rank - batch_rank(factor) + d];
+            factor->node = stretch_axis(importer, factor->node, d, extent);
+            shared_extent(importer, extent, factor->node->shape.extents[d]);
+        }
     return shape;
 }
 
@@ -58,8 +64,8 @@ static Node *multiply(Importer *importer, Factor left, Factor right)
     }
     for (Factor *factor = factors; factor < factors + 2; factor++)
         factor->map.index[factor->summed] = axis_size(importer, shape.rank);
-    return build_product(importer, left.node, factors[0].map, right.node, factors[1].map, shape,
-                         SHAPE(depth));
+    return build_product(importer, factors[0].node, factors[0].map, factors[1].node, factors[1].map,
+                         shape, SHAPE(depth));
 }
 
 static Factor factor_of(Node *node, bool sums_last)

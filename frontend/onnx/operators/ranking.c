@@ -1,14 +1,15 @@
 // TopK, as a recurrence: each step finds the best of the elements that come after the last step's.
+// To choose very many, it sorts them all instead.
 #include "frontend/onnx/formulas.h"
 #include "frontend/onnx/found.h"
 #include "ir/tensor/layers.h"
 
-// Larger for a better element. A NaN counts as +∞.
-static Node *keys_of(const OnnxCall *call, Node *x)
+// A NaN counts as +∞.
+static Node *keys_of(const OnnxCall *call, Node *x, bool best_is_larger)
 {
     bool real = element_is_float(x->element);
     x = real ? FORMULA(call, "_nan_as_largest", x) : x;
-    if (integer_attribute(call, "largest", 1))
+    if ((integer_attribute(call, "largest", 1) != 0) == best_is_larger)
         return x;
     return build_subtract(call->builder, build_constant(call->builder, x->element, real ? 0 : -1),
                           x);
@@ -58,6 +59,19 @@ static Node *best_places(const OnnxCall *call, Node *keys, const Size *count)
     return remove_axes(importer, build_cast(builder, place, ELEMENT_I32), 1U << last);
 }
 
+// A step of the sort gathers, and so costs several passes in vectors.
+static bool is_worth_sorting(const Importer *importer, const Size *count, const Size *length)
+{
+    enum { PASSES_IN_A_STEP = 6 };
+    const Size *most = size_at_most(count);
+    if (importer->options->sizes || (count != length && !most))
+        return false;
+    if (!most || !size_is_constant(most))
+        return count == length;
+    return most->constant > PASSES_IN_A_STEP * size_typical(count_sorting_steps(
+                                                   importer, size_maximum(length, most)));
+}
+
 static Node *import_top_k(OnnxCall *call)
 {
     Importer *importer = call->importer;
@@ -69,12 +83,16 @@ static Node *import_top_k(OnnxCall *call)
         scalar_operand(call, 1);
     const Size *count = call->opset < 10 ? fixed_size(importer, required_integer(call, "k"))
                                          : operand_length(call, 1, 0, x->shape.extents[axis]);
-    require_length(importer, count, !size_is_found(count), "the number of elements to choose");
-    require_length(importer, size_subtract(x->shape.extents[axis], count), 0,
+    count = checked_length(importer, count, 0, "the number of elements to choose");
+    checked_length(importer, size_subtract(x->shape.extents[axis], count), 0,
                    "the number of elements that are not chosen");
-    Node *keys =
-        insert_axes(importer, move_axis(importer, keys_of(call, x), axis, last), 1U << last);
-    Node *places = move_axis(importer, best_places(call, keys, count), last, axis);
+    bool sorts = is_worth_sorting(importer, count, x->shape.extents[axis]);
+    Node *keys = move_axis(importer, keys_of(call, x, !sorts), axis, last);
+    Node *places = sorts ? build_slice(call->builder,
+                                       build_order(call, insert_axes(importer, keys, 2U << last)),
+                                       last, fixed_size(importer, 0), count)
+                         : best_places(call, insert_axes(importer, keys, 1U << last), count);
+    places = move_axis(importer, places, last, axis);
     if (wants_result(call, 1))
         call->results[1].node = build_cast(call->builder, places, ELEMENT_I64);
     return build_gather_along(call->builder, x, axis, places, places->shape);

@@ -286,7 +286,6 @@ static Run describe_layer(const OnnxCall *call, CellKind kind, bool both_ways)
                .hidden = hidden->constant,
                .gates = gates[kind]};
     run.shape.extents[FEATURES] = hidden;
-    require_length(call->importer, run.shape.extents[run.time_axis], 1, "the number of steps");
     run.present = find_presence(&run);
     return run;
 }

@@ -116,7 +116,7 @@ static Node *import_argument(OnnxCall *call)
     Builder *builder = call->builder;
     Node *x = operand(call, 0);
     int axis = axis_attribute(call, 0, x->shape.rank);
-    require_length(call->importer, x->shape.extents[axis], 1, "the length of the axis");
+    checked_length(call->importer, x->shape.extents[axis], 1, "the length of the axis");
     unsigned axes = 1U << axis;
     Node *extreme = build_reduce(builder, call->row->variant, x, axes);
     Node *position = build_position_of(

@@ -1,6 +1,7 @@
 // Resize and Upsample, one axis at a time. Where each element comes from is worked out in the IR,
 // in f64: so it serves for run-time lengths, and for constant ones is hoisted out of the call.
 #include "frontend/onnx/formulas.h"
+#include "frontend/onnx/found.h"
 
 #include <math.h>
 
@@ -28,8 +29,9 @@ typedef struct {
 typedef struct {
     int axis;
     const Size *from, *to;
-    double scale;      // as given; 0 if it is to / from
-    bool is_quotient;  // to / from was given as a scale, and so is rounded to f32
+    double scale; // if it is given and constant; else 0
+    Node
+        *moving_scale; // if it is given and only the call knows it, as an f32. Else it is to / from
     double start, end; // of the region, for GRID_CROP
 } Stretch;
 
@@ -46,11 +48,8 @@ static Node *unscale(const Resizing *resizing, const Stretch *stretch, Node *x, 
     x = build_with_constant(builder, OP_ADD, x, shift);
     if (stretch->scale != 0)
         return build_with_constant(builder, OP_DIVIDE, x, stretch->scale);
-    if (stretch->is_quotient) {
-        Node *scale = build_divide(builder, build_size(builder, ELEMENT_F32, stretch->to),
-                                   build_size(builder, ELEMENT_F32, stretch->from));
-        return build_divide(builder, x, build_cast(builder, scale, ELEMENT_F64));
-    }
+    if (stretch->moving_scale)
+        return build_divide(builder, x, build_cast(builder, stretch->moving_scale, ELEMENT_F64));
     x = build_multiply(builder, x, real_size(resizing, stretch->from));
     return build_divide(builder, x, real_size(resizing, stretch->to));
 }
@@ -127,7 +126,7 @@ static Node *nearest_places(const Resizing *resizing, const Stretch *stretch, No
 {
     Builder *builder = resizing->builder;
     Rounding rounding = resizing->rounding;
-    if (stretch->scale != 0 || stretch->is_quotient)
+    if (stretch->scale != 0 || stretch->moving_scale)
         places = build_cast(builder, build_cast(builder, places, ELEMENT_F32), ELEMENT_F64);
     if (resizing->call->opset < 11) { // rounds up when shrinking, and down otherwise
         Node *shrinks = build_binary(builder, OP_LESS, real_size(resizing, stretch->to),
@@ -153,37 +152,57 @@ static Node *filter(const Resizing *resizing, Node *distance)
 }
 
 // Antialiasing widens the filter by the factor that the axis shrinks by.
-static double filter_width(const Resizing *resizing, const Stretch *stretch)
+static bool widens_filter(const Resizing *resizing, const Stretch *stretch)
 {
-    if (!integer_attribute(resizing->call, "antialias", 0))
-        return 1;
+    return integer_attribute(resizing->call, "antialias", 0) &&
+           (stretch->scale != 0
+                ? stretch->scale < 1
+                : stretch->moving_scale ||
+                      !size_is_nonnegative(size_subtract(stretch->to, stretch->from)));
+}
+
+// In elements, to each side. It may be more than needed, since those beyond have no weight.
+static const Size *filter_reach(const Resizing *resizing, const Stretch *stretch)
+{
+    Importer *importer = resizing->call->importer;
+    int64_t narrow = resizing->mode == MODE_CUBIC ? 2 : 1;
+    if (!widens_filter(resizing, stretch))
+        return fixed_size(importer, narrow);
     if (stretch->scale != 0)
-        return fmax(1 / stretch->scale, 1);
-    if (!size_is_constant(stretch->from) || !size_is_constant(stretch->to))
-        refuse(resizing->call->importer,
-               "antialiasing to a size needs constant lengths; -D AXIS=LENGTH fixes one");
-    return fmax((double)stretch->from->constant / (double)stretch->to->constant, 1);
+        return fixed_size(importer,
+                          (int64_t)fmin(ceil((double)narrow / stretch->scale), INT32_MAX));
+    // A length that follows from a scale may have been rounded up, by less than half of itself.
+    const Size *span = size_times(stretch->from, stretch->moving_scale ? 2 * narrow : narrow);
+    return size_maximum(size_plus(size_divide(size_plus(span, -1),
+                                              size_maximum(stretch->to, fixed_size(importer, 1))),
+                                  1),
+                        fixed_size(importer, narrow));
 }
 
 static Node *interpolate(const Resizing *resizing, Node *x, const Stretch *stretch, Node *places)
 {
     Importer *importer = resizing->call->importer;
     Builder *builder = resizing->builder;
-    double width = filter_width(resizing, stretch);
-    double reach = fmin(ceil(width * (resizing->mode == MODE_CUBIC ? 2 : 1)), INT32_MAX);
-    Shape shape = SHAPE(fixed_size(importer, 2 * (int64_t)reach), stretch->to);
+    const Size *reach = filter_reach(resizing, stretch);
+    Shape shape = SHAPE(size_times(reach, 2), stretch->to);
     check_shape(importer, &shape);
     places = raise_rank(importer, places, 2);
-    Node *first =
-        build_with_constant(builder, OP_ADD, build_unary(builder, OP_FLOOR, places), 1 - reach);
+    Node *first = build_subtract(builder, build_unary(builder, OP_FLOOR, places),
+                                 real_size(resizing, size_plus(reach, -1)));
     Node *taps = build_add(builder, first, build_positions(importer, ELEMENT_F64, shape, 0));
     Node *distance = build_unary(builder, OP_ABS, build_subtract(builder, taps, places));
-    Node *weights = filter(resizing, build_with_constant(builder, OP_DIVIDE, distance, width));
+    bool widens = widens_filter(resizing, stretch);
+    if (widens) {
+        Node *shrinking = unscale(resizing, stretch, build_constant(builder, ELEMENT_F64, 1), 0);
+        distance =
+            build_divide(builder, distance, build_with_constant(builder, OP_MAXIMUM, shrinking, 1));
+    }
+    Node *weights = filter(resizing, distance);
     bool excludes = integer_attribute(resizing->call, "exclude_outside", 0);
     if (excludes)
         weights = build_select(builder, is_outside(resizing, stretch, taps),
                                build_constant(builder, ELEMENT_F64, 0), weights);
-    if (excludes || width > 1)
+    if (excludes || widens)
         weights = build_divide(builder, weights, build_reduce(builder, COMBINE_SUM, weights, 1));
 
     int axis = stretch->axis;
@@ -199,6 +218,8 @@ static Node *interpolate(const Resizing *resizing, Node *x, const Stretch *stret
 static Node *try_repeating(const Resizing *resizing, Node *x, const Stretch *stretch)
 {
     Importer *importer = resizing->call->importer;
+    if (!is_at_least(importer, stretch->from, 1))
+        return NULL;
     const Size *factor = size_divide(stretch->to, stretch->from);
     bool centred = resizing->grid == GRID_HALF_PIXEL || resizing->grid == GRID_PYTORCH_HALF_PIXEL;
     bool floors = resizing->rounding == ROUND_DOWN || resizing->call->opset < 11;
@@ -237,8 +258,31 @@ static Node *resize_axis(const Resizing *resizing, Node *x, const Stretch *stret
 
 // ---- The new lengths ----
 
-// A length of the simple fraction that the scale stands for. Where rounding makes ONNX's product in
-// f32 fall short of that, the call says so.
+// ONNX rounds down a product in f32, to which keeping the aspect ratio first adds a half.
+static const Size *find_scaled_length(const OnnxCall *call, const Size *length, Node *scale,
+                                      double shift)
+{
+    Builder *builder = call->builder;
+    check_at_run_time(call->importer, FORMULA(call, "_is_no_scale", scale),
+                      "has a scale that is not above 0 and below 2^24");
+    Node *scaled = FORMULA(call, "_scaled_length", build_size(builder, ELEMENT_F32, length), scale,
+                           plain_number(call, shift));
+    return find_length(call, build_cast(builder, scaled, ELEMENT_I64), NULL);
+}
+
+enum { LONGEST_TRIED = 1 << 14 };
+
+// Whether the product in f32 gives the fraction's own result. The call checks any longer axis.
+static bool rounds_as_fraction(float scale, int64_t numerator, int64_t denominator)
+{
+    for (int64_t length = 1; length <= LONGEST_TRIED; length++)
+        if ((int64_t)((float)length * scale) != length * numerator / denominator)
+            return false;
+    return true;
+}
+
+// A scale that stands for a simple fraction gives an expression, and the call need find nothing. A
+// layer cannot, and takes the fraction even if some lengths then are errors.
 static const Size *fraction_of_length(const OnnxCall *call, const Size *length, double scale)
 {
     enum { LARGEST_DENOMINATOR = 1000 };
@@ -247,17 +291,19 @@ static const Size *fraction_of_length(const OnnxCall *call, const Size *length, 
         double numerator = round(scale * denominator);
         if ((float)(numerator / denominator) != (float)scale)
             continue;
+        bool is_even = rounds_as_fraction((float)scale, (int64_t)numerator, denominator);
+        if (!is_even && !call->importer->options->sizes)
+            break;
         const Size *scaled = size_over(size_times(length, (int64_t)numerator), denominator);
-        Node *product = build_with_constant(builder, OP_MULTIPLY,
-                                            build_size(builder, ELEMENT_F32, length), scale);
         check_at_run_time(
             call->importer,
-            build_binary(builder, OP_LESS, product, build_size(builder, ELEMENT_F32, scaled)),
+            FORMULA(call, "_scales_otherwise", build_size(builder, ELEMENT_F32, length),
+                    plain_number(call, scale), build_size(builder, ELEMENT_F32, scaled),
+                    plain_number(call, is_even ? LONGEST_TRIED : 0)),
             "has a length that its scale rounds unevenly; -D AXIS=LENGTH fixes the axis");
         return scaled;
     }
-    refuse(call->importer, "a scale of %g needs a constant length; -D AXIS=LENGTH fixes one",
-           scale);
+    return find_scaled_length(call, length, build_constant(builder, ELEMENT_F32, scale), 0);
 }
 
 static const Size *scaled_length(const Resizing *resizing, const Size *length, double scale)
@@ -283,47 +329,48 @@ static const Size *whole_size(Importer *importer, Spot spot)
                                                              : NULL;
 }
 
-// Before `sizes`, exporters reached another tensor's length by dividing it by the input's. Returns
-// whether each scale is such a quotient, or a constant.
-static bool find_quotients(const Resizing *resizing, const Node *scales, Stretch *stretches,
-                           size_t count)
+// Before `sizes`, exporters reached another tensor's length by dividing it by the input's.
+static void apply_scale(const Resizing *resizing, Node *scales, int64_t number, Stretch *stretch)
 {
     Importer *importer = resizing->call->importer;
-    if (scales->shape.rank != 1 || !size_is(scales->shape.extents[0], (int64_t)count) ||
-        !element_is_float(scales->element))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        Stretch *stretch = &stretches[i];
-        Spot spot = trace_spot(importer, (Spot){scales, (int64_t)i});
-        const Cell *cell = spot_cell(importer, spot);
-        stretch->is_quotient = !cell || cell->size;
-        if (!stretch->is_quotient) {
-            stretch->scale = cell->number.real;
-            stretch->to = scaled_length(resizing, stretch->from, stretch->scale);
-        } else if (spot.node->opcode != OP_DIVIDE ||
-                   whole_size(importer, operand_spot(importer, spot, 1)) != stretch->from ||
-                   !(stretch->to = whole_size(importer, operand_spot(importer, spot, 0)))) {
-            return false;
-        }
+    Builder *builder = resizing->builder;
+    Spot spot = trace_spot(importer, (Spot){scales, number});
+    const Cell *cell = spot_cell(importer, spot);
+    if (cell && !cell->size) {
+        stretch->scale = cell->number.real;
+        stretch->to = scaled_length(resizing, stretch->from, stretch->scale);
+        return;
     }
-    return true;
+    stretch->moving_scale = build_cast(
+        builder,
+        build_view(builder, scales, (Shape){0}, INDEX_MAP(fixed_size(importer, number)), 0),
+        ELEMENT_F32);
+    if (spot.node->opcode == OP_DIVIDE &&
+        whole_size(importer, operand_spot(importer, spot, 1)) == stretch->from)
+        stretch->to = whole_size(importer, operand_spot(importer, spot, 0));
+    if (!stretch->to)
+        stretch->to = find_scaled_length(resizing->call, stretch->from, stretch->moving_scale, 0);
 }
 
 // Every axis takes the least, or the greatest, of the scales.
 static void keep_aspect_ratio(const OnnxCall *call, Stretch *stretches, size_t count, bool least)
 {
-    double scale = least ? INFINITY : 0;
-    for (const Stretch *stretch = stretches; stretch < stretches + count; stretch++) {
-        if (!size_is_constant(stretch->from) || !size_is_constant(stretch->to))
-            refuse(call->importer,
-                   "keeping the aspect ratio needs constant lengths; -D AXIS=LENGTH fixes one");
-        scale = (least ? fmin : fmax)(scale, (double)stretch->to->constant /
-                                                 (double)stretch->from->constant);
-    }
+    Builder *builder = call->builder;
+    Node *scale = build_constant(builder, ELEMENT_F64, least ? INFINITY : 0);
+    for (const Stretch *stretch = stretches; stretch < stretches + count; stretch++)
+        scale = build_binary(builder, least ? OP_MINIMUM : OP_MAXIMUM, scale,
+                             build_divide(builder, build_size(builder, ELEMENT_F64, stretch->to),
+                                          build_size(builder, ELEMENT_F64, stretch->from)));
+    const Cell *cell = demand_cells(call->importer, scale);
     for (Stretch *stretch = stretches; stretch < stretches + count; stretch++) {
-        double length = floor(scale * (double)stretch->from->constant + 0.5);
-        stretch->scale = scale;
-        stretch->to = fixed_size(call->importer, number_from(ELEMENT_I64, length).integer);
+        if (cell && !cell->size && size_is_constant(stretch->from)) {
+            stretch->scale = cell->number.real;
+            double length = floor(stretch->scale * (double)stretch->from->constant + 0.5);
+            stretch->to = fixed_size(call->importer, number_from(ELEMENT_I64, length).integer);
+        } else {
+            stretch->moving_scale = build_cast(builder, scale, ELEMENT_F32);
+            stretch->to = find_scaled_length(call, stretch->from, stretch->moving_scale, 0.5);
+        }
     }
 }
 
@@ -332,12 +379,16 @@ static void find_lengths(const Resizing *resizing, Stretch *stretches, size_t co
     enum { SIZES = 3 };
     const OnnxCall *call = resizing->call;
     int position = call->opset < 11 ? 1 : 2;
-    if (has_operand(call, position) && !has_operand(call, SIZES) &&
-        find_quotients(resizing, operand(call, position), stretches, count))
+    Node *given = has_operand(call, SIZES) ? NULL : operand_or_null(call, position);
+    if (given && given->shape.rank == 1 && size_is(given->shape.extents[0], (int64_t)count) &&
+        element_is_float(given->element)) {
+        for (size_t i = 0; i < count; i++)
+            apply_scale(resizing, given, (int64_t)i, &stretches[i]);
         return;
+    }
     RealList scales =
         has_operand(call, position) ? known_reals(call, position) : reals_attribute(call, "scales");
-    SizeList sizes = has_operand(call, SIZES) ? known_sizes(call, SIZES) : (SizeList){0};
+    SizeList sizes = has_operand(call, SIZES) ? operand_lengths(call, SIZES) : (SizeList){0};
     if (scales.count + sizes.count != count || (scales.count && sizes.count))
         refuse(call->importer, "%s needs either %zu scales or %zu sizes", call->row->name, count,
                count);
@@ -389,14 +440,14 @@ static Node *import_resize(OnnxCall *call)
         refuse(call->importer, "the region needs %zu numbers", 2 * axes.count);
     Stretch *stretches = NEW_ARRAY(call->importer->arena, Stretch, axes.count);
     FOR_EACH (axis, axes) {
-        require_length(call->importer, x->shape.extents[axis], 1, "the length to resize");
+        checked_length(call->importer, x->shape.extents[axis], 1, "the length to resize");
         stretches[axis_index] = (Stretch){
             (int)axis, x->shape.extents[axis], .start = region.count ? region.items[axis_index] : 0,
             .end = region.count ? region.items[axes.count + axis_index] : 1};
     }
     find_lengths(&resizing, stretches, axes.count);
-    for (const Stretch *stretch = stretches; stretch < stretches + axes.count; stretch++) {
-        require_length(call->importer, stretch->to, 1, "the new length");
+    for (Stretch *stretch = stretches; stretch < stretches + axes.count; stretch++) {
+        stretch->to = checked_length(call->importer, stretch->to, 0, "the new length");
         refuse_if_disputed(&resizing, stretch);
         x = resize_axis(&resizing, x, stretch);
         check_shape(call->importer, &x->shape);

@@ -1,7 +1,6 @@
 // Operators that keep some elements, and so find how many: NonZero, Compress and Unique.
 #include "frontend/onnx/formulas.h"
 #include "frontend/onnx/found.h"
-#include "ir/tensor/layers.h"
 
 // ---- The places of the true elements ----
 
@@ -164,42 +163,47 @@ static Node *import_compress(OnnxCall *call)
     return take_places(call->importer, x, axis, find_true_places(call, condition));
 }
 
-// ---- Unique, by comparing every pair ----
+// ---- Unique ----
 
-static Node *first_place(Importer *importer, Node *holds, int axis)
+static Node *order_of(const OnnxCall *call, Node *numbers)
 {
-    Node *places = build_positions(importer, ELEMENT_I32, holds->shape, axis);
-    return build_reduce(importer->builder, COMBINE_MINIMUM,
-                        build_where_present(importer->builder, holds, places, INT32_MAX),
-                        1U << axis);
+    return build_order(call, insert_axes(call->importer, numbers, 2));
 }
 
-// Element [i, j] says whether row j comes before row i, as words do in a dictionary, or equals it.
-static void compare_rows(Importer *importer, Node *rows, Node **is_before, Node **is_same)
+// Whether each of the sorted rows differs from the one before it.
+static Node *begins_group(Importer *importer, Node *sorted)
 {
     Builder *builder = importer->builder;
-    Node *own = insert_axes(importer, rows, 2), *other = insert_axes(importer, rows, 1);
-    Node *less = build_binary(builder, OP_LESS, other, own);
-    check_shape(importer, &less->shape);
-    if (size_is(rows->shape.extents[1], 1)) {
-        *is_same = build_binary(builder, OP_EQUAL, other, own);
-    } else {
-        Node *lower = first_place(importer, less, 2),
-             *higher = first_place(importer, build_binary(builder, OP_LESS, own, other), 2);
-        less = build_binary(builder, OP_LESS, lower, higher);
-        *is_same = build_binary(builder, OP_EQUAL, lower, higher);
-    }
-    *is_before = remove_axes(importer, less, 4);
-    *is_same = remove_axes(importer, *is_same, 4);
+    Node *before =
+        build_slice(builder, sorted, 0, fixed_size(importer, -1), sorted->shape.extents[0]);
+    Node *same =
+        build_reduce(builder, COMBINE_MINIMUM, build_binary(builder, OP_EQUAL, sorted, before), 2);
+    Node *is_first = build_with_constant(builder, OP_EQUAL,
+                                         build_positions(importer, ELEMENT_I32, same->shape, 0), 0);
+    return flatten(importer, build_binary(builder, OP_MAXIMUM, is_first, build_not(builder, same)));
 }
 
-static void give_integers(const OnnxCall *call, int position, Node *column)
+// The group of each of the sorted rows.
+static Node *number_groups(Importer *importer, Node *begins)
 {
-    if (wants_result(call, position))
-        call->results[position].node =
-            build_cast(call->builder, flatten(call->importer, column), ELEMENT_I64);
+    Builder *builder = importer->builder;
+    Node *before = build_slice(builder, count_before(importer, begins), 0, fixed_size(importer, 0),
+                               begins->shape.extents[0]);
+    return build_subtract(builder, before,
+                          build_cast(builder, build_not(builder, begins), ELEMENT_I32));
 }
 
+static Node *measure_groups(Importer *importer, Node *starts, const Size *length)
+{
+    Builder *builder = importer->builder;
+    Node *rest = build_subtract(builder, build_size(builder, ELEMENT_I32, length), starts);
+    return build_subtract(
+        builder, rest,
+        build_slice(builder, rest, 0, fixed_size(importer, 1), starts->shape.extents[0]));
+}
+
+// Sorting brings equal rows together, with the first of them in front. The order of an order is
+// its inverse. What no output needs is dropped later.
 static Node *import_unique(OnnxCall *call)
 {
     Importer *importer = call->importer;
@@ -215,27 +219,22 @@ static Node *import_unique(OnnxCall *call)
     rows = reshape_to(importer,
                       x->element == ELEMENT_BOOL ? build_cast(builder, rows, ELEMENT_I32) : rows,
                       SHAPE(length, extent_product(importer, &rows->shape, 1, rows->shape.rank)));
-    Node *is_before, *is_same;
-    compare_rows(importer, rows, &is_before, &is_same);
-    Node *first = first_place(importer, is_same, 1);
-    Node *is_first =
-        move_axis(importer,
-                  build_binary(builder, OP_EQUAL, first,
-                               build_positions(importer, ELEMENT_I32, first->shape, 0)),
-                  0, 1);
-    if (!integer_attribute(call, "sorted", 1))
-        is_before = build_binary(builder, OP_LESS,
-                                 build_positions(importer, ELEMENT_I32, is_first->shape, 1), first);
-    Node *ranks =
-        build_true_counts(builder, build_binary(builder, OP_MINIMUM, is_first, is_before));
-    const Size *count =
-        find_length(call, remove_axes(importer, build_true_counts(builder, is_first), 3), length);
-    Node *has_rank = build_binary(builder, OP_EQUAL, move_axis(importer, ranks, 0, 1),
-                                  build_positions(importer, ELEMENT_I32, SHAPE(count, length), 0));
-    Node *places = flatten(importer, first_place(importer, has_rank, 1));
-    give_integers(call, 1, places);
-    give_integers(call, 2, ranks);
-    give_integers(call, 3, build_true_counts(builder, has_rank));
+    Node *order = build_order(call, rows);
+    Node *begins = begins_group(importer, build_take(importer, rows, 0, order));
+    Node *starts = find_true_places(call, begins);
+    Node *places = build_take(importer, order, 0, starts);
+    Node *groups = build_take(importer, number_groups(importer, begins), 0, order_of(call, order));
+    Node *counts = measure_groups(importer, starts, length);
+    if (!integer_attribute(call, "sorted", 1)) {
+        Node *by_place = order_of(call, places);
+        places = build_take(importer, places, 0, by_place);
+        groups = build_take(importer, order_of(call, by_place), 0, groups);
+        counts = build_take(importer, counts, 0, by_place);
+    }
+    Node *integers[] = {places, groups, counts};
+    for (int i = 0; i < (int)COUNT_OF(integers); i++)
+        if (wants_result(call, i + 1))
+            call->results[i + 1].node = build_cast(builder, integers[i], ELEMENT_I64);
     return take_places(importer, x, axis, places);
 }
 

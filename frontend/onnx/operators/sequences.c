@@ -118,7 +118,7 @@ static Node *import_split(OnnxCall *call)
     const Size *start = fixed_size(importer, 0);
     NodeList parts = {0};
     FOR_EACH (length, lengths) {
-        require_length(importer, length, !size_is_constant(length), "the length of a part");
+        length = checked_length(importer, length, 0, "the length of a part");
         Node *part = build_slice(call->builder, x, axis, start, length);
         LIST_PUSH(importer->arena, parts,
                   keeps_axis ? part : remove_axes(importer, part, 1U << axis));

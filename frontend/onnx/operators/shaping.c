@@ -1,4 +1,5 @@
 // Operators that keep every element, and rearrange or repeat them.
+#include "frontend/onnx/formulas.h"
 #include "frontend/onnx/found.h"
 
 static Node *import_identity(OnnxCall *call)
@@ -9,30 +10,63 @@ static Node *import_identity(OnnxCall *call)
     return NULL;
 }
 
+// The new shape, where some of it is data. That may hold a 0 or the -1 too, which the call
+// replaces.
+static SizeList find_new_shape(const OnnxCall *call, const Node *x)
+{
+    Importer *importer = call->importer;
+    Builder *builder = call->builder;
+    int64_t rank = count_items(call, 1);
+    check_rank(importer, rank);
+    Node *lengths[MAX_RANK], *others = build_constant(builder, ELEMENT_I64, 1);
+    bool has_open = false;
+    for (int d = 0; d < rank; d++) {
+        Node *length = integer_at(call, 1, d);
+        has_open |= length->opcode == OP_CONSTANT && length->number.integer == -1;
+        if (d < x->shape.rank && !integer_attribute(call, "allowzero", 0))
+            length = FORMULA(call, "_unless_zero", length,
+                             build_size(builder, ELEMENT_I64, x->shape.extents[d]));
+        others = FORMULA(call, "_times_length", others, length);
+        lengths[d] = length;
+    }
+    Node *total = build_size(builder, ELEMENT_I64, shape_count(importer->module->sizes, &x->shape));
+    SizeList sizes = {0};
+    for (int d = 0; d < rank; d++) {
+        const Cell *cell = demand_cells(importer, lengths[d]);
+        Node *length = cell || has_open ? lengths[d]
+                                        : FORMULA(call, "_unless_open", lengths[d], total, others);
+        LIST_PUSH(importer->arena, sizes,
+                  cell && !cell->size && cell->number.integer == -1
+                      ? fixed_size(importer, -1)
+                      : find_length(call, length, NULL));
+    }
+    return sizes;
+}
+
 // -1 takes what is left, and 0 the input's own extent unless `allowzero`.
 static Node *import_reshape(OnnxCall *call)
 {
     Importer *importer = call->importer;
     Node *x = operand(call, 0);
-    SizeList wanted = known_sizes(call, 1);
+    bool is_known = facts_of(importer, operand(call, 1)).cells;
+    bool allows_zero = integer_attribute(call, "allowzero", 0) || !is_known;
+    SizeList wanted = is_known ? known_sizes(call, 1) : find_new_shape(call, x);
     check_rank(importer, (int64_t)wanted.count);
     Shape shape = {0};
     int open = -1;
     FOR_EACH (extent, wanted) {
         int d = shape.rank;
-        if (size_is(extent, 0) && !integer_attribute(call, "allowzero", 0) && d < x->shape.rank)
+        if (size_is(extent, 0) && !allows_zero && d < x->shape.rank)
             extent = x->shape.extents[d];
         if (d == 0 && size_is(extent, 1) && x->shape.rank &&
             x->shape.extents[0] == importer->widened_batch)
             extent = importer->widened_batch;
-        bool zero_is_empty = integer_attribute(call, "allowzero", 0) ||
+        bool zero_is_empty = allows_zero || size_is_constant(extent) ||
                              (d < x->shape.rank && x->shape.extents[d] == extent);
         if (size_is(extent, -1) && open < 0)
             open = d;
         else
-            require_length(importer, extent,
-                           zero_is_empty ? least_length(extent) : !size_is_constant(extent),
-                           "a length in the new shape");
+            extent = checked_length(importer, extent, !zero_is_empty, "a length in the new shape");
         shape_append(&shape, d == open ? fixed_size(importer, 1) : extent);
     }
     check_shape(importer, &shape);
@@ -40,8 +74,7 @@ static Node *import_reshape(OnnxCall *call)
         const Size *others = extent_product(importer, &shape, 0, shape.rank);
         if (size_is(others, 0))
             refuse(importer, "a new shape cannot hold both -1 and 0");
-        if (size_is_found(others))
-            require_length(importer, others, 1, "the product of the lengths beside -1");
+        others = checked_length(importer, others, 1, "the product of the lengths beside -1");
         shape.extents[open] =
             size_divide(extent_product(importer, &x->shape, 0, x->shape.rank), others);
     }
@@ -58,8 +91,8 @@ static Node *import_flatten(OnnxCall *call)
                             extent_product(call->importer, &x->shape, axis, rank)));
 }
 
-// Without `axes`, the rank would depend on whether a run-time length is 1: it is required not to
-// be.
+// Without `axes`, the rank would depend on whether a run-time length is 1, so the call must agree
+// with the choice that is made here.
 static Node *import_squeeze(OnnxCall *call)
 {
     Importer *importer = call->importer;
@@ -68,12 +101,14 @@ static Node *import_squeeze(OnnxCall *call)
     unsigned axes = listed;
     Shape shape = x->shape;
     for (int d = 0; d < shape.rank; d++) {
-        if (listed >> d & 1)
-            shape.extents[d] = fixed_size(importer, 1);
-        else if (!listed && size_is(shape.extents[d], 1))
+        const Size *length = shape.extents[d];
+        bool is_open = !listed && !size_is_constant(length) && !is_at_least(importer, length, 2);
+        if (is_open ? is_taken_as_single(importer) : !listed && size_is(length, 1))
             axes |= 1U << d;
-        else if (!listed && !size_is_constant(shape.extents[d]))
-            require_length(importer, shape.extents[d], 2, "a length that Squeeze is to keep");
+        else if (is_open)
+            checked_length(importer, length, 2, "a length that Squeeze is to keep");
+        if (axes >> d & 1)
+            shape.extents[d] = fixed_size(importer, 1);
     }
     return remove_axes(importer, fit_shape(importer, x, shape, "the input"), axes);
 }

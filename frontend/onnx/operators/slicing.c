@@ -38,7 +38,7 @@ static const Size *place_bound(Importer *importer, const Size *bound, const Size
     }
     if (is_at_least(importer, size_times(bound, -1), 1))
         return greater(importer, size_add(bound, length), first);
-    require_length(importer, bound, 0, "a bound of the slice that is worked out at run time");
+    checked_length(importer, bound, 0, "a bound of the slice that is worked out at run time");
     return lesser(importer, bound, last);
 }
 
@@ -99,14 +99,15 @@ static Node *import_split(OnnxCall *call)
     Importer *importer = call->importer;
     Node *x = operand(call, 0), *first = NULL;
     int axis = axis_attribute(call, 0, x->shape.rank);
-    SizeList parts = moved_sizes(call, "split", 1, 13);
+    SizeList parts = call->opset >= 13 && is_moving(call, 1) ? operand_lengths(call, 1)
+                                                             : moved_sizes(call, "split", 1, 13);
     parts = parts.count ? parts : equal_parts(call, x->shape.extents[axis]);
     if (parts.count != call->node->n_output)
         refuse(importer, "Split has %zu lengths for %zu outputs", parts.count,
                call->node->n_output);
     const Size *start = fixed_size(importer, 0);
     FOR_EACH (length, parts) {
-        require_length(importer, length, least_length(length), "the length of a part");
+        length = checked_length(importer, length, 0, "the length of a part");
         Node *part = build_slice(call->builder, x, axis, start, length);
         set_result(call, (int)length_index, part);
         first = first ? first : part;
@@ -166,7 +167,7 @@ static Node *pad_with_elements(Importer *importer, PadMode mode, Node *x, int ax
         x = build_slice(importer->builder, x, axis, start, greater(importer, kept, zero));
     if (kept == padded)
         return x;
-    require_length(importer, kept, 1, "the length to pad");
+    checked_length(importer, kept, 1, "the length to pad");
     return build_take(importer, x, axis,
                       source_indices(importer, mode, kept, size_add(before, start), padded));
 }
@@ -190,7 +191,7 @@ static Node *import_pad(OnnxCall *call)
         const Size **extent = &shape.extents[axis];
         before[axis] = pads.items[axis_index];
         *extent = size_add(*extent, size_add(before[axis], pads.items[axes.count + axis_index]));
-        require_length(importer, *extent, least_length(*extent), "the padded length");
+        *extent = checked_length(importer, *extent, 0, "the padded length");
     }
     check_shape(importer, &shape);
     if (mode == PAD_CONSTANT)

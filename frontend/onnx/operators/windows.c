@@ -75,7 +75,8 @@ static void place_windows(const OnnxCall *call, Geometry *geometry, const Node *
             window_pad_same(window, d, length, geometry->padding == PADDING_SAME_LOWER);
         else
             window_pad(window, d, length, before, after);
-        require_length(call->importer, window->extent[d], 1, "the number of windows that fit");
+        window->extent[d] =
+            checked_length(call->importer, window->extent[d], 1, "the number of windows that fit");
     }
 }
 
@@ -146,7 +147,8 @@ static void place_transposed(const OnnxCall *call, Geometry *geometry, const Nod
             window->before[d] =
                 size_over(size_plus(total, geometry->padding != PADDING_SAME_UPPER), 2);
         }
-        require_length(call->importer, window->extent[d], 1, "the result's length");
+        window->extent[d] =
+            checked_length(call->importer, window->extent[d], 1, "the result's length");
     }
 }
 
