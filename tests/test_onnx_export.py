@@ -1,4 +1,4 @@
-"""`-o NAME.onnx`, held to onnx's checker and reference evaluator, and to the interpreter."""
+"""`-o NAME.onnx`, held to onnx's checker, and run in its reference, ONNX Runtime and nnc."""
 
 import re
 
@@ -8,8 +8,9 @@ import pytest
 from interpreter import Interpreter
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx_graphs import normal
+from onnx_graphs import normal, runtime
 from onnx_suite import interpret
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 from safetensors.numpy import load_file, save_file
 from test_cases import CASES
 from test_gradients import SAMPLES
@@ -58,15 +59,21 @@ def operators(model):
     return {node.op_type for node in model.graph.node}
 
 
-def both_readers(nnc, model, inputs):
-    """The outputs from onnx's reference, and from importing the file again."""
+def all_readers(nnc, model, inputs):
+    """The outputs from onnx's reference, from importing the file again, and from ONNX Runtime."""
     typed = {}
     for port in model.graph.input:
         tensor, array = port.type.tensor_type, inputs[port.name]
         shape = array.shape + (1,) * (len(tensor.shape.dim) - array.ndim)
         element = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         typed[port.name] = array.reshape(shape).astype(element)
-    return evaluate(model, typed), interpret(nnc, nnc.folder / "out.onnx", typed)
+    yield evaluate(model, typed)
+    yield interpret(nnc, nnc.folder / "out.onnx", typed)
+    try:
+        yield runtime(model)(typed)
+    except runtime_errors.NotImplemented:  # it lacks some operators, but only in f64
+        if model.graph.output[0].type.tensor_type.elem_type != onnx.TensorProto.DOUBLE:
+            raise
 
 
 def export_faithfully(nnc, path, *calls):
@@ -79,7 +86,7 @@ def export_faithfully(nnc, path, *calls):
         model = export(nnc, path, *["--weights", "w.safetensors"] * bool(weights))
         for inputs in calls:
             expected = interpreter.run(inputs)["y"]
-            for outputs in both_readers(nnc, model, inputs):
+            for outputs in all_readers(nnc, model, inputs):
                 assert outputs["y"].shape == expected.shape
                 np.testing.assert_allclose(outputs["y"], expected, rtol=2e-5, atol=2e-5)
     return model
@@ -93,7 +100,7 @@ def export_faithfully(nnc, path, *calls):
 def test_a_case_gives_pytorchs_outputs(nnc, case):
     model = export(nnc, case.model, *case.flags, "--weights", case.weights)
     assert operators(model) >= STANDARD_OPERATORS.get(case.folder.name, set())
-    for outputs in both_readers(nnc, model, case.arrays("inputs")):
+    for outputs in all_readers(nnc, model, case.arrays("inputs")):
         case.check_outputs(outputs)
 
 

@@ -1,83 +1,73 @@
-"""Seeded graphs of several nodes, on symbolic sizes, against the onnx package's reference."""
+"""Seeded graphs of several nodes, held to ONNX Runtime at several sizes.
 
-import random
+As a program it tries more seeds:
+
+    python tests/test_onnx_generated.py interpreter|cpu|cuda FIRST LAST
+"""
+
+import sys
+import tempfile
 
 import numpy as np
 import pytest
-from onnx_graphs import agree, normal, parse
+from onnx_generator import Graph
+from onnx_graphs import agree, runtime, save
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-CONSTANTS = {
-    "w": normal(4, 4) / 2,
-    "v": normal(4),
-    "filters": normal(4, 2, 3) / 2,
-    "zero": [0],
-    "one": [1],
-    "two": [2],
-    "back": [-1],
-    "far": [-(2**62)],
-    "pads": [0, 1, 0, 0, 2, 0],
-    "places": [3, 0, 0, -2],
-    "turns": 3,
-    "yes": True,
-    "nothing": np.float32(0),
-}
+from helpers import Nnc
 
-# Each computes {y} from {a} and {b}. All three are [N, T, 4].
-FORMS = [
-    "{y} = Add({a}, {b})",
-    "{y}t = Tanh({a}) {y} = Mul({y}t, {b})",
-    "{y} = Max({a}, {b}, v)",
-    "{y} = Atan({a})",
-    "{y} = Mish({a})",
-    "{y} = Elu<alpha=0.5>({a})",
-    "{y} = MatMul({a}, w)",
-    "{y} = Softmax<axis=1>({a})",
-    "{y} = LayerNormalization<epsilon=0.1>({a}, v, v)",
-    "{y} = Gather<axis=2>({a}, places)",
-    "{y} = Slice({a}, back, far, one, back)",
-    "{y}m = ReduceMean({a}, one) {y} = Sub({b}, {y}m)",
-    "{y}k, {y}i = TopK({a}, two) {y} = Concat<axis=2>({y}k, {y}k)",
-    '{y}p = Pad<mode="edge">({a}, pads) {y}s = Shape<start=1, end=2>({a})'
-    " {y} = Slice({y}p, zero, {y}s, one)",
-    "{y}t = Transpose<perm=[0, 2, 1]>({a}) {y}c = Conv<group=2, pads=[1, 1]>({y}t, filters)"
-    " {y} = Transpose<perm=[0, 2, 1]>({y}c)",
-]
-# These hold {body}, which computes {y}r from {a} and {y}x.
-NESTS = [
-    "{y} = Loop<body = g ({y}i, {y}c, {y}x) => ({y}d, {y}r) {{ {body} {y}d = Identity({y}c) }}>"
-    "(turns, yes, {b})",
-    "{y}m = ReduceSum<keepdims=0>(x) {y}c = Less({y}m, nothing) {y}x = Neg({b})"
-    " {y} = If<then_branch = g () => ({y}r) {{ {body} }},"
-    " else_branch = g () => ({y}e) {{ {y}e = Sin({b}) }}>({y}c)",
-]
+TOLERANCE = 2e-4
 
 
-def generate(generator, names, y, depth):
-    a, b = generator.choice(names), names[-1]
-    if depth == 0 or generator.random() < 0.7:
-        a, b = generator.sample([a, b], 2)
-        return generator.choice(FORMS).format(y=y, a=a, b=b)
-    first = generate(generator, [a, f"{y}x"], f"{y}q", depth - 1)
-    second = generate(generator, [f"{y}x", f"{y}q"], f"{y}r", depth - 1)
-    return generator.choice(NESTS).format(y=y, b=b, body=f"{first} {second}")
+def settled_calls(graph):
+    """The inputs and results of the calls that ONNX Runtime accepts, but for those where an error
+    of rounding would change the result, as it does at a tie."""
+    run = runtime(graph.model)
+    for inputs in graph.calls():
+        try:
+            y, *near = (
+                run(inputs | {"x": inputs["x"] * np.float32(factor)})["y"]
+                for factor in (1, 1 + 4e-6, 1 - 4e-6)
+            )
+        except (Fail, InvalidArgument, RuntimeException):
+            continue
+        if all(
+            y.shape == other.shape and np.allclose(y, other, TOLERANCE, TOLERANCE) for other in near
+        ):
+            yield inputs, y
 
 
-def check(nnc, seed, device=None):
-    generator, names, lines = random.Random(seed), ["x"], []
-    for y in ["a", "b", "c", "d", "y"]:
-        lines.append(generate(generator, names, y, depth=2))
-        names.append(y)
-    text = f"(float[N, T, 4] x) => (y) {{ {' '.join(lines)} }}"
-    print(text)
-    x = normal(generator.randint(1, 3), generator.randint(1, 6), 4, seed=seed)
-    agree(nnc, parse(text, **CONSTANTS), {"x": x}, device=device, tolerance=1e-4)
+def check(nnc, seed, device):
+    """Returns how many calls were compared."""
+    graph = Graph(seed)
+    print(graph.text, graph.constants)
+    calls = list(settled_calls(graph))
+    if device != "interpreter":
+        library = nnc.compile(save(nnc, graph.model), device=device)
+    for inputs, y in calls:
+        print({name: array.shape for name, array in inputs.items()}, inputs["n"])
+        if device == "interpreter":
+            agree(nnc, graph.model, inputs, {"y": y}, tolerance=TOLERANCE)
+        else:
+            np.testing.assert_allclose(library.run(inputs), y, TOLERANCE, TOLERANCE, strict=True)
+    return len(calls)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_on_the_interpreter(nnc, seed):
-    check(nnc, seed)
+def seeds(quick, slow):
+    return [*quick, *(pytest.param(seed, marks=pytest.mark.slow) for seed in slow)]
 
 
-@pytest.mark.parametrize("seed", range(30, 34))
+@pytest.mark.parametrize("first", seeds([0], range(10, 200, 10)))
+def test_on_the_interpreter(nnc, first):
+    assert sum(check(nnc, seed, "interpreter") for seed in range(first, first + 10)) >= 20
+
+
+@pytest.mark.parametrize("seed", seeds([300], range(301, 309)))
 def test_on_the_back_ends(nnc, device, seed):
-    check(nnc, seed, device)
+    assert check(nnc, seed, device)
+
+
+if __name__ == "__main__":
+    for seed in range(int(sys.argv[2]), int(sys.argv[3]) + 1):
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"seed {seed}: {check(Nnc(folder), seed, sys.argv[1])} calls agree")

@@ -6,6 +6,7 @@ import onnx
 import onnx_suite
 import pytest
 from onnx import AttributeProto
+from onnx_generator import Graph
 from test_onnx_lengths import whole_models
 
 NUMBERS = [-(2**62), -3, -1, 0, 1, 2, 3, 5, 40, 2**31, 2**62]
@@ -71,3 +72,12 @@ def test_nor_does_one_in_a_model_that_finds_lengths(nnc):
             mutate(model.graph, generator)
             done = nnc("plan", nnc.write("mutant.onnx", model.SerializeToString()), status=None)
             assert done.returncode in (0, 1), done.stderr
+
+
+@pytest.mark.parametrize("first", [0, pytest.param(50, marks=pytest.mark.slow)])
+def test_nor_does_one_in_a_generated_graph(nnc, first):
+    for seed in range(first, 50 + first * 10):
+        model = Graph(seed).model
+        mutate(model.graph, random.Random(seed))
+        done = nnc("check", nnc.write("mutant.onnx", model.SerializeToString()), status=None)
+        assert done.returncode in (0, 1), f"seed {seed}: {done.stderr}"

@@ -54,11 +54,13 @@ def ir():
 
 
 def onnx():
+    from onnx_generator import Graph
     from onnx_suite import DATA
     from test_onnx_lengths import whole_models
 
     yield from (path.read_bytes() for path in sorted(DATA.glob("*/*/model.onnx")))
     yield from (model.SerializeToString() for model in whole_models())
+    yield from (Graph(seed).model.SerializeToString() for seed in range(200))
 
 
 def npy():
