@@ -1,5 +1,6 @@
 // Runs the front end on one model, and checks what concerns the model as a whole.
 #include "frontend/check/expander.h"
+#include "support/arena_usage.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -151,6 +152,7 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
 
     register_builtins(&expander);
     add_overrides(&expander);
+    expander.bytes_before = arena_asked_bytes(arena);
     FOR_EACH (statement, expander.statements)
         if (!expander.halted)
             expand_statement(&expander, statement);

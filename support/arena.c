@@ -1,4 +1,5 @@
 #include "support/arena.h"
+#include "support/arena_usage.h"
 
 #include <stdalign.h>
 #include <stdint.h>
@@ -28,6 +29,7 @@ struct Arena {
     Block *blocks;
     char *free;
     size_t free_bytes, block_bytes;
+    size_t asked_bytes;
 };
 
 static void release_arena(void *arena)
@@ -93,7 +95,13 @@ void *arena_allocate(Arena *arena, size_t count, size_t size)
         out_of_memory();
     char *memory = take(arena, bytes + GAP_BYTES);
     ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
+    arena->asked_bytes += bytes;
     return memory;
+}
+
+size_t arena_asked_bytes(const Arena *arena)
+{
+    return arena->asked_bytes;
 }
 
 void *arena_copy(Arena *arena, const void *data, size_t size)

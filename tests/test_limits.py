@@ -24,7 +24,11 @@ CASES = {
     "operators": ("y = " + "1 + " * 2000 + "1", "nested too deeply"),
     "repeat": (X + "y = x -> repeat(1e6, relu)", "more than 50000 operations"),
     "repeat in repeat": (X + "y = x -> repeat(999, repeat(999, dense(9)))", "50000 operations"),
-    "repeat of a long def": (X + "y = x -> repeat(1e6, batchnorm)", "operations within built-ins"),
+    "repeat of a norm": (X + "y = x -> repeat(1e6, batchnorm)", "more than 50000 operations"),
+    "repeat of a long built-in": (
+        "input x: rnn(1)\ny = x -> repeat(1e6, stft(4, causal = true) -> istft(4))",
+        "MB of layers",
+    ),
     "repeat of nothing": (X + defs(0, "") + "y = x -> repeat(2e9, f0)", "expressions and calls"),
     "deep defs": (defs(200, "F(x)") + "y = f200(1)", "100 levels of defs"),
     "doubling defs": (X + defs(60, "F(F(x))") + "y = f60(x)", "expressions and calls"),
@@ -47,3 +51,19 @@ def test_a_model_past_a_limit_is_refused(nnc, case):
     done = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True)
     assert done.returncode == 1
     assert message in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("declared", "layer", "operations"),
+    [
+        ("ff(1)", "batchnorm", 5),
+        ("rnn(1)", "attention(1)", 5),
+        ("rnn(1)", "learned_positions(2)", 2),
+        ("rnn(2)", "sinusoidal_positions", 3),
+        ("cnn(1)", "conv2d(1, 1, bias = false)", 2),
+    ],
+)
+def test_the_insides_of_a_built_in_do_not_count(nnc, declared, layer, operations):
+    source = f"input x: {declared}\ny = x -> repeat({49_990 // operations}, {layer})\noutput z = x"
+    assert nnc("check", nnc.write("m.nn", source)).stderr == ""

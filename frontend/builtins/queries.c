@@ -33,6 +33,8 @@ static Value extent_value(Call *call, Layer *x, int axis)
 static Value expand_size(Call *call)
 {
     Layer *x = take_shaped(call, "x");
+    if (x && is_vector(call, x) && !is_axis_number(call, take(call, "axis")))
+        x = vector_to_ff(call, x);
     int axis = as_axis(call, take(call, "axis"), x);
     if (call->failed)
         return ERROR_VALUE;

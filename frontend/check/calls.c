@@ -78,8 +78,8 @@ static const char *purpose_of(const Callee *callee, Name name, size_t position)
 static void match_arguments(Call *call, const Callee *callee, PassedList arguments, Value *common)
 {
     call->parameters = callee->parameters;
-    size_t count = callee->parameters.count;
-    call->arguments = (ValueList){NEW_ARRAY(call->arena, Value, count), count, count};
+    while (call->arguments.count < callee->parameters.count)
+        LIST_PUSH(call->arena, call->arguments, (Value){0});
 
     size_t position = 0;
     FOR_EACH (argument, arguments) {
@@ -206,13 +206,14 @@ static Value expand_def(Call *call, const Callee *callee)
                    .span = call->site->span,
                    .site = callee->in_prelude ? call->site : NULL,
                    .label = call->label,
-                   .bindings = {.arena = call->arena},
+                   .bindings = {.arena = arena_create()},
                    .depth = expander->frame->depth + 1};
     expander->frame = &frame;
     bind_arguments(call, callee);
     Value result = call->failed ? ERROR_VALUE : expand_body(expander, callee->definition);
     result = add_checks_to(&frame, result);
     expander->frame = frame.caller;
+    arena_destroy(frame.bindings.arena);
     if (call->failed || call->site->failed)
         return ERROR_VALUE;
     if (frame.site && !frame.caller->site)
@@ -235,6 +236,8 @@ Value invoke(Expander *expander, const Callee *callee, PassedList arguments, Spa
     Call call =
         begin_call(expander, callee->name, span, add_label(expander, context.statement, NULL));
     call.variant = callee->builtin ? callee->builtin->variant : 0;
+    Value room[USUAL_ARGUMENTS];
+    call.arguments = (ValueList){room, .capacity = COUNT_OF(room)};
     Value common[COMMON_COUNT] = {0};
     match_arguments(&call, callee, arguments, common);
     if (call.failed || any_failed(arguments))

@@ -1,5 +1,6 @@
 // Expressions: names, lists, calls, operators, pipes and the partial calls they are made of.
 #include "frontend/check/expander.h"
+#include "support/arena_usage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,9 +54,9 @@ void bind_name(Expander *expander, Name name, Value value)
         LIST_PUSH(expander->arena, expander->graph->named_values,
                   (NamedValue){frame->label, name.text, value.layer});
     Binding binding = {value, name.span, expander->order};
-    table_put_string(&frame->bindings, name.text,
-                     arena_copy(expander->arena, &binding, sizeof binding));
-    LIST_PUSH(expander->arena, frame->names, name.text);
+    Arena *arena = frame->bindings.arena;
+    table_put_string(&frame->bindings, name.text, arena_copy(arena, &binding, sizeof binding));
+    LIST_PUSH(arena, frame->names, name.text);
 }
 
 // Indices hide the model's names, which hide the language's. Absent if nothing has the name.
@@ -158,7 +159,7 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
                           size_t position)
 {
     PassedList own = link->arguments; // may belong to a partial call that is applied again
-    link->arguments = (PassedList){0};
+    link->arguments = own.count ? (PassedList){0} : own;
     FOR_EACH (argument, own) {
         LIST_PUSH(expander->arena, link->arguments, argument);
         position += !argument.name.text;
@@ -253,7 +254,8 @@ static bool build_partial(Expander *expander, Partial *partial, const Expression
 Value apply_partial(Expander *expander, const Partial *partial, Value x)
 {
     FOR_EACH (link, partial->links) {
-        PassedList arguments = {0};
+        Passed room[USUAL_ARGUMENTS];
+        PassedList arguments = {room, .capacity = COUNT_OF(room)};
         x.span = x.span.source ? x.span : link.span;
         LIST_PUSH(expander->arena, arguments, (Passed){.value = x});
         FOR_EACH (argument, link.arguments)
@@ -290,7 +292,8 @@ Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
 
 Value evaluate_call(Expander *expander, const Callee *callee, const Expression *call)
 {
-    Link link = {.callee = callee};
+    Passed room[USUAL_ARGUMENTS];
+    Link link = {.callee = callee, .arguments = {room, .capacity = COUNT_OF(room)}};
     if (!add_arguments(expander, &link, call->items, 0, 0))
         return ERROR_VALUE;
     return invoke(expander, callee, link.arguments, user_span(expander, call->span));
@@ -329,7 +332,8 @@ static Value evaluate_operator(Expander *expander, const Expression *expression)
     const char *symbol = expression->name.text;
     bool is_or = strcmp(symbol, "or") == 0, is_logical = is_or || strcmp(symbol, "and") == 0;
     bool takes_words = strcmp(symbol, "==") == 0 || strcmp(symbol, "!=") == 0;
-    PassedList operands = {0};
+    Passed room[2];
+    PassedList operands = {room, .capacity = COUNT_OF(room)};
     FOR_EACH (item, expression->items) {
         Value operand = (takes_words ? evaluate_argument : evaluate)(expander, item.value);
         if (is_logical && item_index == 0 && value_is_numeric(operand) &&
@@ -375,11 +379,15 @@ static Value evaluate_pipe(Expander *expander, const Expression *pipe)
 
 bool take_step(Expander *expander, Span span)
 {
-    expander->steps += !expander->frame->site || ++expander->prelude_steps % PRELUDE_STEPS == 0;
-    if (expander->steps > MAX_STEPS && !expander->halted)
-        expander_halt(expander, user_span(expander, span), MAX_STEPS, "expressions and calls");
-    if (expander->depth > MAX_DEPTH && !expander->halted)
-        expander_halt(expander, user_span(expander, span), MAX_DEPTH, "levels of nesting");
+    bool counts = !expander->frame->site;
+    if (expander->halted)
+        return false;
+    if (counts && ++expander->steps > MAX_STEPS)
+        expander_halt(expander, span, MAX_STEPS, "expressions and calls");
+    else if (counts && expander->depth > MAX_DEPTH)
+        expander_halt(expander, span, MAX_DEPTH, "levels of nesting");
+    else if ((arena_asked_bytes(expander->arena) - expander->bytes_before) >> 20 >= MAX_MEGABYTES)
+        expander_halt(expander, user_span(expander, span), MAX_MEGABYTES, "MB of layers");
     return !expander->halted;
 }
 

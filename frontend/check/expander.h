@@ -3,12 +3,13 @@
 
 #include "frontend/builtins/builtin.h"
 
+// How the prelude defines a built-in must not decide whether a model is accepted. So what happens
+// within it counts only towards the memory.
 enum {
     MAX_OPERATIONS = 50000, // layers, of which those of a call of the prelude count as one
-    MAX_LAYERS = 200000,
-    MAX_STEPS = 500000, // expressions evaluated and calls made
-    PRELUDE_STEPS = 3,  // that many within the prelude count as one
-    MAX_DEPTH = 2500,   // of expressions and calls together, through every def
+    MAX_STEPS = 500000,     // expressions evaluated and calls made
+    MAX_MEGABYTES = 420,
+    MAX_DEPTH = 2500, // of expressions and calls together, through every def
     MAX_CALL_DEPTH = 100,
     MAX_NAME_LENGTH = 200, // of one level
 };
@@ -33,6 +34,9 @@ typedef struct {
 } Passed;
 
 typedef LIST(Passed) PassedList;
+
+// A call keeps this many on the stack. In the arena they would take as much as its layers do.
+enum { USUAL_ARGUMENTS = 8 };
 
 // A call without its first argument.
 typedef struct {
@@ -65,10 +69,10 @@ typedef struct Frame {
     struct Frame *caller;
     const Callee *callee;
     Call *call;
-    Span span;    // of the call
-    Site *site;   // in the prelude: the user's call
-    Label *label; // what `name =` is relative to
-    Table bindings;
+    Span span;      // of the call
+    Site *site;     // in the prelude: the user's call
+    Label *label;   // what `name =` is relative to
+    Table bindings; // a def's are in an arena that ends with its call
     StringList names;
     const Counter *counter;
     const Scope *scope; // within index notation
@@ -116,8 +120,9 @@ struct Expander {
     const Statement *model, *ensemble;
     bool in_train;
 
-    int operations, steps, prelude_steps, depth;
-    bool halted; // a limit was passed
+    int operations, steps, depth;
+    size_t bytes_before; // in the arena, when the expansion began
+    bool halted;         // a limit was passed
 };
 
 // ---- messages.c ----

@@ -91,8 +91,6 @@ Layer *add_layer_over(Call *call, Lower *lower, Type type, Layer *const *operand
     LIST_PUSH(call->arena, call->graph->layers, layer);
     if (!is_within_operation(call) || lower == lower_parameter || call->site->inserted)
         count_operation(call->expander, call->site->span);
-    if (call->graph->layers.count > MAX_LAYERS && !call->expander->halted)
-        expander_halt(call->expander, call->site->span, MAX_LAYERS, "operations within built-ins");
     if (type.kind != KIND_TERM) // which a contraction may never compute
         check_elements(call, &type);
     return layer;
