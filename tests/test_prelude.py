@@ -54,6 +54,7 @@ def computation(nnc, source):
             "dense(6, transposed = true) -> batchnorm -> attention(2) -> learned_positions(9)",
         ),
         ("rnn(4)", "standardize -> lstm(3, layers = 2, bidirectional = true) -> global_maxpool"),
+        ("rnn(4)", "sinusoidal_positions -> rotary(1) -> groupnorm(2) -> mish"),
         ("cnn(2)", "conv2d(4, [3, 1], groups = 2, bias = false) -> maxpool2d(2) -> upsample(2)"),
     ],
 )
@@ -74,9 +75,6 @@ def test_a_copy_computes_what_the_built_in_does(nnc, declared, layers):
         "softmax(m, over = time)",
         "log_softmax(x * 1000)",
         "one_hot(labels, 8)",
-        "sinusoidal_positions(m, base = 50)",
-        "rotary(m, 2, base = 50)",
-        "rotary(x, 2, interleaved = true)",
         "cross_entropy(softmax(m), softmax(x * x), weight = [1, 2, 3, 4, 5, 6, 7, 8])",
         """cross_entropy(m, labels, logits = true, weight = [1, 2, 3, 4, 5, 6, 7, 8],
             label_smoothing = 0.1, ignore_index = 2)""",
@@ -111,6 +109,45 @@ def test_help_shows_a_dropout_that_drops(nnc, interpret):
         model.call("gradient")
         assert_allclose(np.unique(model["x.gradient"]), [0, 4 / 3], rtol=1e-6)
         assert_allclose(model["x.gradient"].mean(), 1, atol=0.04)
+
+
+SELU = 1.0507009873554805, 1.6732632423543772
+ELEMENT_WISE = {
+    "mish(x)": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "selu(x)": lambda x: SELU[0] * np.where(x > 0, x, SELU[1] * np.expm1(x)),
+    "celu(x, 2)": lambda x: np.where(x > 0, x, 2 * np.expm1(x / 2)),
+    "softsign(x)": lambda x: x / (1 + abs(x)),
+    "hardsigmoid(x)": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+    "hardswish(x)": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "tan(x / 4)": lambda x: np.tan(x / 4),
+    "asin(x / 6)": lambda x: np.arcsin(x / 6),
+    "acos(x / 6)": lambda x: np.arccos(x / 6),
+    "atan(x)": np.arctan,
+    "sinh(x)": np.sinh,
+    "cosh(x)": np.cosh,
+    "asinh(x)": np.arcsinh,
+    "acosh(x + 7)": lambda x: np.arccosh(x + 7),
+    "atanh(x / 6)": lambda x: np.arctanh(x / 6),
+}
+
+
+@pytest.mark.parametrize("call", ELEMENT_WISE)
+def test_element_wise_functions_and_two_derivatives(nnc, call):
+    source = f"""
+        input x: ff(7)
+        output y = {call}
+        output d = grad(y, x)
+        output dd = grad(d + x, x) - 1  # d alone may not depend on x
+    """
+    x = np.array([[-5, -1, -0.3, 0, 0.7, 1, 4]])
+    with Interpreter(nnc.write("model.nn", source), ["f64"]) as model:
+        results = model.run({"x": x})
+    step = 1e-4
+    before, y, after = (ELEMENT_WISE[call](x + side * step) for side in (-1, 0, 1))
+    assert_allclose(results["y"], y, rtol=1e-12)
+    smooth = (x != 0) | (not call.startswith(("selu", "celu", "softsign")))
+    assert_allclose(results["d"][smooth], ((after - before) / (2 * step))[smooth], atol=1e-6)
+    assert_allclose(results["dd"][smooth], ((after - 2 * y + before) / step**2)[smooth], atol=1e-4)
 
 
 # ---- What definitions are written with ----
@@ -211,6 +248,8 @@ def test_statistics_are_updated_in_turn_and_only_by_training(interpret):
 def test_batchnorm_needs_two_values_only_to_train(nnc):
     source = "input x: ff(2)\noutput y = x -> mean(over = batch) -> batchnorm\n"
     assert nnc("check", nnc.write("m.nn", source)).stderr == ""
+    frozen = source.replace("batchnorm", "dense(2) -> batchnorm(trainable = false)")
+    assert nnc("check", nnc.write("m.nn", frozen + "train mean(y) with sgd(1)")).stderr == ""
     trained = nnc.write("m.nn", source + "train mean(y) with sgd(1)")
     assert "'batchnorm' needs at least 2 values per feature to train, but gets 1" in nnc.error(
         "check", trained
@@ -297,11 +336,14 @@ DRAWN = {
     "standardize -> conv1d(2, 1) -> avgpool1d(1) -> upsample(2) -> global_maxpool": 10,
     "learned_positions(9) -> attention(1) -> conv2d(2, 1) -> conv2d_transpose(1, 2)": 15,
     "leaky_relu -> swish -> gelu -> elu -> softplus -> clamp(0, 1) -> layernorm": 62,
+    "sinusoidal_positions -> reshape(rnn(2)) -> global_avgpool -> flatten -> dense(1)": 8,
+    "add(layernorm(p), size(p, features))": 27,
     "simple_rnn(2) -> gru(2) -> lstm(2, bidirectional = true)": 111,
 }
 
 
 @pytest.mark.parametrize("layers", DRAWN)
 def test_dropout_draws_what_it_drew_in_version_1(nnc, layers):
-    source = f"input x: rnn(2)\noutput y = x -> {layers} -> dropout(0.5)\ntrain mean(y) with sgd(1)"
+    first = "input x: rnn(2)" + "\nparam p: [2] = ones" * ("(p" in layers)
+    source = f"{first}\noutput y = x -> {layers} -> dropout(0.5)\ntrain mean(y) with sgd(1)"
     assert f"random @training.seed, i32({DRAWN[layers]})" in computation(nnc, source)

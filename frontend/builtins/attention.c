@@ -179,7 +179,8 @@ static Attention take_reach(Call *call)
     return attention;
 }
 
-int64_t head_size(Call *call, const Layer *x, int64_t heads)
+// The features of each head, or 0 after an error.
+static int64_t head_size(Call *call, const Layer *x, int64_t heads)
 {
     if (x && !call->failed && features_of(x) % heads != 0)
         reject_operand(call, x, "choose a number of heads that divides the features",

@@ -272,8 +272,6 @@ Layer *reverse_steps(Call *call, Layer *x);
 // The scores that x is the softmax of, over features, or the sigmoid of; or NULL.
 Layer *softmax_scores(const Layer *x);
 Layer *sigmoid_scores(const Layer *x);
-// The features of each head, or 0 after an error.
-int64_t head_size(Call *call, const Layer *x, int64_t heads);
 // Whether x is a `linear` whose weights are [out, in].
 bool is_plain_linear(const Layer *x);
 // The product of such a layer, if its operand comes straight from `attend`; or NULL.

@@ -1,6 +1,8 @@
 // Conversions between kinds, whether the checker inserts them or the user writes them.
 #include "frontend/builtins/builtin.h"
 
+#include <string.h>
+
 // `like` is what a repeat takes its sizes from, or NULL.
 typedef Layer *Preprocessor(Call *call, Layer *x, Layer *like);
 
@@ -166,20 +168,21 @@ typedef enum {
 } Conversion;
 
 static const struct {
+    const char *name;
     Preprocessor *apply;
     Kind from, to;
 } conversions[] = {
-    [RNN_TO_FF] = {rnn_to_ff, KIND_RNN, KIND_FF},
-    [FF_TO_RNN] = {ff_to_rnn, KIND_FF, KIND_RNN},
-    [CNN_TO_FF] = {cnn_to_ff, KIND_CNN, KIND_FF},
-    [CNN_TO_RNN] = {cnn_to_rnn, KIND_CNN, KIND_RNN},
-    [RNN_TO_CNN] = {rnn_to_cnn, KIND_RNN, KIND_CNN},
-    [OVER_TIME] = {repeat_over_time, KIND_FF, KIND_RNN},
-    [OVER_PIXELS] = {repeat_over_pixels, KIND_FF, KIND_CNN},
-    [TENSOR_TO_FF] = {tensor_to_kind, KIND_TENSOR, KIND_FF},
-    [TENSOR_TO_RNN] = {tensor_to_kind, KIND_TENSOR, KIND_RNN},
-    [TENSOR_TO_CNN] = {tensor_to_kind, KIND_TENSOR, KIND_CNN},
-    [TENSOR_TO_CNN3D] = {tensor_to_kind, KIND_TENSOR, KIND_CNN3D},
+    [RNN_TO_FF] = {"rnn_to_ff", rnn_to_ff, KIND_RNN, KIND_FF},
+    [FF_TO_RNN] = {"ff_to_rnn", ff_to_rnn, KIND_FF, KIND_RNN},
+    [CNN_TO_FF] = {"cnn_to_ff", cnn_to_ff, KIND_CNN, KIND_FF},
+    [CNN_TO_RNN] = {"cnn_to_rnn", cnn_to_rnn, KIND_CNN, KIND_RNN},
+    [RNN_TO_CNN] = {"rnn_to_cnn", rnn_to_cnn, KIND_RNN, KIND_CNN},
+    [OVER_TIME] = {"repeat_over_time", repeat_over_time, KIND_FF, KIND_RNN},
+    [OVER_PIXELS] = {"repeat_over_pixels", repeat_over_pixels, KIND_FF, KIND_CNN},
+    [TENSOR_TO_FF] = {"tensor_to_ff", tensor_to_kind, KIND_TENSOR, KIND_FF},
+    [TENSOR_TO_RNN] = {"tensor_to_rnn", tensor_to_kind, KIND_TENSOR, KIND_RNN},
+    [TENSOR_TO_CNN] = {"tensor_to_cnn", tensor_to_kind, KIND_TENSOR, KIND_CNN},
+    [TENSOR_TO_CNN3D] = {"tensor_to_cnn3d", tensor_to_kind, KIND_TENSOR, KIND_CNN3D},
 };
 
 // ---- Written by hand ----
@@ -205,20 +208,7 @@ static Value expand_preprocessor(Call *call)
                                            : conversions[call->variant].apply(call, x, like));
 }
 
-static Value expand_tensor_to_kind(Call *call)
-{
-    Kind to = conversions[call->variant].to;
-    Layer *x = take_shaped(call, "x");
-    if (!x || x->type.kind == to)
-        return tensor_value(x);
-    if (x->type.kind != KIND_TENSOR || kind_taken_as(call, x) != to)
-        return tensor_value(reject_operand(
-            call, x, NULL, "'%s' needs a tensor of %d axes, whose first is the batch",
-            call->function, kind_rank(to)));
-    return tensor_value(tensor_to_kind(call, x, NULL));
-}
-
-// In the order of Conversion.
+// Those of tensors are in the prelude.
 const Builtin preprocessor_builtins[] = {
     {"rnn_to_ff", "x", expand_preprocessor, RNN_TO_FF},
     {"ff_to_rnn", "x", expand_preprocessor, FF_TO_RNN},
@@ -227,10 +217,6 @@ const Builtin preprocessor_builtins[] = {
     {"rnn_to_cnn", "x", expand_preprocessor, RNN_TO_CNN},
     {"repeat_over_time", "x, like", expand_preprocessor, OVER_TIME},
     {"repeat_over_pixels", "x, like", expand_preprocessor, OVER_PIXELS},
-    {"tensor_to_ff", "x", expand_tensor_to_kind, TENSOR_TO_FF},
-    {"tensor_to_rnn", "x", expand_tensor_to_kind, TENSOR_TO_RNN},
-    {"tensor_to_cnn", "x", expand_tensor_to_kind, TENSOR_TO_CNN},
-    {"tensor_to_cnn3d", "x", expand_tensor_to_kind, TENSOR_TO_CNN3D},
     {0},
 };
 
@@ -238,8 +224,12 @@ const Builtin preprocessor_builtins[] = {
 
 static Layer *insert(Call *call, Conversion conversion, Layer *x, Layer *like)
 {
-    const char *name = preprocessor_builtins[conversion].name;
-    if (call->graph->options.strict && conversions[conversion].from != KIND_TENSOR)
+    const char *name = conversions[conversion].name;
+    bool is_of_tensor = conversions[conversion].from == KIND_TENSOR;
+    // The layer table lists neither what a built-in does to its own tensors, nor one call twice.
+    if (is_of_tensor && (x->site == call->site || strcmp(name, call->function) == 0))
+        return conversions[conversion].apply(call, x, like);
+    if (call->graph->options.strict && !is_of_tensor)
         return reject_operand(call, x, arena_format(call->arena, "write '%s' yourself", name),
                               "'%s' needs %s here, and --strict inserts no preprocessors",
                               call->function, name);

@@ -36,7 +36,7 @@ static Value expand_size(Call *call)
     if (x && is_vector(call, x) && !is_axis_number(call, take(call, "axis")))
         x = vector_to_ff(call, x);
     int axis = as_axis(call, take(call, "axis"), x);
-    if (call->failed)
+    if (!x || call->failed)
         return ERROR_VALUE;
     if (x->type.mask && axis == kind_time_axis(x->type.kind)) {
         Type type = flat_type(call, x, 1);

@@ -1,4 +1,4 @@
-// The layers that keep the order of the elements: reshape and flatten.
+// reshape, which keeps the order of the elements.
 #include "frontend/builtins/builtin.h"
 
 static bool is_channels_last(Kind kind)
@@ -124,24 +124,7 @@ static Value expand_reshape(Call *call)
     return tensor_value(call->failed ? NULL : reshape(call, x, type.declared));
 }
 
-static Value expand_flatten(Call *call)
-{
-    Layer *x = with_samples(call, take_shaped(call, "x"));
-    if (!x || x->type.kind == KIND_FF || x->type.kind == KIND_STEP)
-        return tensor_value(x);
-    if (!check_not_masked(call, x, "flatten a masked sequence"))
-        return ERROR_VALUE;
-    const Size *elements = sample_elements(call, x);
-    if (!size_is_constant(elements))
-        return tensor_value(reject_operand(
-            call, x,
-            "fix them, as in 'rnn(8, time = 100)' or 'cnn(3, 32, 32)', or use 'global_avgpool'",
-            "'%s' needs sizes that are fixed at compile time", call->function));
-    return tensor_value(add_reshape(call, x, flat_type(call, x, elements->constant)));
-}
-
 const Builtin shape_builtins[] = {
     {"reshape", "x, type", expand_reshape, 0},
-    {"flatten", "x", expand_flatten, 0},
     {0},
 };

@@ -1,5 +1,5 @@
-// What the norms are made of: statistics that training updates, those of groups of channels, and
-// those that are fitted to the training data.
+// What the norms are made of: statistics that training updates, and those that are fitted to the
+// training data.
 #include "frontend/check/expander.h"
 
 // ---- Updates ----
@@ -45,55 +45,6 @@ Layer *add_next_statistic(Call *call, Layer *statistic, Value next)
     return layer;
 }
 
-// ---- Group norm ----
-
-typedef struct {
-    int64_t groups;
-    double epsilon;
-} GroupNorm;
-
-static Node *lower_normalize(Lowering *at)
-{
-    const GroupNorm *norm = at->layer->settings;
-    Builder *builder = at->builder;
-    Shape shape = SHAPE(at->shape.extents[AXIS_BATCH], fixed_index(at, norm->groups),
-                        size_over(at->shape.extents[AXIS_FEATURES], norm->groups));
-    unsigned axes = 1U << (shape.rank - 1);
-    for (int d = AXIS_TIME; d < at->shape.rank; d++) {
-        axes |= 1U << shape.rank;
-        shape_append(&shape, at->shape.extents[d]);
-    }
-    Node *x = build_reshape(builder, at->operands.items[0], shape);
-    Node *present = lower_presence(at, &at->layer->type);
-    if (present)
-        present = build_reshape(builder, present,
-                                SHAPE(present->shape.extents[AXIS_BATCH], fixed_index(at, 1),
-                                      fixed_index(at, 1), present->shape.extents[AXIS_TIME]));
-    return build_reshape(
-        builder,
-        build_normalize(builder, x, build_moments(builder, x, axes, present), NULL, norm->epsilon),
-        at->shape);
-}
-
-static Value expand_normalize(Call *call)
-{
-    Layer *x = take_features(call, "x");
-    GroupNorm norm = {.groups = take_count(call, "groups", REQUIRED)};
-    norm.epsilon = take_real(call, "eps", 1e-5, RANGE_POSITIVE);
-    if (call->failed)
-        return ERROR_VALUE;
-    if (features_of(x) % norm.groups != 0)
-        return tensor_value(reject_operand(call, x, NULL,
-                                           "'%s' cannot split %d channels into %d groups",
-                                           call->function, (int)features_of(x), (int)norm.groups));
-    if (x->type.kind == KIND_STEP)
-        x = fold_steps(call, x, fold_of_steps(call, x));
-    Layer *layer = ADD_LAYER(call, lower_normalize, x->type, x);
-    layer->settings = KEEP(call, norm);
-    count_flops(call, layer, layer, 5);
-    return tensor_value(layer);
-}
-
 // ---- Fitted to the data ----
 
 static Value expand_fitted(Call *call)
@@ -114,7 +65,6 @@ static Value expand_fitted(Call *call)
 }
 
 const Builtin statistic_builtins[] = {
-    {"normalize_groups", "x, groups, eps", expand_normalize, 0},
     {"fitted_moments", "x", expand_fitted, 0},
     {0},
 };

@@ -92,6 +92,11 @@ void line_up_demanded(Call *call, const Callee *callee)
 
 static Layer *take_kind(Call *call, const char *parameter, unsigned demands)
 {
+    Value given = take(call, parameter);
+    // A vector is nothing but features already.
+    if (demands == 1U << DEMAND_FEATURES && given.kind == VALUE_TENSOR &&
+        is_vector(call, given.layer))
+        return given.layer;
     if (has(demands, DEMAND_FEATURES) || has(demands, DEMAND_FF))
         check_features_are_plain(call, parameter);
     Layer *x = (has(demands, DEMAND_REAL) ? take_features : take_data)(call, parameter);

@@ -52,7 +52,11 @@ static bool is_within_operation(const Call *call)
 
 void count_prelude_call(const Call *call)
 {
-    if (call->site->last && !counts_parts(call->site))
+    if (!call->site->last || counts_parts(call->site))
+        return;
+    // In checkpoints, this one has two tables besides.
+    int count = strcmp(call->function, "sinusoidal_positions") == 0 ? 3 : 1;
+    while (count-- > 0)
         count_operation(call->expander, call->site->span);
 }
 

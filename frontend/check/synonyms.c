@@ -64,6 +64,8 @@ static const Synonym functions[] = {
     {"scatter scatteradd indexadd segmentsum", "'scatter_sum(values, index, like)'"},
     {"maskedfill select", "'where(c, a, b)'"},
     {"clip clipbyvalue hardtanh relu6", "'clamp(x, lo, hi)'"},
+    {"arcsin arccos arctan", "'asin', 'acos' or 'atan'"},
+    {"arcsinh arccosh arctanh", "'asinh', 'acosh' or 'atanh'"},
     {"pow power square", "the operator '**'"},
     {"rsqrt reciprocal", "'1 / sqrt(x)' or '1 / x'"},
     {"mod remainder floordivide", "the operators '%' and '//'"},
