@@ -84,7 +84,7 @@ static const char *describe_primitive(Expander *expander, const Builtin *primiti
     const Callee *equivalent = table_get_string(&expander->definitions, primitive->name);
     Quotation quotation = {&expander->definitions, {.arena = arena}, {.arena = arena}};
     writer_print(&quotation.text,
-                 "# %s(%s) is a primitive of the compiler.\n# docs/language.md describes it.%s\n",
+                 "# %s(%s) is a primitive of the compiler.\n# docs/builtins.md describes it.%s\n",
                  primitive->name, primitive->parameters,
                  equivalent ? " This computes the same, if not always as fast:" : "");
     if (equivalent)
