@@ -100,6 +100,14 @@ def issued(text: str) -> int:
     return WARPS * (turns * (looped - masking) + diagonal * masking + blocks * outside)
 
 
+def issued_by_triton(text: str) -> int:
+    """The same for a kernel with a second, longer loop for the diagonal, unless that is unrolled."""
+    blocks, tiles = STEPS // OWN_ROWS, OWN_ROWS // TILE_ROWS
+    below, *diagonal = sorted(map(instructions, loops(text, "HMMA|HGMMA")))
+    once = instructions(text) - below + (tiles - 1) * sum(diagonal)
+    return WARPS * (sum(range(blocks)) * tiles * below + blocks * once)
+
+
 def count_attention(folder: Path) -> Iterator[Row]:
     """8 × 12 causal heads of 64, over 1,024 steps. They are alike, so one stands for all."""
     flags = [*FLAGS, "--no-stream", "-Dheads=1"]
@@ -127,7 +135,11 @@ def count_attention(folder: Path) -> Iterator[Row]:
             for way in ["global_loads", "global_stores"]
         )
         forward = name == "forward"
-        yield Row(f"I/F, {name}", per_flop, most=8 if forward else 10)
+        peers = [
+            by_triton(folder, one, "bf16", "fp32") for one in (["attention"] if forward else calls)
+        ]
+        theirs = sum(issued_by_triton(text) for text in peers if text) * MMA_FLOP / flop
+        yield Row(f"I/F, {name}", per_flop, most=8 if forward else 10, triton=theirs or None)
         yield Row(f"Issued over useful FLOP, {name}", multiplied, most=1.15 if forward else None)
         yield Row(f"MB loaded, {name}", loaded, most=250 if forward else None)
         yield Row(f"MB stored, {name}", stored, most=None if forward else 80)
