@@ -178,8 +178,9 @@ def test_on_hopper(nnc, simulator, monkeypatch, name, precision):
     check(nnc, "cuda", WARPGROUP_CASES[name], *flags, tolerance=2 * ROUNDOFF[precision])
     assert count_issued(nnc, "wgmma") > 0
     # In the others the bias has a gradient, or the gradients lack registers or shared memory.
-    wholly = ["odd heads"] if precision == "tf32" else ["window", "heads of 128"]
-    assert (count_issued(nnc, "mma") == 0) == (name in ["causal groups", "dropout", *wholly])
+    wholly = ["causal groups", "window", "dropout"]
+    wholly.append("odd heads" if precision == "tf32" else "heads of 128")
+    assert (count_issued(nnc, "mma") == 0) == (name in wholly)
 
 
 def test_only_hopper_takes_wgmma(nnc, simulator, monkeypatch):

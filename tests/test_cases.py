@@ -29,6 +29,13 @@ class Case:
         names = [name for kind in kinds for name in self.settings[kind]]
         return {name: np.load(self.folder / f"{name}.npy") for name in names}
 
+    def train(self, interpreter, data):
+        axes = dict.fromkeys(data, int(self.settings["group"] == "ensembles"))
+        training = self.settings["train"]
+        if self.model.read_text().count("\ntrain ") > 1:
+            training = training | {"functions": ["step"]}
+        return interpreter.train(data, **training, sample_axes=axes)
+
     def check_outputs(self, outputs):
         for name in self.settings["outputs"]:
             expected = np.load(self.folder / f"expected.{name}.npy")
@@ -58,13 +65,8 @@ def test_the_interpreter_matches_pytorch(case, optimize):
     with Interpreter(case.model, case.flags, optimize) as interpreter:
         interpreter.update(load_file(case.weights))
         case.check_outputs(interpreter.run(case.arrays("inputs")))
-        if training := case.settings.get("train"):
-            axis = int(case.settings["group"] == "ensembles")
-            data = case.arrays("inputs", "targets")
-            axes = dict.fromkeys(data, axis)
-            if case.model.read_text().count("\ntrain ") > 1:
-                training = training | {"functions": ["step"]}
-            case.check_weights(interpreter.train(data, **training, sample_axes=axes))
+        if "train" in case.settings:
+            case.check_weights(case.train(interpreter, case.arrays("inputs", "targets")))
 
 
 # Every case optimized, and the whole models in cases/ under -O0 too.

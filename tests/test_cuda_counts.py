@@ -61,7 +61,12 @@ def test_budget(workload):
 
 @pytest.mark.parametrize(
     ("workload", "precision", "most_launches"),
-    [("lstm-1", "tf32", 3), ("stem-1", "bf16", 5), ("mlp-train", "f16", 3)],
+    [
+        ("lstm-1", "tf32", 3),
+        ("stem-1", "bf16", 5),
+        ("mlp-train", "f16", 3),
+        pytest.param("mlp-train", "tf32", 3, marks=pytest.mark.slow),
+    ],
 )
 def test_budget_on_tensor_cores(workload, precision, most_launches):
     command = [sys.executable, ROOT / "bench" / "cuda_counts.py", workload, "--json"]

@@ -42,11 +42,10 @@ def exact_results(case, roundoff, seed):
     start = disturbed(load_file(case.weights), roundoff, random)
     inputs = disturbed(case.arrays("inputs"), roundoff, random)
     data = inputs | case.arrays("targets")
-    axes = dict.fromkeys(data, int(case.settings["group"] == "ensembles"))
     with Interpreter(case.model, case.flags, True) as interpreter:
         interpreter.update(start)
         outputs = interpreter.run(inputs)
-        trained = interpreter.train(data, **case.settings["train"], sample_axes=axes)
+        trained = case.train(interpreter, data)
     return outputs, {name: trained[name] - start[name] for name in start if name in trained}
 
 
