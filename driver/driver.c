@@ -38,9 +38,12 @@ static Source *read_source(Context *context, size_t limit)
         fail(context, "'%s' is a compiled library; this needs the model's .nn file", path);
         return NULL;
     }
-    if (context->options.bindings.count > 0 || context->options.keep_past) {
-        misuse(context, "%s applies only to an .onnx model",
-               context->options.keep_past ? "--keep-past" : "--bind");
+    const char *for_onnx = context->options.keep_past            ? "--keep-past"
+                           : context->options.keep_types         ? "--keep-types"
+                           : context->options.bindings.count > 0 ? "--bind"
+                                                                 : NULL;
+    if (for_onnx) {
+        misuse(context, "%s applies only to an .onnx model", for_onnx);
         return NULL;
     }
     Source *source = NEW(context->arena, Source);

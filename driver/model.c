@@ -303,11 +303,11 @@ Array model_tensor_layout(const Model *model, int tensor, const int64_t *sizes)
 
 Storage storage_of(nnc_element element)
 {
-    static const Storage storages[] = {[NNC_BOOL] = STORAGE_BOOL,
-                                       [NNC_I32] = STORAGE_I32,
-                                       [NNC_I64] = STORAGE_I64,
-                                       [NNC_F32] = STORAGE_F32,
-                                       [NNC_F64] = STORAGE_F64};
+    static const Storage storages[] = {
+        [NNC_BOOL] = STORAGE_BOOL, [NNC_I32] = STORAGE_I32, [NNC_I64] = STORAGE_I64,
+        [NNC_F32] = STORAGE_F32,   [NNC_F64] = STORAGE_F64, [NNC_BF16] = STORAGE_BF16,
+        [NNC_F16] = STORAGE_F16,   [NNC_U8] = STORAGE_U8,   [NNC_I8] = STORAGE_I8,
+        [NNC_U16] = STORAGE_U16,   [NNC_I16] = STORAGE_I16};
     return storages[element];
 }
 

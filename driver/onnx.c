@@ -56,6 +56,7 @@ Module *read_onnx(Context *context)
     OnnxOptions options = {.definitions = given->definitions,
                            .double_precision = strcmp(given->precision, "f64") == 0,
                            .keeps_past = given->keep_past,
+                           .keeps_types = given->keep_types,
                            .most_turns = given->max_turns,
                            .watched = watched_names(context)};
     FOR_EACH (argument, given->bindings) {
@@ -81,7 +82,7 @@ void describe_onnx(Writer *writer, const Module *module)
         }
         writer_print(writer, "%-7s", role_name(variable->role));
         writer_quoted(writer, variable->name);
-        writer_line(writer, " %s %s", element_name(variable->element),
+        writer_line(writer, " %s %s", stored_type_name(variable->element, &variable->layout),
                     shape_text(module->arena, &variable->shape));
     }
     FOR_EACH (length, lengths)

@@ -185,6 +185,8 @@ const Option option_table[] = {
      .help = "make an input of an ONNX model a constant", .compiles = true},
     {"--keep-past", NULL, INTO(FLAG, keep_past), GENERATING | CHECK,
      .help = "make an ONNX decoder a stream that holds its own past", .compiles = true},
+    {"--keep-types", NULL, INTO(FLAG, keep_types), GENERATING | CHECK,
+     .help = "do not widen an ONNX model's inputs and outputs of 8 and 16 bits", .compiles = true},
     {"--max-turns", "N", INTO(COUNT, max_turns), GENERATING | CHECK,
      .help = "turns that an ONNX Loop may take if only the call ends it (1024)", .compiles = true},
     {"--strict", NULL, INTO(FLAG, strict), GENERATING | CHECK,

@@ -43,7 +43,7 @@ typedef struct {
     StringList definitions, bindings, expectations, targets, archs, skipped_passes;
     StringList calibration_data;
     int64_t seed, stream_capacity, max_turns, trials;
-    bool unoptimized, strict, no_train, no_stream, no_cache, keep_past, tune;
+    bool unoptimized, strict, no_train, no_stream, no_cache, keep_past, keep_types, tune;
 
     // Reading tables
     const char *encoding, *headed, *headless;

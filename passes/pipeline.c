@@ -64,6 +64,7 @@ static const Pass graph_passes[] = {
     {"tidy-stream", .run = tidy_stream, .optional = true},
     {"ensemble", .run = add_member_axis},
     {"quantize", .run_with = quantize},
+    {"convert-halves", .run = convert_halves},
 };
 
 static const Pass target_passes[] = {

@@ -10,13 +10,25 @@
 #define NNC_ABI_VERSION 1
 #define NNC_DESCRIBE_SYMBOL "nnc_describe"
 
-typedef enum { NNC_BOOL, NNC_I32, NNC_I64, NNC_F32, NNC_F64 } nnc_element;
+typedef enum {
+    NNC_BOOL,
+    NNC_I32,
+    NNC_I64,
+    NNC_F32,
+    NNC_F64,
+    // Only tensors have these.
+    NNC_BF16,
+    NNC_F16,
+    NNC_U8,
+    NNC_I8,
+    NNC_U16,
+    NNC_I16
+} nnc_element;
 
 static inline size_t nnc_element_bytes(nnc_element element)
 {
-    if (element == NNC_BOOL)
-        return 1;
-    return element == NNC_I32 || element == NNC_F32 ? 4 : 8;
+    static const uint8_t bytes[] = {1, 4, 8, 4, 8, 2, 2, 1, 1, 2, 2};
+    return bytes[element];
 }
 
 typedef enum {

@@ -24,7 +24,7 @@ static bool check_options_apply(Context *context)
 
 static bool is_well_formed(const nnc_array *given)
 {
-    if ((unsigned)given->element > NNC_F64 || given->rank < 0 || given->rank > NNC_MAX_RANK)
+    if ((unsigned)given->element > NNC_I16 || given->rank < 0 || given->rank > NNC_MAX_RANK)
         return false;
     int64_t bytes = (int64_t)nnc_element_bytes(given->element);
     for (int d = 0; d < given->rank; d++)

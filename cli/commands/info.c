@@ -7,7 +7,9 @@
 #include <string.h>
 
 static const char *const element_names[] = {
-    [NNC_BOOL] = "bool", [NNC_I32] = "i32", [NNC_I64] = "i64", [NNC_F32] = "f32", [NNC_F64] = "f64",
+    [NNC_BOOL] = "bool", [NNC_I32] = "i32",   [NNC_I64] = "i64", [NNC_F32] = "f32",
+    [NNC_F64] = "f64",   [NNC_BF16] = "bf16", [NNC_F16] = "f16", [NNC_U8] = "u8",
+    [NNC_I8] = "i8",     [NNC_U16] = "u16",   [NNC_I16] = "i16",
 };
 
 static const char *const role_names[] = {

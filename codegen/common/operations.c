@@ -39,6 +39,10 @@ static const struct {
     [OP_EQUAL] = {.usual = "$A == $B"},
     [OP_SELECT] = {.usual = "$A ? $B : $C"},
     [OP_CAST] = {.usual = "($T)$A"},
+    [OP_FROM_BF16] = {.usual = "nnc_bf16_value($A)"},
+    [OP_FROM_F16] = {.usual = "nnc_f16_value($A)"},
+    [OP_TO_BF16] = {.usual = "nnc_bf16_bits($A)"},
+    [OP_TO_F16] = {.usual = "nnc_f16_bits($A)"},
     [OP_RANDOM] = {.usual = "nnc_random($A, $B)"},
 };
 

@@ -23,9 +23,16 @@ const char *operand_format_code(OperandFormat format, const Scalar *operand)
 
 const char *buffer_type(const Buffer *buffer)
 {
-    static const char *const types[] = {
-        [STORED_BF16] = "Stored<Bf16>", [STORED_F16] = "Stored<F16>", [STORED_U8] = "Byte"};
-    return buffer->layout.stored ? types[buffer->layout.stored] : element_c_type(buffer->element);
+    static const char *const types[] = {[STORED_BF16] = "Stored<Bf16>",
+                                        [STORED_F16] = "Stored<F16>",
+                                        [STORED_U8] = "Byte",
+                                        [STORED_I8] = "Small<signed char>",
+                                        [STORED_U16] = "Small<unsigned short>",
+                                        [STORED_I16] = "Small<short>"};
+    StoredAs stored = buffer->layout.stored;
+    if (stored_is_half(stored) && !buffer_is_narrow(buffer))
+        stored = STORED_U16;
+    return stored ? types[stored] : element_c_type(buffer->element);
 }
 
 void emit_device_library(Writer *writer, LaunchList launches, bool trains)
@@ -37,7 +44,7 @@ void emit_device_library(Writer *writer, LaunchList launches, bool trains)
             FOR_EACH (schedule, part.stages)
                 needed |= schedule.family->files(&schedule);
         FOR_EACH (argument, launch.arguments)
-            needed |= buffer_is_narrow(argument.buffer) ? FILE_FORMATS : 0;
+            needed |= stored_is_half(argument.buffer->layout.stored) ? FILE_FORMATS : 0;
     }
     writer_line(writer, "constexpr int THREADS = %d;", THREADS);
     if (needed & FILE_SLICES)

@@ -170,11 +170,6 @@ static void write_all(const Output *output, const TypedCall *calls, size_t count
         write_call(output, calls[i]);
 }
 
-static const char *c_type(Element element)
-{
-    return element == ELEMENT_BOOL ? "uint8_t" : element_c_type(element);
-}
-
 // Declares the sizes in `parameters`, and returns the array of them that the runtime takes.
 static const char *pass_sizes(const Interface *interface, IndexList sizes, StringList *parameters)
 {
@@ -204,8 +199,8 @@ static const char *pass_tensors(const Interface *interface, nnc_entry_kind kind,
             continue;
         values.items[index] = written ? name : arena_format(arena, "(void *)%s", name);
         LIST_PUSH(arena, *parameters,
-                  arena_format(arena, "%s%s *%s", written ? "" : "const ", c_type(tensor->element),
-                               name));
+                  arena_format(arena, "%s%s *%s", written ? "" : "const ",
+                               stored_c_type(tensor->element, &tensor->layout), name));
     }
     return arena_format(arena, "(void *const[]){%s}", join(arena, values, ", "));
 }
@@ -225,7 +220,7 @@ static void write_entry_call(const Output *output, nnc_entry_kind kind)
         !is_named && kind != NNC_ENTRY_RUN && kind != NNC_ENTRY_STREAM && kind != NNC_ENTRY_FIT;
     if (has_loss)
         LIST_PUSH(arena, parameters,
-                  arena_format(arena, "%s *loss", c_type(interface->module->real)));
+                  arena_format(arena, "%s *loss", element_c_type(interface->module->real)));
     const char *body =
         arena_format(arena, "return nnc_call_entry(" INSTANCE ", %s,\n    %s,\n    %s, %s);",
                      is_named ? arena_format(arena, "%d", kind) : entry_texts[kind].constant, sizes,
@@ -274,7 +269,8 @@ static void write_steps_call(const Output *output)
     const char *sizes =
         pass_sizes(interface, interface->entries[NNC_ENTRY_TRAIN_STEP].sizes, &parameters);
     const char *tensors = pass_tensors(interface, NNC_ENTRY_TRAIN_STEP, &parameters);
-    LIST_PUSH(arena, parameters, arena_format(arena, "%s *loss", c_type(interface->module->real)));
+    LIST_PUSH(arena, parameters,
+              arena_format(arena, "%s *loss", element_c_type(interface->module->real)));
     const char *body = arena_format(
         arena, "return nnc_take_steps(" INSTANCE ", step_count,\n    %s,\n    %s, loss);", sizes,
         tensors);
@@ -328,12 +324,13 @@ static void write_training_calls(const Output *output)
     if (!interface->entries[NNC_ENTRY_TRAIN_STEP].name)
         return;
     write_steps_call(output);
-    write_call(output,
-               (TypedCall){arena_format(interface->arena, "%s *", c_type(interface->module->real)),
-                           "gradients", MODEL ", size_t *count",
-                           "return nnc_gradient_arena(" INSTANCE ", count);",
-                           "All the gradients as one array on the model's device, to sum or "
-                           "scale before `update`."});
+    write_call(
+        output,
+        (TypedCall){arena_format(interface->arena, "%s *", element_c_type(interface->module->real)),
+                    "gradients", MODEL ", size_t *count",
+                    "return nnc_gradient_arena(" INSTANCE ", count);",
+                    "All the gradients as one array on the model's device, to sum or "
+                    "scale before `update`."});
     write_all(output, training_calls, COUNT_OF(training_calls));
 }
 

@@ -16,6 +16,8 @@ static const char *remark_on(const Interface *interface, const Variable *variabl
     Arena *arena = interface->arena;
     if (variable->role == ROLE_OUTPUT && variable->subject)
         return arena_format(arena, ", the gradient of %s; may be NULL", variable->subject->name);
+    if (stored_is_half(variable->layout.stored))
+        return ", as the bits in a uint16_t";
     if (variable->low && variable->end)
         return arena_format(arena, ", from %s to %s", size_text(variable->low),
                             size_text(size_plus(variable->end, -1)));
@@ -32,10 +34,10 @@ static void write_rows(Writer *writer, const Interface *interface, VariableList 
         name_width = name > name_width && name <= 48 ? name : name_width;
     }
     FOR_EACH (variable, variables) {
-        const char *row =
-            arena_format(arena, "%-*s  %-*s  %s %s%s", role_width, role_name(variable->role),
-                         name_width, variable->name, element_name(variable->element),
-                         shape_text(arena, &variable->shape), remark_on(interface, variable));
+        const char *row = arena_format(
+            arena, "%-*s  %-*s  %s %s%s", role_width, role_name(variable->role), name_width,
+            variable->name, stored_type_name(variable->element, &variable->layout),
+            shape_text(arena, &variable->shape), remark_on(interface, variable));
         writer_line(writer, "//   %s", comment_text(arena, row));
     }
 }

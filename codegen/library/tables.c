@@ -20,6 +20,11 @@ static const char *const element_constants[ELEMENT_COUNT] = {
     [ELEMENT_F32] = "NNC_F32",   [ELEMENT_F64] = "NNC_F64",
 };
 
+static const char *const stored_constants[STORED_AS_COUNT] = {
+    [STORED_BF16] = "NNC_BF16", [STORED_F16] = "NNC_F16", [STORED_U8] = "NNC_U8",
+    [STORED_I8] = "NNC_I8",     [STORED_U16] = "NNC_U16", [STORED_I16] = "NNC_I16",
+};
+
 // What follows NNC_ROLE_ and NNC_ARENA_.
 static const char *const role_words[ROLE_COUNT] = {
     [ROLE_INPUT] = "INPUT",         [ROLE_TARGET] = "TARGET",       [ROLE_OUTPUT] = "OUTPUT",
@@ -127,8 +132,9 @@ static void write_tensor(const Tables *tables, const Variable *tensor)
     const char *meaning = tensor->meaning ? tensor->meaning : "value";
     writer_line(tables->writer, "{%s, NNC_ROLE_%s, %s, %d, %s,", quoted(tables, tensor->name),
                 subject >= 0 ? "INPUT_GRADIENT" : role_words[tensor->role],
-                element_constants[tensor->element], tensor->shape.rank,
-                array_code(tables, "nnc_axis", axes));
+                tensor->layout.stored ? stored_constants[tensor->layout.stored]
+                                      : element_constants[tensor->element],
+                tensor->shape.rank, array_code(tables, "nnc_axis", axes));
     writer_line(tables->writer, " %d, %d, %s, %s, %d, %d},", sample_axis, tensor->feature_axis,
                 quoted(tables, tensor->type_text),
                 quoted(tables, has_range(tensor) ? meaning : NULL), subject, time_axis);

@@ -49,12 +49,11 @@ static void write_recurrence(Exporter *exporter, const Recurrences *found,
 static void write_function(Exporter *exporter)
 {
     const Function *function = exporter->function;
-    FOR_EACH (variable, exporter->module->variables) {
+    FOR_EACH (variable, exporter->module->variables)
         claim_name(exporter, variable->name);
+    FOR_EACH (variable, exporter->module->variables)
         if (variable->role == ROLE_INPUT)
-            add_port(exporter, &exporter->main.inputs, variable->name, variable->element,
-                     &variable->shape);
-    }
+            add_input_port(exporter, variable);
     Recurrences found = find_recurrences(exporter->arena, exporter->module, function);
     const bool *leaves = find_leaving(exporter->arena, function, &found);
     FOR_EACH (node, found.order) {
@@ -66,12 +65,8 @@ static void write_function(Exporter *exporter)
     }
     FOR_EACH (output, exporter->module->variables) {
         const Node *node = function_assigned(function, output);
-        if (!node)
-            continue;
-        const char *value = value_of(exporter, node);
-        exporter->origin = (Origin){output->name, output->span};
-        add_operation(exporter, "Identity", &value, 1, 1)->output[0] = (char *)output->name;
-        add_port(exporter, &exporter->main.outputs, output->name, output->element, &output->shape);
+        if (node)
+            add_output_port(exporter, output, value_of(exporter, node));
     }
 }
 

@@ -59,6 +59,9 @@ void set_graph(Exporter *exporter, const char *name, const OnnxGraph *graph);
 
 void add_port(Exporter *exporter, PortList *ports, const char *name, Element element,
               const Shape *shape);
+// The model's own. One that is stored in 8 or 16 bits has that type, and is cast.
+void add_input_port(Exporter *exporter, const Variable *input);
+void add_output_port(Exporter *exporter, const Variable *output, const char *value);
 void add_initializer(Exporter *exporter, const char *name, Element element, const Shape *shape,
                      const void *data);
 const char *write_number(Exporter *exporter, Element element, Number number);

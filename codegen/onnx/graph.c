@@ -11,6 +11,15 @@ static const Onnx__TensorProto__DataType data_types[ELEMENT_COUNT] = {
     [ELEMENT_F64] = ONNX__TENSOR_PROTO__DATA_TYPE__DOUBLE,
 };
 
+static const Onnx__TensorProto__DataType stored_types[STORED_AS_COUNT] = {
+    [STORED_BF16] = ONNX__TENSOR_PROTO__DATA_TYPE__BFLOAT16,
+    [STORED_F16] = ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT16,
+    [STORED_U8] = ONNX__TENSOR_PROTO__DATA_TYPE__UINT8,
+    [STORED_I8] = ONNX__TENSOR_PROTO__DATA_TYPE__INT8,
+    [STORED_U16] = ONNX__TENSOR_PROTO__DATA_TYPE__UINT16,
+    [STORED_I16] = ONNX__TENSOR_PROTO__DATA_TYPE__INT16,
+};
+
 const char *claim_name(Exporter *exporter, const char *wanted)
 {
     int *repeats = table_get_string(&exporter->names, wanted);
@@ -152,6 +161,31 @@ void add_port(Exporter *exporter, PortList *ports, const char *name, Element ele
     port->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
     port->type->tensor_type = tensor;
     LIST_PUSH(arena, *ports, port);
+}
+
+void add_input_port(Exporter *exporter, const Variable *input)
+{
+    add_port(exporter, &exporter->main.inputs, input->name, input->element, &input->shape);
+    if (!input->layout.stored)
+        return;
+    LIST_LAST(exporter->main.inputs)->type->tensor_type->elem_type =
+        (int32_t)stored_types[input->layout.stored];
+    exporter->origin = (Origin){input->name, input->span};
+    table_put_pointer(&exporter->values, input, APPLY(exporter, "Cast", input->name));
+    set_integer(exporter, "to", data_types[input->element]);
+}
+
+void add_output_port(Exporter *exporter, const Variable *output, const char *value)
+{
+    StoredAs stored = output->layout.stored;
+    exporter->origin = (Origin){output->name, output->span};
+    add_operation(exporter, stored ? "Cast" : "Identity", &value, 1, 1)->output[0] =
+        (char *)output->name;
+    add_port(exporter, &exporter->main.outputs, output->name, output->element, &output->shape);
+    if (!stored)
+        return;
+    set_integer(exporter, "to", stored_types[stored]);
+    LIST_LAST(exporter->main.outputs)->type->tensor_type->elem_type = (int32_t)stored_types[stored];
 }
 
 void add_initializer(Exporter *exporter, const char *name, Element element, const Shape *shape,

@@ -35,8 +35,9 @@ bool is_number(const Node *node, double value)
 
 static const char *write_load(Exporter *exporter, const Variable *variable)
 {
-    if (variable->role == ROLE_INPUT || table_get_pointer(&exporter->values, variable))
-        return variable->name;
+    const char *written = table_get_pointer(&exporter->values, variable);
+    if (written || variable->role == ROLE_INPUT)
+        return written ? written : variable->name;
     if (!variable->data) {
         bool is_weight = variable->role == ROLE_PARAMETER || variable->role == ROLE_STATISTIC;
         return refuse_node(exporter,
@@ -109,6 +110,8 @@ static const char *write_pointwise(Exporter *exporter, const Node *node)
     Element from = node->operands[count - 1]->element;
     if (opcode == OP_RANDOM)
         return refuse_node(exporter, "it draws random numbers, and ONNX's would be others");
+    if (opcode_converts_halves(opcode))
+        return refuse_node(exporter, "it works on the bits of a float");
     if (opcode == OP_CAST || opcode == OP_STOP_GRADIENT)
         return write_cast(exporter, inputs[0], from, node->element);
     if (opcode == OP_LOG1P)

@@ -67,10 +67,25 @@ static double relative_error(double found, double expected, double scale, bool i
     return fabs(found - expected) / (scale > 0 ? scale : 1);
 }
 
+// How far apart two results may be that differed only in their last digits before they were rounded
+// to the output's type.
+static double rounding_step(const Variable *output, const Node *value, double expected)
+{
+    if (output->layout.stored == STORED_F16)
+        return fmax(fabs(expected) * 0x1p-10, 0x1p-24);
+    if (output->layout.stored == STORED_BF16)
+        return fabs(expected) * 0x1p-7;
+    return output->layout.stored && value->opcode == OP_CAST &&
+           element_is_float(value->operands[0]->element);
+}
+
 static Discrepancy find_discrepancy(TrialList trials, int number, const nnc_tensor *tensor)
 {
     Discrepancy worst = {tensor->name, .rank = tensor->rank};
     double scale = root_mean_square(trials, number, tensor->name);
+    const ModelCall *call = &trials.items[0].call;
+    const Variable *output = module_find_variable(call->model->reference, tensor->name);
+    const Node *value = function_assigned(call_function(call), output);
     bool is_finite = true;
     FOR_EACH (trial, trials) {
         const double *expected = table_get_string(&trial.expected, tensor->name);
@@ -80,7 +95,9 @@ static Discrepancy find_discrepancy(TrialList trials, int number, const nnc_tens
             double error =
                 relative_error(found, expected[i], scale, storage_kind(array.storage) != 'f');
             is_finite &= isfinite(found) != 0;
-            if (error <= worst.error)
+            if (error <= worst.error ||
+                (isfinite(expected[i]) &&
+                 fabs(found - expected[i]) <= rounding_step(output, value, expected[i])))
                 continue;
             worst = (Discrepancy){tensor->name, error,      found,
                                   expected[i],  array.rank, .trial = trial_index};

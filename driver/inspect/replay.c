@@ -103,6 +103,17 @@ static Number *numbers_of(Arena *arena, Element element, const void *data, int64
     return numbers;
 }
 
+static Number *numbers_given(Arena *arena, const Variable *tensor, const Array *array)
+{
+    int64_t count = array_count(array);
+    if (!tensor->layout.stored)
+        return numbers_of(arena, tensor->element, array->data, count);
+    Number *numbers = NEW_ARRAY(arena, Number, count);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = number_from(tensor->element, array_element(array, i));
+    return numbers;
+}
+
 bool read_instance(const Model *model, Table *values)
 {
     Arena *arena = model->context->arena;
@@ -145,9 +156,7 @@ Machine *machine_for_call(Arena *arena, const ModelCall *call, const Table *valu
         FOR_EACH (tensor, given) {
             const Variable *variable = module_find_variable(module, library->tensors[tensor].name);
             Array array = call_array(call, tensor);
-            table_put_pointer(
-                &machine->values, variable,
-                numbers_of(arena, variable->element, array.data, array_count(&array)));
+            table_put_pointer(&machine->values, variable, numbers_given(arena, variable, &array));
         }
     }
     return machine;

@@ -41,14 +41,16 @@ static Value expand_type(Call *call)
         take_tensor_extents(call, &declared);
     else
         take_extents(call, &declared);
-    if (is_given(call, "dtype"))
-        declared.indices = as_word(call, take(call, "dtype"), dtype_words, NULL) == 0;
+    int dtype =
+        is_given(call, "dtype") ? as_word(call, take(call, "dtype"), dtype_words, NULL) : -1;
+    declared.stored = dtype < 0 ? STORED_FULL : (StoredAs)dtype;
+    declared.indices = dtype >= 0 && !stored_is_half(declared.stored);
     if (is_given(call, "layout"))
         declared.channels_last = as_word(call, take(call, "layout"), layout_words, NULL) == 1;
     declared.wants_gradient = take_flag(call, "gradient", false);
     declared.shared = take_flag(call, "shared", false);
     declared.has_port_options =
-        declared.indices || declared.wants_gradient || declared.shared || is_given(call, "layout");
+        dtype >= 0 || declared.wants_gradient || declared.shared || is_given(call, "layout");
     return (Value){.kind = VALUE_TYPE, .declared = KEEP(call, declared)};
 }
 

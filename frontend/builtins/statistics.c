@@ -49,8 +49,9 @@ Layer *add_next_statistic(Call *call, Layer *statistic, Value next)
 
 static Value expand_fitted(Call *call)
 {
-    Layer *x = take_features(call, "x");
-    if (!x)
+    // Integers of 8 and 16 bits are levels of light or sound, which have a mean.
+    Layer *x = take_data(call, "x");
+    if (!x || (!(x->port && x->port->stored) && !require_reals(call, x)))
         return ERROR_VALUE;
     if (!x->port)
         return tensor_value(reject_operand(

@@ -7,7 +7,8 @@
 const char *const padding_words[] = {"valid", "same", "causal", NULL};
 const char *const axis_words[] = {"batch",  "features", "channels", "time",
                                   "height", "width",    "depth",    NULL};
-const char *const dtype_words[] = {"i32", NULL};
+// In the order of StoredAs.
+const char *const dtype_words[] = {"i32", "bf16", "f16", "u8", "i8", "u16", "i16", NULL};
 const char *const layout_words[] = {"channels_first", "channels_last", NULL};
 const char *const border_words[] = {"zeros", "reflect", "replicate", "circular", NULL};
 const char *const sampling_words[] = {"nearest", "linear", NULL};
@@ -362,7 +363,10 @@ void check_features_are_plain(Call *call, const char *parameter)
 Layer *require_reals(Call *call, Layer *x)
 {
     if (x && x->type.indices)
-        return reject_operand(call, x, "look indices up with 'embedding(count, size)'",
+        return reject_operand(call, x,
+                              x->port && x->port->stored
+                                  ? "scale it first, as in 'x / 255'"
+                                  : "look indices up with 'embedding(count, size)'",
                               "'%s' needs real numbers, but gets indices", call->function);
     return x;
 }

@@ -38,14 +38,22 @@ static const char *port_type_text(Arena *arena, const Declared *declared)
             writer_print(&text, ", %s%s%s", positional ? "" : kind_axis_name(declared->kind, axis),
                          positional ? "" : " = ", size_text(declared->extents[axis]));
     }
-    if (declared->indices)
-        writer_append(&text, ", dtype = i32");
+    if (declared->indices || declared->stored)
+        writer_print(&text, ", dtype = %s", dtype_words[declared->stored]);
     if (declared->channels_last != (declared->kind == KIND_RNN))
         writer_print(&text, ", layout = %s", layout_words[declared->channels_last]);
     if (declared->shared)
         writer_append(&text, ", shared = true");
     writer_append(&text, ")");
     return writer_text(&text);
+}
+
+static void give_type(Call *call, Port *port, const Declared *declared)
+{
+    port->type_text = port_type_text(call->arena, declared);
+    port->channels_last = declared->channels_last;
+    port->indices = declared->indices;
+    port->stored = declared->stored;
 }
 
 static Shape port_shape(Graph *graph, const Port *port, const Declared *declared)
@@ -75,8 +83,7 @@ Value expand_data(Call *call, const Statement *statement, Role role)
         call_error(call, statement->type->span, "only an input of real numbers has a gradient");
 
     Port *port = add_port(call->expander, statement, role);
-    port->type_text = port_type_text(call->arena, declared);
-    port->channels_last = declared->channels_last;
+    give_type(call, port, declared);
     port->wants_gradient = declared->wants_gradient;
     port->shared = declared->shared;
 
@@ -85,6 +92,29 @@ Value expand_data(Call *call, const Statement *statement, Role role)
     port->layer->port = port;
     port->layer->target = role == ROLE_TARGET ? port : NULL;
     return tensor_value(call->failed ? NULL : port->layer);
+}
+
+static bool has_type(Call *call, const Layer *layer, const Declared *declared)
+{
+    bool fits = layer->type.kind == declared->kind && layer->type.shape.rank == declared->rank;
+    for (int axis = 0; fits && axis < declared->rank; axis++)
+        fits = !declared->extents[axis] ||
+               graph_resolve(call->graph, declared->extents[axis]) == extent_of(call, layer, axis);
+    return fits;
+}
+
+static void declare_output(Call *call, const Statement *statement, Port *port)
+{
+    const Declared *declared = evaluate_type(call, statement->type);
+    if (!declared)
+        return;
+    give_type(call, port, declared);
+    if (declared->wants_gradient || declared->shared)
+        call_error(call, statement->type->span, "an output's type takes only 'dtype' and 'layout'");
+    else if (!has_type(call, port->layer, declared))
+        call_error(call, statement->type->span, "'%s' is declared as %s, but its value is %s %s",
+                   port->name, port->type_text, kind_name(port->layer->type.kind),
+                   type_shape_text(call->graph, &port->layer->type));
 }
 
 Value add_output(Call *call, const Statement *statement, Value value)
@@ -104,6 +134,9 @@ Value add_output(Call *call, const Statement *statement, Value value)
     Port *port = add_port(call->expander, statement, ROLE_OUTPUT);
     port->layer = layer;
     port->channels_last = layer->type.kind == KIND_RNN;
+    port->indices = layer->type.indices;
+    if (statement->type)
+        declare_output(call, statement, port);
     return value;
 }
 

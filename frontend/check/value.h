@@ -25,6 +25,7 @@ typedef struct {
     Kind kind;
     int rank;
     const Size *extents[MAX_TENSOR_RANK]; // NULL where the size is left out
+    StoredAs stored;
     bool indices, channels_last, wants_gradient, shared;
     bool has_port_options; // any that make sense only on an input or target
 } Declared;

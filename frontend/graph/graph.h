@@ -86,6 +86,8 @@ typedef struct {
     Layer *layer;
     const char *type_text;
     bool channels_last; // in the caller's layout
+    bool indices;       // the caller's elements are whole numbers …
+    StoredAs stored;    // … and may have 8 or 16 bits
     bool wants_gradient, shared;
     const Size *low, *end; // see Variable
     const char *meaning;

@@ -24,7 +24,7 @@ static Variable *declare_port(Module *module, const Port *port, const char *name
 {
     const Type *type = &port->layer->type;
     Variable *variable =
-        module_add_variable(module, name, role, type->indices ? ELEMENT_I32 : module->real,
+        module_add_variable(module, name, role, port->indices ? ELEMENT_I32 : module->real,
                             shape_in_layout(type->shape, port->channels_last));
     variable->span = port->span;
     variable->type_text = role == ROLE_OUTPUT && port->layer->is_logit ? "logit" : port->type_text;
@@ -71,7 +71,7 @@ static void declare_variables(Module *module, const Graph *graph, bool trains)
             LIST_PUSH(module->arena, module->symbols, size->symbol);
 
     FOR_EACH (port, graph->ports)
-        declare_port(module, port, port->name, port->role);
+        declare_port(module, port, port->name, port->role)->layout.stored = port->stored;
     FOR_EACH (port, graph->ports)
         if (trains && port->wants_gradient) {
             const char *name = arena_format(module->arena, "%s.gradient", port->name);
@@ -162,6 +162,40 @@ static Lowering lower_layers(const Graph *graph, Module *module, Function *funct
     return at;
 }
 
+// Real numbers are rounded and clipped, as pictures and sounds need. A whole number must fit.
+static Node *lower_to_integers(Lowering *at, const Port *port, Node *value)
+{
+    Builder *builder = at->builder;
+    double least = port->stored ? (double)stored_least(port->stored) : INT32_MIN,
+           most = port->stored ? (double)stored_most(port->stored) : INT32_MAX;
+    bool is_whole = port->layer->type.indices || port->layer->wholeness;
+    if (is_whole && element_is_float(value->element))
+        value = lower_whole(at, value);
+    Node *clipped = build_with_constant(
+        builder, OP_MINIMUM, build_with_constant(builder, OP_MAXIMUM, value, least), most);
+    build_fault(
+        builder,
+        build_not(builder, build_binary(builder, OP_EQUAL, value, is_whole ? clipped : value)),
+        is_whole ? arena_format(at->graph->arena, "gives '%s' a value outside %.0f to %.0f",
+                                port->name, least, most)
+                 : arena_format(at->graph->arena, "gives '%s' NaN, which %s cannot hold",
+                                port->name, port->stored ? stored_name(port->stored) : "i32"));
+    return build_cast(builder, is_whole ? clipped : build_unary(builder, OP_ROUND, clipped),
+                      ELEMENT_I32);
+}
+
+static Node *lower_output(Lowering *at, const Port *port)
+{
+    const Type *type = &port->layer->type;
+    Node *value =
+        build_where_present(at->builder, lower_presence(at, type), at->nodes[port->layer->id], 0);
+    if (!port->indices)
+        value = build_cast(at->builder, value, at->real);
+    else if (port->stored || !type->indices)
+        value = lower_to_integers(at, port, value);
+    return port->channels_last ? lower_channels_last(at, value) : value;
+}
+
 static void lower_run(const Graph *graph, Module *module, const char *name, PortList ports)
 {
     Lowering at = lower_layers(graph, module, module_add_named_function(module, name, FUNCTION_RUN),
@@ -170,10 +204,7 @@ static void lower_run(const Graph *graph, Module *module, const char *name, Port
         if (port->role != ROLE_OUTPUT)
             continue;
         enter_layer(&at, port->layer);
-        Node *value = build_where_present(at.builder, lower_presence(&at, &port->layer->type),
-                                          at.nodes[port->layer->id], 0);
-        build_assign(at.builder, module_find_variable(module, port->name),
-                     port->channels_last ? lower_channels_last(&at, value) : value);
+        build_assign(at.builder, module_find_variable(module, port->name), lower_output(&at, port));
     }
 }
 

@@ -152,6 +152,34 @@ static Shape input_shape(Importer *importer, Interface *interface, const Shape *
     return shape;
 }
 
+// ---- Types ----
+
+// How the caller holds an input or output.
+static StoredAs kept_type(const Importer *importer, const Onnx__ValueInfoProto *port)
+{
+    static const int32_t codes[STORED_AS_COUNT] = {
+        [STORED_BF16] = ONNX__TENSOR_PROTO__DATA_TYPE__BFLOAT16,
+        [STORED_F16] = ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT16,
+        [STORED_U8] = ONNX__TENSOR_PROTO__DATA_TYPE__UINT8,
+        [STORED_I8] = ONNX__TENSOR_PROTO__DATA_TYPE__INT8,
+        [STORED_U16] = ONNX__TENSOR_PROTO__DATA_TYPE__UINT16,
+        [STORED_I16] = ONNX__TENSOR_PROTO__DATA_TYPE__INT16};
+    if (!importer->options->keeps_types || !port->type ||
+        port->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return STORED_FULL;
+    for (int stored = 0; stored < STORED_AS_COUNT; stored++)
+        if (codes[stored] == port->type->tensor_type->elem_type)
+            return stored;
+    return STORED_FULL;
+}
+
+static bool has_kept_type(OnnxValue value, StoredAs stored)
+{
+    return stored_is_half(stored) ? element_is_float(value.node->element)
+                                  : value.narrow && value.narrow->low == stored_least(stored) &&
+                                        value.narrow->end == stored_most(stored) + 1;
+}
+
 // ---- Inputs ----
 
 static const OnnxBinding *find_binding(const Importer *importer, const char *name)
@@ -204,7 +232,8 @@ static Node *declare_input(Importer *importer, Interface *interface, Type type)
         refuse(importer, "its name is taken");
     Variable *input = module_add_variable(importer->module, interface->current->name, ROLE_INPUT,
                                           type.element, shape);
-    if (type.narrow) {
+    input->layout.stored = kept_type(importer, interface->current);
+    if (type.narrow && !input->layout.stored) {
         input->low = fixed_size(importer, type.narrow->low);
         input->end = fixed_size(importer, type.narrow->end);
         input->meaning = "value";
@@ -319,9 +348,14 @@ static void import_output(Importer *importer, void *context)
     LIST_PUSH(importer->arena, interface->outputs, node);
     while (module_find_variable(importer->module, name))
         name = arena_format(importer->arena, "%s.output", name);
-    build_assign(
-        importer->builder,
-        module_add_variable(importer->module, name, ROLE_OUTPUT, node->element, node->shape), node);
+    StoredAs stored = kept_type(importer, interface->current);
+    if (stored && !has_kept_type(value, stored))
+        refuse(importer, "it is declared as %s, but its value has another type",
+               stored_name(stored));
+    Variable *output =
+        module_add_variable(importer->module, name, ROLE_OUTPUT, node->element, node->shape);
+    output->layout.stored = stored;
+    build_assign(importer->builder, output, node);
 }
 
 static void import_outputs(Importer *importer, Interface *interface)

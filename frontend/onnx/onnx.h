@@ -19,6 +19,7 @@ typedef struct {
     bool double_precision; // f64 for every float
     int64_t most_turns;    // of a Loop that does not say; 0 for the default
     bool keeps_past;       // a decoder loses its past, its mask and its positions, so as to stream
+    bool keeps_types;      // inputs and outputs of 8 and 16 bits are not widened
     // Values to give as further outputs, if the graph has them; see ir/tensor/watch.h.
     StringList watched;
 

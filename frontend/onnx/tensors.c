@@ -60,10 +60,13 @@ Type type_from_code(Importer *importer, int64_t code)
         refuse(importer, "the element type %s is not supported", stored->name);
     if ((stored->coding == CODING_HALF || stored->coding == CODING_BFLOAT) && !importer->widened) {
         importer->widened = true;
-        LIST_PUSH(importer->arena, importer->warnings,
-                  arena_format(importer->arena,
-                               "%s is widened to %s, in inputs and outputs too, and never rounded",
-                               stored->name, element_name(importer->module->real)));
+        LIST_PUSH(
+            importer->arena, importer->warnings,
+            arena_format(importer->arena,
+                         importer->options->keeps_types
+                             ? "%s is widened to %s, and rounded only in outputs"
+                             : "%s is widened to %s, in inputs and outputs too, and never rounded",
+                         stored->name, element_name(importer->module->real)));
     }
     return (Type){stored->element == ELEMENT_F32 ? importer->module->real : stored->element,
                   stored->narrow.end ? &stored->narrow : NULL};

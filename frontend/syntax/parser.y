@@ -103,6 +103,7 @@ statement:
 | TARGET NAME ':' expression               { $$ = STATEMENT(TARGET, @$, $2, .type = $4); }
 | NAME '=' expression                      { $$ = STATEMENT(VALUE, @$, $1, .value = $3); }
 | OUTPUT NAME '=' expression               { $$ = STATEMENT(OUTPUT, @$, $2, .value = $4); }
+| OUTPUT NAME ':' expression '=' expression { $$ = STATEMENT(OUTPUT, @$, $2, $4, .value = $6); }
 | NAME more_names '=' results              { $$ = STATEMENT(VALUE, @$, $1, .more_names = $2, .value = $4); }
 | NAME list '=' expression                 { $$ = STATEMENT(VALUE, @$, $1, .indices = $2, .value = $4); }
 | OUTPUT NAME list '=' expression          { $$ = STATEMENT(OUTPUT, @$, $2, .indices = $3, .value = $5); }

@@ -108,6 +108,10 @@ Node *pointwise_gradient(Builder *builder, Node *node, Node *cotangent, int whic
     case OP_LESS:
     case OP_LESS_EQUAL:
     case OP_EQUAL:
+    case OP_FROM_BF16:
+    case OP_FROM_F16:
+    case OP_TO_BF16:
+    case OP_TO_F16:
     case OP_RANDOM:
     case OP_STOP_GRADIENT:
         return NULL;

@@ -1,6 +1,7 @@
 // Evaluates a function one element at a time, with nothing clever in the way.
 #include "ir/interpret/step.h"
 #include "ir/tensor/recurrence.h"
+#include "runtime/core/half.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -358,6 +359,17 @@ static void run_by_steps(Machine *machine, const Function *function, Tensor *ten
     }
 }
 
+static void round_output(Machine *machine, const Variable *output, int64_t count)
+{
+    if (!stored_is_half(output->layout.stored) || !element_is_float(output->element))
+        return;
+    Number *numbers = machine_variable(machine, output);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i].real = output->layout.stored == STORED_F16
+                              ? nnc_from_f16(nnc_to_f16(numbers[i].real))
+                              : nnc_from_bf16(nnc_to_bf16(numbers[i].real));
+}
+
 const Tensor *machine_run(Machine *machine, const Function *function)
 {
     Tensor *tensors = NEW_ARRAY(machine->arena, Tensor, function->nodes.count);
@@ -371,6 +383,8 @@ const Tensor *machine_run(Machine *machine, const Function *function)
         const Tensor *value = &tensors[assignment.value->id];
         memcpy(machine_variable(machine, assignment.variable), value->elements,
                (size_t)value->box.count * sizeof(Number));
+        if (assignment.variable->role == ROLE_OUTPUT)
+            round_output(machine, assignment.variable, value->box.count);
     }
     return tensors;
 }

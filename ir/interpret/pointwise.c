@@ -1,5 +1,6 @@
 // The element-wise primitives on single numbers.
 #include "ir/interpret/interpret.h"
+#include "runtime/core/half.h"
 #include "runtime/core/random.h"
 
 #include <math.h>
@@ -121,6 +122,11 @@ Number interpret_pointwise(Opcode opcode, Element to, Element from, const Number
         return x.integer ? y : operands[2];
     if (opcode == OP_CAST)
         return convert(x, from, to);
+    if (opcode == OP_FROM_BF16 || opcode == OP_FROM_F16)
+        return (Number){
+            .real = (opcode == OP_FROM_F16 ? nnc_from_f16 : nnc_from_bf16)((uint16_t)x.integer)};
+    if (opcode == OP_TO_BF16 || opcode == OP_TO_F16)
+        return (Number){.integer = (opcode == OP_TO_F16 ? nnc_to_f16 : nnc_to_bf16)(x.real)};
     if (primitives[opcode].typing == TYPING_COMPARISON)
         return (Number){.integer = compare(opcode, from, x, y)};
     if (element_is_float(to))

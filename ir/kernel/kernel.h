@@ -44,7 +44,7 @@ static inline int buffer_element_bytes(const Buffer *buffer)
 // Whether it holds floats in 16 bits.
 static inline bool buffer_is_narrow(const Buffer *buffer)
 {
-    return stored_is_half(buffer->layout.stored);
+    return stored_is_half(buffer->layout.stored) && buffer->element == ELEMENT_F32;
 }
 
 typedef LIST(Buffer *) BufferList;

@@ -65,8 +65,11 @@ Shape broadcast_shape(Node *const *operands, int count)
 static Node *build_pointwise(Builder *builder, Opcode opcode, Node *const *operands, int count)
 {
     assert(opcode_is_pointwise(opcode) && primitives[opcode].arity == count);
-    Element element = primitives[opcode].typing == TYPING_COMPARISON ? ELEMENT_BOOL
-                                                                     : operands[count - 1]->element;
+    Typing typing = primitives[opcode].typing;
+    Element element = typing == TYPING_COMPARISON  ? ELEMENT_BOOL
+                      : typing == TYPING_FROM_BITS ? ELEMENT_F32
+                      : typing == TYPING_TO_BITS   ? ELEMENT_I32
+                                                   : operands[count - 1]->element;
     return append(builder, (Node){opcode, element, .shape = broadcast_shape(operands, count)},
                   operands);
 }

@@ -29,6 +29,9 @@ static Extremes of_variable(const Variable *variable)
     if (variable->role == ROLE_INPUT && variable->low && size_is_constant(variable->low) &&
         variable->end && size_is_constant(variable->end))
         return (Extremes){(double)variable->low->constant, (double)variable->end->constant - 1};
+    StoredAs stored = variable->layout.stored;
+    if (variable->role == ROLE_INPUT && stored_is_integer(stored))
+        return (Extremes){(double)stored_least(stored), (double)stored_most(stored)};
     if (variable->role != ROLE_CONSTANT || !variable->data || !variable->shape.rank)
         return unbounded;
     int64_t count = shape_count(variable->shape.extents[0]->pool, &variable->shape)->constant;

@@ -61,7 +61,7 @@ struct Variable {
     Role role;
     Element element;
     Shape shape;
-    Layout layout; // row-major unless derived
+    Layout layout; // row-major unless derived; a caller's tensor may be `stored` in fewer bits
     Span span;
     Variable *subject; // see ROLE_GRADIENT and INITIAL_MEAN; on an output, the input whose
                        // gradient FUNCTION_GRADIENT stores in it; on an imported weight, the one

@@ -35,9 +35,13 @@
     X(LESS, "less", 2, TYPING_COMPARISON)                                                         \
     X(LESS_EQUAL, "less_equal", 2, TYPING_COMPARISON)                                             \
     X(EQUAL, "equal", 2, TYPING_COMPARISON)                                                       \
-    X(SELECT, "select", 3, TYPING_SELECT) /* condition, if true, if false */                      \
-    X(CAST, "cast", 1, TYPING_CAST)       /* toward zero; to bool, whether not 0 */               \
-    X(RANDOM, "random", 2, TYPING_I32)    /* key, counter: nnc_random in runtime/core/random.h */ \
+    X(SELECT, "select", 3, TYPING_SELECT)          /* condition, if true, if false */             \
+    X(CAST, "cast", 1, TYPING_CAST)                /* toward zero; to bool, whether not 0 */      \
+    X(FROM_BF16, "from_bf16", 1, TYPING_FROM_BITS) /* the float that the low 16 bits stand for */ \
+    X(FROM_F16, "from_f16", 1, TYPING_FROM_BITS)                                                  \
+    X(TO_BF16, "to_bf16", 1, TYPING_TO_BITS) /* the bits of the nearest, or of an infinity */     \
+    X(TO_F16, "to_f16", 1, TYPING_TO_BITS)                                                        \
+    X(RANDOM, "random", 2, TYPING_I32) /* key, counter: nnc_random in runtime/core/random.h */    \
     X(STOP_GRADIENT, "stop_gradient", 1, TYPING_ANY)
 
 // Everything else. builder.h says what each means.
@@ -71,6 +75,8 @@ typedef enum {
     TYPING_NUMBER,
     TYPING_FLOAT,
     TYPING_I32,
+    TYPING_FROM_BITS, // i32 to f32
+    TYPING_TO_BITS,   // f32 to i32
     TYPING_COMPARISON,
     TYPING_SELECT,
     TYPING_CAST,
@@ -88,6 +94,12 @@ extern const Primitive primitives[OPCODE_COUNT];
 static inline bool opcode_is_pointwise(Opcode opcode)
 {
     return primitives[opcode].typing != TYPING_OWN;
+}
+
+static inline bool opcode_converts_halves(Opcode opcode)
+{
+    return primitives[opcode].typing == TYPING_FROM_BITS ||
+           primitives[opcode].typing == TYPING_TO_BITS;
 }
 
 // Whether it reads each operand through an index map.

@@ -221,25 +221,48 @@ bool layout_equal(const Layout *left, const Layout *right, const Shape *shape)
     return true;
 }
 
+static const struct {
+    const char *name, *c_type;
+    int bytes;
+    int64_t least, most;
+} stored_forms[STORED_AS_COUNT] = {
+    [STORED_FULL] = {.name = "full"},
+    [STORED_BF16] = {"bf16", "uint16_t", .bytes = 2},
+    [STORED_F16] = {"f16", "uint16_t", .bytes = 2},
+    [STORED_U8] = {"u8", "uint8_t", 1, 0, UINT8_MAX},
+    [STORED_I8] = {"i8", "int8_t", 1, INT8_MIN, INT8_MAX},
+    [STORED_U16] = {"u16", "uint16_t", 2, 0, UINT16_MAX},
+    [STORED_I16] = {"i16", "int16_t", 2, INT16_MIN, INT16_MAX},
+};
+
 const char *stored_name(StoredAs stored)
 {
-    static const char *const names[] = {
-        [STORED_FULL] = "full", [STORED_BF16] = "bf16", [STORED_F16] = "f16", [STORED_U8] = "u8"};
-    return names[stored];
+    return stored_forms[stored].name;
+}
+
+int64_t stored_least(StoredAs stored)
+{
+    return stored_forms[stored].least;
+}
+
+int64_t stored_most(StoredAs stored)
+{
+    return stored_forms[stored].most;
 }
 
 int stored_bytes(Element element, const Layout *layout)
 {
-    if (layout->stored == STORED_U8)
-        return 1;
-    return layout->stored == STORED_FULL ? element_bytes(element) : (int)sizeof(uint16_t);
+    return layout->stored ? stored_forms[layout->stored].bytes : element_bytes(element);
 }
 
 const char *stored_c_type(Element element, const Layout *layout)
 {
-    if (layout->stored == STORED_U8)
-        return "uint8_t";
-    return layout->stored == STORED_FULL ? element_c_type(element) : "uint16_t";
+    return layout->stored ? stored_forms[layout->stored].c_type : element_c_type(element);
+}
+
+const char *stored_type_name(Element element, const Layout *layout)
+{
+    return layout->stored ? stored_name(layout->stored) : element_name(element);
 }
 
 const Size *layout_span(SizePool *pool, const Layout *layout, const Shape *shape)

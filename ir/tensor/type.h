@@ -62,18 +62,35 @@ int index_map_plain_axis(const IndexMap *map, int d);
 // The first d whose index involves the axis, or -1.
 int index_map_find(const IndexMap *map, int axis);
 
-// How elements are kept in memory; arithmetic never sees another type than their own. The 16-bit
-// forms are for f32: a store rounds to nearest, and a load widens again. A byte is for an i32 from
-// 0 to 255. Weights of 8 and 4 bits are fields of i32 words instead (quantized.h).
-typedef enum { STORED_FULL, STORED_BF16, STORED_F16, STORED_U8 } StoredAs;
-enum { STORED_AS_COUNT = STORED_U8 + 1 };
+// How elements are kept in memory; arithmetic never sees another type than their own. In bf16 and
+// f16, a store rounds a float to nearest and a load widens it again, while an i32 is the 16 bits
+// themselves (passes/precision/halves.c). The integer forms are for an i32 that fits them. Weights
+// of 8 and 4 bits are fields of i32 words instead (quantized.h).
+typedef enum {
+    STORED_FULL,
+    STORED_BF16,
+    STORED_F16,
+    STORED_U8,
+    STORED_I8,
+    STORED_U16,
+    STORED_I16,
+} StoredAs;
+enum { STORED_AS_COUNT = STORED_I16 + 1 };
 
 static inline bool stored_is_half(StoredAs stored)
 {
     return stored == STORED_BF16 || stored == STORED_F16;
 }
 
+static inline bool stored_is_integer(StoredAs stored)
+{
+    return stored >= STORED_U8;
+}
+
 const char *stored_name(StoredAs stored); // "bf16"
+// Of an integer form.
+int64_t stored_least(StoredAs stored);
+int64_t stored_most(StoredAs stored);
 
 // How a tensor lies in memory. Zeroed, it is row-major.
 typedef struct {
@@ -91,6 +108,7 @@ bool layout_equal(const Layout *left, const Layout *right, const Shape *shape);
 // Of one element in memory.
 int stored_bytes(Element element, const Layout *layout);
 const char *stored_c_type(Element element, const Layout *layout);
+const char *stored_type_name(Element element, const Layout *layout); // "f32", "u8"
 // In elements, with any padding.
 const Size *layout_span(SizePool *pool, const Layout *layout, const Shape *shape);
 const Size *layout_offset(SizePool *pool, const Layout *layout, const Shape *shape,

@@ -16,6 +16,10 @@ static bool element_fits(Opcode opcode, Element result, const Element *operands)
         return result == operand && element_is_float(operand);
     case TYPING_I32:
         return result == operand && operand == ELEMENT_I32;
+    case TYPING_FROM_BITS:
+        return result == ELEMENT_F32 && operand == ELEMENT_I32;
+    case TYPING_TO_BITS:
+        return result == ELEMENT_I32 && operand == ELEMENT_F32;
     case TYPING_COMPARISON:
         return result == ELEMENT_BOOL;
     case TYPING_SELECT:
@@ -188,10 +192,10 @@ static const char *scan_problem(const Node *node)
 
 const char *layout_problem(const Layout *layout, Element element, int rank)
 {
-    if (stored_is_half(layout->stored) && element != ELEMENT_F32)
-        return "only f32 is stored in 16 bits";
-    if (layout->stored == STORED_U8 && element != ELEMENT_I32)
-        return "only i32 is stored in u8";
+    if (stored_is_half(layout->stored) && !element_is_float(element) && element != ELEMENT_I32)
+        return "only floats, and their bits as i32, are stored in bf16 and f16";
+    if (stored_is_integer(layout->stored) && element != ELEMENT_I32)
+        return "only i32 is stored as a smaller integer";
     unsigned seen = 0;
     for (int position = 0; position < rank; position++) {
         int axis = layout_axis(layout, position);
@@ -278,7 +282,8 @@ static const char *placement_problem(const Module *module, const Function *funct
     if (node->variable && node->variable->role == ROLE_OUTPUT)
         return "outputs cannot be read";
     if (node->layout.stored != STORED_FULL &&
-        (module->real != ELEMENT_F32 || node->opcode == OP_SCATTER_ADD))
+        (module->real != ELEMENT_F32 || node->element == ELEMENT_F64 ||
+         node->opcode == OP_SCATTER_ADD))
         return "it cannot be stored in 16 bits";
     for (int i = 0; i < node->operand_count; i++) {
         bool may_follow = node->opcode == OP_SCAN && i == 1;
@@ -358,7 +363,8 @@ const char *module_problem(const Module *module)
             variable->role != ROLE_KEPT &&
             !size_is_constant(shape_count(module->sizes, &variable->shape)))
             problem = "its shape is not constant";
-        if (variable->layout.stored != STORED_FULL && module->real != ELEMENT_F32)
+        if (variable->layout.stored != STORED_FULL && !role_is_callers(variable->role) &&
+            (module->real != ELEMENT_F32 || variable->element == ELEMENT_F64))
             problem = "only a model in f32 stores in 16 bits";
         if (problem)
             return arena_format(module->arena, "variable %s: %s", variable->name, problem);

@@ -40,8 +40,8 @@ static bool has_fitting_subject(SizePool *pool, const Variable *variable)
         return variable->shape.rank > 0 && subject->element == variable->element &&
                shape_count(pool, &subject->shape) == shape_count(pool, &variable->shape);
     return !subject || variable->role != ROLE_OUTPUT ||
-           (subject->role == ROLE_INPUT && subject->element == variable->element &&
-            element_is_float(subject->element));
+           (subject->role == ROLE_INPUT && element_is_float(variable->element) &&
+            (subject->element == variable->element || stored_is_half(subject->layout.stored)));
 }
 
 static bool is_computed(const Module *module, const Variable *output)
@@ -63,9 +63,11 @@ static const char *variable_problem(const Module *module, const Variable *variab
         return "nothing assigns this output";
     if (variable->role == ROLE_PARAMETER && !element_is_float(variable->element))
         return "a parameter is f32 or f64";
+    if (variable->whole && variable->layout.stored != variable->whole->layout.stored)
+        return "it is stored otherwise than the whole";
     bool is_hidden = variable->role == ROLE_DERIVED || variable->role == ROLE_STREAM;
-    if (!is_hidden &&
-        (variable->layout.permuted || variable->layout.panel || variable->layout.stored))
+    if (!is_hidden && (variable->layout.permuted || variable->layout.panel ||
+                       (variable->layout.stored && !role_is_callers(variable->role))))
         return "only derived and stream variables have a layout";
     return NULL;
 }

@@ -326,7 +326,7 @@ Layout read_layout(Reader *reader, int rank)
     if (reader_accept(reader, "in"))
         while (!reader_accept(reader, stored_name(layout.stored)))
             if ((int)++layout.stored == STORED_AS_COUNT)
-                reader_fail(reader, "expected bf16, f16 or u8");
+                reader_fail(reader, "expected bf16, f16, u8, i8, u16 or i16");
     return layout;
 }
 

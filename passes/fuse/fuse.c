@@ -227,7 +227,8 @@ static void survey(Fuser *fuser, const Function *function)
         NodeState *state = state_of(fuser, node);
         Buffer *buffer = assignment_buffer(fuser, assignment.variable);
         LIST_PUSH(fuser->arena, state->assigned, buffer);
-        if (!state->place.buffer && node->opcode != OP_CONSTANT &&
+        bool sums_need_room = node->opcode == OP_SCATTER_ADD && buffer->layout.stored;
+        if (!state->place.buffer && node->opcode != OP_CONSTANT && !sums_need_room &&
             (!state->users || layout_equal(&node->layout, &buffer->layout, &node->shape)))
             state->place.buffer = buffer;
     }

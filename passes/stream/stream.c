@@ -215,6 +215,7 @@ static void assign_result(Streamer *streamer, Assignment assignment)
             module_add_variable(module, arena_format(module->arena, "%s.chunk", variable->name),
                                 ROLE_OUTPUT, value->element, value->shape);
         variable->whole = assignment.variable;
+        variable->layout = assignment.variable->layout;
         variable->feature_axis = assignment.variable->feature_axis;
     }
     build_assign(builder, variable, value);

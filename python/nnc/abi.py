@@ -17,7 +17,8 @@ from ctypes import (
 from enum import IntEnum
 
 ABI_VERSION = 1
-ELEMENTS = ("bool", "int32", "int64", "float32", "float64")
+VARIABLE_ELEMENTS = ("bool", "int32", "int64", "float32", "float64")
+ELEMENTS = (*VARIABLE_ELEMENTS, "bfloat16", "float16", "uint8", "int8", "uint16", "int16")
 ROLES = (
     "input",
     "target",

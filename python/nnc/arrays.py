@@ -58,27 +58,33 @@ def shape_text(shape: Sequence[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _host_view(interface: dict[str, Any], owner: object) -> NDArray[Any]:
+def _host_view(interface: dict[str, Any], owner: object, wanted: np.dtype[Any]) -> NDArray[Any]:
     is_bfloat = interface["typestr"] == "bfloat16"  # which NumPy lacks: the top of a float32
     dtype = np.dtype(np.uint16 if is_bfloat else interface["typestr"])
     if 0 in interface["shape"]:
-        return np.empty(interface["shape"], np.float32 if is_bfloat else dtype)
+        return np.empty(interface["shape"], wanted if is_bfloat else dtype)
     interface = interface | {"typestr": dtype.str}
     view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
     if not is_bfloat:
         return view
+    if wanted.name == "bfloat16":
+        return view.view(wanted)
     widened = np.asarray(view.astype(np.uint32) << 16).view(np.float32)
     widened.flags.writeable = False  # a copy, so no place for a result
     return widened
 
 
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
 def _convert(array: NDArray[Any], wanted: Tensor | Variable) -> NDArray[Any]:
     """Real numbers may be rounded. Anything else must keep its value."""
-    if array.dtype.kind not in ("biuf" if wanted.dtype.kind == "f" else "biu") and array.size:
+    is_real = _is_real(wanted.dtype)
+    if array.size and array.dtype.kind not in "biu" and not (is_real and _is_real(array.dtype)):
         raise ArgumentError(f"{wanted.name} takes {wanted.dtype}, not {array.dtype}")
     with np.errstate(over="ignore"):
         converted = array.astype(wanted.dtype, order="C")
-    is_real = wanted.dtype.kind == "f"
     lost = np.isinf(converted) & ~np.isinf(array) if is_real else converted != array
     if lost.any():
         raise DataError(f"{wanted.name} holds {array[lost][0]}, which {wanted.dtype} cannot")
@@ -153,7 +159,7 @@ def take(
     if hasattr(value, "__dlpack__"):
         device = value.__dlpack_device__()[0]
         if device in dlpack.HOST_DEVICES:
-            return _on_host(_host_view(*dlpack.borrow(value, None)), wanted, written)
+            return _on_host(_host_view(*dlpack.borrow(value, None), wanted.dtype), wanted, written)
         if device not in dlpack.CUDA_DEVICES:
             raise ArgumentError(f"{wanted.name} is on neither the CPU nor a CUDA device")
         _require_gpu(instance, wanted.name)

@@ -75,10 +75,20 @@ def _open(path: Path) -> ctypes.CDLL:
         raise FileError(f"cannot load '{path}': {error.strerror or error}") from None
 
 
+def _tensor_dtype(tensor: abi.Tensor) -> np.dtype[Any]:
+    if abi.ELEMENTS[tensor.element] != "bfloat16":
+        return np.dtype(abi.ELEMENTS[tensor.element])
+    try:
+        import ml_dtypes
+    except ImportError:
+        problem = f"{decode(tensor.name)} is a bfloat16, which NumPy lacks"
+        raise Error(f"{problem}; install the package ml_dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def _describe_tensor(tensor: abi.Tensor) -> Tensor:
     shape = [a.extent if a.extent >= 0 else decode(a.text) for a in tensor.axes[: tensor.rank]]
-    dtype = np.dtype(abi.ELEMENTS[tensor.element])
-    return Tensor(decode(tensor.name), abi.ROLES[tensor.role], dtype, tuple(shape))
+    return Tensor(decode(tensor.name), abi.ROLES[tensor.role], _tensor_dtype(tensor), tuple(shape))
 
 
 def _describe_variable(variable: abi.Variable) -> Variable:

@@ -129,7 +129,8 @@ class TrainingRun:
             words, places = np.unique(array, return_inverse=True)
             given.classes = (ctypes.c_char_p * (len(words) + 1))(*map(encode, words))
             array = places.reshape(array.shape)
-        wide_enough = [e for e in abi.ELEMENTS if np.can_cast(array.dtype, e)]
+        wide_enough = [e for e in abi.ELEMENTS if e == array.dtype.name]
+        wide_enough += [e for e in abi.VARIABLE_ELEMENTS if np.can_cast(array.dtype, e)]
         if not wide_enough or array.ndim > libnnc.MAX_RANK:
             raise ArgumentError(
                 f"{name} cannot be an array of {array.dtype} with {array.ndim} axes"

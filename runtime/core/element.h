@@ -1,6 +1,7 @@
 // Reads and writes single elements of any type, at any alignment.
 #pragma once
 
+#include "runtime/core/half.h"
 #include "runtime/descriptor.h"
 
 #include <string.h>
@@ -14,7 +15,18 @@ static inline double nnc_read_element(nnc_element element, const void *data, siz
 {
     switch (element) {
     case NNC_BOOL:
+    case NNC_U8:
         return NNC_READ_AS(uint8_t, data, index);
+    case NNC_I8:
+        return NNC_READ_AS(int8_t, data, index);
+    case NNC_U16:
+        return NNC_READ_AS(uint16_t, data, index);
+    case NNC_I16:
+        return NNC_READ_AS(int16_t, data, index);
+    case NNC_BF16:
+        return nnc_from_bf16(NNC_READ_AS(uint16_t, data, index));
+    case NNC_F16:
+        return nnc_from_f16(NNC_READ_AS(uint16_t, data, index));
     case NNC_I32:
         return NNC_READ_AS(int32_t, data, index);
     case NNC_I64:
@@ -27,7 +39,7 @@ static inline double nnc_read_element(nnc_element element, const void *data, siz
     return NNC_READ_AS(double, data, index);
 }
 
-// The value must fit the type.
+// For the types that variables have. The value must fit.
 static inline void nnc_write_element(nnc_element element, void *data, size_t index, double value)
 {
     switch (element) {
@@ -43,7 +55,7 @@ static inline void nnc_write_element(nnc_element element, void *data, size_t ind
     case NNC_F32:
         NNC_WRITE_AS(float, data, index, value);
         break;
-    case NNC_F64:
+    default:
         NNC_WRITE_AS(double, data, index, value);
         break;
     }

@@ -66,10 +66,9 @@ static bool fits(nnc_element element, double value)
         return fabs(value) < 0x1p53 && value == (double)(int64_t)value;
     case NNC_F32:
         return !isfinite(value) || isfinite((float)value);
-    case NNC_F64:
-        break;
+    default:
+        return true;
     }
-    return true;
 }
 
 static nnc_status convert(const nnc_stored_tensor *stored, const StoredType *type, const char *from,

@@ -5,14 +5,16 @@
 
 #include "support/writer.h"
 
-#include <assert.h>
+#include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-#define AS_ROW(tag, kind, bytes) [STORAGE_##tag] = {kind, bytes},
+#define AS_ROW(tag, ...) [STORAGE_##tag] = {__VA_ARGS__},
 static const struct {
     char kind;
     int bytes;
+    double least, most;
 } storages[STORAGE_COUNT] = {STORAGES(AS_ROW)};
 
 enum { RUN_LENGTH = 512 };
@@ -25,6 +27,16 @@ char storage_kind(Storage storage)
 int storage_bytes(Storage storage)
 {
     return storages[storage].bytes;
+}
+
+double storage_least(Storage storage)
+{
+    return storages[storage].least;
+}
+
+double storage_most(Storage storage)
+{
+    return storages[storage].most;
 }
 
 Array array_over(const void *data, Storage storage, int rank, const int64_t *shape)
@@ -108,6 +120,8 @@ static void read_run(const Array *array, const char *source, int64_t stride, int
         READ(uint64_t, (double));
     case STORAGE_F16:
         READ(uint16_t, nnc_from_f16);
+    case STORAGE_BF16:
+        READ(uint16_t, nnc_from_bf16);
     case STORAGE_F32:
         READ(float, (double));
     case STORAGE_F64:
@@ -162,21 +176,36 @@ typedef struct {
 static bool write_run(const double *values, int64_t count, void *context)
 {
     CopyTarget *target = context;
-#define WRITE(type)                     \
-    for (int64_t i = 0; i < count; i++) \
-    ((type *)target->next)[i] = (type)values[i]
+#define WRITE(type, convert)                                  \
+    for (int64_t i = 0; i < count; i++)                       \
+        ((type *)target->next)[i] = (type)convert(values[i]); \
+    break
 
-    if (target->storage == STORAGE_F32) {
-        WRITE(float);
-    } else if (target->storage == STORAGE_F64) {
-        WRITE(double);
-    } else if (target->storage == STORAGE_I32) {
-        WRITE(int32_t);
-    } else if (target->storage == STORAGE_I64) {
-        WRITE(int64_t);
-    } else {
-        assert(target->storage == STORAGE_BOOL);
-        WRITE(bool);
+    switch (target->storage) {
+    case STORAGE_BOOL:
+        WRITE(bool, +);
+    case STORAGE_I8:
+        WRITE(int8_t, +);
+    case STORAGE_I16:
+        WRITE(int16_t, +);
+    case STORAGE_I32:
+        WRITE(int32_t, +);
+    case STORAGE_I64:
+        WRITE(int64_t, +);
+    case STORAGE_U8:
+        WRITE(uint8_t, +);
+    case STORAGE_U16:
+        WRITE(uint16_t, +);
+    case STORAGE_F16:
+        WRITE(uint16_t, nnc_to_f16);
+    case STORAGE_BF16:
+        WRITE(uint16_t, nnc_to_bf16);
+    case STORAGE_F32:
+        WRITE(float, +);
+    case STORAGE_F64:
+        WRITE(double, +);
+    default:
+        abort(); // no model takes the others
     }
 #undef WRITE
     target->next += count * storage_bytes(target->storage);

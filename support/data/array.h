@@ -6,21 +6,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-//    tag    .npy kind  bytes
-#define STORAGES(X) \
-    X(BOOL, 'b', 1) \
-    X(I8, 'i', 1)   \
-    X(I16, 'i', 2)  \
-    X(I32, 'i', 4)  \
-    X(I64, 'i', 8)  \
-    X(U8, 'u', 1)   \
-    X(U16, 'u', 2)  \
-    X(U32, 'u', 4)  \
-    X(U64, 'u', 8)  \
-    X(F16, 'f', 2)  \
-    X(F32, 'f', 4)  \
-    X(F64, 'f', 8)  \
-    X(LONG_DOUBLE, 'f', 16)
+// .npy has no bf16. It follows f16, so that a search by kind and bytes finds that.
+//    tag    .npy kind  bytes  least and most finite value
+#define STORAGES(X)                          \
+    X(BOOL, 'b', 1, 0, 1)                    \
+    X(I8, 'i', 1, INT8_MIN, INT8_MAX)        \
+    X(I16, 'i', 2, INT16_MIN, INT16_MAX)     \
+    X(I32, 'i', 4, INT32_MIN, INT32_MAX)     \
+    X(I64, 'i', 8, -0x1p63, 0x1p63)          \
+    X(U8, 'u', 1, 0, UINT8_MAX)              \
+    X(U16, 'u', 2, 0, UINT16_MAX)            \
+    X(U32, 'u', 4, 0, UINT32_MAX)            \
+    X(U64, 'u', 8, 0, 0x1p64)                \
+    X(F16, 'f', 2, -65504, 65504)            \
+    X(BF16, 'f', 2, -0x1.fep127, 0x1.fep127) \
+    X(F32, 'f', 4, -FLT_MAX, FLT_MAX)        \
+    X(F64, 'f', 8, -DBL_MAX, DBL_MAX)        \
+    X(LONG_DOUBLE, 'f', 16, -DBL_MAX, DBL_MAX)
 
 #define AS_STORAGE(tag, ...) STORAGE_##tag,
 typedef enum { STORAGES(AS_STORAGE) } Storage;
@@ -28,6 +30,8 @@ enum { STORAGE_COUNT = STORAGE_LONG_DOUBLE + 1 };
 
 char storage_kind(Storage storage);
 int storage_bytes(Storage storage);
+double storage_least(Storage storage);
+double storage_most(Storage storage);
 
 enum { ARRAY_MAX_RANK = 12 };
 
@@ -56,7 +60,7 @@ int64_t array_count(const Array *array);
 bool array_is_contiguous(const Array *array);
 Array array_slice(const Array *array, int axis, int64_t first, int64_t count);
 
-// Writes the elements in row-major order as bool, i32, i64, f32 or f64, in which they must fit.
+// Writes the elements in row-major order, as any type that a model takes. They must fit it.
 void array_copy(const Array *array, Storage storage, void *destination);
 // The element at a place in row-major order.
 double array_element(const Array *array, int64_t place);

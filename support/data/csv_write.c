@@ -8,7 +8,7 @@
 void csv_write_number(Writer *writer, double value, Storage storage)
 {
     char text[40];
-    bool single = storage == STORAGE_F32;
+    bool single = storage_kind(storage) == 'f' && storage_bytes(storage) <= (int)sizeof(float);
     for (int digits = single ? 6 : 15; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if ((single ? strtof(text, NULL) : strtod(text, NULL)) == value)

@@ -139,6 +139,13 @@ void data_release(DataReader *reader)
 
 bool data_write(Arena *arena, Diagnostics *diagnostics, const char *path, const Array *array)
 {
+    Array widened;
+    if (array->storage == STORAGE_BF16) { // which NumPy lacks, and f32 holds exactly
+        float *values = NEW_ARRAY(arena, float, (size_t)array_count(array));
+        array_copy(array, STORAGE_F32, values);
+        widened = array_over(values, STORAGE_F32, array->rank, array->shape);
+        array = &widened;
+    }
     const char *error;
     bool tabs = path_has_extension(path, ".tsv");
     if (tabs || path_has_extension(path, ".csv")) {

@@ -29,7 +29,20 @@ bool tensor_is_length(const nnc_tensor *tensor)
 
 bool tensor_is_whole(const nnc_tensor *tensor)
 {
-    return tensor->element == NNC_BOOL || tensor->element == NNC_I32 || tensor->element == NNC_I64;
+    return storage_kind(storage_of(tensor->element)) != 'f';
+}
+
+bool tensor_is_small_whole(const nnc_tensor *tensor)
+{
+    return tensor_is_whole(tensor) && tensor->element != NNC_BOOL &&
+           nnc_element_bytes(tensor->element) <= sizeof(int16_t);
+}
+
+double usual_white(const nnc_tensor *tensor)
+{
+    if (tensor_is_small_whole(tensor))
+        return storage_most(storage_of(tensor->element));
+    return tensor_is_whole(tensor) ? 255 : 1;
 }
 
 int64_t range_end(const Model *model, const nnc_tensor *tensor)

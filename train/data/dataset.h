@@ -70,6 +70,11 @@ bool tensor_is_label(const nnc_tensor *tensor);
 bool tensor_is_logit(const nnc_tensor *tensor); // an output that the loss takes as one
 bool tensor_is_length(const nnc_tensor *tensor);
 bool tensor_is_whole(const nnc_tensor *tensor); // its elements are no floats
+// Integers of 8 or 16 bits, which are levels of light or sound unless the model takes them as
+// labels.
+bool tensor_is_small_whole(const nnc_tensor *tensor);
+// The value of white in a picture, unless the user or the weights give another.
+double usual_white(const nnc_tensor *tensor);
 // The fixed number that its elements stay under, such as the count of classes; or 0.
 int64_t range_end(const Model *model, const nnc_tensor *tensor);
 

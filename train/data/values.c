@@ -1,7 +1,6 @@
 // Finds elements that a tensor cannot take, and says where they are in the file.
 #include "train/data/dataset.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -76,24 +75,14 @@ static bool inspect_run(const double *values, int64_t count, void *context)
 
 static void set_limits(Inspection *inspection)
 {
-    static const double least[] = {[NNC_BOOL] = 0,
-                                   [NNC_I32] = INT32_MIN,
-                                   [NNC_I64] = -0x1p63,
-                                   [NNC_F32] = -FLT_MAX,
-                                   [NNC_F64] = -DBL_MAX};
-    static const double most[] = {[NNC_BOOL] = 1,
-                                  [NNC_I32] = INT32_MAX,
-                                  [NNC_I64] = 0x1p63,
-                                  [NNC_F32] = FLT_MAX,
-                                  [NNC_F64] = DBL_MAX};
     const Dataset *dataset = inspection->dataset;
-    nnc_element element = inspection->binding->tensor->element;
+    Storage storage = storage_of(inspection->binding->tensor->element);
     int64_t low, end;
     bool ranged =
         dataset->model->library->range(inspection->binding->index, dataset->sizes, &low, &end);
-    inspection->whole = element != NNC_F32 && element != NNC_F64;
-    inspection->least = ranged ? (double)low : least[element];
-    inspection->most = ranged ? (double)(end - 1) : most[element];
+    inspection->whole = storage_kind(storage) != 'f';
+    inspection->least = fmax(ranged ? (double)low : -INFINITY, storage_least(storage));
+    inspection->most = fmin(ranged ? (double)(end - 1) : INFINITY, storage_most(storage));
 }
 
 static bool report_value(const Inspection *inspection)
@@ -121,9 +110,12 @@ bool check_values(const Dataset *dataset, const DataBinding *binding, bool train
     Inspection inspection = {.dataset = dataset, .binding = binding, .finite = training};
     set_limits(&inspection);
     // Spares a large mapped file one pass.
-    bool fits = storage_kind(binding->file.storage) != 'f' ||
-                (!training && binding->file.storage == storage_of(binding->tensor->element));
-    if (fits && !inspection.whole)
+    Storage given = binding->file.storage;
+    bool is_within =
+        storage_least(given) >= inspection.least && storage_most(given) <= inspection.most;
+    bool fits = storage_kind(given) != 'f' ||
+                (!training && !inspection.whole && given != STORAGE_LONG_DOUBLE);
+    if (is_within && fits)
         return true;
     return array_visit(&binding->file, inspect_run, &inspection) || report_value(&inspection);
 }

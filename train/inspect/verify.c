@@ -67,7 +67,8 @@ static const char *find_mismatch(const Model *model)
         const nnc_tensor *tensor = &library->tensors[entry->tensors[i]];
         const Variable *variable = module_find_variable(model->reference, tensor->name);
         if (!variable || variable->shape.rank != tensor->rank ||
-            (int)nnc_element_bytes(tensor->element) != element_bytes(variable->element))
+            (int)nnc_element_bytes(tensor->element) !=
+                stored_bytes(variable->element, &variable->layout))
             return tensor->name;
         for (int d = 0; d < tensor->rank; d++)
             if (strcmp(tensor->axes[d].text, size_text(variable->shape.extents[d])) != 0)

@@ -96,6 +96,9 @@ static void convert_sound(Arena *arena, const Collection *collection, const Soun
         for (int64_t step = 0; step < sound->length; step++)
             to[step * channels] += share * from[step * sound->channels];
     }
+    if (collection->tensor->element == NNC_I16)
+        for (int64_t i = 0; i < collection->length * channels; i++)
+            values[i] = fmin(fmax(rint(values[i] * -INT16_MIN), INT16_MIN), INT16_MAX);
     store_sample(collection, values, collection->length, sample);
 }
 

@@ -3,6 +3,7 @@
 #include "train/data/batches.h"
 #include "train/media/collection.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,7 +65,7 @@ static bool check_sound(const Fitting *fitting, const MediaFile *file, int64_t m
 static bool fit_sounds(Fitting *fitting)
 {
     Collection *collection = fitting->collection;
-    if (tensor_is_whole(fitting->tensor))
+    if (tensor_is_whole(fitting->tensor) && fitting->tensor->element != NNC_I16)
         return fail(fitting->context, "'%s' takes whole numbers, but sounds run from -1 to 1",
                     fitting->tensor->name);
     if (!collection_survey(collection, 0))
@@ -185,14 +186,16 @@ static bool choose_size(const Fitting *fitting)
 
 static bool holds_labels(const nnc_tensor *tensor)
 {
-    return tensor_is_whole(tensor) || tensor_is_label(tensor);
+    return (tensor_is_whole(tensor) && !tensor_is_small_whole(tensor)) || tensor_is_label(tensor);
 }
 
 static int64_t count_mask_classes(const Fitting *fitting)
 {
     if (fitting->preparation->channels > 1)
         return fitting->preparation->channels;
-    return fitting->tensor->element == NNC_BOOL ? 2 : range_end(fitting->model, fitting->tensor);
+    int64_t classes = range_end(fitting->model, fitting->tensor);
+    double most = storage_most(storage_of(fitting->tensor->element));
+    return fitting->tensor->element == NNC_BOOL ? 2 : (int64_t)fmin((double)classes, most + 1);
 }
 
 // Whether the files' levels stand for the classes in their order, as black and white do for two.
@@ -216,6 +219,8 @@ static int most_mask_levels(const Fitting *fitting)
         return fitting->earlier.medium == MEDIUM_MASKS ? MOST_LEVELS : 0;
     if (holds_labels(fitting->tensor))
         return channels == 1 ? MOST_LEVELS : 0;
+    if (tensor_is_small_whole(fitting->tensor))
+        return 0;
     if (fitting->tensor->role != NNC_ROLE_TARGET)
         return channels == 1 ? 2 : 0;
     return channels > 4 ? MOST_LEVELS : HIGHEST_DARK_LEVEL + 1;
@@ -271,13 +276,13 @@ static bool choose_white(const Fitting *fitting)
 {
     Context *context = fitting->context;
     const nnc_tensor *tensor = fitting->tensor;
-    double given = context->options.white, usual = tensor_is_whole(tensor) ? 255 : 1;
+    double given = context->options.white, usual = usual_white(tensor);
     fitting->preparation->white = given                    ? given
                                   : fitting->earlier.white ? fitting->earlier.white
                                                            : usual;
     bool is_held_out = !fitting->teaches && context->options.command == COMMAND_TRAIN;
     if (!given && !fitting->earlier.medium && tensor->role == NNC_ROLE_INPUT &&
-        (is_held_out || has_trained_parameters(fitting->model))) {
+        tensor->element != NNC_U8 && (is_held_out || has_trained_parameters(fitting->model))) {
         report_warning(&context->diagnostics, (Span){0},
                        "the weights were not trained on picture files, so '%s' is taken to run "
                        "from 0 to %g",
@@ -285,7 +290,7 @@ static bool choose_white(const Fitting *fitting)
         report_help(&context->diagnostics, "say so with --white %g, or give --white %d", usual,
                     usual == 1 ? 255 : 1);
     }
-    double most = tensor->element == NNC_BOOL ? 1 : INT32_MAX;
+    double most = fmin(storage_most(storage_of(tensor->element)), INT32_MAX);
     return fitting->preparation->white <= most || fail(context, "'%s' cannot hold a white of %g",
                                                        tensor->name, fitting->preparation->white);
 }

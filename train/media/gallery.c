@@ -80,8 +80,9 @@ static bool prepare_pictures(Gallery *gallery)
                 pictures = find_likeness(gallery, MEDIUM_PICTURES, true);
     int64_t channels = preparation->channels;
     bool like_masks = masks.medium && pictures.channels != channels;
+    bool has_levels = tensor_is_small_whole(tensor);
     if (context->options.classes || channels == 2 || channels > 4 ||
-        (channels == 1 ? tensor_is_whole(tensor) : like_masks)) {
+        (channels == 1 && !has_levels ? tensor_is_whole(tensor) : like_masks)) {
         preparation->medium = MEDIUM_MASKS;
         preparation->levels = masks.levels;
         if (!masks.medium && channels <= 2 &&
@@ -91,8 +92,8 @@ static bool prepare_pictures(Gallery *gallery)
         }
     } else {
         double whites[] = {like_masks, context->options.white, pictures.white,
-                           find_likeness(gallery, MEDIUM_PICTURES, false).white,
-                           tensor_is_whole(tensor) ? 255 : 1};
+                           has_levels ? 0 : find_likeness(gallery, MEDIUM_PICTURES, false).white,
+                           usual_white(tensor)};
         preparation->medium = MEDIUM_PICTURES;
         for (size_t i = 0; preparation->white == 0; i++)
             preparation->white = whites[i];
@@ -124,7 +125,8 @@ static bool prepare(Gallery *gallery)
     // In a folder, a row of scores is no sound, nor are a sequence's features.
     if (sounds && gallery->is_folder)
         fits = fits && channels <= 2 && (tensor->rank == 3 || tensor->axes[1].extent < 0);
-    if (!fits || (sounds && (tensor_is_whole(tensor) || gallery->context->options.classes))) {
+    bool holds_no_sound = tensor_is_whole(tensor) && tensor->element != NNC_I16;
+    if (!fits || (sounds && (holds_no_sound || gallery->context->options.classes))) {
         misuse(gallery->context, "'%s' cannot be written as %s to %s", tensor->name,
                sounds ? "sounds" : "pictures", gallery->output->argument);
         report_help(&gallery->context->diagnostics, "write it to an .npy or .csv file");
@@ -268,8 +270,9 @@ static bool write_as_sound(Arena *arena, Gallery *gallery, const Array *sample, 
     Sound sound = {own_length(arena, gallery, row, sample->shape[gallery->axes.time]),
                    (int)gallery->preparation.channels, (int)gallery->preparation.rate, NULL};
     sound.values = NEW_ARRAY(arena, float, (size_t)(sound.length * sound.channels));
+    double loudest = sample->storage == STORAGE_I16 ? -(double)INT16_MIN : 1;
     for (int64_t i = 0; i < sound.length * sound.channels; i++)
-        sound.values[i] = (float)clip(gallery, values[i], -1, 1, path);
+        sound.values[i] = (float)clip(gallery, values[i] / loudest, -1, 1, path);
     return succeeded(gallery->context, write_sound(arena, gallery->codecs, path, &sound));
 }
 

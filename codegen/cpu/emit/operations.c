@@ -37,6 +37,10 @@ static const Spelling spellings[OPCODE_COUNT] = {
     [OP_LESS_EQUAL] = {.real = "$A <= $B", .integer = "NNC_CONVERT($T, $A <= $B)"},
     [OP_EQUAL] = {.real = "$A == $B", .integer = "NNC_CONVERT($T, $A == $B)"},
     [OP_SELECT] = {.real = "nnc_select($A, $B, $C)", .integer = INTEGER_SELECT("$A", "$B", "$C")},
+    [OP_FROM_BF16] = {.any = "nnc_bf16_values($A)"},
+    [OP_FROM_F16] = {.any = "nnc_f16_values($A)"},
+    [OP_TO_BF16] = {.any = "nnc_bf16_lanes($A)"},
+    [OP_TO_F16] = {.any = "nnc_f16_lanes($A)"},
     [OP_RANDOM] = {.integer = "NNC_RANDOM($A, $B)"},
 };
 

@@ -291,9 +291,14 @@ static const char *whole_transfer(Emitter *emitter, const Access *access, const 
     if (access->buffer->element == ELEMENT_BOOL)
         return loads ? arena_format(arena, "%s = nnc_load_bools(&%s)", name, element)
                      : arena_format(arena, "nnc_store_bools(&%s, %s)", element, name);
-    if (access->buffer->layout.stored == STORED_U8)
+    const Layout *layout = &access->buffer->layout;
+    if (layout->stored == STORED_U8 && emitter->nest->real == ELEMENT_F32)
         return loads ? arena_format(arena, "%s = nnc_load_bytes(&%s)", name, element)
                      : arena_format(arena, "nnc_store_bytes(&%s, %s)", element, name);
+    const char *small = layout->stored ? stored_c_type(access->buffer->element, layout) : NULL;
+    if (small)
+        return loads ? arena_format(arena, "%s = NNC_LOAD_SMALL(%s, &%s)", name, small, element)
+                     : arena_format(arena, "NNC_STORE_SMALL(%s, &%s, %s)", small, element, name);
     const char *whole = arena_format(arena, "NNC_UNALIGNED(%s, &%s)",
                                      vector_type(emitter, access->buffer->element), element);
     return arena_format(arena, "%s = %s", loads ? name : whole, loads ? whole : name);

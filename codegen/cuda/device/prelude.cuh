@@ -63,6 +63,12 @@ template <class T> DEVICE T maximum(T left, T right)
 #define nnc_to_i32(value) ((int32_t)(value))
 #define nnc_to_i64(value) ((int64_t)(value))
 
+// The caller's 16-bit floats. formats.cuh defines the formats, if a kernel has such a tensor.
+#define nnc_bf16_value(bits) Bf16::widen(bits)
+#define nnc_f16_value(bits) F16::widen(bits)
+#define nnc_bf16_bits(value) Bf16::round(value)
+#define nnc_f16_bits(value) F16::round(value)
+
 DEVICE unsigned mix_bits(unsigned bits)
 {
     bits = (bits ^ (bits >> 16)) * NNC_MIX_FIRST;
@@ -92,9 +98,9 @@ template <int WIDTH, class T> DEVICE void store(T *address, Vector<T, WIDTH> vec
     *(Vector<T, WIDTH> *)address = vector;
 }
 
-// An integer from 0 to 255.
-struct Byte {
-    uint8_t bits;
+// An integer that is stored in 8 or 16 bits.
+template <class Bits> struct Small {
+    Bits bits;
 
     DEVICE operator int() const
     {
@@ -107,28 +113,30 @@ struct Byte {
     }
 };
 
+typedef Small<uint8_t> Byte;
+
 DEVICE const int *as_words(const Byte *bytes)
 {
     return (const int *)bytes;
 }
 
-template <int WIDTH> DEVICE Vector<int, WIDTH> load(const Byte *address)
+template <int WIDTH, class Bits> DEVICE Vector<int, WIDTH> load(const Small<Bits> *address)
 {
-    const auto bytes = load<WIDTH>(&address->bits);
+    const auto small = load<WIDTH>(&address->bits);
     Vector<int, WIDTH> wide;
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
-        wide.lanes[lane] = bytes.lanes[lane];
+        wide.lanes[lane] = small.lanes[lane];
     return wide;
 }
 
-template <int WIDTH> DEVICE void store(Byte *address, Vector<int, WIDTH> wide)
+template <int WIDTH, class Bits> DEVICE void store(Small<Bits> *address, Vector<int, WIDTH> wide)
 {
-    Vector<uint8_t, WIDTH> bytes;
+    Vector<Bits, WIDTH> small;
 #pragma unroll
     for (int lane = 0; lane < WIDTH; lane++)
-        bytes.lanes[lane] = wide.lanes[lane];
-    store(&address->bits, bytes);
+        small.lanes[lane] = wide.lanes[lane];
+    store(&address->bits, small);
 }
 
 template <int WIDTH, class T> DEVICE Vector<T, WIDTH> splat(T value)
