@@ -8,6 +8,7 @@
 #include "ir/tensor/found.h"
 #include "ir/tensor/samples.h"
 #include "ir/text/text.h"
+#include "passes/precision/calibration.h"
 #include "support/file.h"
 
 #include <string.h>
@@ -149,6 +150,9 @@ static bool choose_passes(Context *context, PassOptions *passes)
     passes->calibration = context->calibration;
     if (options->quantize)
         passes->weight_bits = strcmp(options->quantize, "int4") == 0 ? 4 : 8;
+    // A library that is made only to be loaded keeps the originals, with which it may be compared.
+    bool is_measuring = context->calibration && context->calibration->stage != CALIBRATION_DONE;
+    passes->embeds_steps = options->command == COMMAND_COMPILE && options->output && !is_measuring;
     if (options->command == COMMAND_COMPILE ? !options->no_stream : options->stream > 0)
         passes->stream_capacity = options->stream_capacity;
     FOR_EACH (name, passes->skipped)

@@ -40,6 +40,8 @@ static void add_loss_scale(Module *module, const PassOptions *options)
 
 static void quantize(Module *module, const PassOptions *options)
 {
+    if (options->weight_bits && options->embeds_steps)
+        find_groupings(module, options->weight_bits);
     if (options->weight_bits)
         quantize_module(module, options->weight_bits, options->calibration);
 }
@@ -64,10 +66,10 @@ static const Pass graph_passes[] = {
     {"tidy-stream", .run = tidy_stream, .optional = true},
     {"ensemble", .run = add_member_axis},
     {"quantize", .run_with = quantize},
-    {"convert-halves", .run = convert_halves},
 };
 
 static const Pass target_passes[] = {
+    {"convert-halves", .run = convert_halves},
     {"expand-attention", .run_for = expand_attention},
     {"split-attention", .run_for = split_attention, .optional = true},
     {"pack-products", .run_for = pack_products, .optional = true},

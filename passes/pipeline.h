@@ -10,6 +10,7 @@ typedef struct {
     bool scales_loss;                // since gradients will be rounded to f16
     StoredAs stored;                 // for the keys and values that a stream keeps
     int weight_bits;                 // 8 or 4 under --quantize; otherwise 0
+    bool embeds_steps;               // of quantized weights, in place of the originals
     struct Calibration *calibration; // under --calibrate
     History *history; // gets the IR's text after each pass that it wants; may be NULL
     // The steps that a stream through attention without a window can hold. 0 leaves streaming out.

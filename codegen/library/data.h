@@ -2,14 +2,16 @@
 #pragma once
 
 #include "codegen/library/interface.h"
-#include "support/file.h"
-
-typedef LIST(Bytes) BytesList;
+#include "codegen/library/stored.h"
 
 typedef struct LibraryData {
-    BytesList parts;                // the data, after a header if it goes in a file of its own
-    size_t size;                    // without that
-    size_t *offsets, *first_pieces; // by variable
+    BytesList parts; // the data, after a header if it goes in a file of its own
+    size_t size;     // without that
+
+    // By variable.
+    size_t variable_count;
+    StoredData *stored;
+    size_t *offsets, *first_pieces;
 
     const char *file_name; // beside the library; NULL if the library holds the data
     uint64_t identity;

@@ -73,6 +73,8 @@ struct Variable {
 
     Initial initial;
     const void *data; // row-major elements that replace `initial`, or NULL
+    // If set, inference reads it only rounded in these groups, and a library embeds just the steps.
+    const struct nnc_grouping *grouping;
 
     // The caller's tensors.
     const char *type_text; // as declared: "rnn(483)"; may be NULL

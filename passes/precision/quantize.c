@@ -3,6 +3,7 @@
 //
 // The rounded weights are a new value, so the parameters stay exact for `get`, `save` and training,
 // and `prepare` rounds whatever has been loaded. Assumes that norms are folded into the weights.
+// Embedded weights are stored in the same steps, so runtime/core/steps.h must agree with this.
 #include "passes/precision/quantize.h"
 
 #include "ir/tensor/views.h"
@@ -12,10 +13,7 @@
 #include <float.h>
 #include <math.h>
 
-enum {
-    BLOCK = 32,          // weights of 4 bits that share a scale and a zero point
-    LEAST_WEIGHTS = 4096 // fewer would save nothing that shows
-};
+enum { LEAST_WEIGHTS = 4096 }; // fewer would save nothing that shows
 
 static Node *build_whole(Builder *builder, Node *value, double low, double high)
 {
@@ -48,13 +46,14 @@ static Node *round_to_4_bits(Builder *builder, Node *weights, int depth)
     enum { LAST_STEP = 15 };
     SizePool *pool = builder->module->sizes;
     const Size *start = size_constant(pool, 0), *length = weights->shape.extents[depth];
-    const Size *count = size_over_up(length, BLOCK);
-    Node *padded = build_slice(builder, weights, depth, start, size_times(count, BLOCK));
+    const Size *count = size_over_up(length, INT4_BLOCK);
+    Node *padded = build_slice(builder, weights, depth, start, size_times(count, INT4_BLOCK));
     Shape shape = {0};
     for (int d = 0; d < weights->shape.rank; d++) {
         if (d == depth)
             shape_append(&shape, count);
-        shape_append(&shape, d == depth ? size_constant(pool, BLOCK) : weights->shape.extents[d]);
+        shape_append(&shape,
+                     d == depth ? size_constant(pool, INT4_BLOCK) : weights->shape.extents[d]);
     }
     Node *blocks = build_reshape(builder, padded, shape);
     unsigned within = 1U << (depth + 1);
@@ -88,7 +87,7 @@ static Node *round_weights(Builder *builder, Node *weights, WeightAxes axes, int
         return build_permute(builder, round_weights(builder, weights->operands[0], axes, bits),
                              order);
     }
-    if (bits == 4 && axes.depth >= BLOCK && rank < MAX_RANK)
+    if (bits == 4)
         return round_to_4_bits(builder, weights, axes.order[rank - 1]);
     unsigned summed = 0;
     for (int place = axes.column_place + 1; place < rank; place++)
@@ -157,6 +156,14 @@ const Variable *rounded_weight(Builder *builder, const Quantizer *quantizer, con
     return quantizer->weights[node->operands[which]->id];
 }
 
+int rounded_bits(const Quantizer *quantizer, const Variable *weight, const WeightAxes *axes,
+                 int rank)
+{
+    // A tied embedding in 4 bits costs SmolLM2 nearly as much perplexity as all its other weights.
+    bool has_blocks = axes->depth >= INT4_BLOCK && rank < MAX_RANK;
+    return has_blocks && !table_get_pointer(&quantizer->embeddings, weight) ? quantizer->bits : 8;
+}
+
 Node *build_rounded(Builder *builder, const Quantizer *quantizer, const Node *node,
                     Node *const *operands)
 {
@@ -166,8 +173,7 @@ Node *build_rounded(Builder *builder, const Quantizer *quantizer, const Node *no
         return NULL;
     int which = weight_operand(node);
     Node *sides[] = {operands[0], operands[1]};
-    // A tied embedding in 4 bits costs SmolLM2 nearly as much perplexity as all its other weights.
-    int bits = table_get_pointer(&quantizer->embeddings, weight) ? 8 : quantizer->bits;
+    int bits = rounded_bits(quantizer, weight, &axes, sides[which]->shape.rank);
     sides[which] = round_weights(builder, sides[which], axes, bits);
     const Measured *range =
         quantizer->calibration && node->opcode == OP_CONTRACT

@@ -4,6 +4,8 @@
 #include "passes/precision/calibration.h"
 #include "passes/precision/quantized.h"
 
+enum { INT4_BLOCK = 32 }; // weights that share a scale and a zero point
+
 typedef struct {
     int bits;
     const Calibration *calibration; // may be NULL
@@ -18,10 +20,15 @@ Quantizer quantizer_create(const Module *module, const Function *function, int b
 // The weight that is rounded for the node, if any.
 const Variable *rounded_weight(Builder *builder, const Quantizer *quantizer, const Node *node,
                                Node *const *operands);
+// 8 or 4. `rank` is that of the node's operand.
+int rounded_bits(const Quantizer *quantizer, const Variable *weight, const WeightAxes *axes,
+                 int rank);
 // A node like that one on rounded operands, or NULL if none is rounded.
 Node *build_rounded(Builder *builder, const Quantizer *quantizer, const Node *node,
                     Node *const *operands);
 
+// Before the pass: sets Variable.grouping where it can.
+void find_groupings(Module *module, int bits);
 // The pass. `calibration` may be NULL.
 void quantize_module(Module *module, int bits, Calibration *calibration);
 

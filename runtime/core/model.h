@@ -6,6 +6,7 @@
 #include "runtime/core/call.h"
 #include "runtime/core/error.h"
 #include "runtime/core/extras.h"
+#include "runtime/core/steps.h"
 
 #include <linux/limits.h>
 
@@ -129,11 +130,17 @@ void nnc_close_data_file(nnc_data_file *file);
 // The embedded weights and constants, row-major.
 typedef struct {
     size_t size;
-    const char *bytes;       // in the library …
-    nnc_data_file *file;     // … or else beside it
-    uint64_t identity;       // in the file's header
-    const uint64_t *digests; // of each piece in the file
+    const nnc_grouping *groupings; // by variable; NULL if all are exact
+    const char *bytes;             // in the library …
+    nnc_data_file *file;           // … or else beside it
+    uint64_t identity;             // in the file's header
+    const uint64_t *digests;       // of each piece in the file
 } nnc_data;
+
+static inline const nnc_grouping *nnc_grouping_of(const nnc_data *data, int variable)
+{
+    return data->groupings ? &data->groupings[variable] : NULL;
+}
 
 // An i32 result that stays at INT32_MAX until a kernel lowers it to a sample's number.
 typedef struct {

@@ -2,7 +2,7 @@
 #include "runtime/weights/beside.h"
 
 #include "runtime/core/instance.h"
-#include "runtime/weights/halves.h"
+#include "runtime/weights/stored.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -87,21 +87,28 @@ static nnc_status open_file(nnc_instance *instance)
 
 // ---- Reading ----
 
+typedef struct {
+    const nnc_instance *instance;
+    size_t start;
+} Reading;
+
+static nnc_status fetch(void *context, size_t offset, void *to, size_t bytes)
+{
+    const Reading *reading = context;
+    int cause = nnc_read_at(reading->instance->data_file, reading->start + offset, to, bytes);
+    if (!cause)
+        return NNC_OK;
+    return refuse_file(reading->instance, cause == ENODATA ? "it is cut short" : strerror(cause));
+}
+
 static nnc_status read_from_file(const nnc_instance *instance, nnc_piece piece)
 {
+    const nnc_data *data = &instance->model->data;
     const nnc_initial *initial = &instance->model->initials[piece.variable];
-    size_t offset = sizeof(nnc_data_header) + initial->offset;
-    unsigned char stored = 0;
-    int cause = nnc_read_at(instance->data_file, offset, &stored, 1);
-    if (!cause)
-        cause =
-            nnc_read_at(instance->data_file, offset + 1 + nnc_stored_bytes(stored, piece.offset),
-                        piece.data, nnc_stored_bytes(stored, piece.bytes));
-    if (cause)
-        return refuse_file(instance, cause == ENODATA ? "it is cut short" : strerror(cause));
-    nnc_widen_piece(stored, piece);
-    uint64_t expected =
-        instance->model->data.digests[initial->first_piece + piece.offset / NNC_PIECE_BYTES];
+    Reading reading = {instance, sizeof(nnc_data_header) + initial->offset};
+    NNC_TRY(nnc_read_stored((nnc_fetcher){fetch, &reading}, nnc_grouping_of(data, piece.variable),
+                            instance->descriptor->variables[piece.variable].bytes, piece));
+    uint64_t expected = data->digests[initial->first_piece + piece.offset / NNC_PIECE_BYTES];
     return nnc_digest(0, piece.data, piece.bytes) == expected
                ? NNC_OK
                : refuse_file(instance, "it has changed");

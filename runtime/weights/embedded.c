@@ -1,6 +1,6 @@
 // Reads the weights and constants that are in the library itself.
 #include "runtime/core/instance.h"
-#include "runtime/weights/halves.h"
+#include "runtime/weights/stored.h"
 
 #include <sys/mman.h>
 
@@ -14,17 +14,29 @@ static void release_pages(const nnc_data *data, size_t offset, size_t bytes)
     nnc_advise((char *)first, end - first, MADV_DONTNEED);
 }
 
+typedef struct {
+    const char *start;
+    size_t reached; // the end of what has been read
+} Reading;
+
+static nnc_status fetch(void *context, size_t offset, void *to, size_t bytes)
+{
+    Reading *reading = context;
+    memcpy(to, reading->start + offset, bytes);
+    if (offset + bytes > reading->reached)
+        reading->reached = offset + bytes;
+    return NNC_OK;
+}
+
 static nnc_status read_from_library(const nnc_instance *instance, nnc_piece piece)
 {
     const nnc_data *data = &instance->model->data;
     size_t offset = instance->model->initials[piece.variable].offset;
-    int stored = (unsigned char)data->bytes[offset];
-    size_t skipped = 1 + nnc_stored_bytes(stored, piece.offset);
-    size_t bytes = nnc_stored_bytes(stored, piece.bytes);
-    memcpy(piece.data, data->bytes + offset + skipped, bytes);
-    nnc_widen_piece(stored, piece);
+    Reading reading = {data->bytes + offset, 0};
+    NNC_TRY(nnc_read_stored((nnc_fetcher){fetch, &reading}, nnc_grouping_of(data, piece.variable),
+                            instance->descriptor->variables[piece.variable].bytes, piece));
     if (data->size >= NNC_LARGE_WEIGHTS)
-        release_pages(data, offset, skipped + bytes);
+        release_pages(data, offset, reading.reached);
     return NNC_OK;
 }
 
