@@ -1,18 +1,28 @@
-"""Times SmolLM2-135M's decoding on one core in each form of its weights, with its perplexity.
+"""Times SmolLM2-135M's decoding on one core in nnc, ONNX Runtime and llama.cpp, with perplexities.
 
-A token reads every weight once, so its time is also given as a share of the core's read bandwidth.
+A token reads every weight once, so nnc's time is also given as a share of the core's read bandwidth.
+The peers' forms of the model, about 3 GB, are made once and kept in --cache. conda-forge's llama.cpp
+is built without AVX, so compare with one that was built for the processor too.
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import NamedTuple
 
+import decoding_llama_cpp
+import decoding_onnxruntime
 import numpy as np
-from language_models import ROOT, as_chunk, download, status_bytes, token_seconds
+from decoding_protocol import POSITION, WINDOW, Job, Result, perplexity, token_seconds
+from language_models import ROOT, as_chunk, download
 
 import nnc  # which the module above has put on the path
 
@@ -23,72 +33,107 @@ FORMS = {
     "int8": (["--quantize", "int8"], 8, 8.0),
     "int4": (["--quantize", "int4"], 8, 5.25),
 }
-POSITION = 16
-WINDOW = 512
 
 
-def read_bandwidth(scratch: Path) -> float:
-    program = scratch / "read_bandwidth"
-    subprocess.run(["cc", "-O2", ROOT / "bench/read_bandwidth.c", "-o", program], check=True)
-    return float(subprocess.check_output([program]))
+class Peer(NamedTuple):
+    name: str
+    variants: dict[str, list[str]]  # of the model, by nnc's form
+    measure: Callable[[Job, str], Result]
 
 
-def perplexity(model: nnc.Model, tokens: list[int]) -> float:
-    losses = []
-    for start in range(0, len(tokens) - 1, WINDOW):
-        window = tokens[start : start + WINDOW + 1]
-        logits = model(as_chunk(window[:-1]))[0]
-        logits -= logits.max(1, keepdims=True)
-        losses.append(np.log(np.exp(logits).sum(1)) - logits[range(len(logits)), window[1:]])
-    return float(np.exp(np.concatenate(losses).mean()))
+def choose_peers(options: argparse.Namespace) -> list[Peer]:
+    if options.no_peers:
+        return []
+    peers = [Peer("ONNX Runtime", decoding_onnxruntime.VARIANTS, decoding_onnxruntime.measure)]
+    for folder in options.llama_cpp or [None]:
+        program = shutil.which("llama-bench", path=folder and folder / "bin")
+        if not program:
+            raise SystemExit(f"llama-bench is not in {folder / 'bin' if folder else 'the PATH'}")
+        name = f"llama.cpp in {folder.name}" if folder else "llama.cpp"
+        measure_it = partial(decoding_llama_cpp.measure, Path(program).parent)
+        peers.append(Peer(name, decoding_llama_cpp.VARIANTS, measure_it))
+    return peers
 
 
-def measure(library: Path, weights: Path, tokens: list[int]) -> tuple[int, int, int, float, float]:
-    """In a new process: the weights in all matrices and in the embedding, its growth, a token's
-    seconds, and the perplexity."""
-    before = status_bytes("VmRSS")
-    model = nnc.load(library, weights=weights, device="cpu", threads=1)
-    counts = [int(np.prod(v.shape)) for v in model.variables.values() if len(v.shape) == 2]
+def read_bandwidth() -> float:
+    with tempfile.TemporaryDirectory(prefix="nnc-") as scratch:
+        program = Path(scratch, "read_bandwidth")
+        subprocess.run(["cc", "-O2", ROOT / "bench/read_bandwidth.c", "-o", program], check=True)
+        return float(subprocess.check_output([program]))
+
+
+def weight_bytes(job: Job, form: str) -> float:
+    from safetensors import safe_open
+
+    with safe_open(job.published / "model.safetensors", "numpy") as file:
+        shapes = [file.get_slice(name).get_shape() for name in file.keys()]  # noqa: SIM118
+    *others, embedding = sorted(int(np.prod(shape)) for shape in shapes if len(shape) == 2)
+    _, embedding_bits, bits = FORMS[form]
+    return (embedding * embedding_bits + sum(others) * bits) / 8
+
+
+def measure(job: Job, form: str) -> Result:
+    flags, weights = FORMS[form][0], job.published / "model.safetensors"
+    model = nnc.compile(
+        ROOT / "models/llama.nn", flags=flags, weights=weights, device="cpu", threads=1
+    )
     model.reset(time=1)
+    token = as_chunk([1])
     for _ in range(POSITION):
-        logits = model.stream(as_chunk([1]))
-    growth, state = status_bytes("VmRSS") - before, model.get_state()
-    seconds = min(token_seconds(model, state, logits) for _ in range(4))
-    score = perplexity(model, tokens) if tokens else np.nan
-    return sum(counts), max(counts), growth, seconds, score
+        logits = model.stream(token)
+    state = model.get_state()
+    seconds = token_seconds(
+        lambda: model.set_state(state), lambda _: model.stream(token, logits=logits)
+    )
+    return Result(seconds, perplexity(lambda tokens: model(as_chunk(tokens))[0], job.tokens))
+
+
+def make_job(options: argparse.Namespace) -> Job:
+    from tokenizers import Tokenizer
+
+    published = download("llama")
+    text = options.text.read_text() if options.text else topics["objects"] + topics["execmodel"]
+    text = " ".join(text.split())
+    tokens = Tokenizer.from_file(str(published / "tokenizer.json")).encode(text).ids
+    if len(tokens) < 2 * (WINDOW + 1):
+        raise SystemExit(f"llama-perplexity needs a text of at least {2 * (WINDOW + 1)} tokens")
+    options.cache.mkdir(parents=True, exist_ok=True)
+    return Job(
+        published, options.cache, text, [] if options.no_perplexity else tokens[: WINDOW + 1]
+    )
 
 
 def main() -> None:
-    from tokenizers import Tokenizer
-
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--form", choices=FORMS, action="append")
+    parser.add_argument("--form", choices=FORMS, action="append", help="otherwise all but f32")
+    parser.add_argument("--llama-cpp", type=Path, action="append", help="a folder with its bin/")
+    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--text", type=Path, help="otherwise two chapters of Python's reference")
-    parser.add_argument("--tokens", type=int, default=513, help="of the text, for the perplexity")
+    parser.add_argument("--no-perplexity", action="store_true")
+    parser.add_argument("--cache", type=Path, default=caches / "nnc-decoding")
     options = parser.parse_args()
-    folder = download("llama")
-    text = options.text.read_text() if options.text else topics["objects"] + topics["execmodel"]
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokens = tokenizer.encode(" ".join(text.split())).ids[: options.tokens]
-    with tempfile.TemporaryDirectory(prefix="nnc-") as name:
-        bandwidth = read_bandwidth(Path(name))
-        print(
-            f"One core reads {bandwidth / 1e9:.1f} GB/s. The perplexity is of {len(tokens)} tokens."
-        )
-        print("form  weights, MB  process, MB  ms a token  of bandwidth  perplexity")
-        for form in options.form or FORMS:
-            flags, table_bits, bits = FORMS[form]
-            path = Path(name) / form / "llama.so"
-            library = nnc.build(ROOT / "models/llama.nn", path, flags=["--target", "cpu", *flags])
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                job = process.submit(measure, library, folder / "model.safetensors", tokens)
-                count, table, growth, seconds, score = job.result()
-            size = (table * table_bits + (count - table) * bits) / 8
-            print(
-                f"{form:<4}{size / 1e6:13.0f}{growth / 1e6:13.0f}{seconds * 1e3:12.2f}"
-                f"{size / seconds / bandwidth:14.0%}{score:12.2f}",
-                flush=True,
-            )
+    peers, job = choose_peers(options), make_job(options)
+
+    @cache
+    def in_new_process(function: Callable[[Job, str], Result], variant: str) -> Result:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            return process.submit(function, job, variant).result()
+
+    bandwidth = read_bandwidth()
+    print(f"One core reads {bandwidth / 1e9:.1f} GB/s.\n")
+    print("| Form | Program | ms a token | Perplexity | Of the bandwidth | nnc's lead |")
+    print("|---|---|---|---|---|---|")
+    for form in options.form or ["bf16", "int8", "int4"]:
+        own = in_new_process(measure, form)
+        share = weight_bytes(job, form) / own.seconds / bandwidth
+        print(f"| {form} | nnc | {own.seconds * 1e3:.2f} | {own.perplexity:.2f} | {share:.0%} | |")
+        for peer in peers:
+            for variant in peer.variants[form]:
+                other = in_new_process(peer.measure, variant)
+                figures = f"{other.seconds * 1e3:.2f} | {other.perplexity:.2f}"
+                lead = other.seconds / own.seconds
+                print(f"| | {peer.name}, {variant} | {figures} | | {lead:.2f}× |", flush=True)
 
 
 if __name__ == "__main__":
