@@ -123,6 +123,7 @@ def test_a_frame_from_c_and_the_command(nnc, compile_model, device):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*widened")
 def test_an_export_has_the_types_and_so_has_its_import(nnc, load):
     original = load(CAMERA, "-O0")
     original.save(nnc.folder / "weights.safetensors")

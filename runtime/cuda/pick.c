@@ -9,7 +9,7 @@ static nnc_status pick(nnc_instance *instance, char *to, const char *from, size_
 {
     if (count <= 0)
         return NNC_OK;
-    int32_t words = (int32_t)(row_bytes / sizeof(int32_t)), few[ROWS_IN_ARGUMENTS] = {0};
+    int32_t bytes = (int32_t)row_bytes, few[ROWS_IN_ARGUMENTS] = {0};
     char *many = NULL;
     if (count > ROWS_IN_ARGUMENTS) {
         NNC_TRY(nnc_reserve(instance, &instance->picked_rows, count * sizeof *rows));
@@ -20,7 +20,7 @@ static nnc_status pick(nnc_instance *instance, char *to, const char *from, size_
         few[i] = (int32_t)rows[i];
     nnc_launch launch = {
         .kernel = instance->model->cuda->kernel_count - 1, .blocks = count, .threads = THREADS};
-    return nnc_gpu_launch(instance->gpu, &launch, (void *[]){&to, &from, &words, &many, few});
+    return nnc_gpu_launch(instance->gpu, &launch, (void *[]){&to, &from, &bytes, &many, few});
 }
 
 nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, size_t row_bytes,
@@ -30,8 +30,8 @@ nnc_status nnc_pick_rows(nnc_instance *instance, void *to, const void *from, siz
     NNC_REQUIRE(to && from && rows, "a pointer to rows");
     if (!instance->gpu)
         return nnc_pick_rows_refused(instance, to, from, row_bytes, rows, count);
-    if ((row_bytes | (uintptr_t)to | (uintptr_t)from) % sizeof(int32_t) || row_bytes > INT32_MAX)
-        return NNC_FAIL(NNC_ERROR_ARGUMENT, "rows must be whole, aligned 32-bit words, under 2 GB");
+    if (row_bytes > INT32_MAX)
+        return NNC_FAIL(NNC_ERROR_ARGUMENT, "rows must be under 2 GB");
     for (int64_t i = 0; i < count; i++)
         if (rows[i] < 0 || rows[i] > INT32_MAX)
             return NNC_FAIL(NNC_ERROR_ARGUMENT, "row numbers must be from 0 to 2^31 - 1");
