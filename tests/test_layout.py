@@ -17,8 +17,9 @@ BELOW = {
     "train": ["driver"],
     "cli": ["train"],
 }
-# The compiler draws the same numbers as a library, and reads text and 16-bit floats as it does.
-SHARED_HEADERS = {"runtime/core/random.h", "runtime/core/utf8.h", "runtime/core/half.h"}
+# The compiler draws the same numbers as a library, and agrees with it on text, 16-bit floats and
+# the steps of embedded weights.
+SHARED_HEADERS = {f"runtime/core/{name}.h" for name in ("random", "utf8", "half", "steps")}
 
 
 def reachable(folder):

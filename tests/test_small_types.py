@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from media import png, read_png, wav
 from ml_dtypes import bfloat16
-from onnx_graphs import normal, parse, save
+from onnx_graphs import evaluate, normal, parse, save
 
 import nnc as package
 from helpers import ARCH, NNC, environment
@@ -151,6 +151,18 @@ def test_onnx_types_are_widened_unless_they_are_kept(nnc, load):
         np.testing.assert_array_equal(twice, levels + levels)
         np.testing.assert_array_equal(same, sound)
         np.testing.assert_allclose(y, np.float32(x) @ np.float32(w), rtol=2**-11, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_integer_products_read_the_callers_bytes(nnc, load):
+    text = """(uint8[N, 30] a, uint8[N, 3, 5, 7] image) => (int32[N, 16] y, int32[N, 16, 3, 5] z) {
+        y = MatMulInteger(a, w)  z = ConvInteger(image, filters) }"""
+    inputs = {"a": FRAMES.reshape(7, 30)[:2], "image": FRAMES.reshape(2, 3, 5, 7)}
+    model = parse(
+        text, w=np.int8(normal(30, 16) * 30), filters=np.uint8(abs(normal(16, 3, 3, 3)) * 30)
+    )
+    found = load(save(nnc, model), "--keep-types").run(**inputs)
+    np.testing.assert_equal(found, evaluate(model, inputs))
 
 
 @pytest.mark.slow
