@@ -101,7 +101,7 @@ def issued(text: str) -> int:
 
 
 def issued_by_triton(text: str) -> int:
-    """The same for a kernel with a second, longer loop for the diagonal, unless that is unrolled."""
+    """The same for a kernel whose diagonal has a second, longer loop, or is unrolled."""
     blocks, tiles = STEPS // OWN_ROWS, OWN_ROWS // TILE_ROWS
     below, *diagonal = sorted(map(instructions, loops(text, "HMMA|HGMMA")))
     once = instructions(text) - below + (tiles - 1) * sum(diagonal)
