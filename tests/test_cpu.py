@@ -258,6 +258,7 @@ def test_narrow_convolutions_fill_vectors_and_spread_no_nan(nnc, monkeypatch, pr
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
 def test_a_single_row_reads_two_panels_at_once(nnc, monkeypatch, processor, precision):
     monkeypatch.setenv("NNC_POISON", "1")
+    monkeypatch.setenv("NNC_STAND_IN", "floats")  # so that many rows are multiplied as one is
     # Attention gives the stream a function for one row. The columns end in a first panel and in a
     # second, and the last sum is cut into pieces.
     source = """

@@ -2,14 +2,14 @@
 
 import platform
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_graphs import evaluate, normal, parse, save
 from onnx_suite import execute
+
+import nnc as library
 
 
 def integers(kind, *shape):
@@ -25,9 +25,9 @@ def check(nnc, model, inputs, device, *flags, expected=None, tolerance=0):
         np.testing.assert_allclose(actual[name], array, rtol=0, atol=limit, err_msg=name)
 
 
-def schedules(nnc, model):
+def schedules(nnc, model, *flags):
     """The comment of each function for the CPU, which names its schedule."""
-    nnc(save(nnc, model), "--target", "cpu", "--emit", "c", "-o", "kernels.c")
+    nnc(save(nnc, model), "--target", "cpu", "--emit", "c", "-o", "kernels.c", *flags)
     text = (nnc.folder / "kernels.c").read_text()
     return "\n".join(re.findall(r"^// .*(?=\nNNC_HIDDEN void)", text, re.MULTILINE))
 
@@ -55,20 +55,49 @@ def integer_products(largest=128):
 def test_integer_products_are_exact(nnc, device):
     model, inputs = integer_products()
     check(nnc, model, inputs | {"x": inputs["x"][: 3 if device == "cuda" else None]}, device)
-    assert schedules(nnc, model).count("integer product") == 3
+    assert schedules(nnc, model, "--cpu", "portable").count("integer product") == 3
 
 
-@pytest.mark.parametrize(("kernel", "largest"), [("pairs", 128), ("quads", 64)])
+@pytest.mark.parametrize(
+    ("kernel", "largest"),
+    [
+        ("amx_int8", 128),
+        ("quads", 64),
+        *(
+            pytest.param(kernel, 128, marks=pytest.mark.slow)
+            for kernel in ["avx512_vnni", "avx_vnni", "usdot", "udot", "split", "pairs"]
+        ),
+    ],
+)
 def test_an_integer_kernel_through_its_stand_in(nnc, kernel, largest, monkeypatch):
     monkeypatch.setenv("NNC_STAND_IN", kernel)
     model, inputs = integer_products(largest)
-    assert schedules(nnc, model).count(f"integer product by {kernel}") == 3
+    # The last has too few rows for tiles.
+    assert schedules(nnc, model).count(f"product by {kernel}") == 3 - (kernel == "amx_int8")
     check(nnc, model, inputs, "cpu")
 
 
 @pytest.mark.parametrize("largest", [64, 65])
 def test_weights_at_the_edge_of_saturation(nnc, largest):
     check(nnc, *integer_products(largest), "cpu")
+
+
+@pytest.mark.parametrize("kernel", ["", pytest.param("amx_int8", marks=pytest.mark.slow)])
+def test_any_rows_with_any_share_of_large_bytes(nnc, kernel, monkeypatch):
+    """Neighbours that add up to 257 saturate AVX2's instruction for bytes, and 256 just fit."""
+    monkeypatch.setenv("NNC_STAND_IN", kernel)
+    monkeypatch.setenv("NNC_POISON", "1")
+    w = integers(np.int8, 604, 70)
+    w[:, 0], w[:, 69] = 127, -128
+    model = parse("(uint8[N, 604] x) => (y) { y = MatMulInteger(x, w) }", w=w)
+    random = np.random.default_rng(0)
+    with library.load(nnc.compile(save(nnc, model)).library, device="cpu") as compiled:
+        for rows in 1, 2, 15, 16, 17, 31, 32, 33, 49, 100, 207:
+            for share in 0, 0.002, 0.03, 0.06, 0.08, 1:
+                first = random.integers(2, 256, (rows, 302))
+                second = 256 - first + (random.random(first.shape) < share)
+                x = np.stack([first, second], -1).reshape(rows, -1)
+                np.testing.assert_array_equal(compiled(x.astype(np.uint8)), x @ w)
 
 
 def test_pairs_of_quantize_and_dequantize_make_integer_products(nnc, device):
@@ -145,38 +174,3 @@ def test_other_processors(nnc, processors):
     for rows in 1, 15:
         inputs = widened_inputs(rows)
         check(nnc, widened_products(), inputs, "cpu", "--cpu", processors, tolerance=3e-6)
-
-
-CALLER = """
-    #include "model.h"
-    #include <stdio.h>
-
-    static float x[7][64], y[7][24], z[7][24];
-
-    int main(void)
-    {
-        model_model *model;
-        return fread(x, sizeof x, 1, stdin) != 1 || model_create(&model, NULL) != NNC_OK ||
-               model_run(model, x[0], y[0], z[0]) != NNC_OK ||
-               fwrite(y, sizeof y, 1, stdout) != 1 || fwrite(z, sizeof z, 1, stdout) != 1;
-    }
-"""
-
-
-def test_aarch64(nnc, monkeypatch):
-    compiler = "aarch64-linux-gnu-gcc"
-    if not (shutil.which(compiler) and shutil.which("qemu-aarch64")):
-        pytest.skip("needs gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user")
-    text = """(float[7, 64] x) => (y, z) {
-        q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)
-        v = DequantizeLinear(w, step, zeros) y = MatMul(d, v) z = MatMul(x, v) }"""
-    constants = {"step": np.float32(1 / 32), "zero": np.uint8(140), "zeros": np.uint8(200)}
-    model, x = parse(text, opset=21, w=integers(np.uint8, 64, 24), **constants), 2 * normal(7, 64)
-    monkeypatch.setenv("CC", compiler)
-    library = nnc.compile(save(nnc, model), "--cpu", "armv8-a").library
-    program = nnc.folder / "caller"
-    command = [compiler, nnc.write("caller.c", CALLER), library, "-o", program]
-    subprocess.run([*command, f"-Wl,-rpath,{nnc.folder}"], check=True)
-    emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program]
-    actual = np.frombuffer(subprocess.check_output(emulator, input=x.tobytes()), np.float32)
-    np.testing.assert_allclose(actual, np.ravel([*evaluate(model, {"x": x}).values()]), atol=1e-4)

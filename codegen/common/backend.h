@@ -21,15 +21,14 @@ typedef struct {
     bool profile;         // on the CPU, times each kernel; see cpu/profile.h
     const char *cpu;      // "native", "x86-64-v3", …; NULL for native
     StringList archs;     // "sm_80", …; empty for the default ones
-    OperandFormat format; // on the CPU, it sets only how weights, keys and values are stored
+    OperandFormat format; // on the CPU, only the 16-bit ones have an effect
     bool blas;            // whether CUDA code may use cuBLAS
     Tuning *tuning;       // may be NULL; the CPU ignores it
     Cache *cache;         // for device code; may be NULL
     Watcher watcher;      // of `assemble`
 } BackendOptions;
 
-// One C file. It includes only system headers, and "runtime/core/call.h" and
-// "runtime/core/random.h".
+// One C file. It includes only system headers and the runtime's.
 typedef struct {
     const char *name; // "cpu_run.c"
     const char *text;

@@ -1,28 +1,57 @@
 #include "codegen/cpu/packed_kernels.h"
 
+#include "runtime/core/extensions.h"
 #include "support/embedded.h"
+#include "support/writer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 extern const EmbeddedFile cpu_packed[];
 
+enum { TILE_SIDE = 16 };
+
+#define BYTES(files) "words bytes " files, OPERANDS_BYTES
+#define IN_PLACE .gathered_bytes = 1, .reads_in_place = true
+#define HALVES(files) files " gather_halves halves", OPERANDS_HALVES
+
 // The best first. The last for each kind of operands runs anywhere.
 // clang-format off
 static const PackedKernel table[] = {
-    {"widened",   NULL,   OPERANDS_WIDENED, 4, 1, .reads_in_place = true, .expands = true},
-    {"fixed_row", NULL,   OPERANDS_ONE_ROW, 4, .spare_registers = 0},
-    {"quads",     "avx2", OPERANDS_BYTES,   1, 2, .reads_in_place = true, .expands = true,
-                                                  .needs_small_weights = true},
-    {"pairs",     NULL,   OPERANDS_BYTES,   2, 1, .expands = true},
+    {"widened",     "words floats widened", OPERANDS_WIDENED, .gathered_bytes = 4,
+                                                              .reads_in_place = true},
+    {"fixed_row",   "words fixed_row",      OPERANDS_ONE_ROW, .gathered_bytes = 4},
+
+    {"amx_int8",    BYTES("quads tiles byte_tiles"), NNC_AMX | NNC_AVX512_VNNI,
+                                                     "vpdpbusd", "tdpbusd", IN_PLACE},
+    {"avx512_vnni", BYTES("quads"),          NNC_AVX512_VNNI, "vpdpbusd",         IN_PLACE},
+    {"avx_vnni",    BYTES("quads"),          NNC_AVX_VNNI,    "%{vex%} vpdpbusd", IN_PLACE},
+    {"usdot",       BYTES("quads"),          NNC_ARM_I8MM,    "usdot",            IN_PLACE,
+                                             .flag = "-march=armv8.2-a+i8mm"},
+    {"udot",        BYTES("unsigned_quads"), NNC_ARM_DOT,     "udot",             IN_PLACE,
+                                             .flag = "-march=armv8.2-a+dotprod"},
+    {"quads",       BYTES("quads"),             .feature = "avx2", .spare_registers = 2, IN_PLACE,
+                                                .needs_small_weights = true},
+    {"split",       BYTES("quads pairs split"), .feature = "avx2", .spare_registers = 2,
+                                                .gathered_bytes = 2, .settles = true},
+    {"pairs",       BYTES("pairs"),             .spare_registers = 1,
+                                                .gathered_bytes = 2, .settles = true},
+
+    {"amx_bf16",    HALVES("bf16 tiles bf16_tiles"), NNC_AMX | NNC_AVX512_BF16,
+                                                 "vdpbf16ps", "tdpbf16ps", .gathered_bytes = 2},
+    {"avx512_bf16", HALVES("bf16 bf16_pairs"),   NNC_AVX512_BF16, "vdpbf16ps", .gathered_bytes = 2},
+    {"bfmmla",      HALVES("bf16 bf16_squares"), NNC_ARM_BF16,    "bfmmla",    .gathered_bytes = 2,
+                                                 .flag = "-march=armv8.2-a+bf16"},
+    {"floats",      HALVES("floats"),            .gathered_bytes = 4},
 };
 // clang-format on
 
-// Then plain C takes the place of its instructions, so that any machine can test it.
-static bool stands_in(const PackedKernel *kernel)
+const PackedKernel *packed_stand_in(void)
 {
     const char *name = getenv("NNC_STAND_IN");
-    return name && strcmp(name, kernel->name) == 0;
+    for (size_t i = 0; name && i < COUNT_OF(table); i++)
+        if (strcmp(name, table[i].name) == 0)
+            return &table[i];
+    return NULL;
 }
 
 static bool has_feature(const Processor *processor, const char *wanted)
@@ -33,39 +62,69 @@ static bool has_feature(const Processor *processor, const char *wanted)
     return false;
 }
 
-const PackedKernel *packed_kernel_for(const Processor *processor, PackedOperands operands,
-                                      bool has_small_weights)
+static bool suits(const PackedKernel *kernel, unsigned extensions, PackedProduct product)
 {
-    const PackedKernel *best = NULL;
-    for (const PackedKernel *kernel = table; kernel < table + COUNT_OF(table); kernel++)
-        if (kernel->operands == operands && (has_small_weights || !kernel->needs_small_weights) &&
-            (stands_in(kernel) ||
-             (!best && (!kernel->feature || has_feature(processor, kernel->feature)))))
-            best = kernel;
-    return best;
+    return kernel->operands == product.operands && !(kernel->extensions & ~extensions) &&
+           (product.has_small_weights || !kernel->needs_small_weights) &&
+           (product.most_rows >= TILE_SIDE || !kernel->tile_instruction);
 }
 
-int packed_block_rows(const PackedKernel *kernel, const Processor *processor)
+const PackedKernel *packed_kernel_for(const Processor *processor, unsigned extensions,
+                                      PackedProduct product)
+{
+    const PackedKernel *kernel = packed_stand_in();
+    if (kernel && suits(kernel, extensions, product))
+        return kernel;
+    for (kernel = table; !suits(kernel, extensions, product) ||
+                         (kernel->feature && !has_feature(processor, kernel->feature));)
+        kernel++;
+    return kernel;
+}
+
+// That the vector registers hold sums for, with two vectors of columns.
+static int register_rows(const PackedKernel *kernel, const Processor *processor)
 {
     enum { OPERAND_REGISTERS = 3, MOST_ROWS = 12 };
     int rows = (processor->registers - OPERAND_REGISTERS - kernel->spare_registers) / 2;
     return rows < MOST_ROWS ? rows : MOST_ROWS;
 }
 
-static const char *file_text(Arena *arena, const char *name)
+int packed_block_rows(const PackedKernel *kernel, const Processor *processor)
 {
-    const char *path = arena_format(arena, "codegen/cpu/prelude/packed/%s.h", name);
-    const EmbeddedFile *file = cpu_packed;
-    while (strcmp(file->path, path) != 0)
-        file++;
-    return file->text;
+    return kernel->tile_instruction ? TILE_SIDE : register_rows(kernel, processor);
+}
+
+const char *packed_kernel_suffix(const PackedKernel *kernel)
+{
+    return strrchr(kernel->files, ' ') + 1;
+}
+
+static void write_files(Writer *writer, const char *names)
+{
+    do {
+        int length = (int)strcspn(names, " ");
+        const char *path =
+            arena_format(writer->arena, "codegen/cpu/prelude/packed/%.*s.h", length, names);
+        const EmbeddedFile *file = cpu_packed;
+        while (strcmp(file->path, path) != 0)
+            file++;
+        writer_print(writer, "\n%s", file->text);
+        names += length;
+    } while (*names++);
 }
 
 const char *packed_kernel_source(Arena *arena, const PackedKernel *kernel,
                                  const Processor *processor)
 {
-    return arena_format(
-        arena, "#define NNC_BLOCK_ROWS %d\n#define NNC_STAND_IN %d\n\n%s\n%s\n%s",
-        packed_block_rows(kernel, processor), stands_in(kernel), file_text(arena, "interface"),
-        kernel->expands ? file_text(arena, "expanded") : "", file_text(arena, kernel->name));
+    Writer writer = {.arena = arena};
+    writer_line(&writer, "#define NNC_BLOCK_ROWS %d", register_rows(kernel, processor));
+    writer_line(&writer, "#define NNC_GATHERED_BYTES %d", kernel->gathered_bytes);
+    writer_line(&writer, "#define NNC_STAND_IN %d", packed_stand_in() != NULL);
+    if (kernel->instruction)
+        writer_line(&writer, "#define NNC_INSTRUCTION \"%s\"", kernel->instruction);
+    if (kernel->tile_instruction)
+        writer_line(&writer, "#define NNC_TILE_INSTRUCTION \"%s\"", kernel->tile_instruction);
+    write_files(&writer, "interface blocks");
+    write_files(&writer, kernel->files);
+    return writer_text(&writer);
 }

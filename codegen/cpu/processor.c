@@ -1,6 +1,8 @@
 // The table of instruction sets, and which of them this machine has.
 #include "codegen/cpu/processor.h"
 
+#include "runtime/core/extensions.h"
+
 #include <string.h>
 
 enum { X86_64_V4, X86_64_V3, X86_64_V2, X86_64, ARMV8, PORTABLE, PROCESSOR_COUNT };
@@ -13,13 +15,26 @@ static const Processor table[PROCESSOR_COUNT] = {
                    32,
                    "-march=x86-64-v4",
                    {"avx2", "fma", "bmi2", "avx512f", "avx512vl", "avx512bw", "avx512dq",
-                    "avx512cd"}},
-    [X86_64_V3] = {"x86-64-v3", "v3", 32, 16, "-march=x86-64-v3", {"avx2", "fma", "bmi", "bmi2"}},
+                    "avx512cd"},
+                   NNC_AVX512_VNNI | NNC_AVX512_BF16 | NNC_AMX},
+    [X86_64_V3] = {"x86-64-v3",
+                   "v3",
+                   32,
+                   16,
+                   "-march=x86-64-v3",
+                   {"avx2", "fma", "bmi", "bmi2"},
+                   NNC_AVX_VNNI},
     // Without FMA, a product needs a register of its own.
-    [X86_64_V2] = {"x86-64-v2", "v2", 16, 14, "-march=x86-64-v2", {"sse4.2", "popcnt"}},
-    [X86_64] = {"x86-64", "v1", 16, 14, "-march=x86-64", {NULL}},
-    [ARMV8] = {"armv8-a", "armv8", 16, 32, "-march=armv8-a", {NULL}},
-    [PORTABLE] = {"portable", "portable", 16, 14, NULL, {NULL}},
+    [X86_64_V2] = {"x86-64-v2", "v2", 16, 14, "-march=x86-64-v2", {"sse4.2", "popcnt"}, 0},
+    [X86_64] = {"x86-64", "v1", 16, 14, "-march=x86-64", {NULL}, 0},
+    [ARMV8] = {"armv8-a",
+               "armv8",
+               16,
+               32,
+               "-march=armv8-a",
+               {NULL},
+               NNC_ARM_DOT | NNC_ARM_I8MM | NNC_ARM_BF16},
+    [PORTABLE] = {"portable", "portable", 16, 14, NULL, {NULL}, 0},
 };
 
 static int native(void)
@@ -36,6 +51,12 @@ static int native(void)
 #else
     return PORTABLE;
 #endif
+}
+
+unsigned native_extensions(void)
+{
+    unsigned possible = table[native()].extensions;
+    return possible ? possible & nnc_find_extensions() : 0;
 }
 
 static int find(const char *name)

@@ -10,6 +10,7 @@ typedef struct {
     int registers;           // vector registers that a microkernel may count on
     const char *flag;        // for the C compiler, or NULL
     const char *features[9]; // as __builtin_cpu_supports names them; ends with NULL
+    unsigned extensions;     // that some such processors have: runtime/core/extensions.h
 } Processor;
 
 typedef LIST(const Processor *) ProcessorList;
@@ -17,6 +18,9 @@ typedef LIST(const Processor *) ProcessorList;
 // Reads names separated by commas into a list that starts with the widest. Returns what is wrong
 // with them, or NULL.
 const char *processors_parse(Arena *arena, const char *names, ProcessorList *processors);
+
+// Those of this machine that `native` can use.
+unsigned native_extensions(void);
 
 static inline int processor_lanes(const Processor *processor, Element real)
 {

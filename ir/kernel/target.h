@@ -50,7 +50,12 @@ struct Target {
     // Of the vectors that contractions run along, or 0 if threads take their place.
     int64_t vector_bytes;
     StoredAs stored;      // for the operands of products
-    bool rounds_operands; // both of them; otherwise only weights, keys and values gain from 16 bits
+    bool rounds_operands; // both of them, in every product
+    // Otherwise weights, keys and values gain from 16 bits. So do the operands of a product with at
+    // least `narrow_side` columns and terms, if it has instructions that multiply them as they are;
+    // without those, only very large ones in inference do.
+    int64_t narrow_side;
+    bool multiplies_halves;
 
     // Whether a launch costs so much that it pays to repeat work in order to save one. Such a
     // target takes tiles with halos, and kernels with a common part.

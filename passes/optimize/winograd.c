@@ -202,10 +202,10 @@ static Node *rewrite_convolution(Builder *builder, const Node *node, Node *const
                       index_map_identity(builder->module->sizes, RANK), 0);
 }
 
-// The costs above are those of vector microkernels.
+// The costs above are those of microkernels in f32.
 void use_winograd(Module *module, const Target *target)
 {
     FOR_EACH (run, module->functions)
-        if (target->vector_bytes && run->kind == FUNCTION_RUN)
+        if (target->vector_bytes && !target->multiplies_halves && run->kind == FUNCTION_RUN)
             rewrite_function(module, run, rewrite_convolution, find_fixed_values(module, run));
 }

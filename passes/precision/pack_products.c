@@ -475,6 +475,29 @@ static Node *pack(Builder *builder, const Node *node, Node *const *operands, voi
     return result;
 }
 
+// Every reader of a value that a product has as bytes gets it from those. A residual connection
+// then needs no copy in f32.
+static Node *read_bytes(Builder *builder, const Node *node, Node *const *operands, void *copies)
+{
+    const Node *copy = table_get_pointer(copies, node);
+    if (copy)
+        return build_copy(builder, build_like(builder, node, operands), copy->layout);
+    return node->opcode == OP_COPY && table_get_pointer(copies, node->operands[0]) == node
+               ? operands[0]
+               : NULL;
+}
+
+static void share_bytes(Module *module, Function *function)
+{
+    Table copies = {.arena = module->arena}; // by what they copy
+    const bool *fixed = find_fixed_values(module, function);
+    FOR_EACH (node, function->nodes)
+        if (node->opcode == OP_COPY && node->layout.stored == STORED_U8 && !fixed[node->id] &&
+            node->operands[0]->opcode == OP_CAST)
+            table_put_pointer(&copies, node->operands[0], node);
+    rewrite_function(module, function, read_bytes, &copies);
+}
+
 static bool has_integers(const Function *function)
 {
     return function_has(function, OP_AND) || function_has(function, OP_ROUND);
@@ -498,5 +521,8 @@ void pack_products(Module *module, const Target *target)
                              // words
         simplify(module);
         share_common_values(module);
+        FOR_EACH (function, module->functions)
+            if (!target->copies_operands && function->kind == FUNCTION_RUN)
+                share_bytes(module, function);
     }
 }

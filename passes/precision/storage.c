@@ -5,6 +5,7 @@
 // Assumes that layouts are chosen. Guarantees that inference reads its weights from narrow copies.
 #include "ir/tensor/attention.h"
 #include "ir/tensor/views.h"
+#include "ir/tensor/words.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -22,12 +23,53 @@ static bool only_moves(const Node *node)
            node->opcode == OP_CONCAT;
 }
 
+static bool has_prepared_weights(const Storer *storer, const Node *contract)
+{
+    return storer->inference && storer->fixed[contract->operands[1]->id];
+}
+
+// The result's points along the axes that only this operand has.
+static int64_t own_points(const Node *contract, int side)
+{
+    const Size *points = size_constant(contract->summed.extents[0]->pool, 1);
+    for (int axis = 0; axis < contract->shape.rank; axis++)
+        if (index_map_find(&contract->maps[!side], axis) < 0)
+            points = size_multiply(points, contract->shape.extents[axis]);
+    return size_typical(points);
+}
+
+// Rounding a value only to widen it again made MiniLM and ResNet-50 5% slower on Zen 3. Once it
+// is too large for the caches, the traffic that is saved makes up for that.
+static bool repays_widening(const Node *contract)
+{
+    enum { CACHED_ELEMENTS = 8 << 20 };
+    const Shape *left = &contract->operands[0]->shape;
+    return size_typical(shape_count(contract->summed.extents[0]->pool, left)) >= CACHED_ELEMENTS;
+}
+
+// See Target.narrow_side. Kernels for quantized weights read their rows in f32.
+static bool gains_from_halves(const Storer *storer, const Node *contract)
+{
+    enum { LEAST_ROWS = 16 }; // fewer only wait for the weights
+    const Target *target = storer->target;
+    if (!storer->has_rows || !contract->summed.rank || storer->fixed[contract->id] ||
+        is_unpacked(contract->operands[1]))
+        return false;
+    const Size *terms = shape_count(contract->summed.extents[0]->pool, &contract->summed);
+    return own_points(contract, 0) >= LEAST_ROWS &&
+           own_points(contract, 1) >= target->narrow_side &&
+           size_typical(terms) >= target->narrow_side &&
+           (target->multiplies_halves ||
+            (has_prepared_weights(storer, contract) && repays_widening(contract)));
+}
+
 // Whether the node would round its operand of that number.
 static bool rounds_operand(const Storer *storer, const Node *node, int which)
 {
     bool any = storer->target->rounds_operands;
     if (node->opcode == OP_CONTRACT)
-        return any || (which == 1 && storer->inference && storer->fixed[node->operands[1]->id]);
+        return any || (which == 1 && has_prepared_weights(storer, node)) ||
+               gains_from_halves(storer, node);
     if (node->opcode == OP_ATTEND)
         return which == ATTEND_KEYS || which == ATTEND_VALUES ||
                (any && (which == ATTEND_QUERIES ||
@@ -113,7 +155,7 @@ static Node *copy_operands(Builder *builder, const Node *node, Node *const *oper
         (is_wide(builder->module->sizes, node) || has_wide_windows(builder->module->sizes, node));
     Node *sides[2] = {operands[0], operands[1]};
     for (int side = 0; side < 2; side++) {
-        bool prepared = side == 1 && storer->inference && storer->fixed[node->operands[1]->id];
+        bool prepared = side == 1 && has_prepared_weights(storer, node);
         // A narrow value that is cheap would be computed again for each tile, from wide ones.
         const Node *source = beneath_views(sides[side]);
         if ((!wide && !prepared) || (source->layout.stored != STORED_FULL &&

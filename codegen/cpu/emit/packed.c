@@ -1,12 +1,9 @@
-// Prints a contraction with packed weights around its kernel (prelude/packed/).
+// Prints the items of a contraction around their kernel (prelude/packed/).
 #include "codegen/cpu/emit/packed.h"
-
-#include "ir/tensor/words.h"
 
 #include <inttypes.h>
 
-// Of the load, with the axes that are not in `defined` at 0, among the reduced ones.
-static const char *address(const Emitter *emitter, const Scalar *load, SymbolList defined)
+const char *run_address(const Emitter *emitter, const Scalar *load, SymbolList defined)
 {
     const Size *offset = load->access.offset;
     FOR_EACH (axis, emitter->nest->stage.reduced)
@@ -16,89 +13,83 @@ static const char *address(const Emitter *emitter, const Scalar *load, SymbolLis
                         size_code(offset));
 }
 
-static int64_t row_length(const PackedSchedule *schedule)
-{
-    return schedule->word_count * (WORD_BITS / schedule->bits);
-}
-
-static void open_rows(Emitter *emitter, const PackedSchedule *schedule)
+void open_item_rows(Emitter *emitter, const PackedSchedule *schedule)
 {
     open_loop(emitter, "row", (Range){"0", "rows"}, 1);
     emit_digits(emitter->writer, schedule->rows, "(first_row + row)");
 }
 
-static void emit_gathering(Emitter *emitter, const PackedSchedule *schedule, const char *group)
+// Rounding to bytes makes a chain of about 80 cycles, of which the processor can overlap only two.
+// So such an epilogue takes each operation for several vectors before the next.
+enum { INTERLEAVED_VECTORS = 4 };
+
+static bool interleaves(const Emitter *emitter, const Symbol *column)
 {
-    Writer *writer = emitter->writer;
-    writer_open_block(writer, "if (gathered != %s)", group);
-    writer_line(writer, "gathered = %s;", group);
-    writer_line(writer, "nnc_gathered *to = left;");
-    open_rows(emitter, schedule);
-    FOR_EACH (tap, schedule->taps)
-        open_loop(emitter, tap->name, (Range){"0", size_code(tap->extent)}, 1);
-    const char *inside = guards_test(emitter->arena, schedule->left->guards);
-    if (inside)
-        writer_print(writer,
-                     "if (!(%s))\n    __builtin_memset(to, 0, %" PRId64 " * sizeof *to);\nelse ",
-                     inside, schedule->run_length);
-    writer_line(writer, "nnc_gather_left(to, %s, %s, %" PRId64 ", %d);",
-                address(emitter, schedule->left, schedule->taps), size_code(schedule->left_step),
-                schedule->run_length, schedule->bits);
-    if (schedule->taps.count || most_points(schedule->rows) > 1)
-        writer_line(writer, "to += %" PRId64 ";", schedule->run_length);
-    for (size_t i = 0; i < schedule->taps.count + 2; i++)
-        writer_close_block(writer);
+    bool rounds = false;
+    FOR_EACH (scalar, emitter->nest->scalars)
+        rounds |= scalar->kind == SCALAR_POINTWISE && scalar->opcode == OP_ROUND;
+    return rounds && size_is_multiple(column->extent, INTERLEAVED_VECTORS * emitter->lanes);
 }
 
-static void emit_products(Emitter *emitter, const PackedSchedule *schedule)
+static void open_vectors(Emitter *emitter, const Symbol *column)
 {
-    Writer *writer = emitter->writer;
-    const SymbolList none = {0};
-    const Symbol *column = schedule->column;
-    writer_open_block(writer, "%s", "");
-    writer_line(writer, "const int64_t %s = column_begin;", column->name);
-    if (schedule->row_step) {
-        emit_digits(writer, schedule->rows, "first_row");
-        writer_line(writer, "const nnc_gathered *const left = %s;",
-                    address(emitter, schedule->left, none));
+    writer_open_block(emitter->writer, "NNC_UNROLLED for (int vector = 0; vector < %d; vector++)",
+                      INTERLEAVED_VECTORS);
+    writer_line(emitter->writer,
+                "__attribute__((unused)) const int64_t %s = first + vector * NNC_LANES;",
+                column->name);
+}
+
+static void emit_interleaved(Emitter *emitter, const Symbol *column)
+{
+    ScalarList scalars = {0};
+    FOR_EACH (store, emitter->nest->stage.stores)
+        scalar_collect(emitter->arena, store.value, &scalars);
+    open_loop(emitter, "first", (Range){"column_begin", "column_end"},
+              INTERLEAVED_VECTORS * emitter->lanes);
+    FOR_EACH (scalar, scalars) {
+        EmittedScalar *value = emitter_value(emitter, scalar);
+        if (!(value->needs & axis_scope(emitter, column))) {
+            natural_code(emitter, scalar);
+            continue;
+        }
+        const char *each = arena_format(emitter->arena, "each_%s", value->name);
+        writer_line(emitter->writer, "%s %s[%d];", vector_type(emitter, scalar->element), each,
+                    INTERLEAVED_VECTORS);
+        open_vectors(emitter, column);
+        writer_line(emitter->writer, "%s[vector] = %s;", each, natural_code(emitter, scalar));
+        writer_close_block(emitter->writer);
+        value->name = arena_format(emitter->arena, "%s[vector]", each);
     }
-    writer_line(writer, "const nnc_packed right = {column_end - column_begin,");
-    writer_print(
-        writer, "    %s, %" PRId64 ", %s, %" PRId64 ", %d", address(emitter, schedule->words, none),
-        schedule->words->access.buffer->layout.panel,
-        size_code(panel_step(schedule->words, column)), schedule->word_count, schedule->bits);
-    if (schedule->scales)
-        writer_print(writer, ", %" PRId64 ",\n    %s,\n    %s, %" PRId64 ", %" PRId64 ", %s, %s",
-                     schedule->block_words, address(emitter, schedule->zeros, none),
-                     address(emitter, schedule->scales, none), schedule->zero_step,
-                     schedule->scale_step, size_code(panel_step(schedule->zeros, column)),
-                     size_code(panel_step(schedule->scales, column)));
-    writer_line(writer, "};");
-    const Size *row_step = schedule->row_step
-                               ? schedule->row_step
-                               : size_constant(emitter->nest->pool, row_length(schedule));
-    writer_line(writer, "nnc_multiply_packed(sums, %" PRId64 ", left, %s, rows, right);",
-                schedule->item_columns, size_code(row_step));
-    writer_close_block(writer);
+    open_vectors(emitter, column);
+    emit_stores(emitter);
+    writer_close_block(emitter->writer);
 }
 
 static void emit_epilogue(Emitter *emitter, const PackedSchedule *schedule, Element element)
 {
     const Symbol *column = schedule->column;
-    open_rows(emitter, schedule);
+    open_item_rows(emitter, schedule);
+    const char *guards = guards_test(emitter->arena, emitter->nest->stage.guards);
+    if (guards)
+        writer_line(emitter->writer, "if (!(%s))\n    continue;", guards);
     emitter->vector_axis = column;
     emitter->accumulators[0] =
         arena_format(emitter->arena, "*(%s *)&sums[row * %" PRId64 " + %s - column_begin]",
                      vector_type(emitter, element), schedule->item_columns, column->name);
-    open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
-    emit_lane_count(emitter);
-    emit_stores(emitter);
+    if (interleaves(emitter, column)) {
+        emit_interleaved(emitter, column);
+    } else {
+        open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
+        emit_lane_count(emitter);
+        emit_stores(emitter);
+    }
     writer_close_block(emitter->writer);
     writer_close_block(emitter->writer);
 }
 
 // Columns are innermost, so that neighbouring items share their gathered rows.
-void emit_packed(Emitter *emitter, const PackedSchedule *schedule)
+void emit_packed(Emitter *emitter, const PackedSchedule *schedule, int64_t gathered_offset)
 {
     SizePool *pool = emitter->nest->pool;
     Writer *writer = emitter->writer;
@@ -106,10 +97,12 @@ void emit_packed(Emitter *emitter, const PackedSchedule *schedule)
     const Size *column_items = size_over_up(schedule->column->extent, schedule->item_columns);
     writer_line(writer, "%s *const sums = (void *)scratch;", scalar_type(element));
     if (!schedule->row_step)
-        writer_line(writer,
-                    "nnc_gathered *const left = (void *)(sums + %" PRId64
-                    ");\nint64_t gathered = -1;",
-                    schedule->item_rows * schedule->item_columns);
+        writer_line(writer, "char *const gathered_rows = scratch + %" PRId64 ";", gathered_offset);
+    if (!schedule->row_step && !schedule->has_pieces)
+        writer_line(writer, "int64_t gathered = -1%s;",
+                    schedule->kernel->settles ? ", note = 0" : "");
+    if (schedule->kernel->tile_instruction)
+        writer_line(writer, "NNC_TAKE_TILES();");
     open_loop(emitter, "item", (Range){"begin", "end"}, 1);
     SymbolList digits = {0};
     FOR_EACH (axis, schedule->outer)
@@ -129,10 +122,13 @@ void emit_packed(Emitter *emitter, const PackedSchedule *schedule)
                 schedule->item_columns);
     writer_line(writer, "const int64_t column_end = nnc_minimum(column_begin + %" PRId64 ", %s);",
                 schedule->item_columns, size_code(schedule->column->extent));
-    if (!schedule->row_step)
-        emit_gathering(emitter, schedule,
-                       arena_format(emitter->arena, "item / %s", size_operand_code(column_items)));
-    emit_products(emitter, schedule);
+    const char *group = arena_format(emitter->arena, "item / %s", size_operand_code(column_items));
+    if (schedule->words)
+        emit_word_products(emitter, schedule, group);
+    else
+        emit_half_products(emitter, schedule, group);
     emit_epilogue(emitter, schedule, element);
     writer_close_block(writer);
+    if (schedule->kernel->tile_instruction)
+        writer_line(writer, "NNC_RELEASE_TILES();");
 }

@@ -157,13 +157,20 @@ static Effort stage_effort(const Context *context, const Schedule *schedule)
     return is_brief && !function_streams(function) ? EFFORT_LIGHT : EFFORT_USUAL;
 }
 
+static void note_needs(PlanNeeds *needs, const PackedSchedule *schedule)
+{
+    needs->extensions |= schedule->kernel->extensions;
+    if (schedule->gathered_bytes > needs->gathered_bytes)
+        needs->gathered_bytes = schedule->gathered_bytes;
+}
+
 static Task stage_task(Context *context, const Stage *stage, const char *name)
 {
     const PlanOptions *options = context->options;
     Arena *arena = context->arena;
     stage = stage_without_serials(arena, context->module->sizes, stage, &context->serials);
     Schedule schedule = choose_schedule(arena, context->module, stage, options->processor,
-                                        options->optimize, options->program->rounds_rows);
+                                        options->optimize, options->arithmetic);
     const Nest *nest = schedule.nest;
     Routine routine =
         routine_named(context, name,
@@ -182,8 +189,9 @@ static Task stage_task(Context *context, const Stage *stage, const char *name)
         emit_product(&emitter, &schedule.product, microkernel_source, context);
         break;
     case SCHEDULE_PACKED:
-        emit_packed(&emitter, &schedule.packed);
+        emit_packed(&emitter, &schedule.packed, options->gathered_offset);
         routine.packed = schedule.packed.kernel;
+        note_needs(options->needs, &schedule.packed);
         break;
     case SCHEDULE_FILTER:
         emit_filter(&emitter, &schedule.filter);

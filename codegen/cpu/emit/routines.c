@@ -28,7 +28,8 @@ static const char *meaning(Arena *arena, const Routine *routine)
     FOR_EACH (name, routine->own_names)
         table_put_string(&numbers, name, arena_format(arena, "$%zu", name_index));
     Writer writer = {.arena = arena};
-    writer_line(&writer, "%s %s", routine->processor->name, routine->parameters);
+    writer_line(&writer, "%s %s %s", routine->processor->name,
+                routine->packed ? routine->packed->name : "", routine->parameters);
     const char *copied = routine->body;
     for (const char *text = copied; *text; text += token_length(text)) {
         const char *number = table_get(&numbers, text, token_length(text));
@@ -127,6 +128,8 @@ static void write_unit(const Routines *routines, RoutineList members, Code *code
         LIST_PUSH(arena, unit.flags, flags[i]);
     if (first->processor->flag)
         LIST_PUSH(arena, unit.flags, first->processor->flag);
+    if (first->packed && first->packed->flag && !packed_stand_in())
+        LIST_PUSH(arena, unit.flags, first->packed->flag);
     LIST_PUSH(arena, code->units, unit);
 }
 

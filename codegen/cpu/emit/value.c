@@ -252,6 +252,32 @@ static const char *vector_index(const Emitter *emitter, const Scalar *scalar)
                         vector_type(emitter, scalar->element), code);
 }
 
+// The other operand of such an operation with a constant on its right, or NULL.
+static const Scalar *beside_constant(const Scalar *scalar, Opcode opcode, double *constant)
+{
+    if (!scalar || scalar->kind != SCALAR_POINTWISE || scalar->opcode != opcode ||
+        scalar->element != ELEMENT_F32 || scalar->operands[1]->kind != SCALAR_CONSTANT)
+        return NULL;
+    *constant = scalar->operands[1]->number.real;
+    return scalar->operands[0];
+}
+
+// Rounding an activation to a byte ends in a clamp and a cast. Together they take 3 instructions,
+// and apart 15, since each minds NaN and the cast its range.
+static const char *clamped_cast(Emitter *emitter, const Scalar *cast)
+{
+    if (cast->opcode != OP_CAST || cast->element != ELEMENT_I32 ||
+        emitter->nest->real != ELEMENT_F32)
+        return NULL;
+    double low = 0, high = 0;
+    const Scalar *value =
+        beside_constant(beside_constant(cast->operands[0], OP_MINIMUM, &high), OP_MAXIMUM, &low);
+    if (!value || !(low >= INT16_MIN && low <= 0 && high >= 0 && high <= UINT16_MAX))
+        return NULL;
+    return arena_format(emitter->arena, "nnc_truncate_within(%s, %d, %d)",
+                        vector_code(emitter, value), (int)low, (int)high);
+}
+
 static const char *code_of_lanes(Emitter *emitter, const Scalar *scalar)
 {
     switch (scalar->kind) {
@@ -264,6 +290,9 @@ static const char *code_of_lanes(Emitter *emitter, const Scalar *scalar)
     case SCALAR_LOAD:
         return vector_load(emitter, scalar);
     case SCALAR_POINTWISE: {
+        const char *clamped = clamped_cast(emitter, scalar);
+        if (clamped)
+            return clamped;
         Operation operation = operation_of(scalar);
         for (int i = 0; i < primitives[scalar->opcode].arity; i++)
             operation.operands[i] = vector_code(emitter, scalar->operands[i]);

@@ -35,18 +35,26 @@ NNC_INLINE nnc_vhalves nnc_narrow(nnc_storage storage, nnc_vector value)
     (void)storage, (void)value;
     __builtin_trap();
 #else
-    nnc_vu32 bits = (nnc_vu32)value, is_nan = (nnc_vu32)((bits & 0x7fffffff) > 0x7f800000);
+    nnc_vu32 bits = (nnc_vu32)value, is_nan = (nnc_vu32)((nnc_vi32)nnc_abs(value) > 0x7f800000);
     if (storage == NNC_BF16)
         return NNC_CONVERT(nnc_vhalves, ((bits + 0x7fff + (bits >> 16 & 1)) >> 16 & ~is_nan) |
                                             (0x7fc0 & is_nan));
-    // Adding 0.5 rounds a subnormal result in the adder. Beyond the range it is NaN, since a tanh
-    // or a relu would turn an infinite sum into a plausible number.
+        // Beyond the range it is NaN, since a tanh or a relu would turn an infinite sum into a
+        // plausible number.
+#if NNC_VECTOR_BYTES > 16
+    nnc_vhalves halves;
+    bits |= (nnc_vu32)(nnc_abs(value) >= 65520.0F);
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(bits));
+    return halves;
+#else
+    // Adding 0.5 rounds a subnormal result in the adder.
     nnc_vu32 magnitude = bits & 0x7fffffff, small = (nnc_vu32)(magnitude < 0x38800000);
     nnc_vu32 normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
     nnc_vu32 subnormal = (nnc_vu32)((nnc_vector)magnitude + 0.5F) - 0x3f000000;
     nnc_vu32 beyond = (nnc_vu32)(magnitude >= 0x477ff000);
     nnc_vu32 half = (((normal & ~small) | (subnormal & small)) & ~beyond) | (0x7e00 & beyond);
     return NNC_CONVERT(nnc_vhalves, half | (bits >> 16 & 0x8000));
+#endif
 #endif
 }
 
@@ -108,6 +116,14 @@ NNC_INLINE nnc_vi32 nnc_truncate(nnc_vector value)
     nnc_vbool fits = (value < 0x1p31F) & ~is_small;
     return NNC_CONVERT(nnc_vi32, (nnc_vector)((nnc_vbool)value & fits)) | (is_large & INT32_MAX) |
            (is_small & INT32_MIN);
+}
+
+// The same after a clamp to a range that includes 0, which NaN becomes.
+NNC_INLINE nnc_vi32 nnc_truncate_within(nnc_vector value, int low, int high)
+{
+    if (low < 0)
+        value = (nnc_vector)((nnc_vbool)value & (value == value)); // NOLINT
+    return NNC_CONVERT(nnc_vi32, nnc_smaller(nnc_larger(value, nnc_splat(low)), nnc_splat(high)));
 }
 
 NNC_INLINE nnc_vi32 nnc_load_bytes(const uint8_t *from)

@@ -3,11 +3,7 @@
 #include "codegen/cpu/schedule/product.h"
 #include "ir/tensor/words.h"
 
-enum {
-    ITEM_ROWS = 96,    // share each chunk of the weights once it is expanded
-    ITEM_COLUMNS = 64, // a multiple of every panel
-    GATHERED_BYTES = SUMS_BYTES - ITEM_ROWS * ITEM_COLUMNS * sizeof(int32_t),
-};
+enum { ITEM_ROWS = 100 }; // share each chunk of the weights while it is in the first-level cache
 
 // ---- The operands ----
 
@@ -182,13 +178,13 @@ static bool find_runs(const Nest *nest, PackedSchedule *schedule, const Symbol *
     schedule->left_step = nest_stride(nest, left->access.offset, field);
     if (!schedule->left_step || sizes_depend_on(left->guards, field))
         return false;
-    schedule->run_length = field->extent->constant;
+    schedule->run_length = field->extent;
     size_t joined = 0;
     for (; joined < order.count && !sizes_depend_on(left->guards, order.items[joined]) &&
            nest_stride(nest, left->access.offset, order.items[joined]) ==
-               size_times(schedule->left_step, schedule->run_length);
+               size_multiply(schedule->left_step, schedule->run_length);
          joined++)
-        schedule->run_length *= order.items[joined]->extent->constant;
+        schedule->run_length = size_multiply(schedule->run_length, order.items[joined]->extent);
     FOR_EACH_REVERSED (axis, order)
         if (axis_index >= joined)
             LIST_PUSH(nest->arena, schedule->taps, axis);
@@ -209,12 +205,31 @@ static const Size *find_row_step(const Nest *nest, const PackedSchedule *schedul
                : NULL;
 }
 
-static int64_t choose_item_rows(const PackedSchedule *schedule, int64_t block_rows)
+int64_t even_item_rows(const Nest *nest, const Processor *processor, const PackedSchedule *schedule,
+                       int64_t most)
 {
-    int64_t row_bytes =
-        schedule->word_count * (WORD_BITS / schedule->bits) * schedule->kernel->gathered_bytes;
-    int64_t rows = schedule->row_step ? ITEM_ROWS : smaller(GATHERED_BYTES / row_bytes, ITEM_ROWS);
-    return rows < block_rows ? rows : rows / block_rows * block_rows;
+    int64_t block = smaller(packed_block_rows(schedule->kernel, processor), most);
+    int64_t blocks = most / block;
+    const Size *rows = axes_count(nest->pool, schedule->rows);
+    if (size_upper_bound(rows) <= most)
+        return larger(size_upper_bound(rows), 1);
+    if (size_is_constant(rows))
+        blocks = over_up(over_up(rows->constant, block), over_up(rows->constant, blocks * block));
+    return blocks * block;
+}
+
+static bool choose_items(const Nest *nest, const Processor *processor, PackedSchedule *schedule)
+{
+    enum { SPARE_BYTES = 256 }; // kernels settle whole vectors
+    int64_t row_bytes = schedule->row_step ? 0
+                                           : schedule->word_count * (WORD_BITS / schedule->bits) *
+                                                 schedule->kernel->gathered_bytes;
+    int64_t most = smaller(MOST_GATHERED_BYTES / larger(row_bytes, 1), ITEM_ROWS);
+    if (!most)
+        return false;
+    schedule->item_rows = even_item_rows(nest, processor, schedule, most);
+    schedule->gathered_bytes = row_bytes ? schedule->item_rows * row_bytes + SPARE_BYTES : 0;
+    return true;
 }
 
 static bool suits_fixed_point(const PackedSchedule *schedule)
@@ -222,10 +237,10 @@ static bool suits_fixed_point(const PackedSchedule *schedule)
     enum { GROUP = 32 }; // as in prelude/packed/fixed_row.h
     return schedule->row_step && most_points(schedule->rows) == 1 &&
            schedule->block_words * (WORD_BITS / schedule->bits) % GROUP == 0 &&
-           schedule->run_length * (int64_t)sizeof(float) <= GATHERED_BYTES;
+           schedule->run_length->constant * (int64_t)sizeof(float) <= MOST_GATHERED_BYTES;
 }
 
-bool schedule_packed(const Nest *nest, const Processor *processor, bool rounds_rows,
+bool schedule_packed(const Nest *nest, const Processor *processor, Arithmetic arithmetic,
                      PackedSchedule *schedule)
 {
     const Stage *stage = &nest->stage;
@@ -234,8 +249,7 @@ bool schedule_packed(const Nest *nest, const Processor *processor, bool rounds_r
     const Scalar *term = stage->accumulators.items[0].term;
     PackedOperands operands = term->element == ELEMENT_I32 ? OPERANDS_BYTES : OPERANDS_WIDENED;
     const Scalar *small = beneath_small_clamp(term->operands[1]);
-    *schedule = (PackedSchedule){packed_kernel_for(processor, operands, small), term->operands[0],
-                                 .item_columns = ITEM_COLUMNS};
+    *schedule = (PackedSchedule){.left = term->operands[0], .item_columns = ITEM_COLUMNS};
     const Symbol *field = operands == OPERANDS_BYTES
                               ? match_bytes(nest, small ? small : term->operands[1], schedule)
                               : match_widened(nest, term->operands[1], schedule);
@@ -245,14 +259,15 @@ bool schedule_packed(const Nest *nest, const Processor *processor, bool rounds_r
         !order_by_words(nest, schedule, field, &order) || !find_blocks(nest, schedule, order) ||
         !find_runs(nest, schedule, field, order))
         return false;
+    PackedProduct product = {operands, most_points(schedule->rows), small != NULL};
+    schedule->kernel = packed_kernel_for(processor, arithmetic.extensions, product);
     schedule->row_step = find_row_step(nest, schedule);
-    if (rounds_rows && operands == OPERANDS_WIDENED && suits_fixed_point(schedule)) {
-        schedule->kernel = packed_kernel_for(processor, OPERANDS_ONE_ROW, false);
+    if (arithmetic.rounds_rows && operands == OPERANDS_WIDENED && suits_fixed_point(schedule)) {
+        product.operands = OPERANDS_ONE_ROW;
+        schedule->kernel = packed_kernel_for(processor, arithmetic.extensions, product);
         schedule->row_step = NULL;
     }
-    schedule->item_rows =
-        choose_item_rows(schedule, packed_block_rows(schedule->kernel, processor));
-    return schedule->item_rows > 0;
+    return choose_items(nest, processor, schedule);
 }
 
 const Size *packed_row_items(SizePool *pool, const PackedSchedule *schedule)
@@ -270,6 +285,8 @@ const Size *packed_items(SizePool *pool, const PackedSchedule *schedule)
 const char *packed_summary(Arena *arena, const PackedSchedule *schedule)
 {
     PackedOperands operands = schedule->kernel->operands;
+    if (operands == OPERANDS_HALVES)
+        return arena_format(arena, "16-bit product by %s", schedule->kernel->name);
     return operands == OPERANDS_BYTES
                ? arena_format(arena, "integer product by %s", schedule->kernel->name)
                : arena_format(arena, "%s with int%d weights",

@@ -36,7 +36,7 @@ static bool suits_store(const Nest *nest, const Symbol *axis, int lanes)
 }
 
 // The longest axis that will do, with the operands either way round.
-static bool find_column(const Nest *nest, ProductSchedule *schedule, int lanes)
+static bool find_column(const Nest *nest, ProductSchedule *schedule, int lanes, bool widens_left)
 {
     const Scalar *const *operands = nest->stage.accumulators.items[0].term->operands;
     if (!is_plain_load(nest, operands[0]) || !is_plain_load(nest, operands[1]))
@@ -47,7 +47,7 @@ static bool find_column(const Nest *nest, ProductSchedule *schedule, int lanes)
             ProductSchedule candidate = {operands[side], operands[1 - side], .column = axis};
             int64_t score =
                 smaller(likely_extent(axis->extent), lanes / 2) + suits_store(nest, axis, lanes);
-            if (score > best && !buffer_is_narrow(candidate.left->access.buffer) &&
+            if (score > best && (widens_left || !buffer_is_narrow(candidate.left->access.buffer)) &&
                 is_column(nest, &candidate, axis, lanes)) {
                 best = score;
                 *schedule = candidate;
@@ -66,6 +66,16 @@ static void find_rows(const Nest *nest, ProductSchedule *schedule)
         else
             LIST_PUSH(nest->arena, schedule->rows, axis);
     }
+}
+
+bool find_product_axes(const Nest *nest, int lanes, bool widens_left, ProductSchedule *schedule)
+{
+    const Stage *stage = &nest->stage;
+    if (stage->anchor != ANCHOR_CONTRACT || !stage->reduced.count || most_points(stage->axes) < 1 ||
+        most_points(stage->reduced) < 1 || !find_column(nest, schedule, lanes, widens_left))
+        return false;
+    find_rows(nest, schedule);
+    return true;
 }
 
 // ---- Epilogues ----
@@ -136,11 +146,8 @@ static Finish find_finish(const Nest *nest, const ProductSchedule *schedule, int
 bool schedule_product(const Nest *nest, const Processor *processor, ProductSchedule *schedule)
 {
     int lanes = processor_lanes(processor, nest->real);
-    const Stage *stage = &nest->stage;
-    if (stage->anchor != ANCHOR_CONTRACT || !stage->reduced.count || most_points(stage->axes) < 1 ||
-        most_points(stage->reduced) < 1 || !find_column(nest, schedule, lanes))
+    if (!find_product_axes(nest, lanes, false, schedule))
         return false;
-    find_rows(nest, schedule);
     RowForm form = choose_walk(nest, schedule);
     choose_blocks(nest, processor, form, schedule);
     schedule->finish = find_finish(nest, schedule, lanes);

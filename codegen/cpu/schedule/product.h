@@ -6,6 +6,10 @@
 // How the rows of a block are found.
 typedef enum { ROWS_SPACED, ROWS_POINTED_AT, ROWS_SINGLY } RowForm;
 
+// product.c: the operands, the column, the rows and the outer axes. Unless the caller
+// `widens_left`, an operand that is stored in 16 bits can only be on the right.
+bool find_product_axes(const Nest *nest, int lanes, bool widens_left, ProductSchedule *schedule);
+
 // product_walks.c
 RowForm choose_walk(const Nest *nest, ProductSchedule *schedule);
 

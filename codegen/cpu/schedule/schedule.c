@@ -42,7 +42,7 @@ static const Size *product_items(SizePool *pool, const ProductSchedule *product)
 }
 
 Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
-                         const Processor *processor, bool optimize, bool rounds_rows)
+                         const Processor *processor, bool optimize, Arithmetic arithmetic)
 {
     const Nest *nest =
         optimize ? nest_for_groups(arena, module, stage, processor_lanes(processor, module->real))
@@ -62,7 +62,8 @@ Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
     }
     const Size *points =
         size_multiply(axes_count(pool, nest->stage.axes), axes_count(pool, nest->stage.reduced));
-    if (optimize && schedule_packed(nest, processor, rounds_rows, &schedule.packed)) {
+    if (optimize && (schedule_packed(nest, processor, arithmetic, &schedule.packed) ||
+                     schedule_halves(nest, processor, arithmetic, &schedule.packed))) {
         schedule.kind = SCHEDULE_PACKED;
         schedule.items = packed_items(pool, &schedule.packed);
         schedule.work = size_times(points, 2);

@@ -214,7 +214,7 @@ typedef struct {
 } Schedule;
 
 Schedule choose_schedule(Arena *arena, const Module *module, const Stage *stage,
-                         const Processor *processor, bool optimize, bool rounds_rows);
+                         const Processor *processor, bool optimize, Arithmetic arithmetic);
 const char *schedule_summary(const Schedule *schedule); // "microkernel 6×64"
 
 // ---- Chains of stages (tiling.c) ----

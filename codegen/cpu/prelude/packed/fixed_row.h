@@ -1,7 +1,7 @@
 // One row of floats by weights of 4 or 8 bits. Converting each weight to a float takes longer than
 // fetching it, so the row is rounded to 16-bit integers instead, with a scale for each group of 32.
 // That error is at most 1/256 of what rounding a weight to 8 bits makes of the group's largest
-// element. Follows interface.h.
+// element.
 
 enum { NNC_GROUP = 32, NNC_WORDS_AHEAD = 16 };
 
@@ -71,12 +71,12 @@ NNC_INLINE void nnc_add_group(float *sums, const nnc_gathered *left, const nnc_p
 }
 
 // The panels take turns, since a core reads four streams from memory a quarter faster than one.
-NNC_INLINE void nnc_multiply_packed(float *sums, int64_t sums_step, const nnc_gathered *left,
-                                    int64_t left_step, int64_t rows, nnc_packed right)
+NNC_INLINE void nnc_multiply_fixed_row(nnc_item item, nnc_packed right)
 {
-    (void)left_step, (void)rows;
-    const int64_t panels = sums_step / right.panel; // to the same place in the next call
-    __builtin_memset(sums, 0, sums_step * sizeof *sums);
+    float *sums = item.sums;
+    const nnc_gathered *left = item.left;
+    const int64_t panels = item.sums_step / right.panel; // to the same place in the next call
+    __builtin_memset(sums, 0, item.sums_step * sizeof *sums);
     for (int64_t first = 0; first < right.count; first += NNC_GROUP * right.bits / 32, left++) {
         int64_t ahead = NNC_WORDS_AHEAD * right.panel;
         if (first + NNC_WORDS_AHEAD >= right.count)

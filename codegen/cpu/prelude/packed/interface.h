@@ -1,77 +1,24 @@
-// What the kernels for packed weights have in common. One of their files follows, and defines:
+// What the kernels of packed_kernels.c have in common. A kernel's own files follow, and define:
 //
-//   nnc_gathered         an element of the left operand, in the form that it multiplies;
-//   nnc_gather_left      (to, from, step, count, bits) copies a run of elements into that form;
-//   nnc_multiply_packed  (sums, sums_step, left, left_step, rows, right) stores the products of any
-//                        number of rows, in whole pairs of vectors. Steps count elements.
+//   nnc_gathered       an element of the left operand, in the form that it multiplies;
+//   nnc_gather_left    copies a run of elements into that form;
+//   nnc_settle_LAST    (left, rows, length), if the table says so, reworks the gathered rows and
+//                      returns the item's `note`;
+//   nnc_multiply_LAST  (item, right) stores the item's sums, in whole pairs of vectors.
 //
-// Where NNC_STAND_IN is 1, it uses plain C in place of any instruction of its own.
-
-// Some columns from the start of a panel. Zero points and scales are only for widened weights.
-typedef struct {
-    int64_t columns;
-    const int32_t *words;
-    int64_t panel;      // its columns, and so the step from one word of a column to its next
-    int64_t next_words; // from panel to panel
-    int64_t count;      // of words in a column
-    int bits;           // of a field
-    int64_t block;      // words that share a zero point and a scale, or 0 if there are none
-    const uint8_t *zeros;
-    const float *scales;
-    int64_t zero_step, scale_step; // from block to block
-    int64_t next_zeros, next_scales;
-} nnc_packed;
-
-// For the two vectors of columns that start there.
-NNC_INLINE nnc_packed nnc_from_column(nnc_packed right, int64_t column)
-{
-    int64_t panels = (uint64_t)column / right.panel, within = (uint64_t)column % right.panel;
-    right.words += panels * right.next_words + within;
-    if (right.block) {
-        right.zeros += panels * right.next_zeros + within;
-        right.scales += panels * right.next_scales + within;
-    }
-    return right;
-}
-
-NNC_INLINE void nnc_prefetch_words(const int32_t *words)
-{
-    for (int byte = 0; byte < 2 * NNC_VECTOR_BYTES; byte += 64)
-        __builtin_prefetch((const char *)words + byte);
-}
+// LAST is the name of its last file. Where NNC_STAND_IN is 1, plain C takes the place of any
+// instruction of its own.
 
 #define NNC_UNROLLED _Pragma("GCC unroll 16")
+#define NNC_OUT_OF_LINE static __attribute__((noinline, unused))
 
-NNC_INLINE nnc_vi32 nnc_load_words(const nnc_packed *right, int64_t word, int vector)
-{
-    return NNC_UNALIGNED(nnc_vi32, right->words + word * right->panel + vector * NNC_LANES);
-}
+// Some rows of the left operand, and their sums. Steps count elements.
+typedef struct {
+    void *sums;
+    const void *left;
+    int64_t sums_step, left_step, rows;
+    int64_t note;
+} nnc_item;
 
-NNC_INLINE nnc_vi32 nnc_load_zeros(const nnc_packed *right, int64_t block, int vector)
-{
-    return nnc_load_bytes(right->zeros + block * right->zero_step + vector * NNC_LANES);
-}
-
-NNC_INLINE nnc_vector nnc_load_scales(const nnc_packed *right, int64_t block, int vector)
-{
-    return nnc_load(right->scales + block * right->scale_step + vector * NNC_LANES);
-}
-
-// Each lane has two signed 16-bit integers on either side.
-NNC_INLINE nnc_vi32 nnc_add_pair_products(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
-{
-#if NNC_VECTOR_BYTES > 16 && !NNC_STAND_IN
-    nnc_vi32 products;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sums), "=&v"(products)
-            : "v"(left), "v"(right));
-    return sums;
-#elif defined(__SSE2__) && !NNC_STAND_IN
-    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
-    return sums + left;
-#else
-    nnc_vi32 low_left = (nnc_vi32)((nnc_vu32)left << 16) >> 16;
-    nnc_vi32 low_right = (nnc_vi32)((nnc_vu32)right << 16) >> 16;
-    return sums + low_left * low_right + (left >> 16) * (right >> 16);
-#endif
-}
+// Lane by lane from the first halves of two vectors in turn, with a `start` of 0, or the second.
+#define NNC_ALTERNATE(lane, start) ((start) + (lane) / 2 + (lane) % 2 * NNC_LANES)

@@ -1,57 +1,38 @@
-// Bytes by bytes, as pairs of 16-bit integers. AVX2's instruction for bytes adds two products in 16
-// bits, where they saturate; the one for pairs is exact. Follows expanded.h.
+// Bytes by bytes, as pairs of 16-bit integers, whose products cannot saturate. A word makes two
+// steps: its even bytes, and its odd ones.
 
-typedef int16_t nnc_gathered;
 typedef int16_t nnc_vi16 __attribute__((vector_size(NNC_VECTOR_BYTES)));
 
-// Each word's bytes go in the order 0, 2, 1, 3, since shifts pair up the weights so.
-NNC_INLINE void nnc_gather_left(nnc_gathered *to, const uint8_t *from, int64_t step, int64_t count,
-                                int bits)
+enum { NNC_EVEN_BYTES = 0x00ff00ff };
+
+// Widens the rows where they lie, and so from the end.
+NNC_OUT_OF_LINE int64_t nnc_settle_pairs(nnc_gathered *left, int64_t rows, int64_t length)
 {
-    (void)bits;
-    int64_t done = 0;
-#if NNC_VECTOR_BYTES > 16 && !NNC_STAND_IN
-    for (; step == 1 && done + 2 * NNC_LANES <= count; done += 2 * NNC_LANES) {
-        nnc_vi16 wide;
-        __asm__("vpmovzxbw %1, %0\n\tvpshuflw $0xd8, %0, %0\n\tvpshufhw $0xd8, %0, %0"
-                : "=v"(wide)
-                : "m"(*(const char(*)[2 * NNC_LANES])(from + done)));
-        NNC_UNALIGNED(nnc_vi16, to + done) = wide;
+    nnc_vi32 *vectors = (nnc_vi32 *)left;
+    for (int64_t i = (rows * length + NNC_VECTOR_BYTES - 1) / NNC_VECTOR_BYTES; i-- > 0;) {
+        nnc_vi32 even = vectors[i] & NNC_EVEN_BYTES, odd = vectors[i] >> 8 & NNC_EVEN_BYTES;
+        vectors[2 * i] = NNC_PICK(even, odd, NNC_ALTERNATE, 0);
+        vectors[2 * i + 1] = NNC_PICK(even, odd, NNC_ALTERNATE, NNC_LANES / 2);
     }
-#endif
-    for (; done < count; done += 4)
-        NNC_UNROLLED for (int i = 0; i < 4; i++) to[done + i] =
-            from[(done + i / 2 + i % 2 * 2) * step];
+    return 0;
 }
 
-NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_t first, int count)
+NNC_OUT_OF_LINE void nnc_multiply_pairs(nnc_item item, nnc_packed right)
 {
-    for (int word = 0; word < count; word++)
-        NNC_UNROLLED for (int vector = 0; vector < 2; vector++)
-        {
-            nnc_vi32 words = nnc_load_words(right, first + word, vector);
-            steps[2 * word][vector] = (nnc_vi32)((nnc_vi16)((nnc_vu32)words << 8) >> 8);
-            steps[2 * word + 1][vector] = (nnc_vi32)((nnc_vi16)words >> 8);
-        }
-}
-
-NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
-{
-    return nnc_add_pair_products(left, right, sums);
-}
-
-NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right)
-{
-    return left + right;
-}
-
-static __attribute__((noinline)) void nnc_multiply_packed(int32_t *sums, int64_t sums_step,
-                                                          const nnc_gathered *left,
-                                                          int64_t left_step, int64_t rows,
-                                                          nnc_packed right)
-{
+    nnc_expanded steps;
     for (int64_t column = 0; column < right.columns; column += 2 * NNC_LANES) {
         nnc_packed part = nnc_from_column(right, column);
-        nnc_multiply_expanded(sums + column, sums_step, left, left_step / 2, rows, &part, 2);
+        for (int64_t first = 0; first < part.count; first += NNC_CHUNK_STEPS / 2) {
+            nnc_chunk chunk =
+                nnc_chunk_of_words(&item, item.left_step / 2, column, &part, first, 2);
+            for (int64_t word = 0; 2 * word < chunk.steps; word++)
+                NNC_UNROLLED for (int vector = 0; vector < 2; vector++)
+                {
+                    nnc_vi32 words = nnc_load_step(&chunk, word, vector);
+                    steps[2 * word][vector] = (nnc_vi32)((nnc_vi16)((nnc_vu32)words << 8) >> 8);
+                    steps[2 * word + 1][vector] = (nnc_vi32)((nnc_vi16)words >> 8);
+                }
+            nnc_multiply_blocks(nnc_with_expanded(chunk, steps), nnc_add_pair_products, false);
+        }
     }
 }

@@ -1,27 +1,11 @@
-// Bytes by weights from -64 to 64, as quantizers make them for AVX2. Two such products fit in 16
-// bits, so its instruction for bytes cannot saturate. Follows expanded.h.
+// Bytes by bytes, four at a time, as the words hold them.
+//
+// Without NNC_INSTRUCTION it uses AVX2's instruction for bytes, which adds each two products in 16
+// bits. That saturates unless the weights lie from -64 to 64, or two neighbours on the left add up
+// to at most 256.
 
-typedef uint8_t nnc_gathered;
-
-NNC_INLINE void nnc_gather_left(nnc_gathered *to, const uint8_t *from, int64_t step, int64_t count,
-                                int bits)
-{
-    (void)bits;
-    if (step == 1)
-        __builtin_memcpy(to, from, count);
-    else
-        for (int64_t done = 0; done < count; done++)
-            to[done] = from[done * step];
-}
-
-NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_t first, int count)
-{
-    for (int word = 0; word < count; word++)
-        NNC_UNROLLED for (int vector = 0; vector < 2; vector++) steps[word][vector] =
-            nnc_load_words(right, first + word, vector);
-}
-
-NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
+// Each lane has four unsigned bytes on the left, and four signed ones on the right.
+static inline nnc_vi32 nnc_dot_product(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
 {
 #if NNC_STAND_IN
     for (int lane = 0; lane < NNC_LANES; lane++)
@@ -29,8 +13,15 @@ NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sum
             int32_t pair = 0;
             for (int shift = half; shift < half + 16; shift += 8)
                 pair += (uint8_t)(left[lane] >> shift) * (int8_t)(right[lane] >> shift);
-            sums[lane] += pair > INT16_MAX ? INT16_MAX : pair < INT16_MIN ? INT16_MIN : pair;
+#ifndef NNC_INSTRUCTION
+            pair = pair > INT16_MAX ? INT16_MAX : pair < INT16_MIN ? INT16_MIN : pair;
+#endif
+            sums[lane] += pair;
         }
+#elif defined(__aarch64__)
+    __asm__(NNC_INSTRUCTION " %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+#elif defined(NNC_INSTRUCTION)
+    __asm__(NNC_INSTRUCTION " %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
 #else
     const nnc_vi32 ones = NNC_SPLAT(nnc_vi32, 0x10001);
     nnc_vi32 products;
@@ -41,18 +32,13 @@ NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sum
     return sums;
 }
 
-NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right)
-{
-    return left + right;
-}
-
-static __attribute__((noinline)) void nnc_multiply_packed(int32_t *sums, int64_t sums_step,
-                                                          const nnc_gathered *left,
-                                                          int64_t left_step, int64_t rows,
-                                                          nnc_packed right)
+NNC_OUT_OF_LINE void nnc_multiply_quads(nnc_item item, nnc_packed right)
 {
     for (int64_t column = 0; column < right.columns; column += 2 * NNC_LANES) {
         nnc_packed part = nnc_from_column(right, column);
-        nnc_multiply_expanded(sums + column, sums_step, left, left_step / 4, rows, &part, 1);
+        for (int64_t first = 0; first < part.count; first += NNC_CHUNK_STEPS)
+            nnc_multiply_blocks(
+                nnc_chunk_of_words(&item, item.left_step / 4, column, &part, first, 1),
+                nnc_dot_product, false);
     }
 }

@@ -1,4 +1,4 @@
-// Floats by weights of 4 or 8 bits, which are widened on the way. Follows expanded.h.
+// Floats by weights of 4 or 8 bits, which are widened on the way.
 
 typedef float nnc_gathered;
 
@@ -15,7 +15,7 @@ NNC_INLINE void nnc_gather_left(nnc_gathered *to, const float *from, int64_t ste
 
 // ---- Several rows ----
 
-NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_t first, int count)
+NNC_INLINE void nnc_expand(nnc_expanded steps, const nnc_packed *right, int64_t first, int count)
 {
     const int bits = right->bits, fields = 32 / bits;
     for (int word = 0; word < count; word++)
@@ -32,16 +32,6 @@ NNC_INLINE void nnc_expand(nnc_vi32 (*steps)[2], const nnc_packed *right, int64_
                     (nnc_vi32)(NNC_CONVERT(nnc_vector, centred) * scales);
             }
         }
-}
-
-NNC_INLINE nnc_vi32 nnc_multiply_add(nnc_vi32 left, nnc_vi32 right, nnc_vi32 sums)
-{
-    return (nnc_vi32)nnc_fma((nnc_vector)left, (nnc_vector)right, (nnc_vector)sums);
-}
-
-NNC_INLINE nnc_vi32 nnc_add_sums(nnc_vi32 left, nnc_vi32 right)
-{
-    return (nnc_vi32)((nnc_vector)left + (nnc_vector)right);
 }
 
 // ---- One row, which must keep up with the memory ----
@@ -110,15 +100,21 @@ NNC_INLINE void nnc_multiply_row(float *sums, const float *left, const nnc_packe
     nnc_store(sums + NNC_LANES, totals[1]);
 }
 
-NNC_INLINE void nnc_multiply_packed(float *sums, int64_t sums_step, const nnc_gathered *left,
-                                    int64_t left_step, int64_t rows, nnc_packed right)
+NNC_INLINE void nnc_multiply_widened(nnc_item item, nnc_packed right)
 {
+    const int fields = 32 / right.bits;
+    nnc_expanded steps;
     for (int64_t column = 0; column < right.columns; column += 2 * NNC_LANES) {
         nnc_packed part = nnc_from_column(right, column);
-        if (rows == 1)
-            nnc_multiply_row(sums + column, left, &part);
-        else
-            nnc_multiply_expanded(sums + column, sums_step, left, left_step, rows, &part,
-                                  32 / right.bits);
+        if (item.rows == 1) {
+            nnc_multiply_row((float *)item.sums + column, item.left, &part);
+            continue;
+        }
+        for (int64_t first = 0; first < part.count; first += NNC_CHUNK_STEPS / fields) {
+            nnc_chunk chunk = nnc_with_expanded(
+                nnc_chunk_of_words(&item, item.left_step, column, &part, first, fields), steps);
+            nnc_expand(steps, &part, first, (int)chunk.steps / fields);
+            nnc_multiply_chunk(&chunk);
+        }
     }
 }
