@@ -73,7 +73,9 @@ TENSOR_TEMPLATES = [
     "X -> lstm(S, layers = 2, initial = dense(global_avgpool(X), S))",
     "X -> stacked -> conv3d(N, K, stride = S, padding = P) -> maxpool3d(1) -> global_avgpool",
     "X -> stacked -> conv3d_transpose(2, 2, stride = S) -> avgpool3d(2) -> flatten",
-    *["sum(X, over = S)", "softmax(X, over = S)"],
+    *["sum(X, over = S)", "softmax(X, over = S)", "X -> scattered(S)", "X -> gated"],
+    *["X -> dense(1) -> stft(4, hop = S, causal = B)", "atan(X) * mish(X)"],
+    "X -> repeat(i: 2, if i == 0 then dense(N) else rotary(1, interleaved = B))",
 ]
 FIRST_TENSOR_SEED = 200_000
 # Seeds from FIRST_WIDE_SEED on draw only these, at widths that tensor cores' largest tiles take.
@@ -147,6 +149,14 @@ def attended(x) {
     weights = softmax(scores, over = 2)
     y[b, i, f] = sum(weights[b, i, j] * x[b, j, f], over = j)
     return y
+}
+def scattered(x, n) {
+    places[b: size(x, batch), t: size(x, time), f: 1] = t * t % size(x, time) // n
+    return scatter_sum(x, places, like = x) + mean(one_hot(places % 3, 3), over = features)
+}
+def gated(x) {
+    value, gate = slice(x, 0, 1), slice(x, 1)
+    return value * sigmoid(gate)
 }
 def stacked(x) {
     y[b, c, d: 3, r, k] = x[b, c, r, k] * (d - 0.5)
