@@ -1,6 +1,5 @@
 // Runs the front end on one model, and checks what concerns the model as a whole.
 #include "frontend/check/expander.h"
-#include "support/arena_usage.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -142,7 +141,7 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
                          .definitions = empty,
                          .overrides = empty,
                          .parameters_by_name = empty,
-                         .top = {.bindings = empty}};
+                         .top = {.scratch = arena, .bindings = empty}};
     expander.frame = &expander.top;
     if (!parse_source(arena, source, diagnostics, &expander.statements))
         return NULL;
@@ -152,7 +151,6 @@ Graph *frontend_check(Arena *arena, const Source *source, const FrontendOptions 
 
     register_builtins(&expander);
     add_overrides(&expander);
-    expander.bytes_before = arena_asked_bytes(arena);
     FOR_EACH (statement, expander.statements)
         if (!expander.halted)
             expand_statement(&expander, statement);

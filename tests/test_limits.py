@@ -27,10 +27,14 @@ CASES = {
     "repeat of a norm": (X + "y = x -> repeat(1e6, batchnorm)", "more than 50000 operations"),
     "repeat of a long built-in": (
         "input x: rnn(1)\ny = x -> repeat(1e6, stft(4, causal = true) -> istft(4))",
-        "MB of layers",
+        "MB within built-ins",
     ),
     "repeat of nothing": (X + defs(0, "") + "y = x -> repeat(2e9, f0)", "expressions and calls"),
     "deep defs": (defs(200, "F(x)") + "y = f200(1)", "100 levels of defs"),
+    "deep calls": (
+        X + defs(98, "x -> " + "repeat(1, " * 30 + "F" + ")" * 30) + "y = f98(x)",
+        "levels of nesting",
+    ),
     "doubling defs": (X + defs(60, "F(F(x))") + "y = f60(x)", "expressions and calls"),
     "doubling layers": (X + defs(60, "F(relu(F(x)))") + "y = f60(x)", "50000 operations"),
     "doubling widths": (X + "def f(x) = concat(x, x)\noutput y = x -> repeat(70, f)", "2^31"),

@@ -1,5 +1,6 @@
 // One call: matches its arguments to parameters, gives it a name, and runs the built-in or the def.
 #include "frontend/check/expander.h"
+#include "support/arena_usage.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -78,8 +79,9 @@ static const char *purpose_of(const Callee *callee, Name name, size_t position)
 static void match_arguments(Call *call, const Callee *callee, PassedList arguments, Value *common)
 {
     call->parameters = callee->parameters;
-    while (call->arguments.count < callee->parameters.count)
-        LIST_PUSH(call->arena, call->arguments, (Value){0});
+    size_t count = callee->parameters.count;
+    call->arguments =
+        (ValueList){NEW_ARRAY(call->expander->frame->scratch, Value, count), count, count};
 
     size_t position = 0;
     FOR_EACH (argument, arguments) {
@@ -200,24 +202,27 @@ static Value expand_def(Call *call, const Callee *callee)
 
     line_up_demanded(call, callee);
     Value given = call->arguments.count ? call->arguments.items[0] : (Value){0};
+    size_t bytes_before = arena_asked_bytes(call->arena);
+    Arena *scratch = arena_create();
     Frame frame = {.caller = expander->frame,
                    .callee = callee,
                    .call = call,
                    .span = call->site->span,
                    .site = callee->in_prelude ? call->site : NULL,
                    .label = call->label,
-                   .bindings = {.arena = arena_create()},
+                   .scratch = scratch,
+                   .bindings = {.arena = scratch},
                    .depth = expander->frame->depth + 1};
     expander->frame = &frame;
     bind_arguments(call, callee);
     Value result = call->failed ? ERROR_VALUE : expand_body(expander, callee->definition);
     result = add_checks_to(&frame, result);
     expander->frame = frame.caller;
-    arena_destroy(frame.bindings.arena);
+    arena_destroy(scratch);
     if (call->failed || call->site->failed)
         return ERROR_VALUE;
     if (frame.site && !frame.caller->site)
-        count_prelude_call(call);
+        count_prelude_call(call, arena_asked_bytes(call->arena) - bytes_before);
     return given.kind == VALUE_TENSOR
                ? restore_sequence(call, given, call->arguments.items[0], result)
                : result;
@@ -236,8 +241,6 @@ Value invoke(Expander *expander, const Callee *callee, PassedList arguments, Spa
     Call call =
         begin_call(expander, callee->name, span, add_label(expander, context.statement, NULL));
     call.variant = callee->builtin ? callee->builtin->variant : 0;
-    Value room[USUAL_ARGUMENTS];
-    call.arguments = (ValueList){room, .capacity = COUNT_OF(room)};
     Value common[COMMON_COUNT] = {0};
     match_arguments(&call, callee, arguments, common);
     if (call.failed || any_failed(arguments))

@@ -1,6 +1,5 @@
 // Expressions: names, lists, calls, operators, pipes and the partial calls they are made of.
 #include "frontend/check/expander.h"
-#include "support/arena_usage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,9 +53,9 @@ void bind_name(Expander *expander, Name name, Value value)
         LIST_PUSH(expander->arena, expander->graph->named_values,
                   (NamedValue){frame->label, name.text, value.layer});
     Binding binding = {value, name.span, expander->order};
-    Arena *arena = frame->bindings.arena;
-    table_put_string(&frame->bindings, name.text, arena_copy(arena, &binding, sizeof binding));
-    LIST_PUSH(arena, frame->names, name.text);
+    table_put_string(&frame->bindings, name.text,
+                     arena_copy(frame->scratch, &binding, sizeof binding));
+    LIST_PUSH(frame->scratch, frame->names, name.text);
 }
 
 // Indices hide the model's names, which hide the language's. Absent if nothing has the name.
@@ -155,13 +154,13 @@ static bool counts_copies(const Callee *callee, int parameter)
 }
 
 // Evaluates items[first…] and adds them to the link's arguments, which follow `position` others.
-static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t first,
-                          size_t position)
+static bool add_arguments(Expander *expander, Arena *arena, Link *link, ItemList items,
+                          size_t first, size_t position)
 {
     PassedList own = link->arguments; // may belong to a partial call that is applied again
-    link->arguments = own.count ? (PassedList){0} : own;
+    link->arguments = (PassedList){0};
     FOR_EACH (argument, own) {
-        LIST_PUSH(expander->arena, link->arguments, argument);
+        LIST_PUSH(arena, link->arguments, argument);
         position += !argument.name.text;
     }
 
@@ -185,7 +184,7 @@ static bool add_arguments(Expander *expander, Link *link, ItemList items, size_t
         } else {
             value = evaluate_for(expander, link->callee, parameter, item.value);
         }
-        LIST_PUSH(expander->arena, link->arguments, (Passed){item.name, value});
+        LIST_PUSH(arena, link->arguments, (Passed){item.name, value});
     }
     return true;
 }
@@ -215,7 +214,7 @@ static bool add_links(Expander *expander, Partial *partial, const Expression *ca
         report_unknown_function(expander, call->name);
         return false;
     }
-    if (!add_arguments(expander, &link, call->items, first, 1))
+    if (!add_arguments(expander, expander->arena, &link, call->items, first, 1))
         return false;
     LIST_PUSH(expander->arena, partial->links, link);
     return true;
@@ -254,12 +253,11 @@ static bool build_partial(Expander *expander, Partial *partial, const Expression
 Value apply_partial(Expander *expander, const Partial *partial, Value x)
 {
     FOR_EACH (link, partial->links) {
-        Passed room[USUAL_ARGUMENTS];
-        PassedList arguments = {room, .capacity = COUNT_OF(room)};
+        PassedList arguments = {0};
         x.span = x.span.source ? x.span : link.span;
-        LIST_PUSH(expander->arena, arguments, (Passed){.value = x});
+        LIST_PUSH(expander->frame->scratch, arguments, (Passed){.value = x});
         FOR_EACH (argument, link.arguments)
-            LIST_PUSH(expander->arena, arguments, argument);
+            LIST_PUSH(expander->frame->scratch, arguments, argument);
         x = invoke(expander, link.callee, arguments, link.span);
     }
     return x;
@@ -292,9 +290,8 @@ Value evaluate_for(Expander *expander, const Callee *callee, int parameter,
 
 Value evaluate_call(Expander *expander, const Callee *callee, const Expression *call)
 {
-    Passed room[USUAL_ARGUMENTS];
-    Link link = {.callee = callee, .arguments = {room, .capacity = COUNT_OF(room)}};
-    if (!add_arguments(expander, &link, call->items, 0, 0))
+    Link link = {.callee = callee};
+    if (!add_arguments(expander, expander->frame->scratch, &link, call->items, 0, 0))
         return ERROR_VALUE;
     return invoke(expander, callee, link.arguments, user_span(expander, call->span));
 }
@@ -332,14 +329,13 @@ static Value evaluate_operator(Expander *expander, const Expression *expression)
     const char *symbol = expression->name.text;
     bool is_or = strcmp(symbol, "or") == 0, is_logical = is_or || strcmp(symbol, "and") == 0;
     bool takes_words = strcmp(symbol, "==") == 0 || strcmp(symbol, "!=") == 0;
-    Passed room[2];
-    PassedList operands = {room, .capacity = COUNT_OF(room)};
+    PassedList operands = {0};
     FOR_EACH (item, expression->items) {
         Value operand = (takes_words ? evaluate_argument : evaluate)(expander, item.value);
         if (is_logical && item_index == 0 && value_is_numeric(operand) &&
             (operand.number != 0) == is_or)
             return number_value(is_or);
-        LIST_PUSH(expander->arena, operands, (Passed){.value = operand});
+        LIST_PUSH(expander->frame->scratch, operands, (Passed){.value = operand});
     }
     return apply_builtin(expander, symbol, operands, expression->name.span);
 }
@@ -379,15 +375,12 @@ static Value evaluate_pipe(Expander *expander, const Expression *pipe)
 
 bool take_step(Expander *expander, Span span)
 {
-    bool counts = !expander->frame->site;
-    if (expander->halted)
-        return false;
-    if (counts && ++expander->steps > MAX_STEPS)
+    if (expander->halted || expander->frame->site)
+        return !expander->halted;
+    if (++expander->steps > MAX_STEPS)
         expander_halt(expander, span, MAX_STEPS, "expressions and calls");
-    else if (counts && expander->depth > MAX_DEPTH)
+    else if (expander->depth > MAX_DEPTH)
         expander_halt(expander, span, MAX_DEPTH, "levels of nesting");
-    else if ((arena_asked_bytes(expander->arena) - expander->bytes_before) >> 20 >= MAX_MEGABYTES)
-        expander_halt(expander, user_span(expander, span), MAX_MEGABYTES, "MB of layers");
     return !expander->halted;
 }
 

@@ -4,11 +4,11 @@
 #include "frontend/builtins/builtin.h"
 
 // How the prelude defines a built-in must not decide whether a model is accepted. So what happens
-// within it counts only towards the memory.
+// within it counts only towards a limit on memory.
 enum {
     MAX_OPERATIONS = 50000, // layers, of which those of a call of the prelude count as one
     MAX_STEPS = 500000,     // expressions evaluated and calls made
-    MAX_MEGABYTES = 420,
+    MAX_PRELUDE_MEGABYTES = 420,
     MAX_DEPTH = 2500, // of expressions and calls together, through every def
     MAX_CALL_DEPTH = 100,
     MAX_NAME_LENGTH = 200, // of one level
@@ -34,9 +34,6 @@ typedef struct {
 } Passed;
 
 typedef LIST(Passed) PassedList;
-
-// A call keeps this many on the stack. In the arena they would take as much as its layers do.
-enum { USUAL_ARGUMENTS = 8 };
 
 // A call without its first argument.
 typedef struct {
@@ -69,10 +66,13 @@ typedef struct Frame {
     struct Frame *caller;
     const Callee *callee;
     Call *call;
-    Span span;      // of the call
-    Site *site;     // in the prelude: the user's call
-    Label *label;   // what `name =` is relative to
-    Table bindings; // a def's are in an arena that ends with its call
+    Span span;    // of the call
+    Site *site;   // in the prelude: the user's call
+    Label *label; // what `name =` is relative to
+    // For bindings and arguments, which take more memory than the layers. A def's ends with its
+    // call.
+    Arena *scratch;
+    Table bindings;
     StringList names;
     const Counter *counter;
     const Scope *scope; // within index notation
@@ -121,8 +121,8 @@ struct Expander {
     bool in_train;
 
     int operations, steps, depth;
-    size_t bytes_before; // in the arena, when the expansion began
-    bool halted;         // a limit was passed
+    size_t prelude_bytes; // that the calls of the prelude have taken
+    bool halted;          // a limit was passed
 };
 
 // ---- messages.c ----
@@ -198,8 +198,8 @@ Value add_checks_to(const Frame *frame, Value result);
 
 // ---- layer.c ----
 
-// After the user's call of a def in the prelude.
-void count_prelude_call(const Call *call);
+// After the user's call of a def in the prelude, which took that much memory.
+void count_prelude_call(const Call *call, size_t bytes);
 
 // ---- functions.c ----
 

@@ -50,14 +50,18 @@ static bool is_within_operation(const Call *call)
     return site && !counts_parts(site);
 }
 
-void count_prelude_call(const Call *call)
+void count_prelude_call(const Call *call, size_t bytes)
 {
+    Expander *expander = call->expander;
+    expander->prelude_bytes += bytes;
+    if (expander->prelude_bytes >> 20 >= MAX_PRELUDE_MEGABYTES && !expander->halted)
+        expander_halt(expander, call->site->span, MAX_PRELUDE_MEGABYTES, "MB within built-ins");
     if (!call->site->last || counts_parts(call->site))
         return;
     // In checkpoints, this one has two tables besides.
     int count = strcmp(call->function, "sinusoidal_positions") == 0 ? 3 : 1;
     while (count-- > 0)
-        count_operation(call->expander, call->site->span);
+        count_operation(expander, call->site->span);
 }
 
 void waive_operation(const Call *call)
