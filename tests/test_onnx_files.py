@@ -7,8 +7,9 @@ import re
 import numpy as np
 import onnx
 import pytest
+from interpreter import Interpreter
 from onnx import helper
-from onnx_graphs import evaluate, normal, parse, rename, save
+from onnx_graphs import agree, evaluate, normal, parse, rename, runtime, save
 from onnx_suite import Refused, execute, interpret
 
 from helpers import ROOT
@@ -110,6 +111,41 @@ def test_half_precision_is_widened_with_a_warning(nnc):
     path = save(nnc, parse("(float16[3] x) => (y) { y = Mul(x, w) }", w=w))
     assert "float16 is widened to f32" in nnc("check", path).stderr
     assert interpret(nnc, path, {"x": np.ones(3)})["y"].tolist() == w.tolist()
+
+
+def test_a_cast_to_16_bits_rounds(nnc, device):
+    text = """(float[N] x, int64[2] i, float16[1] model) => (y, like, whole, brain) {
+        h = Cast<to=10>(x) y = Cast<to=1>(h) m = Neg(model) l = CastLike(x, m) like = Cast<to=1>(l)
+        w = Cast<to=10>(i) whole = Cast<to=1>(w) b = Cast<to=16>(x) brain = Cast<to=1>(b) }"""
+    x = np.float32([0.1, 1 + 2**-11, 1 + 3 * 2**-11, 65519, -65520, 1e-7, 2**-25, np.nan, -np.inf])
+    with np.errstate(over="ignore"):
+        y = x.astype(np.float16)
+    brain = x.astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+    expected = {"y": y, "like": y, "whole": [2048, 2052], "brain": brain.astype(np.float32)}
+    inputs = {"x": x, "i": np.int64([2049, 2051]), "model": np.float32([1])}
+    agree(nnc, parse(text), inputs, expected, device, tolerance=0)
+    if device == "cpu":
+        nnc("model.onnx", "-o", "again.onnx")
+        again = runtime(onnx.load(nnc.folder / "again.onnx"))(inputs)
+        for name, array in expected.items():
+            np.testing.assert_array_equal(again[name], array)
+
+
+def test_attention_with_weights_in_16_bits_is_fused(nnc):
+    text = """(float16[N, T, 8] x) => (y) { k = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, k)
+        same = Cast<to=10>(s) wide = Cast<to=1>(same) p = Softmax(wide) h = Cast<to=10>(p)
+        y = MatMul(h, x) }"""
+    assert "attention" in nnc("plan", save(nnc, parse(text))).stdout
+
+
+def test_a_gradient_passes_through_a_cast_to_16_bits(nnc):
+    text = "(float[N, 2] x) => (y) { p = MatMul(x, w) h = Cast<to=10>(p) y = Cast<to=1>(h) }"
+    save(nnc, parse(text, w=np.float32([[0.1], [0.2]])), "inner.onnx")
+    source = 'input x: ff(2)\noutput y = x -> onnx("inner.onnx")\ntrain mean(y) with sgd(1)'
+    with Interpreter(nnc.write("outer.nn", source)) as interpreter:
+        assert interpreter.run({"x": [[1, 0]]})["y"] == np.float16(0.1)
+        interpreter.call("gradient")
+        assert interpreter["y.w.gradient"].tolist() == [[1], [0]]
 
 
 def test_bad_data_is_reported(nnc, device):

@@ -35,6 +35,15 @@ const char *buffer_type(const Buffer *buffer)
     return stored ? types[stored] : element_c_type(buffer->element);
 }
 
+static bool converts_halves(Arena *arena, const Stage *stage)
+{
+    ScalarList scalars = stage_scalars(arena, stage);
+    FOR_EACH (scalar, scalars)
+        if (scalar->kind == SCALAR_POINTWISE && opcode_converts_halves(scalar->opcode))
+            return true;
+    return false;
+}
+
 void emit_device_library(Writer *writer, LaunchList launches, bool trains)
 {
     DeviceFiles needed = FILE_PRELUDE | (trains ? FILE_PICK : 0);
@@ -42,7 +51,8 @@ void emit_device_library(Writer *writer, LaunchList launches, bool trains)
         needed |= launch.cooperative ? FILE_SLICES : 0;
         FOR_EACH (part, launch.parts)
             FOR_EACH (schedule, part.stages)
-                needed |= schedule.family->files(&schedule);
+                needed |= schedule.family->files(&schedule) |
+                          (converts_halves(writer->arena, schedule.stage) ? FILE_FORMATS : 0);
         FOR_EACH (argument, launch.arguments)
             needed |= stored_is_half(argument.buffer->layout.stored) ? FILE_FORMATS : 0;
     }

@@ -100,6 +100,28 @@ static const char *write_shift(Exporter *exporter, Opcode opcode, const char *x,
     return write_cast(exporter, x, ELEMENT_I64, ELEMENT_I32);
 }
 
+// ONNX has no bits of a float, but those that are only widened again can be a float of 16 bits.
+static const char *write_half_cast(Exporter *exporter, const Node *node, const char *x)
+{
+    bool is_brain = node->opcode == OP_TO_BF16 || node->opcode == OP_FROM_BF16;
+    Opcode narrow = is_brain ? OP_TO_BF16 : OP_TO_F16,
+           widen = is_brain ? OP_FROM_BF16 : OP_FROM_F16;
+    bool only_rounds = node->opcode == narrow || node->operands[0]->opcode == narrow;
+    FOR_EACH (reader, exporter->function->nodes)
+        for (int i = 0; i < reader->operand_count && node->opcode == narrow; i++)
+            only_rounds &= reader->operands[i] != node || reader->opcode == widen;
+    FOR_EACH (output, exporter->function->assignments)
+        only_rounds &= output.value != node || node->opcode == widen;
+    if (!only_rounds)
+        return refuse_node(exporter, "it works on the bits of a float");
+    const char *value = APPLY(exporter, "Cast", x);
+    set_integer(exporter, "to",
+                node->opcode == widen ? ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT
+                : is_brain            ? ONNX__TENSOR_PROTO__DATA_TYPE__BFLOAT16
+                                      : ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT16);
+    return value;
+}
+
 static const char *write_pointwise(Exporter *exporter, const Node *node)
 {
     const char *inputs[3] = {0};
@@ -111,7 +133,7 @@ static const char *write_pointwise(Exporter *exporter, const Node *node)
     if (opcode == OP_RANDOM)
         return refuse_node(exporter, "it draws random numbers, and ONNX's would be others");
     if (opcode_converts_halves(opcode))
-        return refuse_node(exporter, "it works on the bits of a float");
+        return write_half_cast(exporter, node, inputs[0]);
     if (opcode == OP_CAST || opcode == OP_STOP_GRADIENT)
         return write_cast(exporter, inputs[0], from, node->element);
     if (opcode == OP_LOG1P)

@@ -67,6 +67,13 @@ Node *operand_of_rank(const OnnxCall *call, int position, int least, int most)
     return node;
 }
 
+Type result_type(OnnxCall *call, int64_t code)
+{
+    Type type = type_from_code(call->importer, code);
+    call->half = type.half;
+    return type;
+}
+
 bool wants_result(const OnnxCall *call, int position)
 {
     return (size_t)position < call->node->n_output && *call->node->output[position];
@@ -77,7 +84,8 @@ void set_result(const OnnxCall *call, int position, Node *node)
     if (wants_result(call, position))
         call->results[position] = (OnnxValue){
             node,
-            .narrow = call->narrow && node->element == call->narrow->element ? call->narrow : NULL};
+            .narrow = call->narrow && node->element == call->narrow->element ? call->narrow : NULL,
+            .half = element_is_float(node->element) ? call->half : STORED_FULL};
 }
 
 void refuse_in_layer(const OnnxCall *call, const char *what)

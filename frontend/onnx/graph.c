@@ -135,6 +135,9 @@ static bool find_operands(OnnxCall *call)
         }
         call->narrow = call->narrow ? call->narrow : operands[i].narrow;
     }
+    for (int i = call->operand_count - 1; i >= 0; i--)
+        if (operands[i].node && element_is_float(operands[i].node->element))
+            call->half = operands[i].half;
     replace_readings(call->importer, call->importer->node_count, operands);
     return complete;
 }

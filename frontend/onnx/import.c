@@ -269,7 +269,8 @@ static void import_input(Importer *importer, void *context)
     Node *node = binding    ? bind_input(importer, interface, binding, type)
                  : supplied ? supply_input(importer, interface, supplied, type)
                             : declare_input(importer, interface, type);
-    define_value(importer, interface->scope, input->name, (OnnxValue){node, .narrow = type.narrow});
+    define_value(importer, interface->scope, input->name,
+                 (OnnxValue){node, .narrow = type.narrow, .half = type.half});
 }
 
 // The bound inputs go first, since their shapes may settle axes that others share. An input with

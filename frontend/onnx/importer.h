@@ -33,6 +33,7 @@ typedef struct {
     Node *node;               // a tensor …
     const NodeList *sequence; // … or a sequence of them; neither if its node was refused
     const Narrow *narrow;
+    StoredAs half;    // the 16-bit float that the file has where the node is wider, or STORED_FULL
     bool is_left_out; // an input that a function was not given
     Demand *demand;   // of the NonMaxSuppression whose rows it has (demand.h)
     Step *maker;      // in a survey: the node that computes it …
@@ -164,6 +165,7 @@ void *read_external_data(Importer *importer, const Onnx__TensorProto *tensor, si
 typedef struct {
     Element element;
     const Narrow *narrow;
+    StoredAs half;
 } Type;
 
 // Some of TensorProto.DataType.

@@ -18,7 +18,8 @@ typedef struct {
     const OnnxValue *operands; // one that is left out has no node
     OnnxValue *results;
     const Narrow
-        *narrow; // of the results that are held as it is; starts as the first such operand's
+        *narrow;   // of the results that are held as it is; starts as the first such operand's
+    StoredAs half; // of the results that are floats; starts as the first float operand's
 } OnnxCall;
 
 // What the first operand may hold. The last three admit the narrow integers. TAKES_ANY is for
@@ -90,6 +91,8 @@ Node *shaped_operand(const OnnxCall *call, int position, const Node *model, Shap
 Node *scalar_operand(const OnnxCall *call, int position);
 Node *operand_of_rank(const OnnxCall *call, int position, int least, int most);
 
+// The type with that number in TensorProto.DataType, which the results then have.
+Type result_type(OnnxCall *call, int64_t code);
 bool wants_result(const OnnxCall *call, int position);
 void set_result(const OnnxCall *call, int position, Node *node);
 

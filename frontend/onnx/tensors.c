@@ -58,18 +58,22 @@ Type type_from_code(Importer *importer, int64_t code)
     const StoredType *stored = &stored_types[code];
     if (stored->coding == CODING_NONE)
         refuse(importer, "the element type %s is not supported", stored->name);
-    if ((stored->coding == CODING_HALF || stored->coding == CODING_BFLOAT) && !importer->widened) {
+    StoredAs half = stored->coding == CODING_HALF     ? STORED_F16
+                    : stored->coding == CODING_BFLOAT ? STORED_BF16
+                                                      : STORED_FULL;
+    if (half && !importer->widened) {
         importer->widened = true;
         LIST_PUSH(
             importer->arena, importer->warnings,
-            arena_format(importer->arena,
-                         importer->options->keeps_types
-                             ? "%s is widened to %s, and rounded only in outputs"
-                             : "%s is widened to %s, in inputs and outputs too, and never rounded",
-                         stored->name, element_name(importer->module->real)));
+            arena_format(
+                importer->arena,
+                importer->options->keeps_types
+                    ? "%s is widened to %s, and rounded only by Cast and in outputs"
+                    : "%s is widened to %s, in inputs and outputs too, and rounded only by Cast",
+                stored->name, element_name(importer->module->real)));
     }
     return (Type){stored->element == ELEMENT_F32 ? importer->module->real : stored->element,
-                  stored->narrow.end ? &stored->narrow : NULL};
+                  stored->narrow.end ? &stored->narrow : NULL, half};
 }
 
 Shape shape_from_extents(Importer *importer, size_t rank, const int64_t *extents)
@@ -263,7 +267,8 @@ OnnxValue import_tensor(Importer *importer, const Onnx__TensorProto *tensor, con
             .narrow = type.narrow};
     if (!is_weight || !element_is_float(type.element) || shape.rank == 0 || count == 0)
         return (OnnxValue){constant_tensor(importer, name, type.element, shape, data),
-                           .narrow = type.narrow};
+                           .narrow = type.narrow, .half = type.half};
     Role role = type.element == importer->module->real ? ROLE_PARAMETER : ROLE_STATISTIC;
-    return (OnnxValue){.node = load_data(importer, name, role, type.element, shape, data)};
+    return (OnnxValue){.node = load_data(importer, name, role, type.element, shape, data),
+                       .half = type.half};
 }

@@ -154,6 +154,10 @@ static bool match_weights(const Matcher *matcher, const Node *node, int uses, in
     Node *const *operands = node->operands;
     if (node->opcode == OP_DIVIDE)
         return match_softmax(matcher, node);
+    // A model in 16 bits rounds its weights to them, and the kernel keeps more.
+    if (is(matcher, operands[0], node->opcode == OP_FROM_F16 ? OP_TO_F16 : OP_TO_BF16, 1) &&
+        (node->opcode == OP_FROM_F16 || node->opcode == OP_FROM_BF16))
+        return match_weights(matcher, operands[0]->operands[0], 1, depth + 1);
     if (only_regroups(matcher->module, node))
         return match_weights(matcher, operands[0], 1, depth + 1) &&
                add_link(matcher, LINK_REGROUP, node, 0);

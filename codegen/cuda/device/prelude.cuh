@@ -63,7 +63,7 @@ template <class T> DEVICE T maximum(T left, T right)
 #define nnc_to_i32(value) ((int32_t)(value))
 #define nnc_to_i64(value) ((int64_t)(value))
 
-// The caller's 16-bit floats. formats.cuh defines the formats, if a kernel has such a tensor.
+// Floats of 16 bits. formats.cuh defines the formats, if a kernel uses them.
 #define nnc_bf16_value(bits) Bf16::widen(bits)
 #define nnc_f16_value(bits) F16::widen(bits)
 #define nnc_bf16_bits(value) Bf16::round(value)

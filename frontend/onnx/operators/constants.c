@@ -11,6 +11,7 @@ static Node *stored_value(OnnxCall *call, const Onnx__AttributeProto *attribute)
     OnnxValue value =
         import_tensor(call->importer, attribute->t, call->builder->origin.layer, false);
     call->narrow = value.narrow;
+    call->half = value.half;
     return value.node;
 }
 
@@ -135,9 +136,8 @@ static Node *import_eye(OnnxCall *call)
 {
     Builder *builder = call->builder;
     const Node *x = operand_of_rank(call, 0, 2, 2);
-    Type type = ATTRIBUTE(call, "dtype", INT)
-                    ? type_from_code(call->importer, required_integer(call, "dtype"))
-                    : (Type){x->element, call->narrow};
+    Type type = ATTRIBUTE(call, "dtype", INT) ? result_type(call, required_integer(call, "dtype"))
+                                              : (Type){x->element, call->narrow, call->half};
     call->narrow = type.narrow;
     const Size *offset = size_subtract(axis_size(call->importer, 1), axis_size(call->importer, 0));
     Node *diagonal =

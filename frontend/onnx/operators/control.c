@@ -156,7 +156,7 @@ static void take_both_branches(Importer *importer, void *context)
                              "the output of the else branch, which the call may choose,");
         call->results[i] =
             (OnnxValue){build_select(call->builder, condition_of(call, true), if_true, if_false),
-                        .narrow = outputs[1][i].narrow,
+                        .narrow = outputs[1][i].narrow, .half = outputs[1][i].half,
                         .demand = demand_of_branches(outputs[1][i], outputs[0][i])};
     }
 }

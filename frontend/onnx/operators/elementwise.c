@@ -282,6 +282,19 @@ static Node *import_where(OnnxCall *call)
 
 // ---- Casts ----
 
+// In a layer, the gradient passes through as it does through any other cast.
+static Node *round_to_half(const OnnxCall *call, Node *x, StoredAs half)
+{
+    Builder *builder = call->builder;
+    Node *bits = build_unary(builder, half == STORED_F16 ? OP_TO_F16 : OP_TO_BF16,
+                             build_cast(builder, x, ELEMENT_F32));
+    Node *rounded = build_cast(
+        builder, build_unary(builder, half == STORED_F16 ? OP_FROM_F16 : OP_FROM_BF16, bits),
+        x->element);
+    return call->importer->options->sizes ? FORMULA(call, "_with_gradient_of", rounded, x)
+                                          : rounded;
+}
+
 // A narrow integer keeps the low bits.
 static Node *cast_to(OnnxCall *call, Type type)
 {
@@ -290,6 +303,9 @@ static Node *cast_to(OnnxCall *call, Type type)
     bool fits =
         !type.narrow || x->element == ELEMENT_BOOL || call->operands[0].narrow == type.narrow;
     call->narrow = type.narrow;
+    call->half = type.half;
+    if (type.half && type.half != call->operands[0].half && x->element != ELEMENT_BOOL)
+        return round_to_half(call, build_cast(builder, x, type.element), type.half);
     return fits ? build_cast(builder, x, type.element) : wrap_integer(call, x, type.narrow);
 }
 
@@ -300,7 +316,8 @@ static Node *import_cast(OnnxCall *call)
 
 static Node *import_cast_like(OnnxCall *call)
 {
-    return cast_to(call, (Type){operand(call, 1)->element, call->operands[1].narrow});
+    return cast_to(
+        call, (Type){operand(call, 1)->element, call->operands[1].narrow, call->operands[1].half});
 }
 
 #define OLD_BROADCAST "axis broadcast"

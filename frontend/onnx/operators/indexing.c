@@ -348,6 +348,7 @@ static Node *import_one_hot(OnnxCall *call)
     Node *off = build_view(builder, values, (Shape){0}, INDEX_MAP(fixed_size(importer, 0)), 0);
     Node *on = build_view(builder, values, (Shape){0}, INDEX_MAP(fixed_size(importer, 1)), 0);
     call->narrow = call->operands[2].narrow;
+    call->half = call->operands[2].half;
     return build_select(builder, is_hot, on, off);
 }
 

@@ -87,7 +87,7 @@ static Course course_of(const OnnxCall *call, const char *axes_name, const char 
 }
 
 // `stack` has the turns as its first axis.
-static void give_gathered(const Loop *loop, size_t position, Node *stack, const Narrow *narrow)
+static void give_gathered(const Loop *loop, size_t position, Node *stack, OnnxValue model)
 {
     Importer *importer = loop->call->importer;
     Course course = course_of(loop->call, "scan_output_axes", "scan_output_directions", position,
@@ -100,7 +100,8 @@ static void give_gathered(const Loop *loop, size_t position, Node *stack, const 
         stack = build_view(importer->builder, stack, stack->shape, map, 0);
     }
     loop->call->results[loop->carried_count + position] =
-        (OnnxValue){move_axis(importer, stack, 0, (int)course.axis), .narrow = narrow};
+        (OnnxValue){move_axis(importer, stack, 0, (int)course.axis), .narrow = model.narrow,
+                    .half = model.half};
 }
 
 static bool depends_on_data(Importer *importer, Node *node)
@@ -237,9 +238,9 @@ static void import_as_recurrence(Importer *importer, void *context)
     for (size_t i = 0; i < loop->carried_count; i++)
         loop->call->results[i] =
             (OnnxValue){last_step(&steps, all_steps(&steps, turn.carried[i].node)),
-                        .narrow = turn.carried[i].narrow};
+                        .narrow = turn.carried[i].narrow, .half = turn.carried[i].half};
     for (size_t i = 0; i < loop->gathered_count; i++)
-        give_gathered(loop, i, all_steps(&steps, turn.gathered[i].node), turn.gathered[i].narrow);
+        give_gathered(loop, i, all_steps(&steps, turn.gathered[i].node), turn.gathered[i]);
     FOR_EACH (check, checks)
         check_at_run_time(importer,
                           build_total(builder, COMBINE_MAXIMUM, all_steps(&steps, check.is_bad)),
@@ -265,7 +266,7 @@ static void stack_turns(const Loop *loop, const Turn *turns, size_t count, size_
             insert_axes(importer, next_like(importer, turns[i].gathered[position], first->node), 1);
     give_gathered(loop, position,
                   count > 1 ? build_concat(importer->builder, parts, (int)count, 0) : parts[0],
-                  first->narrow);
+                  *first);
 }
 
 static void unroll(Importer *importer, void *context)

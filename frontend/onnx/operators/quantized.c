@@ -134,7 +134,7 @@ static Node *import_dequantize(OnnxCall *call)
 {
     Node *x = dequantize(call, from(0), integer_attribute(call, "axis", 1));
     int64_t type = integer_attribute(call, "output_dtype", 0);
-    return type ? build_cast(call->builder, x, type_from_code(call->importer, type).element) : x;
+    return type ? build_cast(call->builder, x, result_type(call, type).element) : x;
 }
 
 typedef struct {

@@ -21,11 +21,11 @@ static Node *draw(const OnnxCall *call, Distribution distribution, Element eleme
     return build_noise(call->builder, source, distribution, element, shape);
 }
 
-static Type type_attribute(const OnnxCall *call)
+static Type type_attribute(OnnxCall *call)
 {
     if (has_operand(call, 0) && !ATTRIBUTE(call, "dtype", INT))
-        return (Type){operand(call, 0)->element, call->narrow};
-    return type_from_code(call->importer, integer_attribute(call, "dtype", TYPE_FLOAT));
+        return (Type){operand(call, 0)->element, call->narrow, call->half};
+    return result_type(call, integer_attribute(call, "dtype", TYPE_FLOAT));
 }
 
 static Node *import_random(OnnxCall *call)

@@ -125,7 +125,7 @@ static Node *import_window(OnnxCall *call)
     Importer *importer = call->importer;
     Shape shape = SHAPE(length_operand(call, 0, NULL));
     check_shape(importer, &shape);
-    Type type = type_from_code(importer, integer_attribute(call, "output_datatype", TYPE_FLOAT));
+    Type type = result_type(call, integer_attribute(call, "output_datatype", TYPE_FLOAT));
     call->narrow = type.narrow;
     Node *period =
         build_size(call->builder, ELEMENT_F64,
