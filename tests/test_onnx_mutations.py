@@ -77,7 +77,11 @@ def test_nor_does_one_in_a_model_that_finds_lengths(nnc):
 @pytest.mark.parametrize("first", [0, pytest.param(50, marks=pytest.mark.slow)])
 def test_nor_does_one_in_a_generated_graph(nnc, first):
     for seed in range(first, 50 + first * 10):
-        model = Graph(seed).model
-        mutate(model.graph, random.Random(seed))
+        model, generator = Graph(seed).model, random.Random(seed)
+        mutate(model.graph, generator)
+        tensor = generator.choice([*model.graph.initializer] or [onnx.TensorProto()])
+        if tensor.data_type == onnx.TensorProto.INT64:  # a bound, a pad, an axis or a count
+            number = generator.choice(NUMBERS).to_bytes(8, "little", signed=True)
+            tensor.raw_data = tensor.raw_data[:-8] + number
         done = nnc("check", nnc.write("mutant.onnx", model.SerializeToString()), status=None)
         assert done.returncode in (0, 1), f"seed {seed}: {done.stderr}"
