@@ -185,6 +185,16 @@ def test_a_loop_that_is_no_recurrence_needs_its_turns_stated(nnc):
     assert y.tolist() == [2, 5]
 
 
+def test_a_turn_after_the_end_may_find_other_lengths(nnc):
+    text = """(float[3] x, int64 last) => (y, all) {
+        y, all = Loop<body = body (int64 i, bool c, v) => (on, next, out) {
+            good = Greater(v, zero) kept = Compress(v, good) next = Add(kept, kept) out = Neg(kept)
+            on = Less(i, last) }>(four, yes, x) }"""
+    model = parse(text, zero=np.float32(0), four=4, yes=True)
+    inputs = {"x": np.float32([1, 2, 3]), "last": np.array(1)}
+    agree(nnc, model, inputs, runtime(model)(inputs))
+
+
 # ---- Whole models, on both back ends ----
 
 # As a voice does it: each sound is repeated for its duration, and convolutions follow.

@@ -262,8 +262,7 @@ static void stack_turns(const Loop *loop, const Turn *turns, size_t count, size_
     Node **parts = NEW_ARRAY(importer->arena, Node *, count);
     const OnnxValue *first = &turns[0].gathered[position];
     for (size_t i = 0; i < count; i++)
-        parts[i] =
-            insert_axes(importer, next_like(importer, turns[i].gathered[position], first->node), 1);
+        parts[i] = insert_axes(importer, turns[i].gathered[position].node, 1);
     give_gathered(loop, position,
                   count > 1 ? build_concat(importer->builder, parts, (int)count, 0) : parts[0],
                   *first);
@@ -288,7 +287,6 @@ static void unroll(Importer *importer, void *context)
             add_guard(importer, is_running);
         Turn turn =
             import_turn(loop, build_constant(builder, ELEMENT_I64, (double)turns.count), carried);
-        importer->guard = outer_guard;
         if (!turn.condition)
             return;
         bool is_fixed = !loop->turns || size_is_constant(loop->turns);
@@ -309,6 +307,11 @@ static void unroll(Importer *importer, void *context)
                 carried[i].node = build_select(builder, is_running,
                                                next_like(importer, carried[i], before), before);
         }
+        // A turn that does not run finds lengths of 0, so its shapes are compared under its guard.
+        for (size_t i = 0; i < loop->gathered_count && turns.count; i++)
+            turn.gathered[i].node =
+                next_like(importer, turn.gathered[i], turns.items[0].gathered[i].node);
+        importer->guard = outer_guard;
         is_running = build_binary(builder, OP_MINIMUM, is_running, turn.condition);
         LIST_PUSH(importer->arena, turns, turn);
     }
