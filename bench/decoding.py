@@ -95,11 +95,11 @@ def make_job(options: argparse.Namespace) -> Job:
     text = options.text.read_text() if options.text else topics["objects"] + topics["execmodel"]
     text = " ".join(text.split())
     tokens = Tokenizer.from_file(str(published / "tokenizer.json")).encode(text).ids
-    if len(tokens) < 2 * (WINDOW + 1):
-        raise SystemExit(f"llama-perplexity needs a text of at least {2 * (WINDOW + 1)} tokens")
+    if len(tokens) < 2 * WINDOW:
+        raise SystemExit(f"llama-perplexity needs a text of at least {2 * WINDOW} tokens")
     options.cache.mkdir(parents=True, exist_ok=True)
     return Job(
-        published, options.cache, text, [] if options.no_perplexity else tokens[: WINDOW + 1]
+        published, options.cache, text, [] if options.no_perplexity else tokens[:WINDOW]
     )
 
 

@@ -65,10 +65,10 @@ def _model_file(programs: Path, job: Job, variant: str) -> Path:
 def _perplexity(programs: Path, job: Job, model: Path) -> float:
     text = job.cache / "text.txt"
     text.write_text(job.text)
-    # It adds half the stride to the context, and scores the last stride: here all of WINDOW.
-    window = ["--ctx-size", WINDOW // 2 + 1, "--ppl-stride", WINDOW, "--chunks", 1]
+    # It adds half the stride to the context, and scores the last stride: here all but one token.
+    window = ["--ctx-size", WINDOW // 2 + 1, "--ppl-stride", WINDOW - 1, "--chunks", 1]
     files = ["--model", model, "--file", text]
-    printed = _run(programs / "llama-perplexity", *files, *window, "-t", 1, "--no-warmup")
+    printed = _run(programs / "llama-perplexity", *files, *window, "-b", WINDOW, "-t", 1)
     return float(re.findall(r"\[1\]([\d.]+)", printed)[0])
 
 

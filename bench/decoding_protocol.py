@@ -14,7 +14,7 @@ from workloads import Array
 POSITION = 16  # of the first token that is timed
 STEPS = 8  # tokens in one timing
 REPEATS = 6  # of which the quickest counts
-WINDOW = 512  # predictions in the perplexity
+WINDOW = 512  # tokens for the perplexity; llama.cpp needs a multiple of 256
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Job:
     published: Path  # the folder of the model as it was downloaded
     cache: Path  # for the peers' forms of it
     text: str
-    tokens: list[int]  # the text's first WINDOW + 1, or none if no perplexity is wanted
+    tokens: list[int]  # the text's first WINDOW, or none if no perplexity is wanted
 
     @property
     def config(self) -> Any:
