@@ -1,8 +1,8 @@
 """Times SmolLM2-135M's decoding on one core in nnc, ONNX Runtime and llama.cpp, with perplexities.
 
-A token reads every weight once, so nnc's time is also given as a share of the core's read bandwidth.
-The peers' forms of the model, about 3 GB, are made once and kept in --cache. conda-forge's llama.cpp
-is built without AVX, so compare with one that was built for the processor too.
+A token reads every weight once, so nnc's time is also given as a share of the core's read
+bandwidth. The peers' forms of the model, about 3 GB, are made once and kept in --cache.
+conda-forge builds llama.cpp without AVX, so also compare with a build for the processor.
 """
 
 import argparse
@@ -98,9 +98,7 @@ def make_job(options: argparse.Namespace) -> Job:
     if len(tokens) < 2 * WINDOW:
         raise SystemExit(f"llama-perplexity needs a text of at least {2 * WINDOW} tokens")
     options.cache.mkdir(parents=True, exist_ok=True)
-    return Job(
-        published, options.cache, text, [] if options.no_perplexity else tokens[:WINDOW]
-    )
+    return Job(published, options.cache, text, [] if options.no_perplexity else tokens[:WINDOW])
 
 
 def main() -> None:
@@ -127,11 +125,11 @@ def main() -> None:
     for form in options.form or ["bf16", "int8", "int4"]:
         own = in_new_process(measure, form)
         share = weight_bytes(job, form) / own.seconds / bandwidth
-        print(f"| {form} | nnc | {own.seconds * 1e3:.2f} | {own.perplexity:.2f} | {share:.0%} | |")
+        print(f"| {form} | nnc | {own.seconds * 1e3:.2f} | {own.perplexity_text} | {share:.0%} | |")
         for peer in peers:
             for variant in peer.variants[form]:
                 other = in_new_process(peer.measure, variant)
-                figures = f"{other.seconds * 1e3:.2f} | {other.perplexity:.2f}"
+                figures = f"{other.seconds * 1e3:.2f} | {other.perplexity_text}"
                 lead = other.seconds / own.seconds
                 print(f"| | {peer.name}, {variant} | {figures} | | {lead:.2f}× |", flush=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 from workloads import Array
 
 POSITION = 16  # of the first token that is timed
-STEPS = 8  # tokens in one timing
+STEPS = 4  # tokens in one timing
 REPEATS = 6  # of which the quickest counts
 WINDOW = 512  # tokens for the perplexity; llama.cpp needs a multiple of 256
 
@@ -32,7 +32,11 @@ class Job:
 @dataclass(frozen=True)
 class Result:
     seconds: float  # of a token
-    perplexity: float
+    perplexity: float  # NaN if it was not measured
+
+    @property
+    def perplexity_text(self) -> str:
+        return "" if np.isnan(self.perplexity) else f"{self.perplexity:.2f}"
 
 
 def token_seconds(rewind: Callable[[], object], step: Callable[[int], object]) -> float:

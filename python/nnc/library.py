@@ -83,7 +83,8 @@ def _tensor_dtype(tensor: abi.Tensor) -> np.dtype[Any]:
     except ImportError:
         problem = f"{decode(tensor.name)} is a bfloat16, which NumPy lacks"
         raise Error(f"{problem}; install the package ml_dtypes") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _describe_tensor(tensor: abi.Tensor) -> Tensor:
