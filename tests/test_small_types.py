@@ -1,5 +1,6 @@
 """Inputs, targets and outputs of 8 and 16 bits."""
 
+import platform
 import subprocess
 
 import numpy as np
@@ -85,6 +86,13 @@ def test_each_type_is_converted_as_numpy_does(load, flags):
         model.run(x, *given.values())
     with pytest.raises(package.DataError, match="u8_in holds 256, which uint8 cannot"):
         model.run(x, np.full(x.shape, 256), *list(given.values())[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_conversions_need_no_instructions_of_their_own(load):
+    test_each_type_is_converted_as_numpy_does(load, ["--cpu", "x86-64"])
 
 
 def test_a_frame_from_c_and_the_command(nnc, compile_model, device):
