@@ -1,5 +1,4 @@
 #include "support/arena.h"
-#include "support/arena_usage.h"
 
 #include <stdalign.h>
 #include <stdint.h>

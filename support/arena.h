@@ -16,6 +16,9 @@ void arena_destroy(Arena *arena);
 __attribute__((returns_nonnull)) void *arena_allocate(Arena *arena, size_t count, size_t size);
 __attribute__((returns_nonnull)) void *arena_copy(Arena *arena, const void *data, size_t size);
 
+// The sum of all its allocations so far, for work that sets itself a limit on memory.
+size_t arena_asked_bytes(const Arena *arena);
+
 char *arena_string(Arena *arena, const char *text);
 char *arena_substring(Arena *arena, const char *text, size_t length);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);

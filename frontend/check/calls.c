@@ -1,6 +1,5 @@
 // One call: matches its arguments to parameters, gives it a name, and runs the built-in or the def.
 #include "frontend/check/expander.h"
-#include "support/arena_usage.h"
 #include "support/text.h"
 
 #include <ctype.h>
