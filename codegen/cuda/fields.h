@@ -1,18 +1,12 @@
 // Products whose weights are fields of words, as the pass `pack-products` leaves them.
 #pragma once
 
-#include "ir/kernel/kernel.h"
+#include "codegen/common/packed_weights.h"
 
 // ---- Floats by weights that are widened ----
 
-// The weights are (field of the word - zero) × scale.
-typedef struct {
-    const Symbol *field; // the reduced axis that counts a word's; NULL for any other stage
-    const Scalar *word, *zero, *scale; // loads
-    int bits;
-} Widening;
-
-Widening find_widening(Arena *arena, const Stage *stage);
+// Has no field unless each word shares one zero point and one scale.
+PackedWeights find_widening(Arena *arena, const Stage *stage);
 
 // ---- Bytes by bytes ----
 //

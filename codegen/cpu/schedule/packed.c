@@ -1,78 +1,10 @@
 #include "codegen/cpu/schedule/packed.h"
 
+#include "codegen/common/packed_weights.h"
 #include "codegen/cpu/schedule/product.h"
 #include "ir/tensor/words.h"
 
 enum { ITEM_ROWS = 100 }; // share each chunk of the weights while it is in the first-level cache
-
-// ---- The operands ----
-
-// The scalar's operand of that number if it is such an operation, and otherwise NULL.
-static const Scalar *operand_of(const Scalar *scalar, Opcode opcode, int which)
-{
-    return scalar && scalar->kind == SCALAR_POINTWISE && scalar->opcode == opcode
-               ? scalar->operands[which]
-               : NULL;
-}
-
-static bool is_load(const Scalar *scalar, StoredAs stored)
-{
-    return scalar && scalar->kind == SCALAR_LOAD && !scalar->access.displacement &&
-           scalar->access.buffer->layout.stored == stored;
-}
-
-static bool is_number(const Scalar *scalar, int64_t value)
-{
-    return scalar && scalar->kind == SCALAR_CONSTANT && scalar->number.integer == value;
-}
-
-// The reduced axis that counts the fields of a word, if the shift is first + step × that.
-static const Symbol *field_axis(const Nest *nest, const Scalar *shift, int bits, int first,
-                                int step)
-{
-    FOR_EACH (axis, nest->stage.reduced)
-        if (shift && shift->kind == SCALAR_INDEX && size_is(axis->extent, WORD_BITS / bits) &&
-            shift->index == size_plus(size_times(axis->value, step), first))
-            return axis;
-    return NULL;
-}
-
-// These return the axis of the fields, or NULL.
-static const Symbol *match_widened(const Nest *nest, const Scalar *right, PackedSchedule *schedule)
-{
-    const Scalar *centred = operand_of(operand_of(right, OP_MULTIPLY, 0), OP_CAST, 0);
-    const Scalar *fields = operand_of(centred, OP_SUBTRACT, 0);
-    const Scalar *shifted = operand_of(fields, OP_AND, 0), *mask = operand_of(fields, OP_AND, 1);
-    int bits = schedule->bits = is_number(mask, UINT8_MAX) ? 8 : 4;
-    schedule->words = operand_of(shifted, OP_SHIFT_RIGHT, 0);
-    schedule->zeros = operand_of(centred, OP_SUBTRACT, 1);
-    schedule->scales = operand_of(right, OP_MULTIPLY, 1);
-    return is_number(mask, (1 << bits) - 1) && is_load(schedule->left, STORED_FULL) &&
-                   is_load(schedule->zeros, STORED_U8) && is_load(schedule->scales, STORED_FULL)
-               ? field_axis(nest, operand_of(shifted, OP_SHIFT_RIGHT, 1), bits, 0, bits)
-               : NULL;
-}
-
-static const Symbol *match_bytes(const Nest *nest, const Scalar *right, PackedSchedule *schedule)
-{
-    const Scalar *raised = operand_of(right, OP_SHIFT_RIGHT, 0);
-    int bits = schedule->bits = 8, top = WORD_BITS - bits;
-    schedule->words = operand_of(raised, OP_SHIFT_LEFT, 0);
-    return is_number(operand_of(right, OP_SHIFT_RIGHT, 1), top) &&
-                   is_load(schedule->left, STORED_U8)
-               ? field_axis(nest, operand_of(raised, OP_SHIFT_LEFT, 1), bits, top, -bits)
-               : NULL;
-}
-
-// What build_small clamps, or NULL if the scalar is something else.
-static const Scalar *beneath_small_clamp(const Scalar *scalar)
-{
-    const Scalar *raised = operand_of(scalar, OP_MINIMUM, 0);
-    return is_number(operand_of(scalar, OP_MINIMUM, 1), SMALL_WEIGHT) &&
-                   is_number(operand_of(raised, OP_MAXIMUM, 1), -SMALL_WEIGHT)
-               ? raised->operands[0]
-               : NULL;
-}
 
 // ---- The axes ----
 
@@ -248,18 +180,22 @@ bool schedule_packed(const Nest *nest, const Processor *processor, Arithmetic ar
         return false;
     const Scalar *term = stage->accumulators.items[0].term;
     PackedOperands operands = term->element == ELEMENT_I32 ? OPERANDS_BYTES : OPERANDS_WIDENED;
-    const Scalar *small = beneath_small_clamp(term->operands[1]);
-    *schedule = (PackedSchedule){.left = term->operands[0], .item_columns = ITEM_COLUMNS};
-    const Symbol *field = operands == OPERANDS_BYTES
-                              ? match_bytes(nest, small ? small : term->operands[1], schedule)
-                              : match_widened(nest, term->operands[1], schedule);
+    PackedWeights weights =
+        operands == OPERANDS_BYTES ? find_byte_weights(stage) : find_widened_weights(stage);
+    *schedule = (PackedSchedule){.left = term->operands[0],
+                                 .words = weights.word,
+                                 .zeros = weights.zero,
+                                 .scales = weights.scale,
+                                 .bits = weights.bits,
+                                 .item_columns = ITEM_COLUMNS};
+    const Symbol *field = weights.field;
     SymbolList order = {0};
-    if (!field || !is_load(schedule->words, STORED_FULL) ||
+    if (!field || (operands == OPERANDS_WIDENED && !is_load_of(schedule->left, STORED_FULL)) ||
         !find_parallel_axes(nest, schedule, 2 * processor_lanes(processor, nest->real)) ||
         !order_by_words(nest, schedule, field, &order) || !find_blocks(nest, schedule, order) ||
         !find_runs(nest, schedule, field, order))
         return false;
-    PackedProduct product = {operands, most_points(schedule->rows), small != NULL};
+    PackedProduct product = {operands, most_points(schedule->rows), weights.is_small};
     schedule->kernel = packed_kernel_for(processor, arithmetic.extensions, product);
     schedule->row_step = find_row_step(nest, schedule);
     if (arithmetic.rounds_rows && operands == OPERANDS_WIDENED && suits_fixed_point(schedule)) {

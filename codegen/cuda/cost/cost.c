@@ -136,7 +136,7 @@ static bool has_whole_vectors(const Buffer *buffer)
 }
 
 // For one weight, with its share of the loads of a word, a zero point and a scale.
-static Effort widening_effort(Arena *arena, const Stage *stage, Widening weights)
+static Effort widening_effort(Arena *arena, const Stage *stage, PackedWeights weights)
 {
     double fields = (double)weights.field->extent->constant, block = 1;
     FOR_EACH (axis, stage->reduced)
@@ -182,7 +182,7 @@ Work stage_work(Arena *arena, const Stage *stage, const Table *on_chip)
                        has_whole_vectors(whole_buffer(product->operands[side]->access.buffer));
         work.operand_widths[side] = VECTOR_BYTES / work.element_bytes;
     }
-    Widening weights = find_widening(arena, stage);
+    PackedWeights weights = find_widening(arena, stage);
     if (weights.field) {
         work.operands[1] = widening_effort(arena, stage, weights);
         // A block's warps share the other operand in the L1 cache, which counts beside so few

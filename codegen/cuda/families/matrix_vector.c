@@ -110,7 +110,7 @@ static const char *open_words(Emitter *emitter, const Schedule *schedule)
 static void emit_words(Emitter *emitter, const Schedule *schedule)
 {
     Writer *writer = emitter->writer;
-    Widening weights = find_widening(emitter->arena, schedule->stage);
+    PackedWeights weights = find_widening(emitter->arena, schedule->stage);
     const char *bound = open_words(emitter, schedule);
     emit_inputs(emitter, schedule->stage->accumulators.items[0].term->operands[0], weights.field);
     const Scalar *loads[] = {weights.word, weights.zero, weights.scale};

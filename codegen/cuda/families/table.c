@@ -55,7 +55,7 @@ const char *format_text(OperandFormat format)
 const char *product_format_text(Arena *arena, const Schedule *schedule)
 {
     OperandFormat format = schedule->shape.format;
-    Widening weights = find_widening(arena, schedule->stage);
+    PackedWeights weights = find_widening(arena, schedule->stage);
     if (weights.field)
         return arena_format(arena, "%s with int%d weights", format_text(format), weights.bits);
     return format == FORMAT_FULL && multiplies_bytes(schedule->stage) ? " in int8 by dp4a"
