@@ -24,7 +24,7 @@ def elementwise(name, operation):
     return f"%{name} = {operation} : f64{MATRIX}"
 
 
-for name in UNARY:
+for name in [*UNARY, "round"]:
     sample(name, MATRIX, "[]", elementwise("y", f"{name} @a"))
 for name in ["log", "log1p", "sqrt"]:
     sample(name, MATRIX, "[]", elementwise("x", "exp @a"), elementwise("y", f"{name} %x"))
@@ -46,6 +46,28 @@ sample(
     f"%c = less %r, i32(1073741824) : bool{MATRIX}",
     elementwise("y", "select %c, @a, f64(0)"),
 )
+sample(
+    "a weight from a word's bits",
+    MATRIX,
+    "[]",
+    f"%word = index 1000 * i0 + 37 * i1 : i32{MATRIX}",
+    f"%raised = shift_left %word, i32(3) : i32{MATRIX}",
+    f"%lowered = shift_right %raised, i32(5) : i32{MATRIX}",
+    f"%field = and %lowered, i32(15) : i32{MATRIX}",
+    elementwise("x", "cast %field"),
+    elementwise("y", "multiply %x, @a"),
+)
+for half in ["f16", "bf16"]:
+    sample(
+        f"a factor that is rounded to {half}",
+        MATRIX,
+        "[]",
+        f"%single = cast @a : f32{MATRIX}",
+        f"%bits = to_{half} %single : i32{MATRIX}",
+        f"%rounded = from_{half} %bits : f32{MATRIX}",
+        elementwise("x", "cast %rounded"),
+        elementwise("y", "multiply %x, @a"),
+    )
 
 sample("reshape", MATRIX, "[]", "%y = reshape @a : f64[2, 6]")
 sample("concat", "[3, 1]", MATRIX, "%y = concat @a, @b, @a axis 1 : f64[3, 6]")

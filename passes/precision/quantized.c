@@ -205,7 +205,7 @@ static bool may_vary(const Node *node, const Size *const *index, SymbolList symb
         moves |= !size_is(node->shape.extents[d], 1) && size_depends_on_any(index[d], symbols);
     if (!moves || depth == 0)
         return moves;
-    SizePool *pool = index[0]->pool;
+    SizePool *pool = node->shape.extents[0]->pool;
     const Size *own[MAX_RANK] = {0}, *inner[MAX_RANK] = {0};
     for (int d = 0; d < node->shape.rank; d++)
         own[d] = size_is(node->shape.extents[d], 1) ? size_constant(pool, 0) : index[d];

@@ -101,9 +101,8 @@ ALWAYS_INLINE void multiply(Warp *warp, const Details *details, MatrixFormat for
             float sum = sums[i / 2][2 * lane + i % 2];
             if (is_byte(format))
                 ROW(int32_t, warp, details->values[i])
-                [lane] = add_to_integer(addends[i][lane], sum, details->types.saturates);
-            else
-                ROW(float, warp, details->values[i])[lane] = sum;
+            [lane] = add_to_integer(addends[i][lane], sum, details->types.saturates);
+            else ROW(float, warp, details->values[i])[lane] = sum;
         }
 }
 
