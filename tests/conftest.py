@@ -1,5 +1,6 @@
 """Fixtures for every end-to-end test."""
 
+import collections
 import ctypes
 import functools
 import os
@@ -12,14 +13,28 @@ from helpers import BUILD, GPUSIM, Nnc, cuda_skip_reason, find_filecheck
 os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")
 
 
+# Compiling for CUDA takes most of the tests' time. So of a test's forms for CUDA, the quick tier
+# runs the first of every so many, and the others count as slow.
+CUDA_FORMS_FOR_EACH_QUICK_ONE = 4
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`-m cuda` selects the tests that a real GPU can run."""
+    forms = collections.Counter()
     for item in items:
         device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
         fixtures = set(item.fixturenames)
-        if (device == "cuda" or fixtures & {"cuda", "driver"}) and "simulator" not in fixtures:
+        if device != "cuda" and not fixtures & {"cuda", "driver"}:
+            continue
+        if "simulator" not in fixtures:
             item.add_marker("cuda")
+        if item.get_closest_marker("slow_on_cuda"):
+            item.add_marker("slow")
+        if not item.get_closest_marker("slow"):
+            if forms[item.function] % CUDA_FORMS_FOR_EACH_QUICK_ONE:
+                item.add_marker("slow")
+            forms[item.function] += 1
 
 
 @pytest.fixture

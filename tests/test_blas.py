@@ -107,6 +107,7 @@ def test_generated_kernels_serve_small_sizes_and_a_machine_without_cublas(nnc):
         assert products is None or [product["count"] for product in products] == counts
 
 
+@pytest.mark.slow
 def test_training_takes_every_transposition(nnc):
     source = """
         input x: ff(512)

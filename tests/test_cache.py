@@ -122,6 +122,7 @@ def test_the_oldest_entries_go_when_it_is_full(build):
     assert build()[1] is False
 
 
+@pytest.mark.slow
 def test_parallel_builds_share_it(build, nnc):
     outputs = [nnc.folder / str(number) / "m.so" for number in range(4)]
     builds = [

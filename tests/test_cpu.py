@@ -358,6 +358,7 @@ SMALL = """
 """
 
 
+@pytest.mark.slow
 def test_clang_builds_the_same_results(nnc, monkeypatch, processor):
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")

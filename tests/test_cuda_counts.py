@@ -33,7 +33,7 @@ MOST_BYTES = {
 }
 
 
-SLOW = {"unet-train", "stem-train", "lstm-train", "unet-1"}
+SLOW = {"unet-train", "stem-train", "lstm-train", "unet-1", "mlp-train"}
 
 
 @pytest.mark.parametrize(

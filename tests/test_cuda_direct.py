@@ -122,6 +122,7 @@ def test_dense_layers_and_their_gradients(nnc, arch, precision):
     ],
     indirect=["arch"],
 )
+@pytest.mark.slow
 def test_convolutions_and_their_gradients(nnc, arch, precision):
     source = """
         input x: cnn(3, 9, 7)

@@ -66,6 +66,7 @@ def test_a_step_loads_no_input_itself(nnc):
         for name in CELLS
     ],
 )
+@pytest.mark.slow
 def test_no_thread_races(nnc, name):
     compare(nnc, model_of(name), normal(3, 4, 5), "--arch=sm_80")
 

@@ -59,6 +59,7 @@ def test_barriers_in_a_step(nnc, name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "lstm")) for name in CELLS]
 )
+@pytest.mark.slow
 def test_no_block_races(nnc, name):
     source = model_of(name)
     assert "slices" in schedules(nnc, source, "--arch=sm_80", "--batch=2")[1]

@@ -66,6 +66,7 @@ def test_branches_and_a_result_that_is_also_an_output(nnc):
     assert len(launches) == 1
 
 
+@pytest.mark.slow
 def test_training_with_halos(nnc):
     body = "x -> conv1d(16, 3, padding = causal) -> tanh -> conv1d(16, 3, padding = same)"
     source = model_of("rnn(32)", f"{body} -> tanh -> conv1d(8, 3)")

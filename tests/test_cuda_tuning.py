@@ -102,6 +102,7 @@ def test_other_threads_give_the_same_results(nnc):
     assert_later_builds_agree(nnc, trials, (45, 70))
 
 
+@pytest.mark.slow
 def test_tuning_the_training_step_keeps_the_other_record(saved, nnc):
     log = nnc(
         *BUILD, "--emit=cuda", "--tune", "--train", "--trials", 1, *SIZES, device="cuda"

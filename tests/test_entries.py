@@ -66,6 +66,7 @@ TRANSLATOR = """
 """
 
 
+@pytest.mark.slow_on_cuda
 def test_an_entry_streams_where_the_whole_model_cannot(request, nnc, compile_model, device):
     compile_model(TRANSLATOR, name="translator")
     if device == "cuda":

@@ -22,6 +22,7 @@ def pairs_model(nnc, result, body, **numbers):
     return save(nnc, parse(text, **numbers))
 
 
+@pytest.mark.slow_on_cuda
 def test_the_mean_of_a_broadcast(compile_model):
     source = "input x: rnn(1)\ninput z: ff(4096)\noutput y = mean(relu(x + z))"
     model = compile_model(source, "--no-stream")

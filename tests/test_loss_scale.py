@@ -86,6 +86,7 @@ def test_a_gradient_that_no_scale_cures_diverges(nnc, open_model, device):
 
 
 @pytest.mark.parametrize("members", [0, 16])
+@pytest.mark.slow_on_cuda
 def test_a_run_with_overflows_learns_says_so_and_resumes_exactly(nnc, cuda, members):
     source = NET.format(loss="3000 * mse(y, t)").replace(", gradient = true", "")
     data = {"x": X, "t": T}

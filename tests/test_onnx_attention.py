@@ -212,6 +212,7 @@ def test_the_workspace_is_linear_in_the_length(nnc, device, form):
     assert workspace(20_000) <= 21 * workspace(1000)
 
 
+@pytest.mark.slow_on_cuda
 def test_an_imported_layer_trains_through_fused_attention(nnc, device):
     text = f"""(float[N, T, 8] tokens) => (out) {{
         wide = Unsqueeze(tokens, at1) q = MatMul(wide, wq) k = MatMul(wide, wk) v = MatMul(wide, wv)

@@ -125,11 +125,14 @@ def disassemble(nnc, nvdisasm, source, precision):
     """The machine code of the default architectures, by their names."""
     flags = ["--target=cuda", "--no-stream", f"--precision={precision}"]
     nnc(nnc.write("model.nn", source), "-o", "model.so", *flags)
-    listings = [
-        subprocess.check_output([nvdisasm, "-c", nnc.write("model.cubin", cubin)], text=True)
-        for cubin in cubins(nnc.folder / "model.so")
-    ]
-    return {re.search(r"sm_\d+", listing)[0]: listing for listing in listings}
+    listings = {}
+    for cubin in cubins(nnc.folder / "model.so"):
+        listing = subprocess.check_output(
+            [nvdisasm, "-c", nnc.write("model.cubin", cubin)], text=True
+        )
+        arch = re.search(r"sm_\d+", listing)[0]
+        listings[arch] = listings.get(arch, "") + listing
+    return listings
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,7 @@ def test_calibration(nnc, device):
     np.testing.assert_allclose(reported, [alone, in_all, in_all], rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_calibrated_recurrence_streams_as_it_runs(nnc):
     source = nnc.write("model.nn", "input x: rnn(40)\noutput y = x -> lstm(32)\n")
     exact, x = nnc.compile(source, name="exact"), normal(3, 6, 40)

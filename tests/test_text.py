@@ -52,6 +52,7 @@ def words_in_picture(path):
 # ---- C, CUDA and the header ----
 
 
+@pytest.mark.slow_on_cuda
 def test_a_layers_name_changes_nothing_but_the_names_of_its_weights(nnc, compile_model):
     data, results = {"x": normal(2, 4, 2), "t": normal(2, 4, 2, seed=1)}, []
     for name in "plain", BARE:

@@ -47,6 +47,7 @@ def test_zero_padding_can_win_a_maximum(compile_model, nnc):
     assert compile_model(path).run({"x": floats([-1, -2, -3, -4])}).ravel().tolist() == [0, -2, 0]
 
 
+@pytest.mark.slow_on_cuda
 def test_folding_spares_padding_shared_weights_and_second_readers(compile_model, nnc):
     path = nnc.write(
         "folds.nn",
@@ -155,6 +156,7 @@ def test_labels_never_broadcast_against_predictions(compile_model, nnc):
 
 
 @pytest.mark.parametrize("reach", ["window = 70", "window = 9, causal = true"])
+@pytest.mark.slow_on_cuda
 def test_attention_over_many_blocks_matches_the_interpreter(compile_model, nnc, reach):
     path = nnc.write(
         "long.nn",
@@ -178,6 +180,7 @@ def test_attention_over_many_blocks_matches_the_interpreter(compile_model, nnc, 
         np.testing.assert_allclose(second[name], value, 1e-3, 1e-4)
 
 
+@pytest.mark.slow_on_cuda
 def test_attention_needs_memory_in_proportion_to_the_length(nnc, device):
     path = nnc.write(
         "model.nn",
@@ -191,6 +194,7 @@ def test_attention_needs_memory_in_proportion_to_the_length(nnc, device):
     assert long < 10.5 * short
 
 
+@pytest.mark.slow_on_cuda
 def test_a_window_makes_the_work_of_attention_linear(nnc, device):
     path = nnc.write(
         "model.nn",
@@ -256,7 +260,7 @@ def test_an_input_gets_its_gradient_on_request(nnc):
     np.testing.assert_allclose(gradient, 2 * np.cos(2 * x), atol=1e-5)
 
 
-@pytest.mark.parametrize(("units", "persistent"), [(256, True), (640, False)])
+@pytest.mark.parametrize(("units", "persistent"), [(256, True), (641, False)])
 def test_a_wide_recurrence_gives_on_cuda_what_it_gives_on_the_cpu(units, persistent, nnc, cuda):
     path = nnc.write("wide.nn", f"input x: rnn(3)\noutput y = x -> lstm({units})\n")
     data = {"x": noise(2, 4, 3)}

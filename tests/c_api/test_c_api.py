@@ -294,6 +294,7 @@ def test_a_missing_driver_gpu_or_memory_is_named(one_life, built, tmp_path):
 
 
 @simulated
+@pytest.mark.slow
 def test_a_loop_on_the_host_is_a_graph_unless_it_is_very_long(nnc, cuda):
     source = "input x: rnn(1)\noutput y = x -> gru(2)"
     cpu, gpu = (
@@ -336,6 +337,7 @@ def fail_each_call(live, report, success, first=1):
 
 
 @simulated
+@pytest.mark.slow
 def test_each_driver_call_may_fail(one_life, built, tmp_path):
     report = tmp_path / "report.json"
     failed = fail_each_call(functools.partial(one_life, "cuda"), report, "-3.5")
@@ -359,6 +361,7 @@ def test_each_driver_call_may_fail(one_life, built, tmp_path):
 # ---- The examples ----
 
 
+@pytest.mark.slow_on_cuda
 def test_the_stem_example(nnc, device):
     nnc.compile(ROOT / "models/stem.nn", device=device, name="stem")
     program = link(nnc.folder / "run_stem", ROOT / "models/run_stem.c", nnc.folder / "stem.so")

@@ -299,7 +299,6 @@ def test_what_is_left_out_or_guessed_is_said(nnc, model):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("NNC_PRELOAD" in os.environ, reason="a sanitizer holds on to freed memory")
 def test_memory_does_not_grow_with_the_folder(nnc):
     library = nnc.compile(SOURCES["pets"].replace("1, 8, 8", "3, 128, 128"), "-O0").library
     script = """if True:

@@ -96,6 +96,7 @@ def sequence_data():
     }
 
 
+@pytest.mark.slow_on_cuda
 def test_every_primitive_takes_the_member_axis(compile_model, nnc):
     data = sequence_data()
     model = compile_model(SEQUENCES.format(shared=", shared = true") + "ensemble 2")

@@ -22,6 +22,7 @@ def curve_fitter(members, hidden=10):
 
 
 @pytest.mark.parametrize(("flags", "packed_bytes"), [("--device=cuda", 0), ("--device=cpu", 512)])
+@pytest.mark.slow
 def test_the_size_of_a_member_decides(nnc, flags, packed_bytes):
     """Some processors pack a member's first layer, into 8 rows of 16."""
     for members in (1000, 10000):

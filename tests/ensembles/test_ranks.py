@@ -62,6 +62,7 @@ def data_flags(nnc, *shape):
 
 
 @pytest.mark.parametrize("optimizer", ["adam(0.02)", "scg()"])
+@pytest.mark.slow_on_cuda
 def test_a_sharded_ensemble_has_the_same_bits(nnc, optimizer):
     model = nnc.write("net.nn", NET.format(optimizer) + "ensemble 5")
     flags = [*data_flags(nnc, 5, 90), "--device", "cpu", "--split", "70/15/15", "--epochs", 12]
@@ -71,6 +72,7 @@ def test_a_sharded_ensemble_has_the_same_bits(nnc, optimizer):
     assert (nnc.folder / "shared.csv").read_text() == (nnc.folder / "alone.csv").read_text()
 
 
+@pytest.mark.slow_on_cuda
 def test_sharded_members_on_shared_data_have_the_same_bits(nnc, device):
     # 16 members would fill a vector, and 8 would not.
     net = NET.format("adam(0.02)").replace(")\n", ", shared = true)\n", 2)

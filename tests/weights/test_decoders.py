@@ -42,6 +42,7 @@ def test_logits_and_generation_from_c(nnc, decoder, compile_model, device):
     assert list(map(int, printed.split())) == continuation(decoder, [3, 1], 5)
 
 
+@pytest.mark.slow_on_cuda
 def test_embedded_in_16_bits(decoder, compile_model):
     flags = "--precision", "bf16", "--weights", "model.safetensors", "--no-stream"
     logits = compile_model(decoder.source, *decoder.flags, *flags).run({"tokens": TOKENS})

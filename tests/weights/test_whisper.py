@@ -107,9 +107,7 @@ def decode(memory, tokens):
     return half(table[tokens], "decoder", memory) @ table.T
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])]
-)
+@pytest.mark.slow_on_cuda
 def test_the_entries_and_the_example(request, nnc, compile_model, device):
     published = {f"model.{name}": array for name, array in WEIGHTS.items()}
     save_file(published, nnc.folder / "model.safetensors")
