@@ -149,4 +149,4 @@ def test_the_disassembly_has_hmma(nnc, nvdisasm, precision, wanted):
     assert list(listings) == ["sm_80", "sm_90"]
     for listing in listings.values():
         assert set(re.findall(r"HMMA\S*", listing)) == wanted
-        assert "LDGSTS" in listing or "16" in precision, "that is cp.async"
+        assert "LDGSTS" in listing or "HGMMA" in listing, "cp.async, unless wgmma takes the product"

@@ -1,7 +1,6 @@
 """Pictures as data: how each kind of file is read, folders of classes and of pairs, and writing."""
 
 import json
-import os
 import re
 import struct
 import subprocess
