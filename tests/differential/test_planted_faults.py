@@ -65,7 +65,7 @@ def test_random_models_find_a_planted_fault(fault, nnc, tmp_path, monkeypatch):
     monkeypatch.setenv("NNC_POISON", "1")
     build_with_fault(tmp_path, *FAULTS[fault])
     with monkeypatch.context() as faulty:
-        faulty.setattr("helpers.NNC", tmp_path / "nnc")
+        faulty.setattr(nnc, "program", tmp_path / "nnc")
         faulty.setattr("interpreter.BUILD", tmp_path)
         model = first_failing_model(nnc)
     assert first_problem(nnc, model, ["cpu"]) is None
