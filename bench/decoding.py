@@ -1,7 +1,8 @@
 """Times SmolLM2-135M's decoding on one core in nnc, ONNX Runtime and llama.cpp, with perplexities.
 
 A token reads every weight once, so nnc's time is also given as a share of the core's read
-bandwidth. The peers' forms of the model, about 3 GB, are made once and kept in --cache.
+bandwidth. That varies with the machine's other work, so the two take turns and the medians count.
+The peers' forms of the model, about 3 GB, are made once and kept in --cache.
 conda-forge builds llama.cpp without AVX, so also compare with a build for the processor.
 """
 
@@ -16,7 +17,7 @@ from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import decoding_llama_cpp
 import decoding_onnxruntime
@@ -33,6 +34,7 @@ FORMS = {
     "int8": (["--quantize", "int8"], 8, 8.0),
     "int4": (["--quantize", "int4"], 8, 5.25),
 }
+TURNS = 7
 
 
 class Peer(NamedTuple):
@@ -72,7 +74,8 @@ def weight_bytes(job: Job, form: str) -> float:
     return (embedding * embedding_bits + sum(others) * bits) / 8
 
 
-def measure(job: Job, form: str) -> Result:
+def measure(job: Job, form: str) -> tuple[Result, float, float]:
+    """Also returns the bandwidth, and nnc's share of it."""
     flags, weights = FORMS[form][0], job.published / "model.safetensors"
     model = nnc.compile(
         ROOT / "models/llama.nn", flags=flags, weights=weights, device="cpu", threads=1
@@ -82,10 +85,12 @@ def measure(job: Job, form: str) -> Result:
     for _ in range(POSITION):
         logits = model.stream(token)
     state = model.get_state()
-    seconds = token_seconds(
-        lambda: model.set_state(state), lambda _: model.stream(token, logits=logits)
-    )
-    return Result(seconds, perplexity(lambda tokens: model(as_chunk(tokens))[0], job.tokens))
+    rewind, step = partial(model.set_state, state), lambda _: model.stream(token, logits=logits)
+    turns = [(read_bandwidth(), token_seconds(rewind, step)) for _ in range(TURNS)]
+    shares = [weight_bytes(job, form) / seconds / bandwidth for bandwidth, seconds in turns]
+    bandwidth, seconds = np.median(turns, 0)
+    quality = perplexity(lambda tokens: model(as_chunk(tokens))[0], job.tokens)
+    return Result(seconds, quality), bandwidth, float(np.median(shares))
 
 
 def make_job(options: argparse.Namespace) -> Job:
@@ -114,18 +119,16 @@ def main() -> None:
     peers, job = choose_peers(options), make_job(options)
 
     @cache
-    def in_new_process(function: Callable[[Job, str], Result], variant: str) -> Result:
+    def in_new_process(function: Callable[[Job, str], Any], variant: str) -> Any:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             return process.submit(function, job, variant).result()
 
-    bandwidth = read_bandwidth()
-    print(f"One core reads {bandwidth / 1e9:.1f} GB/s.\n")
     print("| Form | Program | ms a token | Perplexity | Of the bandwidth | nnc's lead |")
     print("|---|---|---|---|---|---|")
     for form in options.form or ["bf16", "int8", "int4"]:
-        own = in_new_process(measure, form)
-        share = weight_bytes(job, form) / own.seconds / bandwidth
-        print(f"| {form} | nnc | {own.seconds * 1e3:.2f} | {own.perplexity_text} | {share:.0%} | |")
+        own, bandwidth, share = in_new_process(measure, form)
+        figures = f"{own.seconds * 1e3:.2f} | {own.perplexity_text}"
+        print(f"| {form} | nnc | {figures} | {share:.0%} of {bandwidth / 1e9:.1f} GB/s | |")
         for peer in peers:
             for variant in peer.variants[form]:
                 other = in_new_process(peer.measure, variant)
