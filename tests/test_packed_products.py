@@ -100,6 +100,25 @@ def test_any_rows_with_any_share_of_large_bytes(nnc, kernel, monkeypatch):
                 np.testing.assert_array_equal(compiled(x.astype(np.uint8)), x @ w)
 
 
+@pytest.mark.parametrize("kernel", ["", "split"])
+def test_any_share_of_bytes_too_large_for_two_words(nnc, kernel, monkeypatch):
+    """AVX2's kernel adds the like halves of two words in 16 bits, where 256 just fit."""
+    monkeypatch.setenv("NNC_STAND_IN", kernel)
+    monkeypatch.setenv("NNC_POISON", "1")
+    w = integers(np.int8, 1064, 70)
+    w[:, 0], w[:, 69] = 127, -128
+    model = parse("(uint8[N, 1064] x) => (y) { y = MatMulInteger(x, w) }", w=w)
+    random = np.random.default_rng(0)
+    with library.load(nnc.compile(save(nnc, model)).library, device="cpu") as compiled:
+        for rows in 1, 3, 4, 9, 103:
+            for share in 0, 0.001, 0.004, 0.008, 0.02, 1:
+                halves = random.multinomial(256, [0.25] * 4, (rows, 133, 2))
+                halves += random.random(halves.shape) < share
+                halves[random.random(halves.shape) < share / 2] = 255
+                x = halves.reshape(rows, 133, 2, 2, 2).swapaxes(2, 3).reshape(rows, -1)
+                np.testing.assert_array_equal(compiled(x.astype(np.uint8)), x @ w)
+
+
 def test_pairs_of_quantize_and_dequantize_make_integer_products(nnc, device):
     text = """(float[N, 4, 5, 5] x) => (y) {
         q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)

@@ -34,7 +34,21 @@ NNC_INLINE nnc_chunk nnc_with_expanded(nnc_chunk chunk, nnc_expanded steps)
     return chunk;
 }
 
-// Each block prefetches its share. Asking for it all at once would outrun the memory, and stall.
+// How far each of a block's `turns` has to prefetch, for the whole blocks to cover what is wanted.
+// A processor stalls on a burst of prefetches, or drops them.
+NNC_INLINE int64_t nnc_pace(const nnc_chunk *chunk, int block_rows, int64_t turns)
+{
+    const uint32_t all_turns = (uint32_t)nnc_maximum(chunk->rows / block_rows * turns, 1);
+    return nnc_minimum((uint32_t)chunk->wanted_bytes / all_turns + 1, 64);
+}
+
+NNC_INLINE void nnc_prefetch_turn(nnc_chunk *chunk, int64_t pace)
+{
+    __builtin_prefetch(chunk->wanted, 0, 2);
+    chunk->wanted += pace;
+}
+
+// For kernels whose turns are too few for that: a block's share, at its start.
 NNC_INLINE void nnc_prefetch_share(nnc_chunk *chunk, int64_t rows)
 {
     int64_t bytes = (uint32_t)(chunk->wanted_bytes * rows) / (uint32_t)chunk->rows;
@@ -60,13 +74,13 @@ NNC_INLINE void nnc_drop_rows(nnc_chunk *chunk, int64_t rows)
     chunk->rows -= rows;
 }
 
-NNC_INLINE void nnc_multiply_block(nnc_chunk *chunk, int rows, nnc_multiply_add *multiply_add,
-                                   bool are_floats)
+NNC_INLINE void nnc_multiply_block(nnc_chunk *chunk, int rows, int64_t pace,
+                                   nnc_multiply_add *multiply_add, bool are_floats)
 {
     nnc_vi32 sums[NNC_BLOCK_ROWS][2];
-    nnc_prefetch_share(chunk, rows);
     NNC_UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = (nnc_vi32){0};
     for (int64_t step = 0; step < chunk->steps; step++) {
+        nnc_prefetch_turn(chunk, pace);
         nnc_vi32 first = nnc_load_step(chunk, step, 0), second = nnc_load_step(chunk, step, 1);
         NNC_UNROLLED for (int row = 0; row < rows; row++)
         {
@@ -84,12 +98,13 @@ NNC_INLINE void nnc_multiply_block(nnc_chunk *chunk, int rows, nnc_multiply_add 
 NNC_INLINE void nnc_multiply_blocks(nnc_chunk chunk, nnc_multiply_add *multiply_add,
                                     bool are_floats)
 {
+    const int64_t pace = nnc_pace(&chunk, NNC_BLOCK_ROWS, chunk.steps);
     while (chunk.rows >= NNC_BLOCK_ROWS)
-        nnc_multiply_block(&chunk, NNC_BLOCK_ROWS, multiply_add, are_floats);
+        nnc_multiply_block(&chunk, NNC_BLOCK_ROWS, pace, multiply_add, are_floats);
     while (chunk.rows >= 4)
-        nnc_multiply_block(&chunk, 4, multiply_add, are_floats);
+        nnc_multiply_block(&chunk, 4, pace, multiply_add, are_floats);
     if (chunk.rows >= 2)
-        nnc_multiply_block(&chunk, 2, multiply_add, are_floats);
+        nnc_multiply_block(&chunk, 2, pace, multiply_add, are_floats);
     if (chunk.rows)
-        nnc_multiply_block(&chunk, 1, multiply_add, are_floats);
+        nnc_multiply_block(&chunk, 1, pace, multiply_add, are_floats);
 }

@@ -3,7 +3,9 @@
 // That error is at most 1/256 of what rounding a weight to 8 bits makes of the group's largest
 // element.
 
-enum { NNC_GROUP = 32, NNC_WORDS_AHEAD = 16 };
+enum { NNC_GROUP = 32, NNC_WORDS_AHEAD = 8 };
+
+typedef uint16_t nnc_vu16 __attribute__((vector_size(NNC_VECTOR_BYTES)));
 
 // The pairs are those that a mask picks from a word: a field of its low half, and one of its high.
 typedef struct {
@@ -43,7 +45,7 @@ NNC_INLINE void nnc_add_group(float *sums, const nnc_gathered *left, const nnc_p
                               int64_t first, int64_t ahead)
 {
     const int bits = right->bits, half = 16 / bits;
-    const uint32_t mask = ((1U << bits) - 1) * 0x10001;
+    const uint16_t mask = (1U << bits) - 1;
     nnc_vi32 products[2] = {0};
     NNC_UNROLLED for (int word = 0; word < NNC_GROUP * bits / 32; word++)
     {
@@ -53,9 +55,11 @@ NNC_INLINE void nnc_add_group(float *sums, const nnc_gathered *left, const nnc_p
             nnc_vi32 pair = NNC_SPLAT(nnc_vi32, left->pairs[word * half + field]);
             NNC_UNROLLED for (int vector = 0; vector < 2; vector++)
             {
-                nnc_vu32 words = (nnc_vu32)nnc_load_words(right, first + word, vector);
-                products[vector] = nnc_add_pair_products(
-                    pair, (nnc_vi32)(words >> field * bits & mask), products[vector]);
+                nnc_vu16 words = (nnc_vu16)nnc_load_words(right, first + word, vector);
+                words >>= field * bits;
+                if (field < half - 1)
+                    words &= mask;
+                products[vector] = nnc_add_pair_products(pair, (nnc_vi32)words, products[vector]);
             }
         }
     }

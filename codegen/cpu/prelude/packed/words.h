@@ -72,7 +72,8 @@ static inline nnc_vi32 nnc_add_pair_products(nnc_vi32 left, nnc_vi32 right, nnc_
 NNC_INLINE nnc_chunk nnc_chunk_of_words(const nnc_item *item, int64_t left_step, int64_t column,
                                         const nnc_packed *part, int64_t first, int word_steps)
 {
-    const int64_t count = nnc_minimum(part->count - first, NNC_CHUNK_STEPS / word_steps);
+    const int64_t longest = nnc_minimum(part->count, NNC_CHUNK_STEPS / word_steps);
+    const int64_t count = nnc_minimum(part->count - first, longest);
     const int32_t *words = part->words + first * part->panel;
     return (nnc_chunk){.sums = (int32_t *)item->sums + column,
                        .left = (const int32_t *)item->left + first * word_steps,
@@ -84,5 +85,5 @@ NNC_INLINE nnc_chunk nnc_chunk_of_words(const nnc_item *item, int64_t left_step,
                        .steps = count * word_steps,
                        .adds = first > 0,
                        .wanted = (const char *)(words + count * part->panel),
-                       .wanted_bytes = NNC_CHUNK_STEPS / word_steps * part->panel * sizeof *words};
+                       .wanted_bytes = longest * part->panel * sizeof *words};
 }
