@@ -24,6 +24,7 @@ void convert_halves(Module *module);
 void expand_attention(Module *module, const Target *target);
 void split_attention(Module *module, const Target *target);
 void pack_products(Module *module, const Target *target);
+void recognize_normal_cdf(Module *module, const Target *target);
 void use_winograd(Module *module, const Target *target);
 void widen_filters(Module *module, const Target *target);
 void pad_inputs(Module *module, const Target *target);

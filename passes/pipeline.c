@@ -73,6 +73,7 @@ static const Pass target_passes[] = {
     {"expand-attention", .run_for = expand_attention},
     {"split-attention", .run_for = split_attention, .optional = true},
     {"pack-products", .run_for = pack_products, .optional = true},
+    {"normal-cdf", .run_for = recognize_normal_cdf, .optional = true},
     {"winograd", .run_for = use_winograd, .optional = true},
     {"widen-filters", .run_for = widen_filters, .optional = true},
     {"pad-inputs", .run_for = pad_inputs, .optional = true},

@@ -73,6 +73,17 @@ def test_maths_is_within_a_few_ulp_in_every_lane(nnc, processor, precision):
         )
 
 
+def test_gelu_is_within_a_few_ulp_of_its_input(nnc, processor):
+    special = [0, np.inf, -np.inf, np.nan, 3e38, -3e38, 6, -6]
+    x = np.float32([*np.repeat(special, 37), *np.linspace(-7, 7, 37_000)]).reshape(-1, 37)
+    result = nnc.compile("input x: ff(37)\noutput y = gelu(x)", "--cpu", processor).run({"x": x})
+    expected = np.float32([0, np.inf, np.nan, np.nan, 3e38, 0, 6, 0])
+    np.testing.assert_array_equal(result[: len(special)].T, np.tile(expected, (37, 1)))
+    x, result = x[len(special) :].astype(float), result[len(special) :]
+    exact = x * (1 + FUNCTIONS["erf"](x / math.sqrt(2))) / 2
+    assert (abs(result - exact) <= 3 * np.finfo(np.float32).eps * abs(x)).all()
+
+
 # Between them, these reach every walk, ragged rows and columns, and sums cut into pieces.
 SHAPES = {
     "dense": (
@@ -121,6 +132,18 @@ SHAPES = {
         output y = b -> global_avgpool -> dense(1)
         """,
         [(1, 2, 1, 1), (5, 2, 4, 19)],
+    ),
+    "mobile": (
+        """
+        input x: cnn(3, 45, 53)
+        target t: ff(1)
+        a = x -> conv2d(36, 3, stride = 2, padding = 1) -> silu -> conv2d(170, 1) -> gelu
+        b = a -> conv2d(170, 5, stride = 2, padding = 2, groups = 170) -> silu
+        c = clamp(b -> conv2d(170, 3, padding = 1, groups = 170), -0.1, 0.2)
+        patches = x -> conv2d(20, [5, 7], stride = [5, 7]) -> hardswish
+        output y = concat(c -> global_avgpool, patches -> global_avgpool) -> dense(1)
+        """,
+        [(1, 3, 45, 53), (2, 3, 45, 53)],
     ),
     "slender": (
         """
@@ -256,11 +279,11 @@ def test_narrow_convolutions_fill_vectors_and_spread_no_nan(nnc, monkeypatch, pr
 
 
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
-def test_a_single_row_reads_two_panels_at_once(nnc, monkeypatch, processor, precision):
+def test_a_single_row_reads_several_panels_at_once(nnc, monkeypatch, processor, precision):
     monkeypatch.setenv("NNC_POISON", "1")
     monkeypatch.setenv("NNC_STAND_IN", "floats")  # so that many rows are multiplied as one is
     # Attention gives the stream a function for one row. The columns end in a first panel and in a
-    # second, and the last sum is cut into pieces.
+    # later one, and the last sum is cut into pieces.
     source = """
         input x: rnn(260)
         output y = x -> dense(261) -> tanh -> dense(2101) -> relu -> dense(144)
@@ -268,8 +291,8 @@ def test_a_single_row_reads_two_panels_at_once(nnc, monkeypatch, processor, prec
     """
     path, flags = nnc.write("row.nn", source), ["--cpu", processor, "--precision", precision]
     plan = nnc("plan", path, "--stream", 1, *flags).stdout
-    columns = {"x86-64-v4": 128, "x86-64-v3": 32, "portable": 16}[processor]
-    assert f"matrix-vector 1×{columns}" in plan
+    for columns in {"x86-64-v4": [96, 256], "x86-64-v3": [32, 64], "portable": [32]}[processor]:
+        assert f"matrix-vector 1×{columns}" in plan
     model, x = nnc.compile(path, *flags), {"x": normal(1, 2, 260)}
     stepped, whole = (model.run(x, *more, outputs=["y"])["y"] for more in (["--stream", 1], []))
     np.testing.assert_allclose(stepped, whole, rtol=1e-4, atol=1e-5)

@@ -23,6 +23,7 @@ static const struct {
     [OP_TANH] = {.usual = "tanh($A)"},
     [OP_SIGMOID] = {.usual = "1 / (1 + exp(-$A))"},
     [OP_ERF] = {.usual = "erf($A)"},
+    [OP_NORMAL_CDF] = {.usual = "(1 + erf($A * ($T)0.7071067811865476)) / 2"},
     [OP_ADD] = {.usual = "$A + $B"},
     [OP_SUBTRACT] = {.usual = "$A - $B"},
     [OP_MULTIPLY] = {.usual = "$A * $B"},

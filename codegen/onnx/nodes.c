@@ -1,6 +1,7 @@
 // Chooses how each node is written, and writes the element-wise operations and reductions.
 #include "codegen/onnx/exporter.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 const char *value_of(const Exporter *exporter, const Node *node)
@@ -86,6 +87,14 @@ static const char *write_log1p(Exporter *exporter, const char *x, Element elemen
     return APPLY(exporter, "Where", is_exact, plain, rounded);
 }
 
+static const char *write_normal_cdf(Exporter *exporter, const char *x, Element element)
+{
+    x = APPLY(exporter, "Mul", x, write_scalar(exporter, element, M_SQRT1_2));
+    x = APPLY(exporter, "Erf", x);
+    x = APPLY(exporter, "Add", x, write_scalar(exporter, element, 1));
+    return APPLY(exporter, "Mul", x, write_scalar(exporter, element, 0.5));
+}
+
 // ONNX shifts only unsigned integers, so this multiplies or divides by a power of two.
 static const char *write_shift(Exporter *exporter, Opcode opcode, const char *x, const char *count)
 {
@@ -136,6 +145,8 @@ static const char *write_pointwise(Exporter *exporter, const Node *node)
         return write_half_cast(exporter, node, inputs[0]);
     if (opcode == OP_CAST || opcode == OP_STOP_GRADIENT)
         return write_cast(exporter, inputs[0], from, node->element);
+    if (opcode == OP_NORMAL_CDF)
+        return write_normal_cdf(exporter, inputs[0], from);
     if (opcode == OP_LOG1P)
         return write_log1p(exporter, inputs[0], from);
     if (opcode == OP_SHIFT_LEFT || opcode == OP_SHIFT_RIGHT)

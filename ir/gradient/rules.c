@@ -12,6 +12,13 @@ static Node *constant_like(Builder *builder, const Node *node, double value)
     return build_constant(builder, node->element, value);
 }
 
+static Node *erf_slope(Builder *builder, Node *x)
+{
+    Node *exponent = build_unary(builder, OP_NEGATE, build_multiply(builder, x, x));
+    return build_with_constant(builder, OP_MULTIPLY, build_unary(builder, OP_EXP, exponent),
+                               M_2_SQRTPI);
+}
+
 static Node *one_minus(Builder *builder, Node *value)
 {
     return build_subtract(builder, constant_like(builder, value, 1), value);
@@ -74,12 +81,12 @@ Node *pointwise_gradient(Builder *builder, Node *node, Node *cotangent, int whic
         return build_multiply(builder, g, one_minus(builder, build_multiply(builder, y, y)));
     case OP_SIGMOID:
         return build_multiply(builder, g, build_multiply(builder, y, one_minus(builder, y)));
-    case OP_ERF: {
-        Node *bell = build_unary(builder, OP_EXP,
-                                 build_unary(builder, OP_NEGATE, build_multiply(builder, x, x)));
-        return build_multiply(builder, g,
-                              build_with_constant(builder, OP_MULTIPLY, bell, M_2_SQRTPI));
-    }
+    case OP_ERF:
+        return build_multiply(builder, g, erf_slope(builder, x));
+    case OP_NORMAL_CDF:
+        return build_multiply(
+            builder, build_with_constant(builder, OP_MULTIPLY, g, M_SQRT1_2 / 2),
+            erf_slope(builder, build_with_constant(builder, OP_MULTIPLY, x, M_SQRT1_2)));
     case OP_ADD:
         return g;
     case OP_SUBTRACT:

@@ -37,6 +37,8 @@ static double real_result(Opcode opcode, double x, double y)
         return 1 / (1 + exp(-x));
     case OP_ERF:
         return erf(x);
+    case OP_NORMAL_CDF:
+        return (1 + erf(x * M_SQRT1_2)) / 2;
     case OP_ADD:
         return x + y;
     case OP_SUBTRACT:

@@ -22,6 +22,7 @@
     X(TANH, "tanh", 1, TYPING_FLOAT)                                                              \
     X(SIGMOID, "sigmoid", 1, TYPING_FLOAT)                                                        \
     X(ERF, "erf", 1, TYPING_FLOAT)                                                                \
+    X(NORMAL_CDF, "normal_cdf", 1, TYPING_FLOAT) /* (1 + erf(x / √2)) / 2 */                    \
     X(ADD, "add", 2, TYPING_NUMBER)                                                               \
     X(SUBTRACT, "subtract", 2, TYPING_NUMBER)                                                     \
     X(MULTIPLY, "multiply", 2, TYPING_NUMBER)                                                     \

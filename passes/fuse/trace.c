@@ -106,6 +106,7 @@ static int operation_cost(Opcode opcode)
     case OP_TANH:
     case OP_SIGMOID:
     case OP_ERF:
+    case OP_NORMAL_CDF:
     case OP_RANDOM:
         return 6;
     case OP_SIN:

@@ -222,6 +222,15 @@ static Vector find_vector(const Chooser *chooser, const Node *contract, int side
     return best;
 }
 
+// A depthwise filter that leaves the first-level cache comes back as one stream if it is in panels,
+// and otherwise as one for each tap.
+static bool is_large_filter(const Chooser *chooser, const Node *weights)
+{
+    enum { LEAST_ELEMENTS = 4096 };
+    return chooser->target->vector_bytes &&
+           size_typical(shape_count(chooser->module->sizes, &weights->shape)) >= LEAST_ELEMENTS;
+}
+
 // The right operand in the order that the contraction walks it: the left's, then the vector.
 static Node *pack(Chooser *chooser, Builder *builder, const Node *contract, Vector vector,
                   bool weights)
@@ -239,7 +248,7 @@ static Node *pack(Chooser *chooser, Builder *builder, const Node *contract, Vect
     if (group >= 0)
         strides.along[index_map_find(&contract->maps[1], group)] = 0.75;
     Layout layout = layout_from(&strides, &right->shape);
-    if (weights && !vector.shared && group < 0 &&
+    if (weights && (!vector.shared || is_large_filter(chooser, right)) && group < 0 &&
         layout_axis(&layout, right->shape.rank - 1) == vector.operand_axis)
         layout.panel =
             chooser->target->panel_width(chooser->target, right->element, vector.columns);

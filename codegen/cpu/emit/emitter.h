@@ -69,8 +69,16 @@ const char *vector_code(Emitter *emitter, const Scalar *scalar);
 // Opens two loops that run through an axis a square at a time, and defines the turned loads in
 // them.
 void open_turns(Emitter *emitter, const Symbol *axis, Range range, ScalarList loads);
+// Prefetches that many elements from each access on.
+void emit_prefetches(Emitter *emitter, AccessList accesses, int64_t count);
 // Computes every store's value, then stores them (or adds them, in a scatter).
 void emit_stores(Emitter *emitter);
+
+// Whether the stage's epilogue is quicker for that many points at once (interleave.c).
+bool interleaving_pays(const Nest *nest, int copies);
+// Like emit_stores, for that many points. `point` is C that defines the `varying` axes from `copy`.
+// Two copies may be the same point.
+void emit_interleaved_stores(Emitter *emitter, int copies, Scope varying, const char *point);
 
 const char *scalar_operation(const Emitter *emitter, const Operation *operation);
 // NULL if it has to go lane by lane.
@@ -97,6 +105,7 @@ typedef struct {
     // If set, each run of this many vectors lies `panel_step` elements after the one before.
     int panel_vectors;
     int64_t panel_step;
+    Window window;   // if set, each segment is the first of one
     int run_depth;   // if set, each run of this many steps is summed from zero, and then added up
     bool even_depth; // every segment has a multiple of 4 steps
     Pairing pairing;

@@ -6,6 +6,7 @@
 
 // Two multipliers with a latency of 4 cycles need this many sums that do not wait for one another.
 enum { INDEPENDENT_SUMS = 8 };
+enum { UNROLLED_DEPTH = 4 }; // of a window
 
 typedef struct {
     Writer *writer;
@@ -117,7 +118,12 @@ static void emit_paired_rows(const Printer *printer)
 static void emit_steps(const Printer *printer, int steps)
 {
     const Microkernel *kernel = printer->kernel;
-    writer_open_block(printer->writer, "for (; depth >= %d; depth -= %d)", steps, steps);
+    bool unrolls = kernel->window.depth && kernel->window.depth <= UNROLLED_DEPTH;
+    writer_open_block(printer->writer, "%sfor (; depth >= %d; depth -= %d)",
+                      unrolls ? "NNC_UNROLLED " : "", steps, steps);
+    // Windows overlap, and GCC would spill sums to keep an element for the next row that reads it.
+    if (unrolls)
+        writer_line(printer->writer, "__asm__(\"\" : \"+r\"(left));");
     for (int byte = 0; byte < steps * kernel->bytes_ahead; byte += CACHE_LINE)
         writer_line(printer->writer, "__builtin_prefetch(wanted + %d, 0, 2);", byte);
     if (kernel->bytes_ahead)
@@ -157,21 +163,44 @@ static int sum_count(const Printer *printer)
     return printer->kernel->rows * printer->kernel->vectors * printer->sets;
 }
 
+// Opens a loop for each tap, and adds where it leads to the operands' offsets.
+static void open_window(const Printer *printer, Writer *left, Writer *right)
+{
+    const Window *window = &printer->kernel->window;
+    for (int i = 0; i < window->tap_count; i++) {
+        WindowTap tap = window->taps[i];
+        writer_open_block(printer->writer, "for (int64_t tap%d = 0; tap%d < %" PRId64 "; tap%d++)",
+                          i, i, tap.extent, i);
+        writer_print(left, " + tap%d * %" PRId64, i, tap.left_step);
+        writer_print(right, " + tap%d * %" PRId64, i, tap.right_step);
+    }
+}
+
 static void emit_segment(const Printer *printer)
 {
     Writer *writer = printer->writer;
     const Microkernel *kernel = printer->kernel;
     const char *type = kernel->right_stored == STORED_FULL ? "nnc_real" : "uint16_t";
-    writer_line(writer, "const %s *right = (const %s *)segment->right + shift;", type, type);
+    Writer left = {.arena = writer->arena}, right = {.arena = writer->arena};
+    writer_print(&left, "row * %s", step_code(printer, kernel->row_step, "row_step"));
+    writer_append(&right, "shift");
+    open_window(printer, &left, &right);
+    writer_line(writer, "const %s *right = (const %s *)segment->right + %s;", type, type,
+                writer_text(&right));
     if (kernel->bytes_ahead)
         writer_line(writer, "const char *wanted = (const char *)right + ahead;");
     if (kernel->has_spacing) {
-        writer_line(writer, "const nnc_real *left = (const nnc_real *)segment->left[0] + row * %s;",
-                    step_code(printer, kernel->row_step, "row_step"));
+        writer_line(writer, "const nnc_real *left = (const nnc_real *)segment->left[0] + %s;",
+                    writer_text(&left));
     } else {
         for (int r = 0; r < kernel->rows; r++)
             writer_line(writer, "const nnc_real *left%d = segment->left[row + %d];", r, r);
         writer_line(writer, "int64_t at = 0;");
+    }
+    if (kernel->window.depth) {
+        writer_line(writer, "int64_t depth = %d;", kernel->window.depth);
+        emit_depth(printer);
+        return;
     }
     if (!kernel->run_depth) {
         writer_line(writer, "int64_t depth = segment->depth;");
@@ -276,11 +305,13 @@ void emit_microkernel(Writer *writer, const Microkernel *kernel, int lanes)
                     sum_count(&printer), sum_count(&printer));
     if (kernel->has_addend)
         emit_addend_prefetch(&printer);
+    int outside = writer->depth;
     writer_open_block(writer,
                       "for (const nnc_segment *segment = segments; segment < segments + count; "
                       "segment++)");
     emit_segment(&printer);
-    writer_close_block(writer);
+    while (writer->depth > outside)
+        writer_close_block(writer);
     for (int sum = 0; kernel->run_depth && sum < sum_count(&printer); sum++)
         writer_line(writer, "s%d = totals[%d];", sum, sum);
     emit_results(&printer);

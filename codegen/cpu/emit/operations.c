@@ -24,6 +24,7 @@ static const Spelling spellings[OPCODE_COUNT] = {
     [OP_TANH] = {.real = "nnc_tanh($A)", .rounds = true},
     [OP_SIGMOID] = {.real = "nnc_sigmoid($A)", .rounds = true},
     [OP_ERF] = {.real = "nnc_erf($A)", .rounds = true},
+    [OP_NORMAL_CDF] = {.real = "nnc_normal_cdf($A)", .rounds = true},
     [OP_ADD] = {.any = "$A + $B"},
     [OP_SUBTRACT] = {.any = "$A - $B"},
     [OP_MULTIPLY] = {.any = "$A * $B"},

@@ -19,57 +19,28 @@ void open_item_rows(Emitter *emitter, const PackedSchedule *schedule)
     emit_digits(emitter->writer, schedule->rows, "(first_row + row)");
 }
 
-// Rounding to bytes makes a chain of about 80 cycles, of which the processor can overlap only two.
-// So such an epilogue takes each operation for several vectors before the next.
-enum { INTERLEAVED_VECTORS = 4 };
-
-static bool interleaves(const Emitter *emitter, const Symbol *column)
+// A row at a time, since a processor drops the prefetches that it has no room for.
+static void emit_next_prefetches(Emitter *emitter, const PackedSchedule *schedule)
 {
-    bool rounds = false;
-    FOR_EACH (scalar, emitter->nest->scalars)
-        rounds |= scalar->kind == SCALAR_POINTWISE && scalar->opcode == OP_ROUND;
-    return rounds && size_is_multiple(column->extent, INTERLEAVED_VECTORS * emitter->lanes);
-}
-
-static void open_vectors(Emitter *emitter, const Symbol *column)
-{
-    writer_open_block(emitter->writer, "NNC_UNROLLED for (int vector = 0; vector < %d; vector++)",
-                      INTERLEAVED_VECTORS);
-    writer_line(emitter->writer,
-                "__attribute__((unused)) const int64_t %s = first + vector * NNC_LANES;",
-                column->name);
-}
-
-static void emit_interleaved(Emitter *emitter, const Symbol *column)
-{
-    ScalarList scalars = {0};
-    FOR_EACH (store, emitter->nest->stage.stores)
-        scalar_collect(emitter->arena, store.value, &scalars);
-    open_loop(emitter, "first", (Range){"column_begin", "column_end"},
-              INTERLEAVED_VECTORS * emitter->lanes);
-    FOR_EACH (scalar, scalars) {
-        EmittedScalar *value = emitter_value(emitter, scalar);
-        if (!(value->needs & axis_scope(emitter, column))) {
-            natural_code(emitter, scalar);
-            continue;
-        }
-        const char *each = arena_format(emitter->arena, "each_%s", value->name);
-        writer_line(emitter->writer, "%s %s[%d];", vector_type(emitter, scalar->element), each,
-                    INTERLEAVED_VECTORS);
-        open_vectors(emitter, column);
-        writer_line(emitter->writer, "%s[vector] = %s;", each, natural_code(emitter, scalar));
-        writer_close_block(emitter->writer);
-        value->name = arena_format(emitter->arena, "%s[vector]", each);
-    }
-    open_vectors(emitter, column);
-    emit_stores(emitter);
-    writer_close_block(emitter->writer);
+    Writer *writer = emitter->writer;
+    AccessList far = far_accesses(emitter->nest, schedule->rows, schedule->column);
+    if (!far.count)
+        return;
+    writer_open_block(writer, "%s", "");
+    writer_line(writer, "const int64_t %s = column_end < %s ? column_end : 0;",
+                schedule->column->name, size_code(schedule->column->extent));
+    writer_line(writer, "const int64_t next_row = first_row + row + (%s ? 0 : rows);",
+                schedule->column->name);
+    emit_digits(writer, schedule->rows, "next_row");
+    emit_prefetches(emitter, far, schedule->item_columns);
+    writer_close_block(writer);
 }
 
 static void emit_epilogue(Emitter *emitter, const PackedSchedule *schedule, Element element)
 {
     const Symbol *column = schedule->column;
     open_item_rows(emitter, schedule);
+    emit_next_prefetches(emitter, schedule);
     const char *guards = guards_test(emitter->arena, emitter->nest->stage.guards);
     if (guards)
         writer_line(emitter->writer, "if (!(%s))\n    continue;", guards);
@@ -77,8 +48,14 @@ static void emit_epilogue(Emitter *emitter, const PackedSchedule *schedule, Elem
     emitter->accumulators[0] =
         arena_format(emitter->arena, "*(%s *)&sums[row * %" PRId64 " + %s - column_begin]",
                      vector_type(emitter, element), schedule->item_columns, column->name);
-    if (interleaves(emitter, column)) {
-        emit_interleaved(emitter, column);
+    enum { COPIES = 4 };
+    if (size_is_multiple(column->extent, COPIES * emitter->lanes) &&
+        interleaving_pays(emitter->nest, COPIES)) {
+        open_loop(emitter, "first", (Range){"column_begin", "column_end"}, COPIES * emitter->lanes);
+        emit_interleaved_stores(emitter, COPIES, axis_scope(emitter, column),
+                                arena_format(emitter->arena,
+                                             "const int64_t %s = first + copy * NNC_LANES;\n",
+                                             column->name));
     } else {
         open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
         emit_lane_count(emitter);

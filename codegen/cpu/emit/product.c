@@ -88,7 +88,7 @@ static void emit_segments(const Product *product, const Walk *walk)
     if (walk->block_span)
         writer_line(writer,
                     "if (rows == %d)\n    nnc_prefetch((const nnc_real *)segments[count].left[0] + "
-                    "%d, %d);",
+                    "%d, %d * NNC_REAL_BYTES);",
                     schedule->block_rows, BLOCKS_AHEAD * walk->block_span, walk->block_span);
     // A segment that is padding for every row stays empty.
     const char *inside = guards_test(product->arena, walk->row_guards);
@@ -177,8 +177,9 @@ static const char *specialise(const Product *product, const Walk *walk, Microker
         walk->right_step,
         is_shared && !size_is(walk->right_step, kernel->vectors * product->emitter->lanes), &more);
 
+    kernel->window = walk->window;
     kernel->panel_step = schedule->panel_step;
-    kernel->panel_vectors = schedule->panel_step ? schedule->block_vectors / 2 : 0;
+    kernel->panel_vectors = schedule->panel_vectors;
     kernel->right_stored = schedule->right->access.buffer->layout.stored;
     kernel->rectifies = schedule->finish.rectifies;
     kernel->left_ahead = is_shared ? 0 : walk->left_ahead;
@@ -271,6 +272,29 @@ static void emit_lookahead(const Product *product, const Walk *walk)
                     bytes * ahead->after_last);
 }
 
+// The row axes that vary within a block.
+static SymbolList block_axes(const Product *product)
+{
+    SymbolList axes = {0};
+    FOR_EACH (axis, product->schedule->rows)
+        if (axis_index >= product->lines.count)
+            LIST_PUSH(product->arena, axes, axis);
+    return axes;
+}
+
+// For the same columns of the next block. A processor drops prefetches that come in larger bursts.
+static void emit_far_prefetches(const Product *product)
+{
+    const ProductSchedule *schedule = product->schedule;
+    Emitter *emitter = product->emitter;
+    int height = schedule->block_rows;
+    writer_open_block(product->writer, "NNC_UNROLLED for (int row = %d; row < %d; row++)", height,
+                      2 * height);
+    emit_digits(product->writer, block_axes(product), "(first_row + row)");
+    emit_prefetches(emitter, schedule->far, (int64_t)schedule->block_vectors * emitter->lanes);
+    writer_close_block(product->writer);
+}
+
 static void emit_columns(const Product *product, const Walk *walk)
 {
     const ProductSchedule *schedule = product->schedule;
@@ -292,6 +316,8 @@ static void emit_columns(const Product *product, const Walk *walk)
     writer_line(writer, "const int64_t shift = %s;",
                 size_code(size_subtract(
                     offset, size_substitute(offset, column, size_constant(product->pool, 0)))));
+    if (schedule->far.count)
+        emit_far_prefetches(product);
     const Access *store = schedule->finish.store.access;
     if (store)
         writer_line(writer, "nnc_real *block_sums = %s;", address(product, store, store->offset));
@@ -320,7 +346,7 @@ static void emit_columns(const Product *product, const Walk *walk)
 
 // ---- Blocks of rows ----
 
-// Defines `first_row` and `rows` within the block's line, and the axes that say which line.
+// Defines `first_row` and `rows` within the block's line, and the axes of that first row.
 static void open_blocks(const Product *product)
 {
     const ProductSchedule *schedule = product->schedule;
@@ -337,37 +363,24 @@ static void open_blocks(const Product *product)
                            : arena_format(product->arena, "nnc_minimum(%s - first_row, %d)",
                                           size_code(product->line_length), height);
     writer_line(product->writer, "const int64_t first_row = place * %d, rows = %s;", height, rows);
-}
-
-// The row axes that vary within a block.
-static SymbolList block_axes(const Product *product)
-{
-    SymbolList axes = {0};
-    FOR_EACH (axis, product->schedule->rows)
-        if (axis_index >= product->lines.count)
-            LIST_PUSH(product->arena, axes, axis);
-    return axes;
+    emit_digits(product->writer, block_axes(product), "first_row");
 }
 
 static void emit_products(const Product *product)
 {
     const ProductSchedule *schedule = product->schedule;
     Writer *writer = product->writer;
-    open_blocks(product);
     writer_line(writer, "int64_t count = 0;");
-    if (schedule->within_lines || schedule->has_interior || schedule->finish.store.access)
-        emit_digits(product->writer, block_axes(product), "first_row");
     if (schedule->has_interior) {
         const char *inside = guards_test(product->arena, schedule->interior_guards);
         writer_open_block(writer, "if (%s)", inside ? inside : "1");
         emit_segments(product, &schedule->interior);
         emit_columns(product, &schedule->interior);
-        writer_line(writer, "continue;");
-        writer_close_block(writer);
+        writer_continue_block(writer, "else");
     }
     emit_segments(product, &schedule->walk);
     emit_columns(product, &schedule->walk);
-    writer_close_block(writer);
+    close_blocks(product, schedule->has_interior);
 }
 
 // Dividing by a run-time extent for each row would cost as much as a small epilogue.
@@ -385,15 +398,48 @@ static void emit_row_advance(const Product *product, SymbolList axes)
     close_blocks(product, (int)axes.count - 1);
 }
 
+// Of a block's rows, in as few equal groups as will do.
+static int interleaved_rows(const ProductSchedule *schedule)
+{
+    enum { MOST_ROWS = 6 };
+    int groups = (schedule->block_rows + MOST_ROWS - 1) / MOST_ROWS;
+    return (schedule->block_rows + groups - 1) / groups;
+}
+
+// Past the end of a short block, its last row is done again.
+static void emit_interleaved_epilogue(const Product *product)
+{
+    const ProductSchedule *schedule = product->schedule;
+    Emitter *emitter = product->emitter;
+    const Symbol *column = schedule->column;
+    int copies = interleaved_rows(schedule);
+    SymbolList axes = block_axes(product);
+    Scope varying = 0;
+    FOR_EACH (axis, axes)
+        varying |= axis_scope(emitter, axis);
+    Writer point = {.arena = product->arena};
+    writer_line(&point, "const int64_t row = nnc_minimum(first + copy, rows - 1);");
+    emit_digits(&point, axes, "(first_row + row)");
+
+    emitter->vector_axis = column;
+    emitter->accumulators[0] = arena_format(
+        product->arena,
+        "nnc_load(&sums[((block - block_begin) * %d + row) * %" PRId64 " + %s - column_begin])",
+        schedule->block_rows, schedule->item_columns, column->name);
+    open_loop(emitter, "first", (Range){"0", "rows"}, copies);
+    open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
+    emit_lane_count(emitter);
+    emit_interleaved_stores(emitter, copies, varying, writer_text(&point));
+    close_blocks(product, 2);
+}
+
 static void emit_epilogue(const Product *product)
 {
     const ProductSchedule *schedule = product->schedule;
     Emitter *emitter = product->emitter;
     Writer *writer = product->writer;
     const Symbol *column = schedule->column;
-    open_blocks(product);
     SymbolList axes = block_axes(product);
-    emit_digits(emitter->writer, axes, "first_row");
     FOR_EACH (axis, axes)
         writer_line(writer, "int64_t next_%s = %s;", axis->name, axis->name);
     open_loop(emitter, "row", (Range){"0", "rows"}, 1);
@@ -414,7 +460,7 @@ static void emit_epilogue(const Product *product)
     open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
     emit_lane_count(emitter);
     emit_stores(emitter);
-    close_blocks(product, 3);
+    close_blocks(product, 2);
 }
 
 // ---- Items ----
@@ -513,10 +559,16 @@ void emit_product(Emitter *emitter, const ProductSchedule *schedule, Microkernel
         open_loop(emitter, "piece", (Range){"0", size_code(pieces)}, 1);
         emit_piece(emitter, &schedule->pieces, "piece");
     }
+    open_blocks(&product);
     emit_products(&product);
-    if (schedule->pieces.block)
-        writer_close_block(writer);
-    if (!schedule->finish.store.access)
+    // Straight after its own products, a block's epilogue waits for memory beside the next block's.
+    if (schedule->pieces.block) {
+        close_blocks(&product, 2);
+        open_blocks(&product);
+    }
+    if (interleaving_pays(emitter->nest, interleaved_rows(schedule)))
+        emit_interleaved_epilogue(&product);
+    else if (!schedule->finish.store.access)
         emit_epilogue(&product);
-    writer_close_block(writer);
+    close_blocks(&product, 2);
 }

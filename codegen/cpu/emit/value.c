@@ -278,6 +278,19 @@ static const char *clamped_cast(Emitter *emitter, const Scalar *cast)
                         vector_code(emitter, value), (int)low, (int)high);
 }
 
+// A bound that is a number needs no test for NaN: the instruction passes on its right operand.
+static const char *bounded(Emitter *emitter, const Scalar *scalar)
+{
+    double bound = 0;
+    const Scalar *value =
+        beside_constant(scalar, scalar->opcode == OP_MINIMUM ? OP_MINIMUM : OP_MAXIMUM, &bound);
+    if (!value || emitter->nest->real != ELEMENT_F32 || !(bound < 0 || bound > 0))
+        return NULL;
+    return arena_format(emitter->arena, "nnc_%s(%s, %s)",
+                        scalar->opcode == OP_MINIMUM ? "smaller" : "larger",
+                        vector_code(emitter, scalar->operands[1]), vector_code(emitter, value));
+}
+
 static const char *code_of_lanes(Emitter *emitter, const Scalar *scalar)
 {
     switch (scalar->kind) {
@@ -291,6 +304,8 @@ static const char *code_of_lanes(Emitter *emitter, const Scalar *scalar)
         return vector_load(emitter, scalar);
     case SCALAR_POINTWISE: {
         const char *clamped = clamped_cast(emitter, scalar);
+        if (!clamped)
+            clamped = bounded(emitter, scalar);
         if (clamped)
             return clamped;
         Operation operation = operation_of(scalar);
@@ -461,4 +476,12 @@ void emit_stores(Emitter *emitter)
     }
     FOR_EACH (store, stage->stores)
         emit_store(emitter, &store, stage->anchor == ANCHOR_SCATTER);
+}
+
+void emit_prefetches(Emitter *emitter, AccessList accesses, int64_t count)
+{
+    FOR_EACH (access, accesses)
+        writer_line(emitter->writer, "nnc_prefetch(&%s, %d);",
+                    element_at_point(emitter, access, false),
+                    (int)count * buffer_element_bytes(access->buffer));
 }

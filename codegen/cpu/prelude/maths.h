@@ -28,6 +28,11 @@ typedef NNC_VECTOR_OF(uint32_t) nnc_vu32;
 #define NNC_ROUNDER ((nnc_real)(3LL << (NNC_FRACTION_BITS - 1)))
 #define NNC_BIASED (NNC_ROUNDER + NNC_EXPONENT_BIAS)
 
+// The commonest activations work in place on up to NNC_MOST_COPIES vectors, and take each step for
+// all of them before the next (emit/interleave.c).
+enum { NNC_MOST_COPIES = 8 };
+#define NNC_EACH NNC_UNROLLED for (int i = 0; i < count; i++)
+
 // One step of Horner's rule.
 NNC_INLINE nnc_vector nnc_horner(nnc_vector sum, nnc_vector x, nnc_real coefficient)
 {
@@ -116,16 +121,32 @@ NNC_INLINE nnc_vector nnc_exp_of_negative(nnc_vector x)
     return nnc_fma(power, nnc_fma(nnc_exp_series(r), r * r, r), power);
 }
 
+NNC_INLINE void nnc_sigmoid_each(nnc_vector *x, const int count)
+{
+    nnc_vector biased[NNC_MOST_COPIES], r[NNC_MOST_COPIES];
+    // Past 40 the result is 1 in either precision.
+    NNC_EACH x[i] = nnc_smaller(nnc_splat(40), nnc_larger(nnc_splat(-NNC_EXP_HIGHEST), x[i]));
+    NNC_EACH biased[i] = nnc_horner(x[i], nnc_splat(-NNC_LOG2_E), NNC_BIASED);
+    NNC_EACH r[i] = nnc_fma(biased[i] - NNC_BIASED, nnc_splat(-NNC_LN2_HIGH), -x[i]);
+    NNC_EACH r[i] = nnc_fma(biased[i] - NNC_BIASED, nnc_splat(-NNC_LN2_LOW), r[i]);
+#if NNC_REAL_BYTES == 4
+    // There is a division anyway, so exp r is Padé's (even + odd) / (even - odd).
+    nnc_vector even[NNC_MOST_COPIES], odd[NNC_MOST_COPIES];
+    NNC_EACH x[i] = r[i] * r[i];
+    NNC_EACH odd[i] = r[i] * nnc_horner(x[i], nnc_splat(1.0F / 120), 0.5F);
+    NNC_EACH even[i] = nnc_horner(x[i], nnc_splat(0.1F), 1);
+    NNC_EACH x[i] = (even[i] - odd[i]) /
+                    nnc_fma(even[i] + odd[i], nnc_power_of_biased(biased[i]), even[i] - odd[i]);
+#else
+    NNC_EACH x[i] = nnc_horner(nnc_horner(nnc_exp_series(r[i]), r[i], 1), r[i], 1);
+    NNC_EACH x[i] = 1 / nnc_horner(x[i], nnc_power_of_biased(biased[i]), 1);
+#endif
+}
+
 NNC_INLINE nnc_vector nnc_sigmoid(nnc_vector x)
 {
-    // Past 40 the result is 1 in either precision.
-    x = nnc_smaller(nnc_splat(40), nnc_larger(nnc_splat(-NNC_EXP_HIGHEST), x));
-    nnc_vector biased = nnc_horner(x, nnc_splat(-NNC_LOG2_E), NNC_BIASED);
-    nnc_vector whole = biased - NNC_BIASED;
-    nnc_vector r = nnc_fma(whole, nnc_splat(-NNC_LN2_HIGH), -x);
-    r = nnc_fma(whole, nnc_splat(-NNC_LN2_LOW), r);
-    nnc_vector fraction = nnc_horner(nnc_horner(nnc_exp_series(r), r, 1), r, 1);
-    return 1 / nnc_horner(fraction, nnc_power_of_biased(biased), 1);
+    nnc_sigmoid_each(&x, 1);
+    return x;
 }
 
 // tanh |x| = e / (e + 2), where e = exp(2 |x|) - 1 is formed without cancellation.
@@ -194,6 +215,34 @@ NNC_INLINE nnc_vector nnc_erf(nnc_vector x)
         x[lane] = erf(x[lane]);
     return x;
 #endif
+}
+
+// Its error is below 3 epsilons of 1, and not of the result.
+NNC_INLINE void nnc_normal_cdf_each(nnc_vector *x, const int count)
+{
+#if NNC_REAL_BYTES == 4
+    // The tail beyond t is u⁴, for a u that one polynomial fits up to where ½ hides the tail.
+    nnc_vector t[NNC_MOST_COPIES], u[NNC_MOST_COPIES];
+    NNC_EACH t[i] = nnc_smaller(nnc_splat(5.5F), nnc_abs(x[i]));
+    NNC_EACH u[i] = nnc_horner(nnc_splat(-3.444703e-06F), t[i], 5.90260533e-05F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], -0.000310742907F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], -2.60485813e-05F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], 0.00378187792F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], 0.00466086902F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], -0.0502023026F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], -0.167733252F);
+    NNC_EACH u[i] = nnc_horner(u[i], t[i], 0.840896428F);
+    NNC_EACH u[i] *= u[i];
+    NNC_EACH x[i] = 0.5F + nnc_with_sign(nnc_horner(-u[i], u[i], 0.5F), x[i]);
+#else
+    NNC_EACH x[i] = (1 + nnc_erf(x[i] * 0.7071067811865476)) / 2;
+#endif
+}
+
+NNC_INLINE nnc_vector nnc_normal_cdf(nnc_vector x)
+{
+    nnc_normal_cdf_each(&x, 1);
+    return x;
 }
 
 // Rounds toward zero and into [-largest - 1, largest]; NaN gives 0.

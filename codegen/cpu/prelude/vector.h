@@ -7,6 +7,12 @@
 #include <stdint.h>
 
 #define NNC_INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__ // given a count, it unrolls by that before inlining has told it the loop's own
+#define NNC_UNROLLED _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define NNC_UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define NNC_LANES (NNC_VECTOR_BYTES / NNC_REAL_BYTES)
 #define NNC_VECTOR_OF(type) type __attribute__((vector_size(NNC_LANES * sizeof(type))))
 
@@ -295,10 +301,10 @@ NNC_INLINE void nnc_store(nnc_real *to, nnc_vector value)
 }
 
 // Into the second-level cache.
-NNC_INLINE void nnc_prefetch(const nnc_real *from, int count)
+NNC_INLINE void nnc_prefetch(const void *from, int64_t bytes)
 {
-    for (int i = 0; i < count; i += 64 / NNC_REAL_BYTES)
-        __builtin_prefetch(from + i, 0, 2);
+    NNC_UNROLLED for (int64_t done = 0; done < bytes; done += 64)
+        __builtin_prefetch((const char *)from + done, 0, 2);
 }
 
 // Keeps GCC from loading a value again for each instruction that uses it.

@@ -75,8 +75,12 @@ bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule)
         !has_adjacent_channels(nest, operands[1], lanes) || !find_tap(nest, schedule))
         return false;
     schedule->results = choose_results(line->extent);
-    int64_t products = schedule->results * likely_count(stage->reduced) *
-                       likely_extent(LIST_LAST(stage->axes)->extent);
+    const Symbol *channel = LIST_LAST(stage->axes);
+    const Access *image = &schedule->image->access;
+    schedule->prefetches = schedule->stride > 0 && access_is_far(nest, image, channel) &&
+                           nest_stride(nest, image->offset, schedule->tap) == channel->extent;
+    int64_t products =
+        schedule->results * likely_count(stage->reduced) * likely_extent(channel->extent);
     schedule->items = split_axes(outer, ITEM_PRODUCTS / products + 1, line, schedule->results);
     return true;
 }

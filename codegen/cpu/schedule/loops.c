@@ -45,7 +45,12 @@ static double access_cost(const Nest *nest, const Access *access, SizeList guard
     case LANES_UNIFORM:
         return 1 + tests;
     case LANES_CONTIGUOUS:
-        return access->buffer->element == nest->real ? 1 + tests : 4 + tests;
+        if (access->buffer->element == nest->real)
+            return 1 + tests;
+        // Other types have no masks, so a vector that is never full goes lane by lane.
+        if (size_upper_bound(axis->extent) >= lanes)
+            return 4 + tests;
+        break;
     case LANES_STRIDED:
         return 4 + 1.5 * busy_lanes + tests;
     case LANES_SCATTERED:
@@ -57,9 +62,9 @@ static double access_cost(const Nest *nest, const Access *access, SizeList guard
 static double operation_cost(const Scalar *scalar)
 {
     static const double costs[OPCODE_COUNT] = {
-        [OP_EXP] = 16,     [OP_LOG] = 30,  [OP_LOG1P] = 40, [OP_SQRT] = 24,
-        [OP_SIGMOID] = 24, [OP_TANH] = 24, [OP_ERF] = 36,   [OP_DIVIDE] = 16,
-        [OP_RANDOM] = 24,  [OP_SIN] = 60,  [OP_COS] = 60,   [OP_POWER] = 60};
+        [OP_EXP] = 16,  [OP_LOG] = 30,   [OP_LOG1P] = 40,     [OP_SQRT] = 24,   [OP_SIGMOID] = 24,
+        [OP_TANH] = 24, [OP_ERF] = 36,   [OP_DIVIDE] = 16,    [OP_RANDOM] = 24, [OP_SIN] = 60,
+        [OP_COS] = 60,  [OP_POWER] = 60, [OP_NORMAL_CDF] = 28};
     if (scalar->kind != SCALAR_POINTWISE)
         return scalar->kind == SCALAR_CONSTANT ? 0 : 1;
     return costs[scalar->opcode] > 0 ? costs[scalar->opcode] : 1;

@@ -39,6 +39,11 @@ typedef LIST(const Access *) AccessList;
 // The stores, then the loads.
 AccessList stage_accesses(Arena *arena, const Stage *stage);
 
+// Whether it runs along `column`, through a buffer too large for the second-level cache (far.c).
+bool access_is_far(const Nest *nest, const Access *access, const Symbol *column);
+// Those of a contraction's epilogue that do, and that differ from row to row.
+AccessList far_accesses(const Nest *nest, SymbolList rows, const Symbol *column);
+
 // A guess at an extent, for choosing between schedules: its bound, if it has one.
 int64_t likely_extent(const Size *extent);
 int64_t likely_count(SymbolList axes);

@@ -2,6 +2,10 @@
 // whether microkernels can finish it.
 #include "codegen/cpu/schedule/product.h"
 
+// From these depths on, waiting for memory is little beside the sum. A microkernel that stores its
+// own results goes on without waiting for longer.
+enum { SHORT_DEPTH = 64, LONG_DEPTH = 1024 };
+
 // ---- Rows and columns ----
 
 static bool is_plain_load(const Nest *nest, const Scalar *scalar)
@@ -151,8 +155,15 @@ bool schedule_product(const Nest *nest, const Processor *processor, ProductSched
     RowForm form = choose_walk(nest, schedule);
     choose_blocks(nest, processor, form, schedule);
     schedule->finish = find_finish(nest, schedule, lanes);
+    if (!schedule->pieces.block && likely_count(nest->stage.reduced) <
+                                       (schedule->finish.store.access ? SHORT_DEPTH : LONG_DEPTH))
+        schedule->far = far_accesses(nest, schedule->rows, schedule->column);
     schedule->has_interior = form == ROWS_POINTED_AT && find_interior(nest, schedule);
-    if (schedule->has_interior)
+    if (schedule->has_interior) {
         schedule->interior.pairing = choose_pairing(schedule, &schedule->interior, lanes);
+        find_window(nest, &schedule->interior);
+    } else if (!schedule->pieces.block) {
+        find_window(nest, &schedule->walk);
+    }
     return true;
 }

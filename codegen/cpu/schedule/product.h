@@ -20,6 +20,7 @@ Pairing choose_pairing(const ProductSchedule *schedule, const Walk *walk, int la
 
 // product_walks.c again, now that the height of a block is known.
 bool find_interior(const Nest *nest, ProductSchedule *schedule);
+void find_window(const Nest *nest, Walk *walk);
 
 static inline int64_t smaller(int64_t left, int64_t right)
 {

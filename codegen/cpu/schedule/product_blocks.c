@@ -183,13 +183,24 @@ static void choose_items(const Nest *nest, ProductSchedule *schedule, int lanes)
     schedule->item_blocks = blocks;
 }
 
+// The room that a row of the left operand takes in the cache. Windows overlap their neighbours,
+// unless a stride sets them apart, and what a stride skips leaves some of the cache's sets unused.
+static int64_t left_share(const Nest *nest, const ProductSchedule *schedule)
+{
+    const Shape *shape = &schedule->left->access.buffer->shape;
+    int64_t even = size_typical(shape_count(nest->pool, shape)) /
+                   larger(likely_count(schedule->outer), 1) /
+                   larger(likely_count(schedule->rows), 1);
+    return larger(smaller(even, 2 * likely_count(nest->stage.reduced)),
+                  likely_extent(schedule->walk.depth->extent));
+}
+
 static int64_t choose_band(const Nest *nest, const ProductSchedule *schedule)
 {
     if (!streams_panels(nest, schedule))
         return 0;
-    // The taps of a window read what its neighbours do.
-    int64_t block_bytes = schedule->block_rows * likely_extent(schedule->walk.depth->extent) *
-                          element_bytes(nest->real);
+    int64_t block_bytes =
+        schedule->block_rows * left_share(nest, schedule) * element_bytes(nest->real);
     int64_t items = over_up(larger(BAND_BYTES / block_bytes, BAND_BLOCKS), schedule->item_blocks);
     const Size *all = size_over_up(product_blocks(nest->pool, schedule), schedule->item_blocks);
     if (!size_is_constant(all))
@@ -276,9 +287,9 @@ static Lookahead choose_lookahead(const Nest *nest, const ProductSchedule *sched
     return ahead;
 }
 
-// A single row only waits for its weights. On Zen 3, one core reads 23 GB/s from one place in
-// memory, and 29 GB/s from two.
-static void pair_panels(const Nest *nest, ProductSchedule *schedule, int lanes)
+// A single row only waits for its weights. On Zen 3, one core reads a quarter more from two places
+// in memory than from one, and a tenth more again from four.
+static void join_panels(const Nest *nest, ProductSchedule *schedule, int lanes)
 {
     int64_t width = (int64_t)schedule->block_vectors * lanes;
     if (schedule->block_rows > 1 || !has_far_weights(nest, schedule) ||
@@ -286,8 +297,11 @@ static void pair_panels(const Nest *nest, ProductSchedule *schedule, int lanes)
         size_lower_bound(schedule->column->extent) < 2 * width)
         return;
     schedule->panel_step = right_distance(nest, schedule, schedule->column, width);
-    if (schedule->panel_step)
-        schedule->block_vectors *= 2;
+    if (!schedule->panel_step)
+        return;
+    schedule->panel_vectors = schedule->block_vectors;
+    // Threads still need several blocks to share.
+    schedule->block_vectors *= size_lower_bound(schedule->column->extent) < 12 * width ? 2 : 4;
 }
 
 void choose_blocks(const Nest *nest, const Processor *processor, RowForm form,
@@ -305,7 +319,7 @@ void choose_blocks(const Nest *nest, const Processor *processor, RowForm form,
     if (schedule->walk.pairing == PAIR_STEPS)
         most = (int)smaller(most, MOST_ROW_POINTERS);
     choose_heights(nest, schedule, most, processor->vector_bytes);
-    pair_panels(nest, schedule, lanes);
+    join_panels(nest, schedule, lanes);
     choose_items(nest, schedule, lanes);
     schedule->band_items = choose_band(nest, schedule);
     choose_prefetches(nest, schedule);

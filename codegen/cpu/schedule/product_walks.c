@@ -5,6 +5,7 @@ enum {
     MOST_ZEROS = 1 << 20,
     USUAL_HEIGHT = 6,   // of a block
     POINTED_DEPTH = 64, // from which a pointer for each row costs next to nothing
+    WINDOW_DEPTH = 32,
     LONG_SEGMENT = 256, // products for each row
 };
 
@@ -208,4 +209,28 @@ bool find_interior(const Nest *nest, ProductSchedule *schedule)
         }
     }
     return longest > 0;
+}
+
+void find_window(const Nest *nest, Walk *walk)
+{
+    const Size *depth = walk->depth->extent, *zero = size_constant(nest->pool, 0);
+    if (!walk->row_step || !walk->taps.count || walk->taps.count > MOST_WINDOW_TAPS ||
+        walk->depth_guards.count || !size_is_constant(depth) || depth->constant < 1 ||
+        depth->constant > WINDOW_DEPTH)
+        return;
+    Walk shorter = *walk;
+    shorter.taps = (SymbolList){0};
+    shorter.window = (Window){(int)depth->constant, .tap_count = (int)walk->taps.count};
+    FOR_EACH (tap, walk->taps) {
+        const Size *left = nest_stride(nest, walk->left, tap);
+        const Size *right = nest_stride(nest, walk->right, tap);
+        if (sizes_depend_on(walk->guards, tap) || !size_is_constant(tap->extent) || !left ||
+            !size_is_constant(left) || !right || !size_is_constant(right))
+            return;
+        shorter.window.taps[tap_index] =
+            (WindowTap){tap->extent->constant, left->constant, right->constant};
+        shorter.left = size_substitute(shorter.left, tap, zero);
+        shorter.right = size_substitute(shorter.right, tap, zero);
+    }
+    *walk = shorter;
 }

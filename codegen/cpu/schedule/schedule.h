@@ -58,6 +58,7 @@ LoopSchedule schedule_vectors(const Nest *nest, int lanes);
 enum {
     CACHE_LINE = 64,
     MOST_SEGMENTS = 64,
+    MOST_WINDOW_TAPS = 3,
     MOST_ROW_POINTERS = 12, // nnc_segment.left; more would spill on x86-64
     // Each worker's scratch starts with this much for sums; a part's locals follow.
     SUMS_BYTES = 128 * 1024,
@@ -71,6 +72,18 @@ typedef enum {
     PAIR_ROWS,  // one step of two rows
 } Pairing;
 
+typedef struct {
+    int64_t extent, left_step, right_step;
+} WindowTap;
+
+// Short segments at constant distances, which a microkernel steps through by itself. Listing them
+// would take as long as multiplying them.
+typedef struct {
+    int depth;     // of each; 0 if there is no such window
+    int tap_count; // outermost first
+    WindowTap taps[MOST_WINDOW_TAPS];
+} Window;
+
 // One way through the reduced axes, as a list of segments: one for each point of `taps`, running
 // along `depth`. A microkernel takes the list and a block of rows.
 typedef struct {
@@ -82,6 +95,7 @@ typedef struct {
     SizeList guards;                    // on a whole segment
     SizeList depth_guards;              // that shorten it
     SizeList row_guards;                // where these fail, the row points at zeros
+    Window window;                      // if set, it has taken the place of `taps`
     Pairing pairing;
     int left_ahead; // how many elements ahead to prefetch, or 0
     int block_span; // if not 0, a block's rows are this many elements in all, and it fetches more
@@ -125,8 +139,10 @@ typedef struct {
     // Blocks stay within one line of the last row axis, unless rows have their own pointers.
     bool within_lines;
     int block_rows, block_vectors;
-    // If set, a block spans two panels of the right operand, which lie this many elements apart.
+    // If set, a block spans several panels of the right operand, which lie this many elements
+    // apart.
     int64_t panel_step;
+    int panel_vectors;
     int heights[5]; // falling from block_rows and ending with 0; they make up any shorter block
     int64_t item_blocks, item_columns;
     // If set, a band of this many items of rows meets all the columns before the next band starts.
@@ -139,6 +155,7 @@ typedef struct {
     Walk interior;
     SizeList interior_guards;
     Finish finish;
+    AccessList far; // of the epilogue, which each block prefetches for the next
     Lookahead lookahead;
     // If set, the step of a recurrence. Odd steps take the columns in reverse, and so start with
     // the weights that the step before left in the cache.
@@ -163,7 +180,8 @@ typedef struct {
     const Scalar *image, *filter;
     const Symbol *line, *tap;
     int stride, results;
-    Split items; // of the axes but the last
+    bool prefetches; // the next block's pixels, which lie in one run
+    Split items;     // of the axes but the last
 } FilterSchedule;
 
 bool schedule_filter(const Nest *nest, int lanes, FilterSchedule *schedule);

@@ -9,7 +9,6 @@
 // LAST is the name of its last file. Where NNC_STAND_IN is 1, plain C takes the place of any
 // instruction of its own.
 
-#define NNC_UNROLLED _Pragma("GCC unroll 16")
 #define NNC_OUT_OF_LINE static __attribute__((noinline, unused))
 
 // Some rows of the left operand, and their sums. Steps count elements.
