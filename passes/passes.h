@@ -19,6 +19,7 @@ void split_phases(Module *module);
 void derive_stream(Module *module, int64_t attention_capacity, StoredAs caches);
 void add_stream_step(Module *module);
 void add_member_axis(Module *module);
+void trim_values(Module *module);
 void convert_halves(Module *module);
 
 void expand_attention(Module *module, const Target *target);

@@ -69,6 +69,7 @@ static const Pass graph_passes[] = {
 };
 
 static const Pass target_passes[] = {
+    {"trim", .run = trim_values, .optional = true},
     {"convert-halves", .run = convert_halves},
     {"expand-attention", .run_for = expand_attention},
     {"split-attention", .run_for = split_attention, .optional = true},
