@@ -10,7 +10,8 @@ from interpreter import Interpreter
 from helpers import ROOT
 
 MATRIX = "[3, 4]"
-UNARY = ["negate", "abs", "relu", "floor", "exp", "sin", "cos", "tanh", "sigmoid", "erf", "copy"]
+UNARY = ["negate", "abs", "relu", "floor", "exp", "sin", "cos", "tanh", "sigmoid", "erf"]
+UNARY += ["normal_cdf", "copy"]
 
 # Each sample is the shapes of @a and @b, and lines of IR that end in %y.
 SAMPLES = {}
