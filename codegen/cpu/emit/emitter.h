@@ -69,8 +69,8 @@ const char *vector_code(Emitter *emitter, const Scalar *scalar);
 // Opens two loops that run through an axis a square at a time, and defines the turned loads in
 // them.
 void open_turns(Emitter *emitter, const Symbol *axis, Range range, ScalarList loads);
-// Prefetches that many elements from each access on.
-void emit_prefetches(Emitter *emitter, AccessList accesses, int64_t count);
+// Prefetches that many elements from the access on.
+void emit_prefetch(Emitter *emitter, const Access *access, int64_t count);
 // Computes every store's value, then stores them (or adds them, in a scatter).
 void emit_stores(Emitter *emitter);
 

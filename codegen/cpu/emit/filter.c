@@ -79,8 +79,7 @@ static void emit_pixel_prefetch(Emitter *emitter, const FilterSchedule *schedule
         schedule, size_substitute(share.offset, channel, size_times(channel->value, pixels)),
         symbol_create(pool, "first", schedule->line->extent)->value, schedule->results,
         (int)schedule->tap->extent->constant - schedule->stride);
-    emit_prefetches(emitter, (AccessList){(const Access *[]){&share}, 1, 1},
-                    (int64_t)pixels * emitter->lanes);
+    emit_prefetch(emitter, &share, (int64_t)pixels * emitter->lanes);
 }
 
 static void emit_filter_line(Emitter *emitter, const FilterSchedule *schedule)

@@ -32,7 +32,8 @@ static void emit_next_prefetches(Emitter *emitter, const PackedSchedule *schedul
     writer_line(writer, "const int64_t next_row = first_row + row + (%s ? 0 : rows);",
                 schedule->column->name);
     emit_digits(writer, schedule->rows, "next_row");
-    emit_prefetches(emitter, far, schedule->item_columns);
+    FOR_EACH (access, far)
+        emit_prefetch(emitter, access, schedule->item_columns);
     writer_close_block(writer);
 }
 

@@ -1,22 +1,10 @@
 // Prints a contraction around its microkernels: for each item, it lists the segments of each block
 // of rows, multiplies them into sums in the scratch, and runs the epilogue over those.
-#include "codegen/cpu/emit/emitter.h"
+#include "codegen/cpu/emit/product.h"
 
 #include <inttypes.h>
 
 enum { BLOCKS_AHEAD = 8 }; // a few microseconds
-
-typedef struct {
-    Emitter *emitter;
-    const ProductSchedule *schedule;
-    MicrokernelSource *source;
-    void *context;
-    Arena *arena;
-    Writer *writer;
-    SizePool *pool;
-    const Size *line_length;
-    SymbolList lines; // the row axes that a block never steps along
-} Product;
 
 // ---- Segments ----
 
@@ -67,12 +55,6 @@ static int open_segments(const Product *product, const Walk *walk)
     if (test)
         writer_open_block(product->writer, "if (%s)", test);
     return blocks + (test != NULL);
-}
-
-static void close_blocks(const Product *product, int blocks)
-{
-    while (blocks-- > 0)
-        writer_close_block(product->writer);
 }
 
 static void emit_segments(const Product *product, const Walk *walk)
@@ -272,27 +254,17 @@ static void emit_lookahead(const Product *product, const Walk *walk)
                     bytes * ahead->after_last);
 }
 
-// The row axes that vary within a block.
-static SymbolList block_axes(const Product *product)
-{
-    SymbolList axes = {0};
-    FOR_EACH (axis, product->schedule->rows)
-        if (axis_index >= product->lines.count)
-            LIST_PUSH(product->arena, axes, axis);
-    return axes;
-}
-
 // For the same columns of the next block. A processor drops prefetches that come in larger bursts.
 static void emit_far_prefetches(const Product *product)
 {
     const ProductSchedule *schedule = product->schedule;
     Emitter *emitter = product->emitter;
-    int height = schedule->block_rows;
-    writer_open_block(product->writer, "NNC_UNROLLED for (int row = %d; row < %d; row++)", height,
-                      2 * height);
-    emit_digits(product->writer, block_axes(product), "(first_row + row)");
-    emit_prefetches(emitter, schedule->far, (int64_t)schedule->block_vectors * emitter->lanes);
-    writer_close_block(product->writer);
+    FOR_EACH (matrix, schedule->far)
+        for (int row = schedule->block_rows; row < 2 * schedule->block_rows; row++) {
+            Access later = *matrix.access;
+            later.offset = size_add(later.offset, size_times(matrix.row_step, row));
+            emit_prefetch(emitter, &later, (int64_t)schedule->block_vectors * emitter->lanes);
+        }
 }
 
 static void emit_columns(const Product *product, const Walk *walk)
@@ -316,8 +288,7 @@ static void emit_columns(const Product *product, const Walk *walk)
     writer_line(writer, "const int64_t shift = %s;",
                 size_code(size_subtract(
                     offset, size_substitute(offset, column, size_constant(product->pool, 0)))));
-    if (schedule->far.count)
-        emit_far_prefetches(product);
+    emit_far_prefetches(product);
     const Access *store = schedule->finish.store.access;
     if (store)
         writer_line(writer, "nnc_real *block_sums = %s;", address(product, store, store->offset));
@@ -381,86 +352,6 @@ static void emit_products(const Product *product)
     emit_segments(product, &schedule->walk);
     emit_columns(product, &schedule->walk);
     close_blocks(product, schedule->has_interior);
-}
-
-// Dividing by a run-time extent for each row would cost as much as a small epilogue.
-static void emit_row_advance(const Product *product, SymbolList axes)
-{
-    FOR_EACH_REVERSED (axis, axes) {
-        if (axis_index == 0) {
-            writer_line(product->writer, "next_%s++;", axis->name);
-            break;
-        }
-        writer_open_block(product->writer, "if (++next_%s == %s)", axis->name,
-                          size_code(axis->extent));
-        writer_line(product->writer, "next_%s = 0;", axis->name);
-    }
-    close_blocks(product, (int)axes.count - 1);
-}
-
-// Of a block's rows, in as few equal groups as will do.
-static int interleaved_rows(const ProductSchedule *schedule)
-{
-    enum { MOST_ROWS = 6 };
-    int groups = (schedule->block_rows + MOST_ROWS - 1) / MOST_ROWS;
-    return (schedule->block_rows + groups - 1) / groups;
-}
-
-// Past the end of a short block, its last row is done again.
-static void emit_interleaved_epilogue(const Product *product)
-{
-    const ProductSchedule *schedule = product->schedule;
-    Emitter *emitter = product->emitter;
-    const Symbol *column = schedule->column;
-    int copies = interleaved_rows(schedule);
-    SymbolList axes = block_axes(product);
-    Scope varying = 0;
-    FOR_EACH (axis, axes)
-        varying |= axis_scope(emitter, axis);
-    Writer point = {.arena = product->arena};
-    writer_line(&point, "const int64_t row = nnc_minimum(first + copy, rows - 1);");
-    emit_digits(&point, axes, "(first_row + row)");
-
-    emitter->vector_axis = column;
-    emitter->accumulators[0] = arena_format(
-        product->arena,
-        "nnc_load(&sums[((block - block_begin) * %d + row) * %" PRId64 " + %s - column_begin])",
-        schedule->block_rows, schedule->item_columns, column->name);
-    open_loop(emitter, "first", (Range){"0", "rows"}, copies);
-    open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
-    emit_lane_count(emitter);
-    emit_interleaved_stores(emitter, copies, varying, writer_text(&point));
-    close_blocks(product, 2);
-}
-
-static void emit_epilogue(const Product *product)
-{
-    const ProductSchedule *schedule = product->schedule;
-    Emitter *emitter = product->emitter;
-    Writer *writer = product->writer;
-    const Symbol *column = schedule->column;
-    SymbolList axes = block_axes(product);
-    FOR_EACH (axis, axes)
-        writer_line(writer, "int64_t next_%s = %s;", axis->name, axis->name);
-    open_loop(emitter, "row", (Range){"0", "rows"}, 1);
-    FOR_EACH (axis, axes)
-        writer_line(writer, "const int64_t %s = next_%s;", axis->name, axis->name);
-    emit_row_advance(product, axes);
-    const char *guards = guards_test(product->arena, emitter->nest->stage.guards);
-    if (guards)
-        writer_line(writer, "if (!(%s))\n    continue;", guards);
-    writer_line(writer,
-                "const nnc_real *row_sums = sums + ((block - block_begin) * %d + row) * %" PRId64
-                ";",
-                schedule->block_rows, schedule->item_columns);
-
-    emitter->vector_axis = column;
-    emitter->accumulators[0] =
-        arena_format(product->arena, "nnc_load(&row_sums[%s - column_begin])", column->name);
-    open_loop(emitter, column->name, (Range){"column_begin", "column_end"}, emitter->lanes);
-    emit_lane_count(emitter);
-    emit_stores(emitter);
-    close_blocks(product, 2);
 }
 
 // ---- Items ----
@@ -566,9 +457,7 @@ void emit_product(Emitter *emitter, const ProductSchedule *schedule, Microkernel
         close_blocks(&product, 2);
         open_blocks(&product);
     }
-    if (interleaving_pays(emitter->nest, interleaved_rows(schedule)))
-        emit_interleaved_epilogue(&product);
-    else if (!schedule->finish.store.access)
-        emit_epilogue(&product);
+    if (!schedule->finish.store.access)
+        emit_block_epilogue(&product);
     close_blocks(&product, 2);
 }

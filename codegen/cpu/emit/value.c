@@ -478,10 +478,8 @@ void emit_stores(Emitter *emitter)
         emit_store(emitter, &store, stage->anchor == ANCHOR_SCATTER);
 }
 
-void emit_prefetches(Emitter *emitter, AccessList accesses, int64_t count)
+void emit_prefetch(Emitter *emitter, const Access *access, int64_t count)
 {
-    FOR_EACH (access, accesses)
-        writer_line(emitter->writer, "nnc_prefetch(&%s, %d);",
-                    element_at_point(emitter, access, false),
-                    (int)count * buffer_element_bytes(access->buffer));
+    writer_line(emitter->writer, "nnc_prefetch(&%s, %d);", element_at_point(emitter, access, false),
+                (int)count * buffer_element_bytes(access->buffer));
 }

@@ -2,10 +2,6 @@
 // whether microkernels can finish it.
 #include "codegen/cpu/schedule/product.h"
 
-// From these depths on, waiting for memory is little beside the sum. A microkernel that stores its
-// own results goes on without waiting for longer.
-enum { SHORT_DEPTH = 64, LONG_DEPTH = 1024 };
-
 // ---- Rows and columns ----
 
 static bool is_plain_load(const Nest *nest, const Scalar *scalar)
@@ -147,6 +143,23 @@ static Finish find_finish(const Nest *nest, const ProductSchedule *schedule, int
                                                                                : (Finish){0};
 }
 
+static void find_far(const Nest *nest, ProductSchedule *schedule)
+{
+    // From these depths on, the wait is little beside the sum. A microkernel that stores its own
+    // results hardly waits for them.
+    enum { FINISHED_DEPTH = 64, UNFINISHED_DEPTH = 1024 };
+    int64_t depth = likely_count(nest->stage.reduced);
+    if (schedule->pieces.block ||
+        depth >= (schedule->finish.store.access ? FINISHED_DEPTH : UNFINISHED_DEPTH))
+        return;
+    AccessList accesses = far_accesses(nest, schedule->rows, schedule->column);
+    FOR_EACH (access, accesses) {
+        Matrix matrix = {access, block_row_step(nest, schedule, access->offset)};
+        if (matrix.row_step)
+            LIST_PUSH(nest->arena, schedule->far, matrix);
+    }
+}
+
 bool schedule_product(const Nest *nest, const Processor *processor, ProductSchedule *schedule)
 {
     int lanes = processor_lanes(processor, nest->real);
@@ -155,9 +168,7 @@ bool schedule_product(const Nest *nest, const Processor *processor, ProductSched
     RowForm form = choose_walk(nest, schedule);
     choose_blocks(nest, processor, form, schedule);
     schedule->finish = find_finish(nest, schedule, lanes);
-    if (!schedule->pieces.block && likely_count(nest->stage.reduced) <
-                                       (schedule->finish.store.access ? SHORT_DEPTH : LONG_DEPTH))
-        schedule->far = far_accesses(nest, schedule->rows, schedule->column);
+    find_far(nest, schedule);
     schedule->has_interior = form == ROWS_POINTED_AT && find_interior(nest, schedule);
     if (schedule->has_interior) {
         schedule->interior.pairing = choose_pairing(schedule, &schedule->interior, lanes);

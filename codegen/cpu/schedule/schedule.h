@@ -155,7 +155,7 @@ typedef struct {
     Walk interior;
     SizeList interior_guards;
     Finish finish;
-    AccessList far; // of the epilogue, which each block prefetches for the next
+    LIST(Matrix) far; // of the epilogue, which each block prefetches for the next
     Lookahead lookahead;
     // If set, the step of a recurrence. Odd steps take the columns in reverse, and so start with
     // the weights that the step before left in the cache.
