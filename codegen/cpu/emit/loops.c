@@ -207,6 +207,8 @@ static Scope open_axis(const Loops *loops, const Split *split, const Symbol *axi
     Range range = piece_range(emitter, split, axis);
     int unroll = loops->schedule->unroll;
     if (axis != emitter->vector_axis) {
+        if (axis == loops->schedule->unrolled_axis)
+            writer_append(emitter->writer, "NNC_UNROLLED ");
         open_loop(emitter, axis->name, range, 1);
     } else if (unroll > 1 && !loops->schedule->fold_axis) {
         open_loop(emitter, "group", range, emitter->lanes * unroll);

@@ -52,6 +52,21 @@ typedef struct {
     int64_t step;
 } nnc_matrix_rows;
 
+NNC_INLINE void nnc_widen_rows(nnc_storage storage, nnc_real *to, const uint16_t *from,
+                               int64_t step, int count, int depth)
+{
+    enum { ROWS_AHEAD = 8 };
+    for (; count > 0; count--, from += step, to += depth) {
+        int d = 0;
+        for (; d + NNC_LANES <= depth; d += NNC_LANES) {
+            __builtin_prefetch(from + ROWS_AHEAD * step + d);
+            nnc_store(to + d, nnc_widen_lanes(storage, from + d, 0, NNC_LANES));
+        }
+        if (d < depth)
+            nnc_store(to + d, nnc_widen_lanes(storage, from + d, 0, depth - d));
+    }
+}
+
 // Rows in 16 bits are widened into `spare`.
 NNC_SHARED nnc_matrix_rows nnc_read_rows(const nnc_rows *rows, int64_t group, int64_t first,
                                          int count, int depth, nnc_real *spare)
@@ -60,10 +75,10 @@ NNC_SHARED nnc_matrix_rows nnc_read_rows(const nnc_rows *rows, int64_t group, in
     if (rows->storage == NNC_FULL)
         return (nnc_matrix_rows){(const nnc_real *)rows->data + start, rows->row_step};
     const uint16_t *from = (const uint16_t *)rows->data + start;
-    for (int row = 0; row < count; row++, from += rows->row_step)
-        for (int d = 0; d < depth; d += NNC_LANES)
-            nnc_store(spare + row * depth + d,
-                      nnc_widen_lanes(rows->storage, from + d, 0, nnc_clamp_lane(depth - d)));
+    if (rows->storage == NNC_BF16)
+        nnc_widen_rows(NNC_BF16, spare, from, rows->row_step, count, depth);
+    else
+        nnc_widen_rows(NNC_F16, spare, from, rows->row_step, count, depth);
     return (nnc_matrix_rows){spare, depth};
 }
 

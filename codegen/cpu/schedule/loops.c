@@ -3,6 +3,7 @@
 
 enum {
     WINDOW_POINTS = 9,
+    UNROLLED_POINTS = 4,
     ITEM_STEPS = 1024,       // loop steps that make an item worth its overhead
     PARTIAL_SUM_TERMS = 256, // added in f32, per lane, before they go to an f64 total
     LONG_REDUCTION = 8,      // steps from which the latency of one accumulator shows
@@ -39,8 +40,8 @@ static double access_cost(const Nest *nest, const Access *access, SizeList guard
                           const Symbol *axis, int lanes, double busy_lanes)
 {
     double tests = (double)guards.count;
-    if (!axis)
-        return 1 + tests;
+    if (!axis) // most tests leave the inner loop, which they cannot from a loop over lanes
+        return 1 + tests / 2;
     switch (lane_pattern(nest, access, guards, axis, lanes)) {
     case LANES_UNIFORM:
         return 1 + tests;
@@ -294,5 +295,9 @@ LoopSchedule schedule_vectors(const Nest *nest, int lanes)
     bool window = is_window(&costs, axis);
     schedule = cut_loops(nest, stage->axes, axis, lanes, window ? 1 : choose_unroll(&costs, axis));
     schedule.is_window = window;
+    if (!axis && !stage->accumulators.count && stage->axes.count > 1 &&
+        size_is_constant(LIST_LAST(stage->axes)->extent) &&
+        LIST_LAST(stage->axes)->extent->constant <= UNROLLED_POINTS)
+        schedule.unrolled_axis = LIST_LAST(stage->axes);
     return schedule;
 }
