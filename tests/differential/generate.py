@@ -55,6 +55,9 @@ TEMPLATES = [
     "X * cross_entropy(softmax(X), softmax(X * X))",
     "X * binary_cross_entropy(sigmoid(X), sigmoid(X * X))",
 ]
+# From this seed to the next kind's, a model ends by reading one place of an axis.
+FIRST_PICKING_SEED = 50_000
+PICKS = ["X -> last_step", *(f"slice(X, {places}, over = A)" for places in ("0, 1", "1, 2", "-1"))]
 # Fusion composes the indices of these, and among all the templates few pairs of them would meet.
 MOVING = re.compile(r"conv|pool|upsample|flatten|reshape|reverse|slice|concat|_to_|_step|over =")
 FIRST_MOVING_SEED = 100_000
@@ -311,6 +314,11 @@ def generate(seed, accepts):
         lines = model.lines | {name: draw_line(chooser, templates, list(model.lines), widths)}
         longer = replace(model, lines=lines, outputs=(name,))
         model = longer if len(lines) <= wanted and accepts(longer) else model
+    for _ in range(12 if FIRST_PICKING_SEED <= seed < FIRST_MOVING_SEED else 0):
+        name = f"v{len(model.lines)}"
+        lines = model.lines | {name: draw_line(chooser, PICKS, model.outputs, widths)}
+        longer = replace(model, lines=lines, outputs=(name,))
+        model = longer if len(lines) <= wanted + 2 and accepts(longer) else model
     members = [2, 3] + [5, 17] * (model.batch * points < 50)
     for change in [
         {"outputs": tuple({*model.outputs, chooser.choice(list(model.lines))} - {"v0"} or {"v0"})},

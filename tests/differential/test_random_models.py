@@ -5,6 +5,7 @@ import pytest
 from differential.compare import failure_of, shrink
 from differential.generate import (
     FIRST_MOVING_SEED,
+    FIRST_PICKING_SEED,
     FIRST_TENSOR_SEED,
     FIRST_WIDE_SEED,
     Input,
@@ -15,7 +16,12 @@ from interpreter import Interpreter
 
 SEEDS = [
     pytest.param(first + i, marks=[pytest.mark.slow] * (i >= quick))
-    for first, quick, count in [(0, 4, 12), (FIRST_MOVING_SEED, 2, 4), (FIRST_TENSOR_SEED, 2, 4)]
+    for first, quick, count in [
+        (0, 4, 12),
+        (FIRST_PICKING_SEED, 0, 4),
+        (FIRST_MOVING_SEED, 2, 4),
+        (FIRST_TENSOR_SEED, 2, 4),
+    ]
     for i in range(count)
 ]
 

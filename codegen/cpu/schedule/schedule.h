@@ -27,7 +27,8 @@ typedef struct {
     int unroll;  // copies of the accumulators: for neighbours along `fold_axis`, or else along that
     Split items; // of the parallel axes, in the order of their loops
     Split partial_sums; // of the reduced axes: each piece is summed, then added in f64
-    const Symbol *unrolled_axis; // of scalar code: the innermost, if it is short enough to write out
+    const Symbol
+        *unrolled_axis; // of scalar code: the innermost, if it is short enough to write out
     bool is_window;     // a reduction short enough to write out
     // If set, a vector's worth of reductions along this parallel axis are folded together, and the
     // epilogue has its vectors along it.
