@@ -12,15 +12,17 @@ static bool is_constant(const Node *node, double value)
     return node->opcode == OP_CONSTANT && (float)node->number.real == (float)value;
 }
 
-// The other operand, if the node is that operation with that constant; or NULL.
-static Node *beside(const Node *node, Opcode opcode, double constant)
+// If the node is that operation with that constant, moves on to its other operand.
+static bool step_past(Node **node, Opcode opcode, double constant)
 {
-    if (!node || node->opcode != opcode)
-        return NULL;
-    if (is_constant(node->operands[1], constant))
-        return node->operands[0];
-    return opcode != OP_DIVIDE && is_constant(node->operands[0], constant) ? node->operands[1]
-                                                                           : NULL;
+    if ((*node)->opcode != opcode)
+        return false;
+    for (int side = opcode == OP_DIVIDE; side < 2; side++)
+        if (is_constant((*node)->operands[side], constant)) {
+            *node = (*node)->operands[!side];
+            return true;
+        }
+    return false;
 }
 
 static Node *recognize(Builder *builder, const Node *old, Node *const *operands, void *context)
@@ -28,19 +30,17 @@ static Node *recognize(Builder *builder, const Node *old, Node *const *operands,
     (void)context;
     if (old->opcode != OP_ADD || old->element != ELEMENT_F32)
         return NULL;
-    Node sum = *old;
+    Node sum = *old, *x = &sum;
     sum.operands = (Node *[]){operands[0], operands[1]};
-    const Node *doubled = beside(&sum, OP_ADD, 1);
-    const Node *erf = doubled ? doubled : beside(beside(&sum, OP_ADD, 0.5), OP_MULTIPLY, 0.5);
-    if (!erf || erf->opcode != OP_ERF)
+    bool is_doubled = step_past(&x, OP_ADD, 1);
+    if (!(is_doubled || (step_past(&x, OP_ADD, 0.5) && step_past(&x, OP_MULTIPLY, 0.5))) ||
+        x->opcode != OP_ERF)
         return NULL;
-    Node *x = beside(erf->operands[0], OP_MULTIPLY, M_SQRT1_2);
-    if (!x)
-        x = beside(erf->operands[0], OP_DIVIDE, M_SQRT2);
-    if (!x)
+    x = x->operands[0];
+    if (!step_past(&x, OP_MULTIPLY, M_SQRT1_2) && !step_past(&x, OP_DIVIDE, M_SQRT2))
         return NULL;
     Node *share = build_unary(builder, OP_NORMAL_CDF, x);
-    return doubled ? build_add(builder, share, share) : share;
+    return is_doubled ? build_add(builder, share, share) : share;
 }
 
 void recognize_normal_cdf(Module *module, const Target *target)
