@@ -27,8 +27,8 @@ typedef struct {
     int unroll;  // copies of the accumulators: for neighbours along `fold_axis`, or else along that
     Split items; // of the parallel axes, in the order of their loops
     Split partial_sums; // of the reduced axes: each piece is summed, then added in f64
-    const Symbol
-        *unrolled_axis; // of scalar code: the innermost, if it is short enough to write out
+    // If set, the innermost axis of scalar code, which is short enough to write out.
+    const Symbol *unrolled_axis;
     bool is_window;     // a reduction short enough to write out
     // If set, a vector's worth of reductions along this parallel axis are folded together, and the
     // epilogue has its vectors along it.
@@ -141,8 +141,7 @@ typedef struct {
     // Blocks stay within one line of the last row axis, unless rows have their own pointers.
     bool within_lines;
     int block_rows, block_vectors;
-    // If set, a block spans several panels of the right operand, which lie this many elements
-    // apart.
+    // If set, a block spans several panels of the right operand, this many elements apart.
     int64_t panel_step;
     int panel_vectors;
     int heights[5]; // falling from block_rows and ending with 0; they make up any shorter block
