@@ -29,7 +29,7 @@ typedef struct {
     Split partial_sums; // of the reduced axes: each piece is summed, then added in f64
     // If set, the innermost axis of scalar code, which is short enough to write out.
     const Symbol *unrolled_axis;
-    bool is_window;     // a reduction short enough to write out
+    bool is_window; // a reduction short enough to write out
     // If set, a vector's worth of reductions along this parallel axis are folded together, and the
     // epilogue has its vectors along it.
     const Symbol *fold_axis;
